@@ -1,0 +1,1 @@
+"""An admission webhook that labels workloads for Kueue."""
