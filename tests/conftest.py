@@ -1,0 +1,60 @@
+"""Markers, the Hypothesis profile, and the fixtures that every layer of tests may use."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.harness.tools import Tools
+
+settings.register_profile(
+    "repeatable", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
+
+E2E = Path(__file__).parent / "e2e"
+
+# Marker -> the variables without which its tests are skipped.
+OPT_IN = {
+    "real_kueue": ("USHER_TEST_KUEUE", "USHER_TEST_UPSTREAM"),
+    "real_jobset": ("USHER_TEST_JOBSET", "USHER_TEST_UPSTREAM"),
+    "real_lws": ("USHER_TEST_LWS", "USHER_TEST_UPSTREAM"),
+    "real_crds": ("USHER_TEST_UPSTREAM",),
+}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "e2e: runs on a real control plane (all of tests/e2e)")
+    for marker, variables in OPT_IN.items():
+        config.addinivalue_line("markers", f"{marker}: skipped without {' and '.join(variables)}")
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects by marker.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(E2E):
+            item.add_marker(pytest.mark.e2e)
+        needed = {name for marker in item.iter_markers() for name in OPT_IN.get(marker.name, ())}
+        if unset := sorted(name for name in needed if not os.environ.get(name)):
+            item.add_marker(pytest.mark.skip(reason=f"opt-in: set {' and '.join(unset)}"))
+
+
+@pytest.fixture(scope="session")
+def tools():
+    """Paths of helm, helm3, kubectl, promtool and the rest. One that cannot be had skips, or fails in CI."""
+    return Tools(on_unavailable=pytest.fail if os.environ.get("CI") else pytest.skip)
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """`samples("metaflow-job")` is a fresh copy of that recorded JSON file; `samples.folder` holds them."""
+    if not (folder := os.environ.get("USHER_TEST_SAMPLES")):
+        pytest.skip("opt-in: set USHER_TEST_SAMPLES")
+
+    def load(name):
+        return json.loads((load.folder / f"{name}.json").read_bytes())
+
+    load.folder = Path(folder)
+    return load
