@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
+import pytest
 import rattler
 
 KUBERNETES_VERSION = "1.34.3"
@@ -66,11 +67,15 @@ class Tools:
     kubectl = _tool("kubectl", f"kubernetes-client =={KUBERNETES_VERSION}")
     helm = _tool("helm", "kubernetes-helm 4.*")
     helm3 = _tool("helm", "kubernetes-helm 3.*")
-    promtool = _tool("promtool", "prometheus")
 
     def __init__(self, on_unavailable=_raise_unavailable):
         self._on_unavailable = on_unavailable
         self._failures = {}
+
+    @property
+    def promtool(self):
+        """From the PATH, since conda-forge has no build of it. Without it a test skips, even in CI."""
+        return Path(shutil.which("promtool") or pytest.skip("opt-in: put promtool on the PATH"))
 
     def find(self, program, spec):
         if spec not in self._failures:

@@ -1,0 +1,73 @@
+"""Fixtures over the harness. tests/harness/__init__.py describes them."""
+
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from tests.harness import Cluster, Release
+from tests.harness.cluster import running
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed:
+        for cluster in running:
+            tails = cluster.read_log_tails()
+            report.sections += [(f"{name} log ({cluster.url})", tail) for name, tail in tails.items()]
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _require_linux():
+    if sys.platform != "linux":
+        pytest.skip("needs Linux, where all of 127.0.0.0/8 is loopback")
+
+
+@pytest.fixture(scope="session")
+def _shared_cluster(tools):
+    with Cluster(tools) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def cluster(_shared_cluster):
+    yield _shared_cluster
+    _shared_cluster.reset()
+
+
+@pytest.fixture(scope="module")
+def make_cluster(tools):
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(Cluster(tools, **options))
+
+
+@pytest.fixture(scope="module")
+def release(request, cluster):
+    return Release(cluster, getattr(request.module, "VALUES", None))
+
+
+@pytest.fixture
+def install(cluster):
+    with ExitStack() as stack:
+
+        def install(values=None, **options):
+            release = Release(cluster, values, **options)
+            stack.callback(release.uninstall)
+            return release
+
+        yield install
+
+
+@pytest.fixture
+def make_namespace(cluster):
+    earlier = set(cluster.namespaces)
+    yield cluster.make_namespace
+    for name in set(cluster.namespaces) - earlier:
+        cluster.remove_namespace(name)
+
+
+@pytest.fixture
+def namespace(make_namespace):
+    return make_namespace()

@@ -1,0 +1,236 @@
+"""A whole test cluster, which is also its administrator's client."""
+
+import json
+import secrets
+import shutil
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from tests.harness import crds
+from tests.harness.client import TESTERS_GROUP, Client, NotFoundError
+from tests.harness.control_plane import ControlPlane
+from tests.harness.controllers import Controller, find_binary
+from tests.harness.kubelet import Kubelet
+from tests.harness.kueue import Kueue
+from tests.harness.process import read_tail, run
+from tests.harness.tools import Tools
+from tests.harness.waiting import eventually
+
+USHER = Path(sys.executable).with_name("kueue-usher")
+MANAGED_LABEL = "kueue-usher.io/managed"
+
+# Owners before what they own.
+_CONTENT_KINDS = (
+    *crds.WORKLOAD_KINDS,
+    *("CronJob", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "Pod"),
+    *crds.KUEUE_NAMESPACED_KINDS,
+    *("Service", "Event", "LimitRange"),
+)
+
+running = []
+
+
+class Cluster(Client):
+    """Starts when made; `stop()` it, or use it in a `with`.
+
+    `kueue` is the API version to install, or None. With `real=False` no upstream controller runs, whatever
+    the variables say. With `controllers=False` nothing runs but etcd and the API server.
+    """
+
+    def __init__(
+        self,
+        tools=None,
+        *,
+        kueue="v1beta2",
+        kueue_config=None,
+        real=True,
+        controllers=True,
+        apiserver_flags=(),
+    ):
+        self.tools = tools or Tools()
+        self.folder = Path(tempfile.mkdtemp(prefix="usher-cluster-"))
+        self.control_plane = plane = ControlPlane(self.tools, self.folder, apiserver_flags)
+        super().__init__(plane.url, plane.pki.ca, plane.headers)
+        self.pki, self.kubeconfig = plane.pki, plane.kubeconfig
+        self.kubelet = Kubelet(self)
+        self.kueue = Kueue(self, real=real and controllers)
+        self.controllers = {
+            project: Controller(self, project)
+            for project in ("jobset", "lws")
+            if real and controllers and find_binary(project)
+        }
+        self.releases = []
+        self.namespaces = []
+        self._initial_kueue = (kueue, kueue_config or {})
+        running.append(self)
+        try:
+            self._start(controllers)
+        except BaseException:
+            self.stop()
+            raise
+
+    def _start(self, controllers):
+        self.control_plane.start_etcd()
+        self.control_plane.start_apiserver()
+        self._make_admin(TESTERS_GROUP, {"kind": "Group", "name": TESTERS_GROUP})
+        self.install_crds(crds.build_workload_crds())
+        for controller in self.controllers.values():
+            controller.install()
+            controller.start()
+        self._restore_kueue()
+        for controller in self.controllers.values():
+            controller.wait_ready()
+        if controllers:
+            # Last, since the garbage collector looks for new kinds only twice a minute.
+            self.control_plane.start_controllers()
+            manager = self.control_plane.processes["kube-controller-manager"]
+            manager.wait_until(lambda: self.find("ServiceAccount", "default"))
+
+    def stop(self):
+        if self in running:
+            running.remove(self)
+            for part in (*self.releases, self.kueue.controller, *self.controllers.values()):
+                if part:
+                    part.stop()
+            self.control_plane.stop()
+            self.close()
+            shutil.rmtree(self.folder)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def kubectl(self, *args, input=None, check=True):
+        """Return the CompletedProcess. `input` is text, or a manifest for `-f -`."""
+        return self._run([self.tools.kubectl, *args], input, check)
+
+    def helm(self, *args, input=None, check=True, version=4):
+        return self._run([self.tools.helm3 if version == 3 else self.tools.helm, *args], input, check)
+
+    def usher(self, *args, input=None, check=True, env=None):
+        """Run a `kueue-usher` command against this cluster, as its administrator."""
+        return self._run([USHER, *args], input, check, env)
+
+    def make_namespace(self, name="test", *, managed=True, labels=None, annotations=None):
+        """Create the namespace `<random>-<name>`, or put the random part where `name` has `{}`."""
+        unique = (name if "{}" in name else "{}-" + name).format("n" + secrets.token_hex(3))
+        labels = ({MANAGED_LABEL: "true"} if managed else {}) | (labels or {})
+        metadata = {"name": unique, "labels": labels, "annotations": annotations}
+        self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+        self.namespaces.append(unique)
+        return unique
+
+    def ensure_namespace(self, name):
+        self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+
+    def remove_namespace(self, name):
+        """Remove a namespace at once and free its quota, where Kubernetes would take many seconds."""
+        if name in self.namespaces:
+            self.namespaces.remove(name)
+        with suppress(NotFoundError):
+            self.delete("Namespace", name)
+            self.purge(_CONTENT_KINDS, name)
+            released = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}, "spec": {}}
+            self.replace(released, subresource="finalize")
+
+    def purge(self, kinds, namespace=None, *, labels=None):
+        """Delete every object of these kinds, finalizers or not, and wait until none is left."""
+        served = self.discover()
+
+        def is_clean():
+            found = [
+                each for kind in kinds if kind in served for each in self.list(kind, namespace, labels=labels)
+            ]
+            for each in found:
+                with suppress(NotFoundError):
+                    self.delete(each, grace=0)
+                    if each["metadata"].get("finalizers"):
+                        self.patch(each, {"metadata": {"finalizers": None}})
+            return not found
+
+        eventually(is_clean, 120, interval=0.02, message=f"some of {kinds} remain")
+
+    def reset(self):
+        """Remove the releases, the namespaces from `make_namespace`, the nodes and Kueue's objects."""
+        for release in list(self.releases):
+            release.uninstall()
+        for name in list(self.namespaces):
+            self.remove_namespace(name)
+        self.purge(["Node", *crds.KUEUE_NAMESPACED_KINDS, *crds.KUEUE_CLUSTER_KINDS])
+        self._restore_kueue()
+
+    def install_crds(self, definitions):
+        for crd in definitions:
+            self.create(crd)
+        kinds = {crd["spec"]["names"]["kind"] for crd in definitions}
+        eventually(lambda: kinds <= self.discover(), 120, message="the CRDs are not served")
+
+    def remove_crds(self, definitions):
+        kinds = {crd["spec"]["names"]["kind"] for crd in definitions}
+        self.purge(kinds)
+        for crd in definitions:
+            self.delete(crd, missing_ok=True)
+        eventually(lambda: not any(map(self.find, definitions)) and not kinds & self.discover(), 120)
+
+    def create_token(self, service_account, namespace):
+        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{service_account}/token"
+        return self.request("POST", path, {"spec": {"expirationSeconds": 86400}})["status"]["token"]
+
+    def create_admin_token(self, service_account, namespace):
+        """Create a service account that may do anything, and return a token for it."""
+        self.ensure_namespace(namespace)
+        account = {"name": service_account, "namespace": namespace}
+        self.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})
+        self._make_admin(service_account, {"kind": "ServiceAccount", **account})
+        return self.create_token(service_account, namespace)
+
+    def connect_worker(self, worker, secret="worker-kubeconfig"):
+        """Store the kubeconfig with which this cluster's MultiKueue reaches `worker`, in a Secret."""
+        token = worker.create_admin_token("multikueue-sa", "kueue-system")
+        kubeconfig = worker.control_plane.write_kubeconfig("multikueue", {"token": token})
+        metadata = {"name": secret, "namespace": "kueue-system"}
+        data = {"kubeconfig": kubeconfig.read_text()}
+        return self.apply(
+            {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}
+        ).name
+
+    def read_log_tails(self):
+        """Return the end of each log by program: more of our replicas' than of the rest."""
+        return {
+            log.stem: read_tail(log, 25 if log.stem.startswith("replica") else 4)
+            for log in sorted(self.folder.glob("*.log"))
+        }
+
+    def _restore_kueue(self):
+        version, config = self._initial_kueue
+        if self.kueue.version != version:
+            if self.kueue.version:
+                self.kueue.remove()
+            if version:
+                self.kueue.install(version, config)
+        elif version and self.kueue.overrides != config:
+            self.kueue.configure(config)
+
+    def _make_admin(self, name, subject):
+        self.apply(
+            {
+                "apiVersion": "rbac.authorization.k8s.io/v1",
+                "kind": "ClusterRoleBinding",
+                "metadata": {"name": f"test-{name}"},
+                "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+                "subjects": [subject],
+            }
+        )
+
+    def _run(self, command, input, check, env=None):
+        folders = {
+            name: self.folder / name for name in ("KUBECACHEDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME")
+        }
+        text = json.dumps(input) if isinstance(input, dict) else input
+        return run(
+            command, env={"KUBECONFIG": self.kubeconfig, **folders, **(env or {})}, input=text, check=check
+        )

@@ -1,0 +1,94 @@
+"""CRDs: minimal ones of our own, or the real ones where USHER_TEST_UPSTREAM has them."""
+
+import os
+from pathlib import Path
+
+import yaml
+
+KUEUE_GROUP = "kueue.x-k8s.io"
+# Kind -> plural.
+KUEUE_NAMESPACED_KINDS = {"Workload": "workloads", "LocalQueue": "localqueues"}
+KUEUE_CLUSTER_KINDS = {
+    "ClusterQueue": "clusterqueues",
+    "Cohort": "cohorts",
+    "AdmissionCheck": "admissionchecks",
+    "MultiKueueConfig": "multikueueconfigs",
+    "MultiKueueCluster": "multikueueclusters",
+    "ResourceFlavor": "resourceflavors",
+    "Topology": "topologies",
+    "WorkloadPriorityClass": "workloadpriorityclasses",
+}
+# Kind -> apiVersion.
+WORKLOAD_KINDS = {
+    "JobSet": "jobset.x-k8s.io/v1alpha2",
+    "LeaderWorkerSet": "leaderworkerset.x-k8s.io/v1",
+    "PyTorchJob": "kubeflow.org/v1",
+    "TFJob": "kubeflow.org/v1",
+    "MPIJob": "kubeflow.org/v2beta1",
+    "RayJob": "ray.io/v1",
+    "RayCluster": "ray.io/v1",
+}
+
+
+def build_crd(api_version, kind, plural=None, *, namespaced=True):
+    """A CRD that accepts any content."""
+    group, version = api_version.split("/")
+    plural = plural or f"{kind.lower()}s"
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "names": {"kind": kind, "plural": plural},
+            "scope": "Namespaced" if namespaced else "Cluster",
+            "versions": [
+                {
+                    "name": version,
+                    "served": True,
+                    "storage": True,
+                    "subresources": {"status": {}},
+                    "schema": {
+                        "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+                    },
+                }
+            ],
+        },
+    }
+
+
+def build_kueue_crds(version):
+    minimal = [
+        build_crd(f"{KUEUE_GROUP}/{version}", kind, plural, namespaced=kind in KUEUE_NAMESPACED_KINDS)
+        for kind, plural in (KUEUE_NAMESPACED_KINDS | KUEUE_CLUSTER_KINDS).items()
+    ]
+    return _prefer_real(minimal, find_upstream("kueue", oldest=version == "v1beta1"))
+
+
+def build_workload_crds():
+    minimal = [build_crd(api_version, kind) for kind, api_version in WORKLOAD_KINDS.items()]
+    return _prefer_real(minimal, find_upstream("jobset"), find_upstream("lws"))
+
+
+def find_upstream(project, *, oldest=False):
+    """Return the folder of the project's newest or oldest release in USHER_TEST_UPSTREAM, if that is set."""
+    if not (root := os.environ.get("USHER_TEST_UPSTREAM")):
+        return None
+    releases = sorted(
+        Path(root).glob(f"{project}-v*"),
+        key=lambda folder: [int(part) for part in folder.name.rpartition("-v")[2].split(".")],
+    )
+    if not releases:
+        raise FileNotFoundError(f"USHER_TEST_UPSTREAM ({root}) has no folder {project}-v*")
+    return releases[0 if oldest else -1]
+
+
+def read_documents(path):
+    return list(yaml.load_all(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+
+
+def _prefer_real(minimal, *folders):
+    real = [
+        read_documents(path)[0] for folder in folders if folder for path in sorted(folder.glob("*_*.yaml"))
+    ]
+    return list({crd["metadata"]["name"]: crd for crd in (*minimal, *real)}.values())

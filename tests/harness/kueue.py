@@ -1,0 +1,103 @@
+"""Kueue in a test cluster: always its CRDs and ConfigMap, and its controller when one is named."""
+
+import yaml
+
+from tests.harness import crds
+from tests.harness.controllers import Controller, encode_file, find_binary
+
+NAMESPACE = "kueue-system"
+FRAMEWORKS = (
+    "batch/job",
+    "jobset.x-k8s.io/jobset",
+    "pod",
+    "deployment",
+    "statefulset",
+    "leaderworkerset.x-k8s.io/leaderworkerset",
+    "kubeflow.org/pytorchjob",
+    "kubeflow.org/tfjob",
+    "kubeflow.org/mpijob",
+    "ray.io/rayjob",
+    "ray.io/raycluster",
+)
+# Kueue does not start until it has put its CA into the conversion webhooks of these.
+_CONVERTED_KINDS = {"ClusterQueue", "Cohort", "LocalQueue", "MultiKueueCluster", "Workload"}
+
+
+class Kueue:
+    def __init__(self, cluster, *, real):
+        self._cluster = cluster
+        self._may_be_real = real and find_binary("kueue")
+        self._crds = []
+        self.version = None
+        self.overrides = {}
+        self.controller = None
+
+    @property
+    def api_version(self):
+        return f"{crds.KUEUE_GROUP}/{self.version}"
+
+    def install(self, version="v1beta2", config=None):
+        """`v1beta1` stands for an old Kueue, and so never has the controller."""
+        self.version = version
+        self._crds = crds.build_kueue_crds(version)
+        self._cluster.ensure_namespace(NAMESPACE)
+        if self._may_be_real and version == "v1beta2":
+            self._install_controller()
+        self._cluster.install_crds(self._crds)
+        self.configure(config)
+
+    def remove(self):
+        """Remove Kueue with all of its objects."""
+        if self.controller:
+            # Its conversion webhook goes with it, and the objects could not be deleted without.
+            self._cluster.purge([*crds.KUEUE_NAMESPACED_KINDS, *crds.KUEUE_CLUSTER_KINDS])
+            self.controller.uninstall()
+        self._cluster.remove_crds(self._crds)
+        self._cluster.delete(self._build_configmap({}), missing_ok=True)
+        self.version = self.controller = None
+
+    def configure(self, overrides=None):
+        """Set Kueue's configuration to the default with these top-level keys replaced, and restart it."""
+        self.overrides = overrides or {}
+        config = {
+            "apiVersion": f"config.{self.api_version}",
+            "kind": "Configuration",
+            "integrations": {"frameworks": list(FRAMEWORKS)},
+        } | self.overrides
+        self._cluster.apply(self._build_configmap(config))
+        if self.controller:
+            # The visibility server would listen on every interface. With its certificate management off,
+            # Kueue reads a fixed folder under /etc, so that stays on and finds our certificate valid.
+            gates = config.get("featureGates", {}) | {"VisibilityOnDemand": False}
+            self.controller.stop()
+            self.controller.start(
+                config | {"featureGates": gates, "internalCertManagement": {"enable": True}}
+            )
+            self.controller.wait_ready()
+
+    def _install_controller(self):
+        self.controller = Controller(self._cluster, "kueue")
+        self.controller.install()
+        self._cluster.apply(
+            {
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "metadata": {"name": "kueue-webhook-server-cert", "namespace": NAMESPACE},
+                "data": {path.name: encode_file(path) for path in self._cluster.pki.folder.iterdir()},
+            }
+        )
+        webhook = {
+            "clientConfig": self.controller.build_client_config("/convert"),
+            "conversionReviewVersions": ["v1"],
+        }
+        for crd in self._crds:
+            if crd["spec"]["names"]["kind"] in _CONVERTED_KINDS:
+                crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
+
+    def _build_configmap(self, config):
+        return {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": "kueue-manager-config", "namespace": NAMESPACE},
+            "data": {"controller_manager_config.yaml": yaml.safe_dump(config)},
+        }

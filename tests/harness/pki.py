@@ -1,0 +1,51 @@
+"""One throwaway CA and serving certificate, shared by a cluster's API server and controllers."""
+
+import ipaddress
+from datetime import UTC, datetime, timedelta
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from tests.harness.loopback import LOCALHOST
+
+
+class Pki:
+    """Writes `ca`, `cert` and `key` to `folder`, under the names that a TLS Secret's mount gives them."""
+
+    def __init__(self, folder, dns_names):
+        self.folder = folder
+        self.ca, self.cert, self.key = folder / "ca.crt", folder / "tls.crt", folder / "tls.key"
+        # Kueue's certificate rotator reads only RSA keys in PKCS #1.
+        ca_key, key = (rsa.generate_private_key(65537, 2048) for _ in range(2))
+        may_sign_certificates = x509.KeyUsage(True, False, False, False, False, True, False, False, False)
+        ca = (
+            _describe("test-ca", ca_key, ca_key)
+            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            .add_extension(may_sign_certificates, critical=True)
+        )
+        names = [x509.IPAddress(ipaddress.ip_address(LOCALHOST)), *map(x509.DNSName, dns_names)]
+        cert = _describe("test-server", key, ca_key).add_extension(x509.SubjectAlternativeName(names), False)
+        folder.mkdir()
+        for stem, builder, private in (("ca", ca, ca_key), ("tls", cert, key)):
+            signed = builder.sign(ca_key, hashes.SHA256())
+            (folder / f"{stem}.crt").write_bytes(signed.public_bytes(Encoding.PEM))
+            (folder / f"{stem}.key").write_bytes(
+                private.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
+            )
+
+
+def _describe(name, key, ca_key):
+    now = datetime.now(UTC)
+    return (
+        x509.CertificateBuilder()
+        .subject_name(x509.Name.from_rfc4514_string(f"CN={name}"))
+        .issuer_name(x509.Name.from_rfc4514_string("CN=test-ca"))
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - timedelta(hours=1))
+        .not_valid_after(now + timedelta(days=365))
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key()), False)
+    )

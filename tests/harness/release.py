@@ -1,0 +1,155 @@
+"""The product under test: the chart installed by Helm, and its Deployment run as local processes."""
+
+from pathlib import Path
+
+from tests.harness import crds, loopback
+from tests.harness.balancer import Balancer
+from tests.harness.replica import Replica
+from tests.harness.waiting import eventually
+
+CHART = Path(__file__).parents[2] / "charts" / "kueue-usher"
+
+
+class Release:
+    """Installs when made, and waits until its replicas are ready unless `wait` is false.
+
+    `replicas` is the number of processes, whatever the Deployment asks for. One listens on the Service's own
+    address, and more share it through a balancer. Other keywords are passed to each Replica.
+    """
+
+    def __init__(
+        self,
+        cluster,
+        values=None,
+        *,
+        replicas=1,
+        helm=4,
+        name="usher",
+        namespace="usher-system",
+        chart=CHART,
+        wait=True,
+        **replica_options,
+    ):
+        self.cluster, self.name, self.namespace = cluster, name, namespace
+        self._helm_version, self._chart, self._replica_options = helm, chart, replica_options
+        self._selector = f"app.kubernetes.io/name=kueue-usher,app.kubernetes.io/instance={name}"
+        self._balancer = None
+        self.replicas = []
+        self._audit_start = cluster.control_plane.audit_log.stat().st_size
+        cluster.releases.append(self)
+        try:
+            self._deploy("install", values, "--create-namespace")
+            if replicas > 1:
+                self._balancer = Balancer(self.address, self.replicas)
+            for _ in range(replicas):
+                self.add_replica(wait=False)
+            if wait:
+                self.wait_ready()
+        except BaseException:
+            self.uninstall()
+            raise
+
+    @property
+    def replica(self):
+        (only,) = self.replicas
+        return only
+
+    @property
+    def user(self):
+        """The name under which the replicas call the API server."""
+        return f"system:serviceaccount:{self.namespace}:{self.find('ServiceAccount').name}"
+
+    def find(self, kind):
+        """Return the release's one object of this kind, as it is now."""
+        (only,) = self.cluster.list(kind, self.namespace, labels=self._selector)
+        return only
+
+    def find_policy(self):
+        """Return the policy's ConfigMap."""
+        configmaps = self.cluster.list("ConfigMap", self.namespace, labels=self._selector)
+        return next(each for each in configmaps if "policy.yaml" in each.get("data", {}))
+
+    def add_replica(self, *, wait=True, **options):
+        if not self._balancer and any(replica.process.alive for replica in self.replicas):
+            raise ValueError("one replica has the Service's address: install with replicas=2 to run more")
+        host = loopback.pick_pod_address() if self._balancer else self.address[0]
+        replica = Replica(self, host, **(self._replica_options | options))
+        self.replicas.append(replica)
+        return replica.wait_ready() if wait else replica
+
+    def wait_ready(self):
+        for replica in self.replicas:
+            replica.wait_ready()
+
+    def wait_for_policy(self):
+        """Wait until every running replica has the ConfigMap's current version in force."""
+        version = self.find_policy()["metadata"]["resourceVersion"]
+        eventually(
+            lambda: all(
+                replica.read_metric("usher_policy_info", resource_version=version)
+                for replica in self._running()
+            ),
+            message=f"policy version {version} is not in force",
+        )
+
+    def upgrade(self, values, *flags, wait=True):
+        """`helm upgrade` to exactly these values. A changed pod template rolls the replicas."""
+        template = self.find("Deployment")["spec"]["template"]
+        self._deploy("upgrade", values, "--reset-values", *flags)
+        if self.find("Deployment")["spec"]["template"] != template:
+            self.roll()
+        if wait:
+            self.wait_for_policy()
+
+    def roll(self):
+        """Replace each replica. Behind the balancer, a new one is ready before an old one gets SIGTERM."""
+        for old in self._running():
+            if self._balancer:
+                self.add_replica(**old.options)
+                old.stop()
+                self.replicas.remove(old)
+            else:
+                old.kill()
+                old.start().wait_ready()
+
+    def read_metric(self, name, /, **labels):
+        """Return `Replica.read_metric`, summed over those that run."""
+        return sum(replica.read_metric(name, **labels) for replica in self._running())
+
+    def read_logs(self):
+        return [line for replica in self.replicas for line in replica.read_logs()]
+
+    def read_requests(self):
+        """Return the replicas' requests to the API server since the install, from its audit log."""
+        return self.cluster.control_plane.read_requests(self.user, self._audit_start)
+
+    def stop(self):
+        """Kill the replicas, and leave the chart installed."""
+        for replica in self.replicas:
+            replica.kill()
+        if self._balancer:
+            self._balancer.stop()
+            self._balancer = None
+
+    def uninstall(self, *, purge=True):
+        """`helm uninstall`. With `purge`, also remove all of Kueue's objects, which the chart keeps."""
+        self.stop()
+        if self in self.cluster.releases:
+            self.cluster.releases.remove(self)
+            self._helm("uninstall", self.name, "--ignore-not-found")
+            self.cluster.purge(["ReplicaSet", "Pod"], self.namespace, labels=self._selector)
+            if purge:
+                self.cluster.purge([*crds.KUEUE_NAMESPACED_KINDS, *crds.KUEUE_CLUSTER_KINDS])
+
+    def _running(self):
+        return [replica for replica in self.replicas if replica.is_running]
+
+    def _deploy(self, verb, values, *flags):
+        result = self._helm(verb, self.name, self._chart, "--values=-", *flags, input=values or {})
+        self.notes = result.stdout.partition("NOTES:\n")[2]
+        service = self.find("MutatingWebhookConfiguration")["webhooks"][0]["clientConfig"]["service"]
+        cluster_ip = self.cluster.get("Service", service["name"], service["namespace"])["spec"]["clusterIP"]
+        self.address = (cluster_ip, service["port"])
+
+    def _helm(self, *args, input=None):
+        return self.cluster.helm(*args, "-n", self.namespace, input=input, version=self._helm_version)

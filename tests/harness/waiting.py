@@ -1,0 +1,28 @@
+"""Assertions about a cluster that settles in its own time."""
+
+import time
+
+
+def eventually(check, timeout=30, *, interval=0.1, message=None):
+    """Return `check()` once it is truthy. It may also fail an `assert`, or look up what is not there yet."""
+    deadline = time.monotonic() + timeout
+    while True:
+        cause = None
+        try:
+            if result := check():
+                return result
+            seen = f"last result: {result!r}"
+        except (AssertionError, LookupError) as error:
+            cause, seen = error, f"last error: {error!r}"
+        if time.monotonic() > deadline:
+            raise AssertionError(f"{message or 'not true'} after {timeout} s; {seen}") from cause
+        time.sleep(interval)
+
+
+def consistently(check, duration=2, *, interval=0.2, message=None):
+    """Fail unless `check()` stays truthy for `duration` seconds."""
+    deadline = time.monotonic() + duration
+    while time.monotonic() < deadline:
+        result = check()
+        assert result, f"{message or 'no longer true'}; result: {result!r}"
+        time.sleep(interval)
