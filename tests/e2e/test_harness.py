@@ -93,3 +93,27 @@ def test_kueue_holds_work_until_it_has_a_queue(cluster, namespace, api_version, 
         add_queue(cluster, namespace)
         eventually(lambda: count_running(cluster, namespace) == pods)
     assert cluster.get(workload).has_condition("Admitted")
+
+
+@pytest.mark.real_kueue
+def test_multikueue_runs_a_job_on_a_second_cluster(cluster, make_cluster, namespace):
+    version = cluster.kueue.api_version
+    with make_cluster() as worker:
+        worker.ensure_namespace(namespace)
+        add_queue(worker, namespace)
+        kubeconfig = {"locationType": "Secret", "location": cluster.connect_worker(worker)}
+        source = {"clusterSource": {"kubeConfig": kubeconfig}}
+        check = {
+            "controllerName": "kueue.x-k8s.io/multikueue",
+            "parameters": {"apiGroup": "kueue.x-k8s.io", "kind": "MultiKueueConfig", "name": "workers"},
+        }
+        cluster.create(build(version, "MultiKueueCluster", "worker", source))
+        cluster.create(build(version, "MultiKueueConfig", "workers", {"clusters": ["worker"]}))
+        cluster.create(build(version, "AdmissionCheck", "dispatch", check))
+        add_queue(cluster, namespace, admissionChecksStrategy={"admissionChecks": [{"name": "dispatch"}]})
+
+        spec = JOB_SPEC | {"managedBy": "kueue.x-k8s.io/multikueue"}
+        cluster.create(build("batch/v1", "Job", "run", spec, QUEUED), namespace)
+
+        eventually(lambda: worker.list("Pod", namespace), 60)
+        assert cluster.list("Pod", namespace) == []

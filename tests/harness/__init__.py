@@ -40,7 +40,8 @@ Cluster(kueue="v1beta2" | "v1beta1" | None, kueue_config={}, real=True, controll
   Without the real controllers nothing admits work or fills in a queue's status: use `set_status`.
 
 Release(cluster, values, replicas=1, helm=4, wait=True, env=, command=, server=)
-    upgrade(values, *helm_flags)  returns once the new policy is in force; wait_for_policy() after a direct edit
+    upgrade(values, *helm_flags)  returns once the new policy is in force
+    wait_for_policy()             does the same after a direct edit of the ConfigMap
     uninstall(purge=True), roll(), add_replica(...), replicas, replica (the only one), address, notes
     find(kind), find_policy()     the chart's objects
     read_metric(name, **labels), read_logs(), read_requests()  the last is from the API server's audit log

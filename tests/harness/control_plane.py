@@ -44,7 +44,7 @@ class AuditedRequest(NamedTuple):
 class ControlPlane:
     def __init__(self, tools, folder, apiserver_flags=()):
         self._tools, self._folder, self._extra_flags = tools, folder, apiserver_flags
-        self.pki = Pki(folder / "pki", ["localhost", "kueue-webhook-service.kueue-system.svc"])
+        self.pki = Pki(folder / "pki")
         self.port = loopback.pick_port()
         self.url = f"https://{LOCALHOST}:{self.port}"
         self.token = secrets.token_hex(16)

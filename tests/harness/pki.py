@@ -10,23 +10,28 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from tests.harness.loopback import LOCALHOST
 
+# Kueue replaces a certificate unless it has these names, and RSA keys in PKCS #1.
+_CA_NAMES = [x509.DNSName("kueue-ca")]
+_SERVER_NAMES = [
+    x509.DNSName("kueue-webhook-service.kueue-system.svc"),
+    x509.IPAddress(ipaddress.ip_address(LOCALHOST)),
+]
+
 
 class Pki:
     """Writes `ca`, `cert` and `key` to `folder`, under the names that a TLS Secret's mount gives them."""
 
-    def __init__(self, folder, dns_names):
+    def __init__(self, folder):
         self.folder = folder
         self.ca, self.cert, self.key = folder / "ca.crt", folder / "tls.crt", folder / "tls.key"
-        # Kueue's certificate rotator reads only RSA keys in PKCS #1.
         ca_key, key = (rsa.generate_private_key(65537, 2048) for _ in range(2))
         may_sign_certificates = x509.KeyUsage(True, False, False, False, False, True, False, False, False)
         ca = (
-            _describe("test-ca", ca_key, ca_key)
+            _describe("test-ca", _CA_NAMES, ca_key, ca_key)
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
             .add_extension(may_sign_certificates, critical=True)
         )
-        names = [x509.IPAddress(ipaddress.ip_address(LOCALHOST)), *map(x509.DNSName, dns_names)]
-        cert = _describe("test-server", key, ca_key).add_extension(x509.SubjectAlternativeName(names), False)
+        cert = _describe("test-server", _SERVER_NAMES, key, ca_key)
         folder.mkdir()
         for stem, builder, private in (("ca", ca, ca_key), ("tls", cert, key)):
             signed = builder.sign(ca_key, hashes.SHA256())
@@ -36,7 +41,7 @@ class Pki:
             )
 
 
-def _describe(name, key, ca_key):
+def _describe(name, alternative_names, key, ca_key):
     now = datetime.now(UTC)
     return (
         x509.CertificateBuilder()
@@ -46,6 +51,7 @@ def _describe(name, key, ca_key):
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - timedelta(hours=1))
         .not_valid_after(now + timedelta(days=365))
+        .add_extension(x509.SubjectAlternativeName(alternative_names), False)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key()), False)
     )
