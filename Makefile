@@ -1,0 +1,56 @@
+# Needs only make and Python 3.11 or later. Each target sets up the environment that it runs in.
+PYTHON ?= python3
+
+DEV := .venv
+DEMO := .cache/demo
+UV := .cache/uv
+SCHEMA := charts/kueue-usher/values.schema.json
+PIP := -m pip install --quiet --disable-pip-version-check
+LOCK := $(UV)/bin/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
+	--no-header --no-annotate pyproject.toml
+
+.PHONY: help demo test lint bench schema lock check-python
+
+help:
+	@sed -n 's/^\([a-z]*\):.*## /make \1\t/p' Makefile
+
+demo: $(DEMO)/installed ## Show the webhook at work, with no cluster
+	@$(DEMO)/bin/kueue-usher demo
+
+test: $(DEV)/installed ## Run every test; ARGS goes to pytest
+	$(DEV)/bin/pytest $(ARGS)
+
+lint: $(DEV)/installed ## Check style, types and the direction of imports
+	$(DEV)/bin/ruff check
+	$(DEV)/bin/ruff format --check
+	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports
+
+bench: $(DEV)/installed ## Measure speed and memory; ARGS goes to the benchmark
+	$(DEV)/bin/python -m bench $(ARGS)
+
+schema: $(DEV)/installed ## Generate the chart's values.schema.json from the policy model
+	$(DEV)/bin/python -m kueue_usher.policy.schema > $(DEV)/values.schema.json
+	mv $(DEV)/values.schema.json $(SCHEMA)
+
+lock: $(UV)/bin/uv ## Bring requirements/ into line with pyproject.toml; ARGS=--upgrade moves the pins
+	$(LOCK) $(ARGS) --output-file requirements/runtime.txt
+	$(LOCK) $(ARGS) --group dev --output-file requirements/dev.txt
+
+$(DEV)/installed: requirements/dev.txt
+$(DEMO)/installed: requirements/runtime.txt
+$(DEV)/installed $(DEMO)/installed: pyproject.toml | check-python
+	@echo "Setting up $(@D) ..." >&2
+	@test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	@$(@D)/bin/python $(PIP) --require-hashes --requirement $(filter %.txt,$^)
+	@$(@D)/bin/python $(PIP) --no-deps --editable .
+	@touch $@
+
+$(UV)/bin/uv: | check-python
+	@$(PYTHON) -m venv $(UV)
+	@$(UV)/bin/python $(PIP) uv
+
+check-python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "kueue-usher needs Python 3.11 or later, but $(PYTHON) is $$($(PYTHON) -V 2>/dev/null || echo missing)." >&2; \
+		echo "Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }
