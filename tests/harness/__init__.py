@@ -38,6 +38,7 @@ Cluster(kueue="v1beta2" | "v1beta1" | None, kueue_config={}, real=True, controll
     install_crds([build_crd(api_version, kind)]), remove_crds(...), purge(kinds, namespace)
     url, kubeconfig, folder, pki.ca / .cert / .key (valid for 127.0.0.1, so a proxy can serve them)
   Without the real controllers nothing admits work or fills in a queue's status: use `set_status`.
+  Remove Kueue on a private cluster: the garbage collector takes up to a minute to follow a change of CRDs.
 
 Release(cluster, values, replicas=1, helm=4, wait=True, env=, command=, server=)
     upgrade(values, *helm_flags)  returns once the new policy is in force

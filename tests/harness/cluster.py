@@ -160,7 +160,7 @@ class Cluster(Client):
             release.uninstall()
         for name in list(self.namespaces):
             self.remove_namespace(name)
-        self.purge(["Node", *crds.KUEUE_NAMESPACED_KINDS, *crds.KUEUE_CLUSTER_KINDS])
+        self.purge(["Node", *crds.KUEUE_KINDS])
         self._restore_kueue()
 
     def install_crds(self, definitions):

@@ -18,6 +18,7 @@ KUEUE_CLUSTER_KINDS = {
     "Topology": "topologies",
     "WorkloadPriorityClass": "workloadpriorityclasses",
 }
+KUEUE_KINDS = KUEUE_NAMESPACED_KINDS | KUEUE_CLUSTER_KINDS
 # Kind -> apiVersion.
 WORKLOAD_KINDS = {
     "JobSet": "jobset.x-k8s.io/v1alpha2",
@@ -60,7 +61,7 @@ def build_crd(api_version, kind, plural=None, *, namespaced=True):
 def build_kueue_crds(version):
     minimal = [
         build_crd(f"{KUEUE_GROUP}/{version}", kind, plural, namespaced=kind in KUEUE_NAMESPACED_KINDS)
-        for kind, plural in (KUEUE_NAMESPACED_KINDS | KUEUE_CLUSTER_KINDS).items()
+        for kind, plural in KUEUE_KINDS.items()
     ]
     return _prefer_real(minimal, find_upstream("kueue", oldest=version == "v1beta1"))
 

@@ -50,7 +50,7 @@ class Kueue:
         """Remove Kueue with all of its objects."""
         if self.controller:
             # Its conversion webhook goes with it, and the objects could not be deleted without.
-            self._cluster.purge([*crds.KUEUE_NAMESPACED_KINDS, *crds.KUEUE_CLUSTER_KINDS])
+            self._cluster.purge(crds.KUEUE_KINDS)
             self.controller.uninstall()
         self._cluster.remove_crds(self._crds)
         self._cluster.delete(self._build_configmap({}), missing_ok=True)

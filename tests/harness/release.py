@@ -132,14 +132,14 @@ class Release:
             self._balancer = None
 
     def uninstall(self, *, purge=True):
-        """`helm uninstall`. With `purge`, also remove all of Kueue's objects, which the chart keeps."""
+        """`helm uninstall`. With `purge`, also remove the Kueue objects that the chart made and keeps."""
         self.stop()
         if self in self.cluster.releases:
             self.cluster.releases.remove(self)
             self._helm("uninstall", self.name, "--ignore-not-found")
             self.cluster.purge(["ReplicaSet", "Pod"], self.namespace, labels=self._selector)
             if purge:
-                self.cluster.purge([*crds.KUEUE_NAMESPACED_KINDS, *crds.KUEUE_CLUSTER_KINDS])
+                self.cluster.purge(crds.KUEUE_KINDS, labels=self._selector)
 
     def _running(self):
         return [replica for replica in self.replicas if replica.is_running]
