@@ -1,0 +1,43 @@
+"""The label and annotation keys that we read or write."""
+
+# Ours. A setting's key is the prefix and its name, as a label or as an annotation.
+PREFIX = "kueue-usher.io/"
+MANAGED_LABEL = PREFIX + "managed"  # Opts a namespace in.
+DECISION_ANNOTATION = PREFIX + "decision"  # What we added, and from which source.
+ACCELERATOR_TAINT = PREFIX + "accelerator"  # On the chart's flavors, and on no node.
+
+# Kueue's.
+KUEUE_GROUP = "kueue.x-k8s.io"
+KUEUE_PREFIX = KUEUE_GROUP + "/"
+QUEUE_LABEL = KUEUE_PREFIX + "queue-name"
+PRIORITY_LABEL = KUEUE_PREFIX + "priority-class"
+MAX_TIME_LABEL = KUEUE_PREFIX + "max-exec-time-seconds"
+GROUP_LABEL = KUEUE_PREFIX + "pod-group-name"  # From Kueue 0.18 also an annotation, which wins.
+GROUP_COUNT_ANNOTATION = KUEUE_PREFIX + "pod-group-total-count"
+RETRIABLE_ANNOTATION = KUEUE_PREFIX + "retriable-in-group"
+SUSPENDING_PARENT_ANNOTATION = KUEUE_PREFIX + "pod-suspending-parent"
+PREBUILT_LABEL = KUEUE_PREFIX + "prebuilt-workload-name"  # Likewise also an annotation.
+MULTIKUEUE_ORIGIN_LABEL = KUEUE_PREFIX + "multikueue-origin"
+MIN_PARALLELISM_ANNOTATION = KUEUE_PREFIX + "job-min-parallelism"
+REQUIRED_TOPOLOGY_ANNOTATION = KUEUE_PREFIX + "podset-required-topology"
+PREFERRED_TOPOLOGY_ANNOTATION = KUEUE_PREFIX + "podset-preferred-topology"
+UNCONSTRAINED_TOPOLOGY_ANNOTATION = KUEUE_PREFIX + "podset-unconstrained-topology"
+SLICE_TOPOLOGY_ANNOTATION = KUEUE_PREFIX + "podset-slice-required-topology"
+SLICE_CONSTRAINTS_ANNOTATION = KUEUE_PREFIX + "podset-slice-required-topology-constraints"
+PODSET_GROUP_ANNOTATION = KUEUE_PREFIX + "podset-group-name"
+TOPOLOGY_ANNOTATIONS = (
+    REQUIRED_TOPOLOGY_ANNOTATION,
+    PREFERRED_TOPOLOGY_ANNOTATION,
+    UNCONSTRAINED_TOPOLOGY_ANNOTATION,
+    SLICE_TOPOLOGY_ANNOTATION,
+    SLICE_CONSTRAINTS_ANNOTATION,
+)
+ADMISSION_GATE = KUEUE_PREFIX + "admission"
+MULTIKUEUE_CONTROLLER = KUEUE_PREFIX + "multikueue"
+
+# Other projects'.
+NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
+HOSTNAME_LABEL = "kubernetes.io/hostname"
+MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
+LWS_NAME_LABEL = "leaderworkerset.sigs.k8s.io/name"
+SKYPILOT_CLUSTER_LABEL = "skypilot-cluster-name"

@@ -1,0 +1,133 @@
+"""A cache that follows a collection of objects: list, then watch, and list again when that fails."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable, MutableMapping
+from typing import Generic, NoReturn, TypeVar
+
+import msgspec
+
+from kueue_usher.kube.api import Api, ApiError
+from kueue_usher.objects.meta import Json, Model, Object, decode
+
+T = TypeVar("T", bound=Object)
+log = logging.getLogger(__name__)
+
+# A connection that died in silence looks like a quiet cluster. So the API server is told to end
+# each watch soon, and one that outlasts that by the grace is given up.
+WATCH_SECONDS = (15, 25)
+GRACE_SECONDS = 5
+MIN_BACKOFF = 0.2
+MAX_BACKOFF = 5.0
+
+
+class _Event(Model, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+class Watch(Generic[T]):
+    """Keeps `items`, by `Object.key`, equal to the collection at `path` while `run` runs.
+
+    `on_change(old, new)` is called after each change, with None for an absent side. A collection
+    that the cluster does not serve is empty. While the API server is away the items stay as they were.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        path: str,
+        model: type[T],
+        *,
+        on_change: Callable[[T | None, T | None], None] = lambda old, new: None,
+        items: MutableMapping[str, T] | None = None,
+        metadata_only: bool = False,
+        **query: str,
+    ) -> None:
+        self.items: MutableMapping[str, T] = {} if items is None else items
+        self.synced = asyncio.Event()
+        self.heard_at = time.monotonic()
+        self.error: ApiError | None = None
+        self._api = api
+        self._path = path
+        self._model = model
+        self._on_change = on_change
+        self._metadata_only = metadata_only
+        self._query = query
+        self._version = ""
+
+    async def run(self) -> NoReturn:
+        backoff = MIN_BACKOFF
+        while True:
+            try:
+                if not self._version:
+                    await self._list()
+                await self._follow()
+                backoff, pause = MIN_BACKOFF, MIN_BACKOFF
+            except ApiError as error:
+                self._fail(error)
+                pause = max(backoff * random.uniform(0.5, 1), min(error.retry_after, MAX_BACKOFF))
+                backoff = min(backoff * 2, MAX_BACKOFF)
+            except msgspec.DecodeError as error:
+                self._fail(ApiError(0, f"the API server's answer is unreadable: {error}"))
+                pause = MAX_BACKOFF
+            await asyncio.sleep(pause)
+
+    def _fail(self, error: ApiError) -> None:
+        self._version = ""
+        if error.status == 404:
+            self._replace([])
+        elif error.status != 410 and (self.error is None or self.error.status != error.status):
+            log.warning("cannot watch %s, and will keep trying: %s", self._path, error)
+        self.error = error
+
+    async def _list(self) -> None:
+        listing = await self._api.list(
+            self._path, self._model, metadata_only=self._metadata_only, timeout=30, **self._query
+        )
+        self._replace(listing.items)
+        self._version = listing.metadata.resource_version
+        self.error = None
+
+    def _replace(self, objects: list[T]) -> None:
+        listed = {obj.key: obj for obj in objects}
+        for key in self.items.keys() - listed.keys():
+            self._put(key, None)
+        for key, obj in listed.items():
+            self._put(key, obj)
+        self.heard_at = time.monotonic()
+        self.synced.set()
+
+    async def _follow(self) -> None:
+        seconds = random.randint(*WATCH_SECONDS)
+        async for line in self._api.stream(
+            self._path,
+            metadata_only=self._metadata_only,
+            timeout=seconds + GRACE_SECONDS,
+            timeoutSeconds=str(seconds),
+            resourceVersion=self._version,
+            allowWatchBookmarks="true",
+            **self._query,
+        ):
+            event = decode(line, _Event)
+            if event.type == "ERROR":
+                status = decode(event.object, Json)
+                raise ApiError(status.get("code", 500), status.get("message", "the watch failed"))
+            obj = decode(event.object, self._model)
+            if event.type != "BOOKMARK":
+                self._put(obj.key, None if event.type == "DELETED" else obj)
+            self._version = obj.metadata.resource_version
+            self.heard_at = time.monotonic()
+        self.heard_at = time.monotonic()
+
+    def _put(self, key: str, new: T | None) -> None:
+        old = self.items.get(key)
+        if old == new:
+            return
+        if new is None:
+            del self.items[key]
+        else:
+            self.items[key] = new
+        self._on_change(old, new)

@@ -1,0 +1,128 @@
+"""Kueue's objects. One model reads both v1beta1 and v1beta2."""
+
+from msgspec import field
+
+from kueue_usher.objects.meta import Condition, LabelSelector, Model, Object
+from kueue_usher.objects.pods import Taint, Toleration
+from kueue_usher.objects.quantity import Quantity
+
+
+class LocalQueueSpec(Model, frozen=True):
+    cluster_queue: str = ""
+    stop_policy: str = "None"
+
+
+class LocalQueueStatus(Model, frozen=True):
+    pending_workloads: int = 0
+    reserving_workloads: int = 0
+    admitted_workloads: int = 0
+
+
+class LocalQueue(Object, frozen=True):
+    spec: LocalQueueSpec = field(default_factory=LocalQueueSpec)
+    status: LocalQueueStatus = field(default_factory=LocalQueueStatus)
+
+
+class Quota(Model, frozen=True):
+    name: str
+    nominal_quota: Quantity = 0
+    borrowing_limit: Quantity | None = None
+    lending_limit: Quantity | None = None
+
+
+class FlavorQuotas(Model, frozen=True):
+    name: str
+    resources: tuple[Quota, ...] = ()
+
+
+class ResourceGroup(Model, frozen=True):
+    covered_resources: tuple[str, ...] = ()
+    flavors: tuple[FlavorQuotas, ...] = ()
+
+
+class CheckRule(Model, frozen=True):
+    name: str
+
+
+class CheckStrategy(Model, frozen=True):
+    admission_checks: tuple[CheckRule, ...] = ()
+
+
+class ClusterQueueSpec(Model, frozen=True):
+    resource_groups: tuple[ResourceGroup, ...] = ()
+    namespace_selector: LabelSelector | None = None  # Absent admits no namespace.
+    cohort_name: str = ""
+    cohort: str = ""  # v1beta1
+    admission_checks: tuple[str, ...] = ()  # v1beta1
+    admission_checks_strategy: CheckStrategy = field(default_factory=CheckStrategy)
+    queueing_strategy: str = "BestEffortFIFO"
+    stop_policy: str = "None"
+
+
+class Usage(Model, frozen=True):
+    name: str
+    total: Quantity = 0
+
+
+class FlavorUsage(Model, frozen=True):
+    name: str
+    resources: tuple[Usage, ...] = ()
+
+
+class ClusterQueueStatus(Model, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    flavors_reservation: tuple[FlavorUsage, ...] = ()
+    pending_workloads: int = 0
+
+
+class ClusterQueue(Object, frozen=True):
+    spec: ClusterQueueSpec = field(default_factory=ClusterQueueSpec)
+    status: ClusterQueueStatus = field(default_factory=ClusterQueueStatus)
+
+
+class CohortSpec(Model, frozen=True):
+    parent_name: str = ""
+    resource_groups: tuple[ResourceGroup, ...] = ()
+
+
+class Cohort(Object, frozen=True):
+    spec: CohortSpec = field(default_factory=CohortSpec)
+
+
+class FlavorSpec(Model, frozen=True):
+    node_labels: dict[str, str] = {}
+    node_taints: tuple[Taint, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_name: str = ""
+
+
+class ResourceFlavor(Object, frozen=True):
+    spec: FlavorSpec = field(default_factory=FlavorSpec)
+
+
+class Level(Model, frozen=True):
+    node_label: str
+
+
+class TopologySpec(Model, frozen=True):
+    levels: tuple[Level, ...] = ()
+
+
+class Topology(Object, frozen=True):
+    spec: TopologySpec = field(default_factory=TopologySpec)
+
+
+class AdmissionCheckSpec(Model, frozen=True):
+    controller_name: str = ""
+
+
+class AdmissionCheck(Object, frozen=True):
+    spec: AdmissionCheckSpec = field(default_factory=AdmissionCheckSpec)
+
+
+class WorkloadStatus(Model, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class Workload(Object, frozen=True):
+    status: WorkloadStatus = field(default_factory=WorkloadStatus)

@@ -1,0 +1,111 @@
+"""The parts of a pod that decide where it may run and what it costs."""
+
+from typing import Any
+
+from kueue_usher.objects.meta import Meta, Model, Requirement
+from kueue_usher.objects.quantity import Quantity, parse_quantity
+
+
+class Taint(Model, frozen=True):
+    key: str
+    value: str = ""
+    effect: str = ""
+
+
+class Toleration(Model, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+class Term(Model, frozen=True):
+    """A node matches a term if it meets all of its requirements."""
+
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeSelector(Model, frozen=True):
+    node_selector_terms: tuple[Term, ...] = ()
+
+
+class NodeAffinity(Model, rename={"required": "requiredDuringSchedulingIgnoredDuringExecution"}, frozen=True):
+    required: NodeSelector | None = None
+
+
+class Affinity(Model, frozen=True):
+    node_affinity: NodeAffinity | None = None
+
+
+class Resources(Model, frozen=True):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+
+class Container(Model, frozen=True):
+    resources: Resources | None = None
+    restart_policy: str = ""
+
+
+class PodSpec(Model, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: dict[str, Quantity] = {}
+    runtime_class_name: str = ""
+    resource_claims: tuple[Any, ...] = ()
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    scheduling_gates: tuple[dict[str, str], ...] = ()
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """The required node affinity: a node must match one of these, if there are any."""
+        affinity = self.affinity and self.affinity.node_affinity
+        return affinity.required.node_selector_terms if affinity and affinity.required else ()
+
+
+class PodTemplate(Model, frozen=True):
+    metadata: Meta | None = None
+    spec: PodSpec | None = None
+
+
+def sum_requests(spec: PodSpec) -> dict[str, int]:
+    """Return what one pod is charged, in thousandths. Resources of which it asks nothing are left out."""
+    total: dict[str, int] = {}
+    peak: dict[str, int] = {}
+    for container in spec.init_containers:
+        for name, amount in _read_requests(container.resources).items():
+            # An init container runs beside the sidecars that started before it.
+            in_use = total.get(name, 0) + amount
+            if container.restart_policy == "Always":
+                total[name] = in_use
+            else:
+                peak[name] = max(peak.get(name, 0), in_use)
+    for container in spec.containers:
+        for name, amount in _read_requests(container.resources).items():
+            total[name] = total.get(name, 0) + amount
+    for name, amount in peak.items():
+        total[name] = max(total.get(name, 0), amount)
+    if spec.resources:
+        total |= {name: parse_quantity(amount) for name, amount in spec.resources.requests.items()}
+    for name, quantity in spec.overhead.items():
+        total[name] = total.get(name, 0) + parse_quantity(quantity)
+    return total if all(total.values()) else {name: amount for name, amount in total.items() if amount}
+
+
+def _read_requests(resources: Resources | None) -> dict[str, int]:
+    if resources is None:
+        return {}
+    return {name: parse_quantity(amount) for name, amount in (resources.limits | resources.requests).items()}

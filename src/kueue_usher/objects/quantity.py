@@ -1,0 +1,44 @@
+"""Kubernetes quantities, held as whole thousandths so that sums are exact."""
+
+import math
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+from kueue_usher.text import quote
+
+Quantity = str | int | float
+
+_PATTERN = re.compile(
+    r"([+-]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30}))(?:[eE]([+-]?\d{1,2})|(\w{0,2}))", re.ASCII
+)
+_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
+_DECIMAL = {letter: 1000**power for power, letter in enumerate("kMGTPE", 1)}
+_FRACTIONS = {letter: Fraction(1, 1000**power) for power, letter in enumerate("mun", 1)}
+_SUFFIXES: dict[str, int | Fraction] = {"": 1, **_BINARY, **_DECIMAL, **_FRACTIONS}
+
+
+class QuantityError(ValueError):
+    pass
+
+
+@lru_cache(maxsize=4096)
+def parse_quantity(quantity: Quantity) -> int:
+    """Return the quantity in thousandths, rounded up: `2` is 2000 and `500m` is 500."""
+    found = _PATTERN.fullmatch(str(quantity).strip())
+    if not found or (found[3] or "") not in _SUFFIXES:
+        raise QuantityError(f"{quote(quantity)} is not a quantity; write one such as 8, 500m or 16Gi")
+    scale = Fraction(10) ** int(found[2]) if found[2] else _SUFFIXES[found[3]]
+    return math.ceil(Fraction(found[1]) * scale * 1000)
+
+
+def format_quantity(thousandths: int, resource: str = "") -> str:
+    """Write an amount exactly, with a suffix if the resource is counted in bytes."""
+    whole, rest = divmod(thousandths, 1000)
+    if rest:
+        return f"{thousandths}m"
+    if whole and resource.startswith(("memory", "ephemeral-storage", "hugepages-")):
+        for suffix, size in sorted((_BINARY | _DECIMAL).items(), key=lambda unit: -unit[1]):
+            if whole % size == 0:
+                return f"{whole // size}{suffix}"
+    return str(whole)

@@ -1,0 +1,77 @@
+"""What is known of a cluster. Watches fill it for the server, and files for `explain` and `demo`."""
+
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterable, MutableMapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self, TypeVar
+
+from kueue_usher.objects import kueue
+from kueue_usher.objects.kueue_config import KueueConfig
+from kueue_usher.objects.meta import Object
+
+T = TypeVar("T")
+MAX_DERIVED = 4096
+
+
+class Table(NamedTuple):
+    attribute: str
+    plural: str
+    model: type[Object]
+
+
+TABLES = {
+    "Namespace": Table("namespaces", "namespaces", Object),
+    "LocalQueue": Table("local_queues", "localqueues", kueue.LocalQueue),
+    "ClusterQueue": Table("cluster_queues", "clusterqueues", kueue.ClusterQueue),
+    "Cohort": Table("cohorts", "cohorts", kueue.Cohort),
+    "ResourceFlavor": Table("flavors", "resourceflavors", kueue.ResourceFlavor),
+    "Topology": Table("topologies", "topologies", kueue.Topology),
+    "AdmissionCheck": Table("admission_checks", "admissionchecks", kueue.AdmissionCheck),
+    "WorkloadPriorityClass": Table("priority_classes", "workloadpriorityclasses", Object),
+}
+
+
+class Ref(NamedTuple):
+    """An object of one of the `TABLES`, by its kind and `Object.key`."""
+
+    kind: str
+    key: str
+
+
+@dataclass(slots=True)
+class View:
+    namespaces: MutableMapping[str, Object] = field(default_factory=dict)
+    local_queues: MutableMapping[str, kueue.LocalQueue] = field(default_factory=dict)
+    cluster_queues: MutableMapping[str, kueue.ClusterQueue] = field(default_factory=dict)
+    cohorts: MutableMapping[str, kueue.Cohort] = field(default_factory=dict)
+    flavors: MutableMapping[str, kueue.ResourceFlavor] = field(default_factory=dict)
+    topologies: MutableMapping[str, kueue.Topology] = field(default_factory=dict)
+    admission_checks: MutableMapping[str, kueue.AdmissionCheck] = field(default_factory=dict)
+    priority_classes: MutableMapping[str, Object] = field(default_factory=dict)
+    kueue_version: str | None = "v1beta2"  # None: Kueue is not installed.
+    kueue_config: KueueConfig | None = None  # None: it cannot be read.
+    unknown: frozenset[str] = frozenset()  # Kinds of which we have no facts, so absence proves nothing.
+    derived: dict[Hashable, Any] = field(default_factory=dict)
+
+    def table(self, kind: str) -> MutableMapping[str, Any]:
+        table: MutableMapping[str, Any] = getattr(self, TABLES[kind].attribute)
+        return table
+
+    def derive(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Compute once what follows from the configuration and the specs of the cluster-wide Kueue objects.
+
+        Whoever changes one of those clears `derived`. A status, Namespace or LocalQueue is not covered.
+        """
+        if key not in self.derived:
+            if len(self.derived) >= MAX_DERIVED:
+                self.derived.clear()
+            self.derived[key] = compute()
+        value: T = self.derived[key]
+        return value
+
+    def overlay(self, found: Iterable[tuple[str, Object]]) -> Self:
+        """Return a view that also has these (kind, object) pairs, leaving this one as it is."""
+        view = replace(self, derived={})
+        for kind, obj in found:
+            setattr(view, TABLES[kind].attribute, ChainMap({obj.key: obj}, view.table(kind)))
+        return view

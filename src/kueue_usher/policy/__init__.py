@@ -1,0 +1,1 @@
+"""The policy and the chart's values: their model, parsing and JSON schema."""

@@ -1,0 +1,130 @@
+"""The policy, as an admin writes it. The chart's JSON schema is generated from this model."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+from kueue_usher.objects.meta import LabelSelector
+from kueue_usher.objects.quantity import Quantity
+
+NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+LABEL_VALUE_PATTERN = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$"
+LABEL_KEY_PATTERN = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
+DURATION_PATTERN = r"^ *([0-9]+(\.[0-9]+)? *[smhdwSMHDW] *)+$"
+
+# An object's name that also has to fit in a label.
+Name = Annotated[str, Meta(pattern=NAME_PATTERN, max_length=63)]
+LabelKey = Annotated[str, Meta(pattern=LABEL_KEY_PATTERN)]
+LabelValue = Annotated[str, Meta(pattern=LABEL_VALUE_PATTERN, max_length=63)]
+AcceleratorName = Annotated[str, Meta(pattern=LABEL_VALUE_PATTERN, min_length=1, max_length=40)]
+Duration = Annotated[str, Meta(pattern=DURATION_PATTERN)]
+# One name or any of several; `*` stands for any text.
+Patterns = str | Annotated[list[str], Meta(min_length=1)]
+
+KindName = Literal[
+    "Pod", "Job", "JobSet", "LeaderWorkerSet", "PyTorchJob", "TFJob", "MPIJob", "RayJob", "RayCluster"
+]
+# A pod of a Deployment or StatefulSet also matches its owner's kind.
+MatchedKind = Literal[KindName, "Deployment", "StatefulSet"]
+Submitter = Literal["skypilot", "metaflow", "flyte", "argo", "other"]
+TopologyMode = Literal["preferred", "required"]
+
+DEFAULT_TRUSTED_USERS = (
+    "system:kube-controller-manager",
+    "system:serviceaccount:kube-system:*",
+    "system:serviceaccount:kueue-system:*",
+    "system:serviceaccount:jobset-system:*",
+    "system:serviceaccount:lws-system:*",
+    "system:serviceaccount:kubeflow:training-operator",
+    "system:serviceaccount:kubeflow:mpi-operator",
+    "system:serviceaccount:kubeflow-system:*",
+    "system:serviceaccount:mpi-operator:mpi-operator",
+    "system:serviceaccount:ray-system:kuberay-operator",
+    "system:serviceaccount:kuberay-operator:kuberay-operator",
+    "system:serviceaccount:kuberay-system:kuberay-operator",
+    "system:serviceaccount:default:kuberay-operator",
+    "system:node:*",
+)
+
+
+class Strict(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only=True, omit_defaults=True):
+    """What people type: an unknown field is a mistake."""
+
+
+class Settings(Strict, kw_only=True):
+    """What may be set at every level. None leaves a setting to the next source."""
+
+    enabled: bool | None = None
+    queue: Name | None = None
+    priority: Name | None = None
+    max_run_time: Duration | None = None
+    accelerator: str | None = None
+    topology: LabelKey | None = None
+    topology_mode: TopologyMode | None = None
+    remote_queue: Name | None = None
+    placement: Literal["auto", "local", "remote"] | None = None
+    on_problem: Literal["deny", "warn"] | None = None
+    mode: Literal["enforce", "audit"] | None = None
+    allowed_queues: list[str] | None = None
+    allowed_priorities: list[str] | None = None
+    allow_opt_out: bool | None = None
+
+
+class Match(Strict, kw_only=True):
+    """Every field that is given must match."""
+
+    namespaces: Patterns | None = None
+    submitters: Submitter | Annotated[list[Submitter], Meta(min_length=1)] | None = None
+    kinds: MatchedKind | Annotated[list[MatchedKind], Meta(min_length=1)] | None = None
+    accelerators: Patterns | None = None
+    users: Patterns | None = None
+    groups: Patterns | None = None
+    labels: dict[str, Patterns] = {}
+    annotations: dict[str, Patterns] = {}
+    namespace_labels: dict[str, Patterns] = {}
+
+
+class Rule(Settings, kw_only=True):
+    name: Annotated[str, Meta(min_length=1, max_length=63)] | None = None
+    match: Match = field(default_factory=Match)
+
+
+class TolerationEntry(Strict, kw_only=True):
+    key: str = ""
+    operator: Literal["Exists", "Equal"] | None = None
+    value: str = ""
+    effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
+    toleration_seconds: int | None = None
+
+
+class Pool(Strict, kw_only=True):
+    name: Name
+    node_labels: dict[LabelKey, LabelValue] = {}
+    quota: Quantity | None = None
+
+
+class Accelerator(Settings, kw_only=True):
+    aliases: list[str] = []
+    resource: LabelKey = "nvidia.com/gpu"
+    node_labels: dict[LabelKey, LabelValue] = {}
+    tolerations: list[TolerationEntry] = []
+    pools: list[Pool] = []
+    quota: Quantity | None = None
+
+
+class LocalQueueEntry(Strict, kw_only=True):
+    name: Name
+    cluster_queue: Annotated[str, Meta(pattern=NAME_PATTERN, max_length=253)]
+    namespaces: Patterns | None = None
+
+
+class Policy(Strict, kw_only=True):
+    namespace_selector: LabelSelector | None = None
+    defaults: Settings = field(default_factory=Settings)
+    rules: list[Rule] = []
+    accelerators: dict[AcceleratorName, Accelerator] = {}
+    local_queues: list[LocalQueueEntry] = []
+    replace_labels: list[LabelKey] = []
+    shared_with_workers: list[str] = []
+    trusted_users: list[str] = field(default_factory=lambda: list(DEFAULT_TRUSTED_USERS))

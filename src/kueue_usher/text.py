@@ -1,0 +1,34 @@
+"""Wording for messages, which often carry users' text."""
+
+import difflib
+import json
+from collections.abc import Iterable
+
+MAX_QUOTED = 80
+MAX_LISTED = 8
+
+
+def quote(value: object) -> str:
+    """Quote a user's value so that it stays one short line of plain ASCII."""
+    text = str(value)
+    return json.dumps(text if len(text) <= MAX_QUOTED else text[:MAX_QUOTED] + "...")
+
+
+def make_printable(text: str) -> str:
+    """Escape control characters: terminals obey them, and the API server drops a warning that has one."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def list_names(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    rest = f" and {len(ordered) - MAX_LISTED} more" if len(ordered) > MAX_LISTED else ""
+    return ", ".join(ordered[:MAX_LISTED]) + rest if ordered else "none"
+
+
+def suggest(typed: str, names: Iterable[str]) -> str:
+    """Return ' (did you mean "x"?)' for the nearest spelling, or nothing if none is near."""
+    folded = {name.casefold(): name for name in sorted(names)}
+    nearest = difflib.get_close_matches(typed.casefold()[:MAX_QUOTED], folded, n=1)
+    return f" (did you mean {quote(folded[nearest[0]])}?)" if nearest else ""
