@@ -1,0 +1,3 @@
+from kueue_usher.cli.main import main
+
+main()

@@ -1,0 +1,107 @@
+"""Values files and the policy's ConfigMap, read into the model. Every mistake is an InputError."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, reduce
+from typing import Any
+
+import msgspec
+
+from kueue_usher.documents import Document, FieldPath, InputError, read_documents
+from kueue_usher.objects.meta import drop_nulls
+from kueue_usher.policy.model import Policy, Settings
+from kueue_usher.policy.shape import FieldError, check_shape
+from kueue_usher.policy.spellings import find_models, normalize
+from kueue_usher.policy.values import Values
+from kueue_usher.text import list_names, quote, suggest
+
+POLICY_KEY = "policy.yaml"
+CHART_KEY = "chart.yaml"
+
+
+def parse_values(data: bytes | str, name: str) -> Values:
+    return build_values(read_documents(data, name))
+
+
+def parse_config_map(data: Mapping[str, str]) -> Values:
+    if POLICY_KEY not in data:
+        raise InputError(POLICY_KEY, "the ConfigMap has no such key; restore it with `helm upgrade`")
+    policies = [_nest(document, "policy") for document in read_documents(data[POLICY_KEY], POLICY_KEY)]
+    return build_values([*read_documents(data.get(CHART_KEY, ""), CHART_KEY), *policies])
+
+
+def build_values(documents: Sequence[Document]) -> Values:
+    """Merge the documents as Helm merges values files: maps key by key, and otherwise the last wins."""
+    for document in documents:
+        if not isinstance(document.value, dict):
+            raise document.blame((), "expected a map of the chart's values, with keys such as `policy`")
+    merged = drop_nulls(reduce(_merge, (document.value for document in documents), {}))
+    try:
+        check_shape(merged, _describe_values())
+        values = msgspec.convert(merged, Values)
+        _check_rule_names(values.policy)
+        _check_accelerators(values.policy)
+    except FieldError as error:
+        path = error.path
+        culprit = max(reversed(documents), key=lambda document: _follow(document.value, path))
+        raise culprit.blame(path, str(error)) from None
+    except msgspec.ValidationError as error:
+        raise InputError(documents[-1].name, str(error).replace("`$.", "`")) from None
+    return values
+
+
+@cache
+def _describe_values() -> msgspec.inspect.Type:
+    return msgspec.inspect.type_info(Values)
+
+
+def _nest(document: Document, key: str) -> Document:
+    def read_lines() -> dict[FieldPath, int]:
+        return {(key, *path): line for path, line in document.read_lines().items()}
+
+    return Document(document.name, {key: document.value}, document.line, document.warnings, read_lines)
+
+
+def _merge(old: Any, new: Any) -> Any:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {key: _merge(old.get(key), value) for key, value in new.items()}
+    return new
+
+
+def _follow(value: Any, path: FieldPath) -> int:
+    """Return how many steps of the path a value has."""
+    for depth, step in enumerate(path):
+        try:
+            value = value[step]
+        except (LookupError, TypeError):
+            return depth
+    return len(path)
+
+
+def _check_rule_names(policy: Policy) -> None:
+    firsts: dict[str, int] = {}
+    for index, rule in enumerate(policy.rules):
+        if rule.name and (first := firsts.setdefault(rule.name, index)) != index:
+            reason = f"{quote(rule.name)} is also the name of rules[{first}]; rename one of them"
+            raise FieldError(("policy", "rules", index, "name"), reason)
+
+
+def _check_accelerators(policy: Policy) -> None:
+    owners: dict[str, str] = {}
+    for name, entry in policy.accelerators.items():
+        for index, spelling in enumerate((name, *entry.aliases)):
+            if (owner := owners.setdefault(normalize(spelling), name)) != name:
+                path = ("policy", "accelerators", name, *(("aliases", index - 1) if index else ()))
+                raise FieldError(path, f"{quote(spelling)} already means {owner}; keep it for one of them")
+    models = {model for spelling in owners for model in find_models(spelling)}
+    for path, settings in _list_settings(policy):
+        typed = settings.accelerator
+        if typed is not None and normalize(typed) not in owners and models.isdisjoint(find_models(typed)):
+            hint = suggest(typed, policy.accelerators) or f", which has {list_names(policy.accelerators)}"
+            reason = f"{quote(typed)} is not in policy.accelerators{hint}; name an entry, or add one"
+            raise FieldError(("policy", *path, "accelerator"), reason)
+
+
+def _list_settings(policy: Policy) -> Iterator[tuple[FieldPath, Settings]]:
+    yield ("defaults",), policy.defaults
+    yield from ((("rules", index), rule) for index, rule in enumerate(policy.rules))
+    yield from ((("accelerators", name), entry) for name, entry in policy.accelerators.items())
