@@ -1,0 +1,113 @@
+{{/*
+CEL for the updates that we must see. Kueue's ungating, unsuspending, evicting and finalizing are updates
+too, and must go through while no replica runs.
+
+Admission comes before validation, so any field may be null or of the wrong type. `.?` tolerates that, and
+`usher.cel.each` does for what is iterated. `[x].exists(name, ...)` is CEL's way to name a value.
+*/}}
+
+{{/* Takes a dotted path, and gives the steps to it. */}}
+{{- define "usher.cel.at" -}}
+  .?{{ replace "." ".?" . }}
+{{- end -}}
+
+{{/* Takes an optional and the type that it should have. Gives its value, or an empty one. */}}
+{{- define "usher.cel.each" -}}
+  {{- $optional := first . -}}
+  dyn(type({{ $optional }}.orValue(null)) == {{ last . }} ? {{ $optional }}.value() : dyn([]))
+{{- end -}}
+
+{{/* Takes an entry of a kind's `templates`. Gives a list of {old, new}, each an optional pod template. */}}
+{{- define "usher.cel.pairs" -}}
+  {{- $path := include "usher.cel.at" (printf "spec.%s" (coalesce .list .roles .template)) -}}
+  {{- if .list -}}
+    {{- $template := include "usher.cel.at" .template -}}
+{{ include "usher.cel.each" (list (print "object" $path) "list") }}.map(item, {
+  'new': item{{ $template }},
+  'old': {{ include "usher.cel.each" (list (print "oldObject" $path) "list") }}
+    .filter(was, was.?{{ .key }} == item.?{{ .key }})[?0]{{ $template }}})
+  {{- else if .roles -}}
+{{ include "usher.cel.each" (list (print "object" $path) "map") }}.map(role, {
+  'new': object{{ $path }}[?role].?template,
+  'old': oldObject{{ $path }}[?role].?template})
+  {{- else -}}
+[{'new': object{{ $path }}, 'old': oldObject{{ $path }}}]
+  {{- end -}}
+{{- end -}}
+
+{{/* The pairs of the object under review, whatever its kind. */}}
+{{- define "usher.cel.templates" -}}
+  {{- range $kind, $entry := include "usher.kinds" . | fromYaml -}}
+    {{- with $entry.templates -}}
+request.kind.kind == '{{ $kind }}' ?
+      {{- range $index, $place := . -}}
+        {{- include "usher.cel.pairs" $place | printf "%s%s" (ternary "+ " "" (gt $index 0)) | nindent 2 -}}
+      {{- end }}
+: {{ end -}}
+  {{- end -}}
+  []
+{{- end -}}
+
+{{- define "usher.cel.keptRunning" -}}
+  {{- $paths := dict -}}
+  {{- range $kind, $entry := include "usher.knownKinds" . | fromYaml -}}
+    {{- with $entry.suspend }}{{ $_ := set $paths . (append (get $paths . | default list) $kind) }}{{ end -}}
+  {{- end -}}
+[oldObject, object].all(each, false
+  {{- range $path, $kinds := $paths }}
+  || request.kind.kind in {{ toJson $kinds }} && each.?spec{{ include "usher.cel.at" $path }} != optional.of(true)
+  {{- end }})
+{{- end -}}
+
+{{/* The rest are about `pair`: the object itself or one of its pod templates, before and after. */}}
+
+{{- define "usher.cel.settingDiffers" -}}
+['labels', 'annotations'].exists(field, pair.old.?metadata[?field] != pair.new.?metadata[?field]
+  && [pair.old.?metadata[?field], pair.new.?metadata[?field]].exists(side,
+    {{ include "usher.cel.each" (list "side" "map") }}.exists(key,
+      (key.startsWith('kueue-usher.io/') || key in ['kueue.x-k8s.io/queue-name',
+        'kueue.x-k8s.io/priority-class', 'kueue.x-k8s.io/max-exec-time-seconds'])
+      && pair.old.?metadata[?field][?key] != pair.new.?metadata[?field][?key])))
+{{- end -}}
+
+{{/* Kueue itself adds the unconstrained annotation along with `workload`, and removes both on eviction. */}}
+{{- define "usher.cel.keyWasLost" -}}
+['labels', 'annotations'].exists(field, pair.old.?metadata[?field] != pair.new.?metadata[?field]
+  && ['kueue.x-k8s.io/pod-group-name', 'kueue.x-k8s.io/pod-group-total-count',
+    'kueue.x-k8s.io/retriable-in-group', 'kueue.x-k8s.io/podset-group-name',
+    'kueue.x-k8s.io/podset-required-topology', 'kueue.x-k8s.io/podset-preferred-topology',
+    'kueue.x-k8s.io/podset-slice-required-topology', 'kueue.x-k8s.io/podset-slice-size',
+    'kueue.x-k8s.io/podset-unconstrained-topology'
+  ].exists(key, pair.old.?metadata[?field][?key].hasValue() && !pair.new.?metadata[?field][?key].hasValue()
+    && !(key.endsWith('unconstrained-topology') && request.kind.kind != 'Pod'
+      && pair.old.?metadata.?annotations[?'kueue.x-k8s.io/workload'].hasValue())))
+{{- end -}}
+
+{{/* Our toleration comes with every selector, affinity or toleration that we add, so it stands for them all. */}}
+{{- define "usher.cel.placementWasLost" -}}
+[pair.old.?spec.?tolerations, pair.new.?spec.?tolerations].map(side,
+  {{ include "usher.cel.each" (list "side" "list") }}.exists(toleration,
+    toleration.?key == optional.of('kueue-usher.io/accelerator'))) == [true, false]
+{{- end -}}
+
+{{- define "usher.cel.updateConditions" -}}
+- name: not-being-deleted
+  expression: '!has(oldObject.metadata.deletionTimestamp)'
+- name: not-a-child
+  expression: |-
+    !((
+      {{- include "usher.cel.isChild" "oldObject" | nindent 6 }}
+    ){{ include "usher.cel.andIsBelieved" . }})
+- name: changes-what-we-manage
+  expression: |-
+    ([{'own': optional.of(dyn(true)), 'old': optional.of(oldObject), 'new': optional.of(object)}] + (
+      request.kind.kind == 'Pod' || object.?spec == oldObject.?spec ? []
+      : {{ include "usher.cel.templates" . | indent 6 | trim }}
+    )).exists(pair,
+      {{- include "usher.cel.settingDiffers" . | nindent 6 }}
+      || oldObject.metadata.?annotations[?'kueue-usher.io/decision'].hasValue() && (
+        {{- include "usher.cel.keyWasLost" . | nindent 8 }}
+        || {{ include "usher.cel.placementWasLost" . | indent 8 | trim }}
+        || !has(pair.own) && pair.old != pair.new
+          && {{ include "usher.cel.keptRunning" . | indent 10 | trim }}))
+{{- end -}}

@@ -1,0 +1,53 @@
+{{- $selector := .Values.policy.namespaceSelector -}}
+{{- if not (kindIs "map" $selector) -}}
+  {{- $selector = dict "matchLabels" (dict "kueue-usher.io/managed" "true") -}}
+{{- end -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: {{ include "usher.webhookName" . }}
+  labels:
+    {{- include "usher.labels" . | nindent 4 }}
+  {{- if eq .Values.certificates.source "cert-manager" }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "usher.fullname" . }}
+  {{- end }}
+webhooks:
+  {{- range $operation := list "create" "update" }}
+  - name: {{ $operation }}.kueue-usher.io
+    admissionReviewVersions: [v1]
+    # With no caBundle here, an upgrade keeps the one in the cluster.
+    clientConfig:
+      service:
+        namespace: {{ $.Release.Namespace | quote }}
+        name: {{ include "usher.fullname" $ }}
+        port: {{ int $.Values.webhook.port }}
+        path: /mutate
+    failurePolicy: {{ $.Values.webhook.failurePolicy }}
+    timeoutSeconds: {{ int $.Values.webhook.timeoutSeconds }}
+    sideEffects: NoneOnDryRun
+    # Kueue changes the object after us, so IfNeeded would double every call.
+    reinvocationPolicy: Never
+    namespaceSelector:
+      {{- with $selector.matchLabels }}
+      matchLabels:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      matchExpressions:
+        {{- with $selector.matchExpressions }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: {{ list "kube-system" $.Values.kueue.namespace $.Release.Namespace | uniq | toJson }}
+    rules:
+      {{- range include "usher.kinds" $ | fromYaml }}
+      - operations: [{{ upper $operation }}]
+        apiGroups: [{{ quote .group }}]
+        apiVersions: {{ toJson .versions }}
+        resources: [{{ .resource }}]
+        scope: Namespaced
+      {{- end }}
+    matchConditions:
+      {{- include (printf "usher.cel.%sConditions" $operation) $ | nindent 6 }}
+  {{- end }}
