@@ -1,0 +1,126 @@
+"""The two objects in the cluster: the Secret and the webhook configuration, watched and written."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from kueue_usher.certs.secret import Data
+from kueue_usher.certs.settings import CertificateSettings
+from kueue_usher.kube.api import Api, Resource
+from kueue_usher.kube.watch import Watch
+from kueue_usher.objects.meta import Model, Object
+
+SECRETS = Resource("v1", "secrets")
+WEBHOOK_CONFIGURATIONS = Resource("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
+
+# What Helm knows its objects by. A label that changes with the version would make an upgrade conflict.
+_RELEASE_LABELS = ("app.kubernetes.io/name", "app.kubernetes.io/instance", "app.kubernetes.io/managed-by")
+_RELEASE_ANNOTATIONS = ("meta.helm.sh/release-name", "meta.helm.sh/release-namespace")
+
+
+class Secret(Object, frozen=True):
+    data: dict[str, bytes] = {}
+
+
+class ClientConfig(Model, frozen=True):
+    ca_bundle: bytes = b""
+
+
+class Webhook(Model, frozen=True):
+    client_config: ClientConfig = msgspec.field(default_factory=ClientConfig)
+
+
+class WebhookConfiguration(Object, frozen=True):
+    webhooks: tuple[Webhook, ...] = ()
+
+
+class Store:
+    """Each write names the version that it was planned from, so the loser of a race gets a 409."""
+
+    def __init__(self, api: Api, settings: CertificateSettings, on_change: Callable[[], None]) -> None:
+        self._api = api
+        self._settings = settings
+        # RBAC that is limited to a name allows a list or a watch only with this selector.
+        self._secrets = Watch(
+            api,
+            SECRETS.path(settings.namespace),
+            Secret,
+            on_change=lambda old, new: on_change(),
+            fieldSelector=f"metadata.name={settings.secret}",
+        )
+        self._configurations = Watch(
+            api,
+            WEBHOOK_CONFIGURATIONS.path(),
+            WebhookConfiguration,
+            on_change=lambda old, new: on_change(),
+            fieldSelector=f"metadata.name={settings.webhook_configuration}",
+        )
+
+    @property
+    def secret(self) -> Secret | None:
+        return next(iter(self._secrets.items.values()), None)
+
+    @property
+    def configuration(self) -> WebhookConfiguration | None:
+        return next(iter(self._configurations.items.values()), None)
+
+    @property
+    def is_current(self) -> bool:
+        """False while a watch is failing, when what it last saw may be long out of date."""
+        return not (self._secrets.error or self._configurations.error)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._secrets.run())
+            tasks.create_task(self._configurations.run())
+
+    async def wait_synced(self) -> None:
+        await self._secrets.synced.wait()
+        await self._configurations.synced.wait()
+
+    async def recreate_secret(self, sibling: Object) -> None:
+        """Make the Secret again, in the Helm release of `sibling`.
+
+        RBAC cannot limit a POST to a name, but it can limit an apply. An apply has no "only if absent",
+        so it carries no data: every replica may send it, and they then race to fill it as usual.
+        """
+        labels, annotations = sibling.metadata.labels, sibling.metadata.annotations
+        metadata = {
+            "name": self._settings.secret,
+            "labels": {key: labels[key] for key in _RELEASE_LABELS if key in labels},
+            "annotations": {key: annotations[key] for key in _RELEASE_ANNOTATIONS if key in annotations},
+        }
+        body = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata}
+        await self._patch(self._secret_path, "apply-patch+yaml", body)
+
+    async def write_secret(self, secret: Secret, data: Data) -> None:
+        patch = {"metadata": {"resourceVersion": secret.metadata.resource_version}, "data": data}
+        await self._patch(self._secret_path, "merge-patch+json", patch)
+
+    async def write_bundle(self, configuration: WebhookConfiguration, bundle: bytes) -> None:
+        """Never an apply: owning part of an entry would stop Helm from removing that entry."""
+        version = configuration.metadata.resource_version
+        patch: list[dict[str, Any]] = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": version}
+        ]
+        patch += [
+            {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": bundle}
+            for index in range(len(configuration.webhooks))
+        ]
+        path = WEBHOOK_CONFIGURATIONS.path(name=configuration.metadata.name)
+        await self._patch(path, "json-patch+json", patch)
+
+    @property
+    def _secret_path(self) -> str:
+        return SECRETS.path(self._settings.namespace, self._settings.secret)
+
+    async def _patch(self, path: str, style: str, body: object) -> None:
+        await self._api.request(
+            "PATCH",
+            path,
+            msgspec.to_builtins(body),  # Bytes become base64.
+            content_type=f"application/{style}",
+            query={"fieldManager": "kueue-usher"},
+        )
