@@ -7,9 +7,16 @@ from kueue_usher.objects.pods import Taint, Toleration
 from kueue_usher.objects.quantity import Quantity
 
 
-class LocalQueueSpec(Model, frozen=True):
-    cluster_queue: str = ""
+class QueueSpec(Model, frozen=True):
     stop_policy: str = "None"
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.stop_policy in ("Hold", "HoldAndDrain")
+
+
+class LocalQueueSpec(QueueSpec, frozen=True):
+    cluster_queue: str = ""
 
 
 class LocalQueueStatus(Model, frozen=True):
@@ -48,7 +55,7 @@ class CheckStrategy(Model, frozen=True):
     admission_checks: tuple[CheckRule, ...] = ()
 
 
-class ClusterQueueSpec(Model, frozen=True):
+class ClusterQueueSpec(QueueSpec, frozen=True):
     resource_groups: tuple[ResourceGroup, ...] = ()
     namespace_selector: LabelSelector | None = None  # Absent admits no namespace.
     cohort_name: str = ""
@@ -56,7 +63,6 @@ class ClusterQueueSpec(Model, frozen=True):
     admission_checks: tuple[str, ...] = ()  # v1beta1
     admission_checks_strategy: CheckStrategy = field(default_factory=CheckStrategy)
     queueing_strategy: str = "BestEffortFIFO"
-    stop_policy: str = "None"
 
 
 class Usage(Model, frozen=True):
@@ -73,6 +79,14 @@ class ClusterQueueStatus(Model, frozen=True):
     conditions: tuple[Condition, ...] = ()
     flavors_reservation: tuple[FlavorUsage, ...] = ()
     pending_workloads: int = 0
+
+    @property
+    def inactive(self) -> Condition | None:
+        """Kueue's report that the queue admits nothing. A queue that it has not seen yet has none."""
+        for condition in self.conditions:
+            if condition.type == "Active" and condition.status == "False":
+                return condition
+        return None
 
 
 class ClusterQueue(Object, frozen=True):

@@ -20,10 +20,15 @@ class Transformation(Model, frozen=True):
     outputs: dict[str, Quantity] = {}
 
 
+class DeviceClassMapping(Model, frozen=True):
+    name: str = ""
+
+
 class ResourceConfig(Model, frozen=True):
     exclude_resource_prefixes: tuple[str, ...] = ()
     transformations: tuple[Transformation, ...] = ()
     quota_check_strategy: str = ""
+    device_class_mappings: tuple[DeviceClassMapping, ...] = ()
 
 
 class KueueConfig(Model, frozen=True):
@@ -35,3 +40,7 @@ class KueueConfig(Model, frozen=True):
 
     def integrates(self, framework: str) -> bool:
         return framework in (self.integrations.frameworks or ("batch/job",))
+
+    def allows(self, gate: str) -> bool:
+        """Whether a feature gate that is on by default has been left on."""
+        return self.feature_gates.get(gate, True)

@@ -1,0 +1,123 @@
+"""What a workload needs of a ClusterQueue, and which flavors could supply it, before any quota is counted."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kueue_usher.capacity.demand import Demand
+from kueue_usher.capacity.flavors import check_nodes, check_topology
+from kueue_usher.capacity.quota import map_queues
+from kueue_usher.capacity.requests import ONE, charge_pod
+from kueue_usher.objects.kueue import ClusterQueue, ResourceFlavor, ResourceGroup
+from kueue_usher.objects.kueue_config import KueueConfig
+from kueue_usher.objects.view import View
+
+_DEFAULT_CONFIG = KueueConfig()
+
+
+class Need(NamedTuple):
+    """What a pod set, or a group of them, takes from one resource group. One flavor must supply it all."""
+
+    group: int
+    amounts: dict[str, int]
+    per_pod: tuple[tuple[int, dict[str, int]], ...]  # Each pod set's count and charges, for messages.
+    flavors: tuple[str, ...]  # Those that match, in Kueue's order.
+    mismatches: dict[str, str]  # The others, and why.
+
+
+class Needs(NamedTuple):
+    parts: tuple[Need, ...]
+    uncovered: tuple[str, ...]
+    # For each pod set that Kueue must place on a topology, the resource groups that would give it one.
+    topology_groups: tuple[int, ...]
+
+
+def read_config(view: View) -> KueueConfig:
+    return view.kueue_config or _DEFAULT_CONFIG
+
+
+def list_needs(view: View, queue: ClusterQueue, demands: Sequence[Demand], *, topology: bool = True) -> Needs:
+    config = read_config(view)
+    topology = topology and config.allows("TopologyAwareScheduling")
+    groups = queue.spec.resource_groups
+    covered = {name for group in groups for name in group.covered_resources}
+    implied = topology and _has_only_topologies(view, groups)
+    parts: list[Need] = []
+    uncovered: set[str] = set()
+    topology_groups = []
+    for members in _group_pod_sets(demands):
+        if implied:
+            members = [replace(demand, topology=demand.topology or "") for demand in members]
+        charges = [(demand.count, charge_pod(demand.requests, config.resources)) for demand in members]
+        totals: Counter[str] = Counter()
+        for count, charge in charges:
+            if "pods" in covered:
+                charge["pods"] = ONE
+            totals.update({name: count * amount for name, amount in charge.items()})
+        uncovered |= totals.keys() - covered
+        placed = 0
+        for index, group in enumerate(groups):
+            if amounts := {name: totals[name] for name in group.covered_resources if name in totals}:
+                mismatches = dict(_find_mismatches(view, group, members, topology))
+                flavors = tuple(flavor.name for flavor in group.flavors if flavor.name not in mismatches)
+                parts.append(Need(index, amounts, tuple(charges), flavors, mismatches))
+                placed += all(_has_topology(view, name) for name in flavors)
+        if topology and len(members) == 1 and members[0].topology is not None and (placed or not totals):
+            topology_groups.append(placed)
+    if config.resources.quota_check_strategy == "IgnoreUndeclared" and config.allows("QuotaCheckStrategy"):
+        uncovered.clear()
+    return Needs(tuple(parts), tuple(sorted(uncovered)), tuple(topology_groups))
+
+
+def list_flavors(view: View, cluster_queue: ClusterQueue, demand: Demand) -> tuple[ResourceFlavor, ...]:
+    """Return the flavors whose nodes suit the demand and that have some of what it asks, topology aside."""
+
+    def compute() -> tuple[ResourceFlavor, ...]:
+        member = map_queues(view)[cluster_queue.metadata.name]
+        needs = list_needs(view, cluster_queue, [replace(demand, count=1)], topology=False)
+        return tuple(
+            view.flavors[name]
+            for need in needs.parts
+            for name in need.flavors
+            if name in view.flavors and all(member.can_ever_take((name, each), 1) for each in need.amounts)
+        )
+
+    return view.derive(("capacity.flavors", cluster_queue.metadata.name, demand), compute)
+
+
+def _group_pod_sets(demands: Sequence[Demand]) -> Iterator[list[Demand]]:
+    groups: dict[str | int, list[Demand]] = {}
+    for index, demand in enumerate(demands):
+        if demand.count > 0:
+            groups.setdefault(demand.group or index, []).append(demand)
+    return iter(groups.values())
+
+
+def _find_mismatches(
+    view: View, group: ResourceGroup, members: list[Demand], topology: bool
+) -> Iterator[tuple[str, str]]:
+    for entry in group.flavors:
+        flavor = view.flavors.get(entry.name)
+        if flavor is None:  # Once made, it could be anything.
+            continue
+        for demand in members:
+            why = check_nodes(flavor.spec, demand)
+            # A plain flavor may still keep the books for what no node supplies, such as credits.
+            is_on_nodes = any(name in group.covered_resources for name, _ in demand.requests)
+            if topology and not why and (flavor.spec.topology_name or is_on_nodes):
+                why = check_topology(flavor.spec, demand.topology, view.topologies)
+            if why:
+                yield entry.name, why
+                break
+
+
+def _has_topology(view: View, name: str) -> bool:
+    return name in view.flavors and bool(view.flavors[name].spec.topology_name)
+
+
+def _has_only_topologies(view: View, groups: tuple[ResourceGroup, ...]) -> bool:
+    """Such a queue places every pod set on a topology, whether it asks or not."""
+    names = [flavor.name for group in groups for flavor in group.flavors if flavor.name in view.flavors]
+    return bool(names) and all(_has_topology(view, name) for name in names)
