@@ -12,14 +12,13 @@
 
 {{/* Anyone can write those signs, so where opting out is forbidden they count only from a trusted user. */}}
 {{- define "usher.cel.andIsBelieved" -}}
-  {{- $policy := .Values.policy -}}
   {{- $strict := false -}}
-  {{- range concat (list $policy.defaults) ($policy.rules | default list) ($policy.accelerators | default dict | values) -}}
-    {{- $strict = or $strict (eq (get (. | default dict) "allowOptOut" | toJson) "false") -}}
+  {{- range include "usher.settings" . | fromJson -}}
+    {{- $strict = or $strict (eq (toJson .allowOptOut) "false") -}}
   {{- end -}}
   {{- if $strict -}}
     {{- $patterns := list -}}
-    {{- range $policy.trustedUsers -}}
+    {{- range .Values.policy.trustedUsers -}}
       {{- $parts := list -}}
       {{- range splitList "*" . }}{{ $parts = append $parts (regexQuoteMeta .) }}{{ end -}}
       {{- $patterns = append $patterns (join ".*" $parts) -}}

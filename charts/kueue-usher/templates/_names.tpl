@@ -13,8 +13,10 @@
   {{ include "usher.fullname" . }}-policy
 {{- end -}}
 
+{{/* cert-manager's has another name than the server's own, which old replicas would write to during a switch. */}}
 {{- define "usher.secretName" -}}
-  {{ .Values.certificates.secretName | default (printf "%s-tls" (include "usher.fullname" .)) }}
+  {{- $suffix := eq .Values.certificates.source "self" | ternary "tls" "issued" -}}
+  {{- .Values.certificates.secretName | default (printf "%s-%s" (include "usher.fullname" .) $suffix) -}}
 {{- end -}}
 
 {{- define "usher.selectorLabels" -}}
@@ -29,9 +31,15 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end -}}
 
-{{/* The metadata of an object in the release's namespace. It ends in the labels, so more can follow. */}}
+{{/* The metadata of an object in the release's namespace, less its name. */}}
 {{- define "usher.metadata" -}}
-namespace: {{ .Release.Namespace | quote }}
+  {{ include "usher.metadataWith" (list . dict) }}
+{{- end -}}
+
+{{/* Takes the root and more labels. */}}
+{{- define "usher.metadataWith" -}}
+{{- $root := first . -}}
+namespace: {{ $root.Release.Namespace | quote }}
 labels:
-  {{- include "usher.labels" . | nindent 2 }}
+  {{- merge (include "usher.labels" $root | fromYaml) (last . | default dict) | toYaml | nindent 2 }}
 {{- end -}}

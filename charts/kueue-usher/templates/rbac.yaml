@@ -70,7 +70,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ include "usher.secretName" . | quote }}]
-    verbs: [get, list, watch{{ if eq $source "self" }}, create, update, patch{{ end }}]
+    verbs: [get, list, watch{{ if eq $source "self" }}, create, patch{{ end }}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

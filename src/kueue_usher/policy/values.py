@@ -1,29 +1,168 @@
-"""The chart's values."""
+"""The chart's values. Their JSON schema is generated from this model, and values.yaml explains them."""
 
-from typing import Any, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from msgspec import field
+from msgspec import Meta, field
 
-from kueue_usher.policy.model import KindName, Policy, Strict
+from kueue_usher.objects.meta import Json, LabelSelector
+from kueue_usher.policy.model import (
+    LABEL_KEY_PATTERN,
+    LABEL_VALUE_PATTERN,
+    NAME_PATTERN,
+    Duration,
+    KindName,
+    LabelKey,
+    LabelValue,
+    Name,
+    Policy,
+    Strict,
+    TolerationEntry,
+    TopologyMode,
+)
+
+ObjectName = Annotated[str, Meta(pattern=NAME_PATTERN, max_length=253)]
+OptionalName = Annotated[str, Meta(pattern=f"^$|{NAME_PATTERN}", max_length=253)]
+NodeLabel = Annotated[str, Meta(pattern=f"^$|{LABEL_KEY_PATTERN[:-1]}={LABEL_VALUE_PATTERN[1:]}")]
+Levels = Annotated[list[LabelKey], Meta(max_length=16, extra_json_schema={"uniqueItems": True})]
+Port = Annotated[int, Meta(ge=1024, le=65535)]  # The server is not root.
+Count = Annotated[int, Meta(ge=0)]
+Amount = (
+    Annotated[str, Meta(pattern=r"^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$")] | Annotated[float, Meta(ge=0)]
+)
+Labels = dict[LabelKey, LabelValue]
+
+
+class ClusterQueue(Strict, kw_only=True):
+    quota: dict[str, Amount] = {}
+    namespace_selector: LabelSelector | None = None
+    spec: Json = {}
+
+
+class Worker(Strict, kw_only=True):
+    name: ObjectName
+    kubeconfig_secret: ObjectName
+
+
+class Remote(Strict, kw_only=True):
+    workers: list[Worker] = []
+    quota: dict[str, Amount] = {}
 
 
 class Kueue(Strict, kw_only=True):
-    namespace: str = "kueue-system"
-    config_map: str = "kueue-manager-config"
-    priority_classes: dict[str, int] = {}
-    cluster_queues: dict[str, Any] = {}
+    namespace: Name = "kueue-system"
+    config_map: ObjectName = "kueue-manager-config"
+    api_version: Literal["", "v1beta1", "v1beta2"] = ""
+    priority_classes: dict[Name, Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]] = {}
+    cluster_queues: dict[ObjectName, ClusterQueue] = {}
+    topology_levels: Levels = []
+    extra_resources: list[LabelKey] = []
+    remote: Remote = field(default_factory=Remote)
+
+
+class Tas(Strict, kw_only=True):
+    levels: Levels = []
+    accelerator: NodeLabel = ""
+    topology: Annotated[str, Meta(pattern=f"^$|{LABEL_KEY_PATTERN}")] = ""
+    topology_mode: TopologyMode = "preferred"
+    tolerations: list[TolerationEntry] = []
 
 
 class Webhook(Strict, kw_only=True):
-    kinds: list[KindName] | None = None
+    failure_policy: Literal["Fail", "Ignore"] = "Fail"
+    timeout_seconds: Annotated[int, Meta(ge=1, le=30)] = 10
+    kinds: list[KindName] = []
+    port: Port = 9443
+    client_ca: str = field(default="", name="clientCA")
+    client_names: list[Annotated[str, Meta(pattern="^[^,]+$")]] = []
+
+
+class IssuerRef(Strict, kw_only=True):
+    name: ObjectName
+    kind: str = "Issuer"
+    group: str = "cert-manager.io"
+
+
+class Certificates(Strict, kw_only=True):
+    source: Literal["self", "cert-manager", "secret"] = "self"
+    secret_name: OptionalName = ""
+    issuer_ref: IssuerRef | None = None
+    lifetime: Duration = "90d"
+    ca_lifetime: Duration = "3650d"
+
+
+class Monitor(Strict, kw_only=True):
+    enabled: bool = False
+    labels: Labels = {}
+
+
+class ServiceMonitor(Monitor, kw_only=True):
+    interval: Annotated[str, Meta(pattern="^[1-9][0-9]*[smh]$")] = "30s"
+
+
+class Dashboard(Monitor, kw_only=True):
+    labels: Labels = field(default_factory=lambda: {"grafana_dashboard": "1"})
+
+
+class Metrics(Strict, kw_only=True):
+    port: Port = 8080
+    service_monitor: ServiceMonitor = field(default_factory=ServiceMonitor)
+    prometheus_rule: Monitor = field(default_factory=Monitor)
+    dashboard: Dashboard = field(default_factory=Dashboard)
+
+
+class NetworkPolicy(Strict, kw_only=True):
+    enabled: bool = False
+    webhook_from: list[Json] = []
+    metrics_from: list[Json] = []
+
+
+class Image(Strict, kw_only=True):
+    repository: Annotated[str, Meta(min_length=1)] = "kueue-usher"
+    tag: str = ""
+    digest: Annotated[str, Meta(pattern="^(sha256:[0-9a-f]{64})?$")] = ""
+    pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
+
+
+class DisruptionBudget(Strict, kw_only=True):
+    enabled: bool = True
+    max_unavailable: Count | Annotated[str, Meta(pattern="^[0-9]+%$")] = 1
 
 
 class Values(Strict, kw_only=True):
     policy: Policy = field(default_factory=Policy)
     kueue: Kueue = field(default_factory=Kueue)
+    tas: Tas = field(default_factory=Tas)
     webhook: Webhook = field(default_factory=Webhook)
+    certificates: Certificates = field(default_factory=Certificates)
+    metrics: Metrics = field(default_factory=Metrics)
+    network_policy: NetworkPolicy = field(default_factory=NetworkPolicy)
+
+    image: Image = field(default_factory=Image)
+    replica_count: Count = 2
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    drain_seconds: Count = 5
+    pod_disruption_budget: DisruptionBudget = field(default_factory=DisruptionBudget)
+    fullname_override: Annotated[str, Meta(pattern="^([a-z]([-a-z0-9]*[a-z0-9])?)?$")] = ""
+
+    # Passed on to the pods as they are. Only values.yaml has their defaults.
+    image_pull_secrets: list[Json] = []
+    resources: Json = {}
+    pod_security_context: Json = {}
+    security_context: Json = {}
+    priority_class_name: OptionalName = ""
+    node_selector: Labels = {}
+    tolerations: list[TolerationEntry] = []
+    affinity: Json = {}
+    topology_spread_constraints: list[Json] = []
+    pod_labels: Labels = {}
+    pod_annotations: dict[LabelKey, str] = {}
+    extra_env: list[Json] = []
+
+    # Helm hands this to every subchart.
+    parent_values: dict[str, Any] = field(default_factory=dict, name="global")
 
     @property
     def kinds(self) -> tuple[str, ...]:
         """The kinds that reach the webhook."""
-        return tuple(self.webhook.kinds or get_args(KindName))
+        default = ("LeaderWorkerSet",) if self.tas.levels else get_args(KindName)
+        return tuple(self.webhook.kinds or default)

@@ -1,0 +1,73 @@
+# Prometheus rules. The chart puts the name of its Service in place of the job's.
+groups:
+  - name: kueue-usher
+    rules:
+      - alert: KueueUsherDown
+        expr: absent(usher_ready{job="kueue-usher"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No kueue-usher replica is ready.
+          description: New work in the opted-in namespaces is refused, or runs unqueued if failurePolicy is Ignore. Read the pods' logs.
+      - alert: KueueUsherReviewErrors
+        expr: sum(increase(usher_reviews_total{job="kueue-usher", outcome="error"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: kueue-usher failed to decide on some workloads.
+          description: Each was handled as failurePolicy says. The log has the errors.
+      - alert: KueueUsherSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(usher_review_duration_seconds_bucket{job="kueue-usher"}[5m]))) > 2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: One review in a hundred takes over two seconds.
+          description: Look for a slow API server or a replica that is short of CPU.
+      - alert: KueueUsherLookupsFailing
+        expr: sum(rate(usher_lookups_total{job="kueue-usher", outcome="failed"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: kueue-usher's reads from the API server keep failing.
+          description: SkyPilot launches cannot be sized without them. The log has the API server's answers.
+      - alert: KueueUsherPolicyInvalid
+        expr: min(usher_policy_valid{job="kueue-usher"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: kueue-usher's policy is invalid.
+          description: Running replicas keep the last good one, but a new replica will not become ready. Run `kueue-usher doctor`.
+      - alert: KueueUsherKueueMissing
+        expr: min(usher_kueue_installed{job="kueue-usher"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The cluster does not serve Kueue's API.
+          description: Nothing is queued until Kueue is installed.
+      - alert: KueueUsherCacheStale
+        expr: max by (cache) (usher_cache_age_seconds{job="kueue-usher"}) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: kueue-usher has had no news of {{ $labels.cache }} for ten minutes.
+          description: It decides from old facts. Check its permissions and its way to the API server.
+      - alert: KueueUsherCertificateUntrusted
+        expr: min(usher_certificate_trusted{job="kueue-usher"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The API server does not trust kueue-usher's certificate.
+          description: Its calls to the webhook fail. Run `kueue-usher doctor`.
+      - alert: KueueUsherCertificateExpiring
+        expr: min(usher_certificate_expiry_timestamp_seconds{job="kueue-usher"} > 0) - time() < 7 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: kueue-usher's certificate expires within a week.
+          description: It should have been renewed by now. Run `kueue-usher doctor`.
+      - alert: KueueUsherLocalQueuesBlocked
+        expr: max(usher_local_queues_blocked{job="kueue-usher"}) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Some LocalQueues cannot be brought in line with the policy.
+          description: A queue is replaced only when it holds no workloads. The log names them.

@@ -1,0 +1,112 @@
+{{/* Checks of the values that Kueue's objects are made from. */}}
+
+{{/* Takes a path and an amount. */}}
+{{- define "usher.check.count" -}}
+  {{- $amount := include "usher.quantity" (last .) -}}
+  {{- if not (regexMatch "^[0-9]{1,9}$" $amount) -}}
+    {{- fail (printf "%s: %s is not a number of accelerators; write a whole number such as 64" (first .) $amount) -}}
+  {{- end -}}
+{{- end -}}
+
+{{/* Takes {path, quota, flavors, covered}. */}}
+{{- define "usher.check.quota" -}}
+  {{- $pools := list -}}
+  {{- $resources := .covered -}}
+  {{- range rest .flavors -}}
+    {{- $pools = append $pools .key -}}
+    {{- $resources = without $resources .resource -}}
+  {{- end -}}
+  {{- range $key, $amount := .quota -}}
+    {{- $path := printf "%s.%s" $.path $key -}}
+    {{- if has $key $pools -}}
+      {{- include "usher.check.count" (list $path $amount) -}}
+    {{- else if not (has $key $resources) -}}
+      {{- fail (printf "%s: no accelerator, pool or resource to limit has this name; use one of %s. More come from policy.accelerators and kueue.extraResources" $path (concat $pools $resources | join ", ")) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+
+{{- define "usher.check.shares" -}}
+  {{- $flavors := include "usher.localFlavors" . | fromJsonArray -}}
+  {{- $covered := include "usher.coveredResources" . | fromJsonArray -}}
+  {{- $heir := "" -}}
+  {{- range $name, $queue := .Values.kueue.clusterQueues -}}
+    {{- $path := printf "kueue.clusterQueues.%s.quota" $name -}}
+    {{- include "usher.check.quota" (dict "path" $path "quota" $queue.quota "flavors" $flavors "covered" $covered) -}}
+    {{- if not $queue.quota -}}
+      {{- if $heir -}}
+        {{- fail (printf "%s: is missing, and kueue.clusterQueues.%s already gets what is left; give one of them a quota" $path $heir) -}}
+      {{- end -}}
+      {{- $heir = $name -}}
+    {{- end -}}
+  {{- end -}}
+  {{- range $flavor := rest $flavors -}}
+    {{- $shared := include "usher.shared" (dict "root" $ "flavor" $flavor) | atoi -}}
+    {{- if and $flavor.total (gt $shared (atoi ($flavor.total | default ""))) -}}
+      {{- fail (printf "kueue.clusterQueues: the shares of %s add up to %d, but %s.quota is %s; lower a share" $flavor.key $shared $flavor.path $flavor.total) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+
+{{- define "usher.check.remote" -}}
+  {{- $remote := .Values.kueue.remote -}}
+  {{- if and $remote.quota (not $remote.workers) -}}
+    {{- fail "kueue.remote.workers: is empty; kueue.remote.quota needs at least one worker" -}}
+  {{- else if and $remote.workers (hasKey (.Values.kueue.clusterQueues | default dict) "remote") -}}
+    {{- fail "kueue.clusterQueues.remote: kueue.remote makes the ClusterQueue of this name; rename yours" -}}
+  {{- end -}}
+  {{- $names := dict -}}
+  {{- range $index, $worker := $remote.workers -}}
+    {{- include "usher.check.unique" (dict "seen" $names "name" $worker.name "path" (printf "kueue.remote.workers[%d].name" $index)) -}}
+  {{- end -}}
+  {{- include "usher.check.quota" (dict
+    "path" "kueue.remote.quota"
+    "quota" $remote.quota
+    "flavors" (include "usher.remoteFlavors" . | fromJsonArray)
+    "covered" (include "usher.coveredWithAnyAccelerator" . | fromJsonArray)) -}}
+{{- end -}}
+
+{{- define "usher.check.queues" -}}
+  {{- include "usher.check.shares" . -}}
+  {{- include "usher.check.remote" . -}}
+  {{- $names := dict -}}
+  {{- range include "usher.flavors" . | fromJsonArray -}}
+    {{- include "usher.check.unique" (dict "seen" $names "name" .name "path" (.path | default "a flavor of the chart's own")) -}}
+    {{- if and .spec.topologyName (not .spec.nodeLabels) -}}
+      {{- fail (printf "%s.nodeLabels: is missing; with kueue.topologyLevels, Kueue needs a label to find the nodes by" .path) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+
+{{- define "usher.check.topology" -}}
+  {{- $tas := .Values.tas -}}
+  {{- range $path, $levels := dict "tas.levels" $tas.levels "kueue.topologyLevels" .Values.kueue.topologyLevels -}}
+    {{- if and $levels (has "kubernetes.io/hostname" (initial $levels)) -}}
+      {{- fail (printf "%s: kubernetes.io/hostname must come last; list the levels widest first" $path) -}}
+    {{- end -}}
+  {{- end -}}
+  {{- if $tas.levels -}}
+    {{- include "usher.check.tas" . -}}
+  {{- else if or $tas.accelerator $tas.topology $tas.tolerations -}}
+    {{- fail "tas.levels: is missing; list the nodes' topology labels, widest first" -}}
+  {{- end -}}
+{{- end -}}
+
+{{- define "usher.check.tas" -}}
+  {{- $tas := .Values.tas -}}
+  {{- if not $tas.accelerator -}}
+    {{- fail "tas.accelerator: is missing; give a label of the accelerator nodes, as key=value" -}}
+  {{- end -}}
+  {{- $kueue := .Values.kueue -}}
+  {{- range $name, $value := dict "clusterQueues" $kueue.clusterQueues "topologyLevels" $kueue.topologyLevels "remote" $kueue.remote.workers -}}
+    {{- if $value -}}
+      {{- fail (printf "kueue.%s: cannot go with `tas`, which has no quotas; for both, use kueue.topologyLevels and not `tas`" $name) -}}
+    {{- end -}}
+  {{- end -}}
+  {{- $spellings := list "" "none" -}}
+  {{- range $tas.levels }}{{ $spellings = concat $spellings (list . (base .)) }}{{ end -}}
+  {{- if not (has ($tas.topology | default "") $spellings) -}}
+    {{- fail (printf "tas.topology: %q is not in tas.levels; use one of %s" $tas.topology (join ", " $tas.levels)) -}}
+  {{- end -}}
+  {{- include "usher.check.tolerations" (list "tas.tolerations" $tas.tolerations) -}}
+{{- end -}}

@@ -1,0 +1,104 @@
+{{/*
+The ResourceFlavors, as JSON lists in the order in which Kueue is to try them. An entry has:
+  name, spec   the object's
+  resource     the accelerator resource that it alone gives. A plain flavor has none
+  key          its name in a ClusterQueue's `quota`
+  total, path  how many there are, if the values say, and where they say it
+*/}}
+
+{{/* Takes a name and a spec. A Topology and its flavors are immutable, so new content needs a new name. */}}
+{{- define "usher.hashedName" -}}
+  {{ first . }}-{{ last . | toJson | sha256sum | trunc 8 }}
+{{- end -}}
+
+{{- define "usher.topologyLevels" -}}
+  {{ .Values.tas.levels | default .Values.kueue.topologyLevels | default list | toJson }}
+{{- end -}}
+
+{{- define "usher.topologyName" -}}
+  {{- with include "usher.topologyLevels" . | fromJsonArray -}}
+    {{ include "usher.hashedName" (list "usher" .) }}
+  {{- end -}}
+{{- end -}}
+
+{{- define "usher.flavorName" -}}
+  usher-{{ regexReplaceAll "[^a-z0-9]+" (lower .) "-" }}
+{{- end -}}
+
+{{/* No node has this taint. It keeps other work off the flavor, since only the webhook adds the toleration. */}}
+{{- define "usher.acceleratorTaints" -}}
+  [{"key": "kueue-usher.io/accelerator", "value": {{ toJson . }}, "effect": "NoSchedule"}]
+{{- end -}}
+
+{{- define "usher.resourceOf" -}}
+  {{ .resource | default "nvidia.com/gpu" }}
+{{- end -}}
+
+{{- define "usher.localFlavors" -}}
+  {{- $flavors := list (dict "name" "usher-cpu" "spec" dict) -}}
+  {{- range $accelerator, $entry := .Values.policy.accelerators -}}
+    {{- range $index, $pool := $entry.pools | default (list (pick $entry "quota")) -}}
+      {{- $key := list $accelerator $pool.name | compact | join "/" -}}
+      {{- $name := include "usher.flavorName" $key -}}
+      {{- $spec := dict "nodeTaints" (include "usher.acceleratorTaints" $accelerator | fromJsonArray) -}}
+      {{- with mergeOverwrite dict ($entry.nodeLabels | default dict) ($pool.nodeLabels | default dict) -}}
+        {{- $_ := set $spec "nodeLabels" . -}}
+      {{- end -}}
+      {{- with $entry.tolerations }}{{ $_ := set $spec "tolerations" . }}{{ end -}}
+      {{- with include "usher.topologyName" $ -}}
+        {{- $name = include "usher.hashedName" (list $name (set $spec "topologyName" .)) -}}
+      {{- end -}}
+      {{- $path := printf "policy.accelerators.%s" $accelerator -}}
+      {{- if $pool.name }}{{ $path = printf "%s.pools[%d]" $path $index }}{{ end -}}
+      {{- $flavor := dict "name" $name "spec" $spec "key" $key "path" $path "resource" (include "usher.resourceOf" $entry) -}}
+      {{- if not (kindIs "invalid" $pool.quota) }}{{ $_ := set $flavor "total" (include "usher.quantity" $pool.quota) }}{{ end -}}
+      {{- $flavors = append $flavors $flavor -}}
+    {{- end -}}
+  {{- end -}}
+  {{- toJson $flavors -}}
+{{- end -}}
+
+{{/* The workers do the placing, so these name no nodes. One is enough unless the quota is by accelerator. */}}
+{{- define "usher.remoteFlavors" -}}
+  {{- $flavors := list (dict "name" "usher-remote" "spec" dict) -}}
+  {{- $accelerators := .Values.policy.accelerators | default dict -}}
+  {{- $byAccelerator := false -}}
+  {{- range $key, $_ := .Values.kueue.remote.quota -}}
+    {{- $byAccelerator = or $byAccelerator (hasKey $accelerators $key) -}}
+  {{- end -}}
+  {{- range $accelerator, $entry := ternary $accelerators dict $byAccelerator -}}
+    {{- $flavors = append $flavors (dict
+      "name" (include "usher.flavorName" (print "remote/" $accelerator))
+      "spec" (dict "nodeTaints" (include "usher.acceleratorTaints" $accelerator | fromJsonArray))
+      "key" $accelerator
+      "path" (print "policy.accelerators." $accelerator)
+      "resource" (include "usher.resourceOf" $entry)) -}}
+  {{- end -}}
+  {{- toJson $flavors -}}
+{{- end -}}
+
+{{- define "usher.tasFlavors" -}}
+  {{- $label := splitList "=" .Values.tas.accelerator -}}
+  {{- $tolerations := list -}}
+  {{- range include "usher.acceleratorResources" . | fromJsonArray -}}
+    {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") -}}
+  {{- end -}}
+  {{- $tolerations = append $tolerations (dict "key" "sku" "operator" "Equal" "value" "gpu") -}}
+  {{- $spec := dict
+    "nodeLabels" (dict (first $label) (last $label))
+    "tolerations" (concat $tolerations (.Values.tas.tolerations | default list))
+    "topologyName" (include "usher.topologyName" .) -}}
+  {{- dict "name" (include "usher.hashedName" (list "usher-tas" $spec)) "spec" $spec | list | toJson -}}
+{{- end -}}
+
+{{/* All that this release makes. */}}
+{{- define "usher.flavors" -}}
+  {{- $flavors := list -}}
+  {{- $wanted := dict "local" .Values.kueue.clusterQueues "remote" .Values.kueue.remote.workers "tas" .Values.tas.levels -}}
+  {{- range $mode, $values := $wanted -}}
+    {{- if $values -}}
+      {{- $flavors = concat $flavors (include (printf "usher.%sFlavors" $mode) $ | fromJsonArray) -}}
+    {{- end -}}
+  {{- end -}}
+  {{- toJson ($flavors | default list) -}}
+{{- end -}}

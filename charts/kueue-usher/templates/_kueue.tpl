@@ -1,0 +1,19 @@
+{{- define "usher.kueueVersion" -}}
+  {{- $served := .Capabilities.APIVersions -}}
+  {{- $isOld := and ($served.Has "kueue.x-k8s.io/v1beta1") (not ($served.Has "kueue.x-k8s.io/v1beta2")) -}}
+  {{- .Values.kueue.apiVersion | default (ternary "v1beta1" "v1beta2" $isOld) -}}
+{{- end -}}
+
+{{/* Takes the root, a kind and a name. Running work depends on these objects, so they outlive the release. */}}
+{{- define "usher.kueueObject" -}}
+{{- $root := first . -}}
+apiVersion: kueue.x-k8s.io/{{ include "usher.kueueVersion" $root }}
+kind: {{ index . 1 }}
+metadata:
+  name: {{ index . 2 | quote }}
+  labels:
+    {{- include "usher.labels" $root | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+{{- end -}}

@@ -1,0 +1,83 @@
+{{/* A ClusterQueue's quota. */}}
+
+{{/* Helm reads every number as a float, and would print a million as 1e+06. */}}
+{{- define "usher.quantity" -}}
+  {{ toJson . | trimAll "\"" }}
+{{- end -}}
+
+{{- define "usher.acceleratorResources" -}}
+  ["nvidia.com/gpu", "amd.com/gpu", "google.com/tpu"]
+{{- end -}}
+
+{{/* Kueue never admits a request for a resource that the queue does not cover. */}}
+{{- define "usher.coveredResources" -}}
+  {{- $covered := list "cpu" "memory" "ephemeral-storage" "hugepages-1Gi" "hugepages-2Mi" "rdma/ib"
+    "rdma/hca_shared_devices_a" "rdma/rdma_shared_device_a" "vpc.amazonaws.com/efa" -}}
+  {{- range .Values.policy.accelerators }}{{ $covered = append $covered (include "usher.resourceOf" .) }}{{ end -}}
+  {{- concat $covered (.Values.kueue.extraResources | default list) | uniq | toJson -}}
+{{- end -}}
+
+{{/* For the queues whose accelerators need no entry in the policy: those of MultiKueue and of `tas`. */}}
+{{- define "usher.coveredWithAnyAccelerator" -}}
+  {{- concat (include "usher.coveredResources" . | fromJsonArray) (include "usher.acceleratorResources" . | fromJsonArray)
+    | uniq | toJson -}}
+{{- end -}}
+
+{{/* Takes a resource. More than any cluster has, and far from overflowing Kueue's sums. */}}
+{{- define "usher.unbounded" -}}
+  {{ regexMatch "^(memory|ephemeral-storage|hugepages-.*)$" . | ternary "1E" "1G" }}
+{{- end -}}
+
+{{/* Takes {root, flavor}. The sum of the shares that ClusterQueues have of its pool. */}}
+{{- define "usher.shared" -}}
+  {{- $sum := 0 -}}
+  {{- range .root.Values.kueue.clusterQueues -}}
+    {{- $sum = get (.quota | default dict) $.flavor.key | include "usher.quantity" | atoi | add $sum -}}
+  {{- end -}}
+  {{- $sum -}}
+{{- end -}}
+
+{{/* Takes {root, queue}. Its `quota`, with an amount for each pool whose size is known. */}}
+{{- define "usher.localQuota" -}}
+  {{- $quota := dict -}}
+  {{- range $flavor := include "usher.localFlavors" .root | fromJsonArray -}}
+    {{- with $flavor.total -}}
+      {{- $left := include "usher.shared" (dict "root" $.root "flavor" $flavor) | atoi | sub (atoi .) -}}
+      {{- $_ := set $quota $flavor.key (ternary $left 0 (empty $.queue.quota)) -}}
+    {{- end -}}
+  {{- end -}}
+  {{- range $key, $amount := .queue.quota }}{{ $_ := set $quota $key $amount }}{{ end -}}
+  {{- toJson $quota -}}
+{{- end -}}
+
+{{/*
+Takes {flavors, covered, quota, inCohort}. There is one group, so that a pod takes everything from one flavor.
+A resource's name in `quota` limits the plain flavor, and an accelerator's or a pool's name its own.
+What has no limit is not lent, or no neighbour's limit would ever bind.
+*/}}
+{{- define "usher.resourceGroups" -}}
+{{- $exclusive := list -}}
+{{- range .flavors }}{{ $exclusive = append $exclusive .resource }}{{ end -}}
+resourceGroups:
+  - coveredResources: {{ toJson .covered }}
+    flavors:
+      {{- range $flavor := .flavors }}
+      - name: {{ $flavor.name }}
+        resources:
+          {{- range $resource := $.covered }}
+          {{- $isOwn := eq $resource ($flavor.resource | default "") }}
+          {{- $key := ternary $flavor.key $resource $isOwn }}
+          - name: {{ quote $resource }}
+            {{- if and (not $isOwn) (has $resource $exclusive) }}
+            nominalQuota: "0"
+            {{- else if and (or $isOwn (not $flavor.resource)) (hasKey $.quota $key) }}
+            nominalQuota: {{ get $.quota $key | include "usher.quantity" | quote }}
+            {{- else }}
+            nominalQuota: {{ include "usher.unbounded" $resource | quote }}
+            {{- if $.inCohort }}
+            lendingLimit: "0"
+            {{- end }}
+            {{- end }}
+          {{- end }}
+      {{- end }}
+{{- end -}}

@@ -1,0 +1,38 @@
+{{- $name := include "usher.fullname" . -}}
+{{- $metrics := .Values.metrics -}}
+{{- if $metrics.serviceMonitor.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ $name }}
+  {{- include "usher.metadataWith" (list . $metrics.serviceMonitor.labels) | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "usher.selectorLabels" . | nindent 6 }}
+  endpoints:
+    - port: metrics
+      interval: {{ $metrics.serviceMonitor.interval }}
+{{- end }}
+{{- if $metrics.prometheusRule.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ $name }}
+  {{- include "usher.metadataWith" (list . $metrics.prometheusRule.labels) | nindent 2 }}
+spec:
+  {{- .Files.Get "files/alerts.yaml" | replace "job=\"kueue-usher\"" (printf "job=%q" $name) | fromYaml | toYaml | nindent 2 }}
+{{- end }}
+{{- if $metrics.dashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $name }}-dashboard
+  {{- include "usher.metadataWith" (list . $metrics.dashboard.labels) | nindent 2 }}
+data:
+  kueue-usher.json: |
+    {{- .Files.Get "files/dashboard.json" | nindent 4 }}
+{{- end }}

@@ -1,0 +1,22 @@
+{{- if .Values.networkPolicy.enabled }}
+# Egress stays open: the server calls only the API server, whose address no selector can name.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "usher.fullname" . }}
+  {{- include "usher.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "usher.selectorLabels" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    {{- range $name := list "webhook" "metrics" }}
+    - ports:
+        - {protocol: TCP, port: {{ int (get $.Values $name).port }}}
+      {{- with get $.Values.networkPolicy (print $name "From") }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- end }}
+{{- end }}

@@ -1,0 +1,17 @@
+# A manager that runs what fits on its own 16 GPUs, and sends the rest to a worker cluster.
+policy:
+  defaults: {queue: main}
+  accelerators:
+    H100:
+      nodeLabels: {nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3}
+      tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
+      quota: 16
+  localQueues:
+    - {name: main, clusterQueue: shared}
+kueue:
+  clusterQueues:
+    shared: {}
+  remote:
+    workers:
+      - {name: east, kubeconfigSecret: east-kubeconfig}
+    quota: {H100: 256}
