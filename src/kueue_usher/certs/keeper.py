@@ -104,7 +104,7 @@ class CertificateKeeper:
 
     def _check_trust(self, now: datetime) -> None:
         self.trusted = self._rotation.is_served_trusted(now)
-        self.ready = self._rotation.is_ready(now)
+        self.ready = self.trusted and (self.ready or self._rotation.may_start(now))
         served = self._rotation.served
         if self._store.configuration is None:
             self._report(f"{self._configuration_name} does not exist; the chart should have made it")

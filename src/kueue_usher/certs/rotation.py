@@ -65,8 +65,8 @@ class Rotation:
     def is_served_trusted(self, now: datetime) -> bool:
         return self.served is not None and self._is_trusted(self.served, now)
 
-    def is_ready(self, now: datetime) -> bool:
-        """Whether to take requests. A replica that starts amid a rotation waits as the others do."""
+    def may_start(self, now: datetime) -> bool:
+        """Whether to begin taking requests. Amid a rotation, a new replica waits as the others do."""
         if self.served is None or not self._is_trusted(self.served, now):
             return False
         no_other_ca = self._published <= set(self.served.cas)
