@@ -1,0 +1,29 @@
+# Any image whose `python3` is 3.11 to 3.13 and has pip and venv.
+ARG BASE_IMAGE=docker.io/library/python:3.13-slim
+
+FROM ${BASE_IMAGE} AS build
+WORKDIR /src
+COPY requirements/runtime.txt requirements/
+RUN python3 -m venv --without-pip /opt/kueue-usher \
+ && python3 -m pip --python /opt/kueue-usher/bin/python install --no-cache-dir --no-compile \
+    --only-binary :all: --require-hashes --requirement requirements/runtime.txt
+COPY pyproject.toml README.md LICENSE ./
+COPY src src
+# A read-only container cannot cache bytecode, and compiling at every start costs time and memory.
+RUN python3 -m pip --python /opt/kueue-usher/bin/python install --no-cache-dir --no-compile --no-deps . \
+ && python3 -m compileall -q -j 0 --invalidation-mode unchecked-hash /opt/kueue-usher/lib
+
+FROM ${BASE_IMAGE}
+LABEL org.opencontainers.image.title="kueue-usher" \
+      org.opencontainers.image.description="An admission webhook that labels workloads for Kueue" \
+      org.opencontainers.image.licenses="Apache-2.0"
+# The python images ship their standard library with no bytecode.
+RUN python3 -m compileall -q -j 0 -x '/(site-packages|tests?|idlelib|lib2to3|tkinter|turtledemo)/' \
+    "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
+COPY --from=build /opt/kueue-usher /opt/kueue-usher
+ENV PATH="/opt/kueue-usher/bin:${PATH}"
+# Numeric, so that the kubelet can check runAsNonRoot.
+USER 65532:65532
+EXPOSE 9443 8080
+ENTRYPOINT ["kueue-usher"]
+CMD ["--help"]
