@@ -127,7 +127,7 @@ def _read_json(text: str, name: str) -> Iterator[Document]:
         return result
 
     decoder = json.JSONDecoder(
-        object_pairs_hook=build_map, parse_int=_type_scalar, parse_float=_type_scalar, parse_constant=str
+        object_pairs_hook=build_map, parse_int=type_scalar, parse_float=type_scalar, parse_constant=str
     )
     start, line = 0, 1
     while (begin := _BLANK.match(text, start).end()) < len(text):  # type: ignore[union-attr]
@@ -189,7 +189,7 @@ class _YamlReader:
                 return _copy(self._anchors[event.anchor], len(path), self._spend)
             case yaml.ScalarEvent():
                 is_typed = event.tag in _TYPED_TAGS if event.tag else not event.style
-                value = _type_scalar(event.value) if is_typed else event.value
+                value = type_scalar(event.value) if is_typed else event.value
             case yaml.SequenceStartEvent():
                 value = [self._build(item, (*path, index)) for index, item in enumerate(self._read_items())]
             case _:
@@ -237,9 +237,11 @@ class _YamlReader:
         return InputError(self._name, reason, self._line)
 
     def _explain(self, error: yaml.YAMLError) -> InputError:
-        problem = getattr(error, "problem", None) or getattr(error, "reason", "unreadable")
+        problem = str(getattr(error, "problem", None) or getattr(error, "reason", "unreadable"))
         if mark := getattr(error, "problem_mark", None):
             self._line = mark.line + 1
+        if "nesting depth" in problem:  # libyaml looks ahead, and may meet its own limit first.
+            return _refuse_depth(self._name, self._line)
         source = "".join(self._text.split("\n", self._line)[self._line - 1 : self._line])
         fix = "check the indentation and the quotes on this line and above it"
         if re.match(r" *\t", source):
@@ -251,7 +253,8 @@ class _YamlReader:
         return self._refuse(f"not valid YAML: {problem}; {fix}")
 
 
-def _type_scalar(text: str) -> Any:
+def type_scalar(text: str) -> Any:
+    """Return what Kubernetes and Helm make of a scalar without quotes."""
     if text in _WORDS:
         return _WORDS[text]
     if text[0] not in "+-.0123456789":

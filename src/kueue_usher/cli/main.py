@@ -9,12 +9,15 @@ from typing import Annotated
 
 import typer
 
+from kueue_usher.cli.discover import discover
+
 app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+app.command()(discover)
 
 
 def _print_version(wanted: bool) -> None:

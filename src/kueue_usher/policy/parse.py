@@ -38,6 +38,8 @@ def build_values(documents: Sequence[Document]) -> Values:
     try:
         check_shape(merged, _describe_values())
         values = msgspec.convert(merged, Values)
+        _check_levels(("kueue", "topologyLevels"), values.kueue.topology_levels)
+        _check_levels(("tas", "levels"), values.tas.levels)
         _check_rule_names(values.policy)
         _check_accelerators(values.policy)
     except FieldError as error:
@@ -75,6 +77,12 @@ def _follow(value: Any, path: FieldPath) -> int:
         except (LookupError, TypeError):
             return depth
     return len(path)
+
+
+def _check_levels(path: FieldPath, levels: list[str]) -> None:
+    for index, level in enumerate(levels):
+        if level in levels[:index]:
+            raise FieldError((*path, index), f"{quote(level)} is listed twice; remove one")
 
 
 def _check_rule_names(policy: Policy) -> None:

@@ -20,6 +20,16 @@ _PATTERNS = {
     model.LABEL_VALUE_PATTERN: f"a label value; write letters, digits, '-', '_' and '.', {_ENDS}",
     model.LABEL_KEY_PATTERN: "a label key; write one such as team or example.com/team",
 }
+# For the fields that have a pattern of their own.
+_FORMS = {
+    "accelerator": "a node label; write key=value",
+    "clientNames": "one name; write each as its own entry, with no comma",
+    "digest": "a digest; write sha256: and 64 hexadecimal digits",
+    "fullnameOverride": "a name; write a lower-case letter, then lower-case letters, digits and '-'",
+    "interval": "an interval; write one such as 30s or 1m",
+    "maxUnavailable": "a percentage; write one such as 50%, or a number without quotes",
+    "quota": "an amount; write one such as 8, 500m or 16Gi",
+}
 # What a model calls a type: the values that it takes, and what people call them.
 _SHAPES: dict[type[inspect.Type], tuple[tuple[type, ...], str]] = {
     inspect.StructType: ((dict,), "a map"),
@@ -102,8 +112,11 @@ def _check_text(value: str, expected: inspect.StrType, path: FieldPath) -> None:
         except ValueError as error:
             raise FieldError(path, f"{quote(value)} is not a duration; {error}") from None
     # Helm's `$` is the very end of the text, where Python's also matches before a last newline.
-    if pattern and not re.search(re.sub(r"\$$", r"\\Z", pattern), value):
-        wanted = _PATTERNS.get(pattern, "in this field's form; see the chart's values.yaml for an example")
+    if pattern and not re.search(re.sub(r"\$(?=$|\|)", r"\\Z", pattern), value):
+        forms = (_FORMS[step] for step in reversed(path) if isinstance(step, str) and step in _FORMS)
+        wanted = _PATTERNS.get(pattern.removeprefix("^$|")) or next(
+            forms, "valid; see the chart's values.yaml"
+        )
         raise FieldError(path, f"{quote(value)} is not {wanted}")
 
 

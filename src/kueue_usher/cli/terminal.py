@@ -1,0 +1,89 @@
+"""A command's files, its output, and its failure in one line."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+import typer
+import yaml
+from rich.console import Console
+
+from kueue_usher.cli.options import Format
+from kueue_usher.documents import MAX_SIZE, Document, InputError, read_documents, type_scalar
+from kueue_usher.text import make_printable
+
+# 1 is for a command's verdict: a denial, or a fault that it found.
+EXIT_NO_VERDICT = 2
+STDIN = "-"
+
+
+def warn(message: str) -> None:
+    typer.echo(make_printable(f"warning: {message}"), err=True)
+
+
+def fail(message: str) -> NoReturn:
+    typer.echo(make_printable(f"error: {' '.join(message.splitlines())}"), err=True)
+    raise typer.Exit(EXIT_NO_VERDICT)
+
+
+@contextmanager
+def report_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        fail(str(error))
+
+
+def read_files(paths: Iterable[Path]) -> list[Document]:
+    """As for kubectl, `-` is standard input, and a folder is the YAML and JSON files directly in it."""
+    documents: list[Document] = []
+    for path in paths:
+        try:
+            if str(path) == STDIN:
+                found = read_documents(sys.stdin.buffer.read(MAX_SIZE + 1), "<stdin>")
+            elif path.is_dir():
+                inside = (each for each in path.iterdir() if each.suffix in (".yaml", ".yml", ".json"))
+                documents += read_files(sorted(filter(Path.is_file, inside)))
+                continue
+            else:
+                with path.open("rb") as file:
+                    found = read_documents(file.read(MAX_SIZE + 1), str(path))
+        except OSError as error:
+            raise InputError(str(path), f"cannot read it: {error.strerror}; check the path") from None
+        for document in found:
+            for warning in document.warnings:
+                warn(warning)
+        documents += found
+    return documents
+
+
+def make_console() -> Console:
+    """Return a console that takes no text for markup. It honours NO_COLOR, and wraps only on a terminal."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 10_000
+    return console
+
+
+def print_data(data: Any, output: Format) -> None:
+    """Print as JSON or YAML."""
+    if output is Format.JSON:
+        typer.echo(json.dumps(data, indent=2))
+    else:
+        typer.echo(yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=2**30), nl=False)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # PyYAML leaves `y` and `1e3` bare, and kubectl reads those as true and 1000.
+        style = None if type_scalar(data) == data else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)

@@ -1,0 +1,1 @@
+"""Reads nodes, and proposes the chart's values for them."""

@@ -1,0 +1,80 @@
+"""What clouds write on their nodes, besides the accelerator's name."""
+
+from kueue_usher.policy.spellings import RESOURCES
+
+INSTANCE_TYPE_KEY = "node.kubernetes.io/instance-type"
+# By the start of the instance type. Most of Azure's sizes have the model in their name and need no entry.
+MODEL_BY_INSTANCE_TYPE = {
+    "g4dn.": "T4",
+    "g5.": "A10G",
+    "g6.": "L4",
+    "g6e.": "L40S",
+    "p4d.": "A100",
+    "p4de.": "A100-80GB",
+    "p5.": "H100",
+    "p5e.": "H200",
+    "p5en.": "H200",
+    "p6-b200.": "B200",
+    "standard_nd96asr_": "A100",
+    "standard_nd96amsr_a100": "A100-80GB",
+    "standard_nc24ads_a100": "A100-80GB",
+    "standard_nc48ads_a100": "A100-80GB",
+    "standard_nc96ads_a100": "A100-80GB",
+}
+
+# Nodes of one accelerator that differ in these cannot stand in for each other.
+SHAPE_KEYS = ("cloud.google.com/gke-tpu-topology", "cloud.google.com/gke-gpu-partition-size")
+
+# In the order in which Kueue should try them: what is already paid for, first.
+TIERS = ("reserved", "on-demand", "spot")
+# (label, its value or None for any) -> tier. The first that a node has decides.
+TIER_BY_LABEL = {
+    ("cloud.google.com/gke-spot", "true"): "spot",
+    ("cloud.google.com/gke-preemptible", "true"): "spot",
+    ("cloud.google.com/reservation-name", None): "reserved",
+    ("cloud.google.com/gke-provisioning", "standard"): "on-demand",
+    ("karpenter.sh/capacity-type", "spot"): "spot",
+    ("karpenter.sh/capacity-type", "reserved"): "reserved",
+    ("karpenter.sh/capacity-type", "on-demand"): "on-demand",
+    ("eks.amazonaws.com/capacityType", "SPOT"): "spot",
+    ("eks.amazonaws.com/capacityType", "CAPACITY_BLOCK"): "reserved",
+    ("eks.amazonaws.com/capacityType", "ON_DEMAND"): "on-demand",
+    ("kubernetes.azure.com/scalesetpriority", "spot"): "spot",
+}
+NODE_GROUP_KEYS = (
+    "cloud.google.com/gke-nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "karpenter.sh/nodepool",
+    "kubernetes.azure.com/agentpool",
+    "compute.coreweave.com/node-pool",
+)
+
+# Taints that only keep other work away from accelerators and from spot nodes.
+EXPECTED_TAINTS = {*RESOURCES, "sku", *(key for key, _ in TIER_BY_LABEL)}
+# Starts of the taints that say a node is starting, failing or leaving. No workload should tolerate one.
+PASSING_TAINTS = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cilium.io/",
+    "karpenter.sh/disrupt",
+    "karpenter.sh/unregistered",
+    "cloud.google.com/impending-node-termination",
+    "ToBeDeletedByClusterAutoscaler",
+)
+
+ZONE_KEY = "topology.kubernetes.io/zone"
+# Each network's levels, widest first.
+NETWORKS = (
+    tuple(f"cloud.google.com/gce-topology-{level}" for level in ("block", "subblock", "host")),
+    tuple(f"topology.k8s.aws/network-node-layer-{layer}" for layer in (1, 2, 3, 4)),
+    tuple(f"backend.coreweave.cloud/{level}" for level in ("fabric", "superpod", "leafgroup")),
+    tuple(f"ib.coreweave.cloud/{level}" for level in ("fabric", "superpod", "leafgroup")),
+    tuple(
+        f"network.topology.nvidia.com/{level}"
+        for level in ("datacenter", "core", "spine", "block", "leaf", "accelerator")
+    ),
+    ("nvidia.com/gpu.clique",),
+)
+
+# Flyte selects on this label, which few clusters put on their nodes.
+FLYTE_KEY = "k8s.amazonaws.com/accelerator"

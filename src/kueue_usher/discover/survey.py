@@ -1,0 +1,147 @@
+"""All the nodes: their accelerators in pools, and the network that they share."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+from kueue_usher import keys
+from kueue_usher.discover import schemes
+from kueue_usher.discover.nodes import Identity, Node, identify
+from kueue_usher.objects.pods import Taint
+from kueue_usher.policy.spellings import is_accelerator, normalize
+
+Labels = dict[str, str]
+MAX_NAME = 40  # Of an accelerator in the policy.
+
+
+@dataclass
+class Pool:
+    """Nodes that one set of labels selects."""
+
+    labels: Labels
+    tier: str
+    nodes: list[Node] = field(default_factory=list)
+    name: str = ""
+
+
+@dataclass
+class Fleet:
+    """The nodes that have one accelerator."""
+
+    name: str
+    resource: str
+    aliases: list[str]
+    pools: list[Pool]
+    tolerated: frozenset[Taint]
+
+    @property
+    def labels(self) -> Labels:
+        """What all of its pools have in common."""
+        first = self.pools[0].labels
+        return {key: first[key] for key in first if all(p.labels.get(key) == first[key] for p in self.pools)}
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node for pool in self.pools for node in pool.nodes]
+
+    def can_use(self, node: Node) -> bool:
+        return node.is_up and node.taints <= self.tolerated
+
+
+def find_fleets(nodes: Iterable[Node]) -> list[Fleet]:
+    found: dict[tuple[str, str], list[tuple[Node, Identity]]] = defaultdict(list)
+    for node in sorted(nodes, key=lambda node: node.key):
+        for resource in filter(is_accelerator, node.resources):
+            identity = identify(node, resource)
+            found[identity.name, resource].append((node, identity))
+    # No spelling may mean two accelerators, nor give a flavor the name of the chart's plain one.
+    taken = {"cpu"}
+    names = {key: _claim_name(key[0], taken) for key in sorted(found)}
+    fleets = []
+    for key, name in names.items():
+        others = {_slug(each): each for _, identity in found[key] for each in identity.spellings}
+        aliases = sorted(each for plain, each in others.items() if plain not in taken)
+        taken.update(others)
+        pools = _split_pools(found[key])
+        fleets.append(Fleet(name, key[1], aliases, pools, _choose_taints(pools)))
+    return fleets
+
+
+def find_levels(nodes: Sequence[Node]) -> list[str]:
+    """Return the levels of the network that most of the nodes are on, as far as all of those have them."""
+    network = max(schemes.NETWORKS, key=lambda levels: sum(bool(node.pick(*levels)) for node in nodes))
+    members = [node for node in nodes if node.pick(*network)]
+    shared = [level for level in network if members and all(node.pick(level) for node in members)]
+    if not shared:
+        return []
+    zones = {node.pick(schemes.ZONE_KEY).get(schemes.ZONE_KEY) for node in members}
+    return [*([schemes.ZONE_KEY] if len(zones) > 1 and all(zones) else []), *shared, keys.HOSTNAME_LABEL]
+
+
+def _slug(text: str) -> str:
+    return re.sub("[^a-z0-9]+", "-", normalize(text)).strip("-")
+
+
+def _claim_name(wanted: str, taken: set[str]) -> str:
+    suffixes = (f"-{number}" if number > 1 else "" for number in count(1))
+    names = (wanted.lstrip("-_.")[: MAX_NAME - len(suffix)].rstrip("-_.") + suffix for suffix in suffixes)
+    name = next(name for name in names if _slug(name) not in taken)
+    taken.add(_slug(name))
+    return name
+
+
+def _find_tier(node: Node) -> tuple[str, Labels]:
+    for (key, value), tier in schemes.TIER_BY_LABEL.items():
+        if (label := node.pick(key)) and value in (None, label[key]):
+            return tier, label
+    return "on-demand", {}
+
+
+def _split_pools(members: list[tuple[Node, Identity]]) -> list[Pool]:
+    """Split by tier where labels can tell the tiers apart: a flavor cannot select on an absent label."""
+
+    def split(pick: Callable[[Node], Labels], tiered: bool = True) -> list[Pool]:
+        pools: dict[frozenset[tuple[str, str]], Pool] = {}
+        for node, identity in members:
+            labels = identity.labels | pick(node)
+            tier = _find_tier(node)[0] if tiered else ""
+            pools.setdefault(frozenset(labels.items()), Pool(labels, tier)).nodes.append(node)
+        return _name_pools(list(pools.values()))
+
+    def pick_group(node: Node) -> Labels:
+        return node.pick_first(*schemes.NODE_GROUP_KEYS)
+
+    if len({_find_tier(node)[0] for node, _ in members}) > 1:
+        for pools in (
+            split(lambda node: _find_tier(node)[1] or pick_group(node)),
+            split(lambda node: _find_tier(node)[1] | pick_group(node)),
+        ):
+            if all(
+                sum(pool.labels.items() <= node.metadata.labels.items() for pool in pools) == 1
+                for node, _ in members
+            ):
+                return pools
+    return split(lambda node: {}, tiered=False)
+
+
+def _name_pools(pools: list[Pool]) -> list[Pool]:
+    pools.sort(key=lambda pool: (("", *schemes.TIERS).index(pool.tier), sorted(pool.labels.items())))
+    taken: set[str] = set()
+    for pool in pools:
+        peers = [peer for peer in pools if peer.tier == pool.tier]
+        own = [value for key, value in pool.labels.items() if any(p.labels.get(key) != value for p in peers)]
+        pool.name = _claim_name("-".join(filter(None, map(_slug, [pool.tier, *own]))) or "other", taken)
+    return pools
+
+
+def _choose_taints(pools: list[Pool]) -> frozenset[Taint]:
+    """Tolerate what marks a whole pool. A taint on only some of its nodes was put there to keep work off."""
+    tolerated: set[Taint] = set()
+    for pool in pools:
+        tolerated |= {t for node in pool.nodes for t in node.taints if t.key in schemes.EXPECTED_TAINTS}
+        nodes = [node for node in pool.nodes if node.is_up] or pool.nodes
+        rest = Counter(node.taints - tolerated for node in nodes)
+        tolerated |= min(rest, key=lambda taints: (len(taints), -rest[taints]))
+    return frozenset(tolerated)
