@@ -3,6 +3,8 @@
 Each command imports what it needs when it runs, so that `--help` is quick and `serve` stays small.
 """
 
+import os
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -39,4 +41,13 @@ def _describe(
 
 def main() -> None:
     is_plugin = Path(sys.argv[0]).stem == "kubectl-usher"
-    app(prog_name="kubectl usher" if is_plugin else "kueue-usher")
+    # A completion script for the name `kubectl usher` would replace kubectl's own.
+    is_completing = not {"--install-completion", "--show-completion"}.isdisjoint(sys.argv)
+    app(prog_name="kubectl usher" if is_plugin and not is_completing else "kueue-usher")
+
+
+def complete_for_kubectl() -> None:
+    """kubectl runs `kubectl_complete-usher WORD...` to complete its plugin's arguments."""
+    words = ["kueue-usher", *sys.argv[1:]]
+    os.environ.update(COMP_WORDS=shlex.join(words), COMP_CWORD=str(len(words) - 1), _COMPLETE="complete_bash")
+    app(prog_name="kueue-usher", complete_var="_COMPLETE")

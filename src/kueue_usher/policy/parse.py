@@ -8,9 +8,10 @@ import msgspec
 
 from kueue_usher.documents import Document, FieldPath, InputError, read_documents
 from kueue_usher.objects.meta import drop_nulls
-from kueue_usher.policy.model import Policy, Settings
+from kueue_usher.policy.accelerators import Catalog
+from kueue_usher.policy.model import Policy, Settings, TolerationEntry
 from kueue_usher.policy.shape import FieldError, check_shape
-from kueue_usher.policy.spellings import find_models, normalize
+from kueue_usher.policy.spellings import normalize
 from kueue_usher.policy.values import Values
 from kueue_usher.text import list_names, quote, suggest
 
@@ -40,6 +41,7 @@ def build_values(documents: Sequence[Document]) -> Values:
         values = msgspec.convert(merged, Values)
         _check_levels(("kueue", "topologyLevels"), values.kueue.topology_levels)
         _check_levels(("tas", "levels"), values.tas.levels)
+        _check_tolerations(("tas",), values.tas.tolerations)
         _check_rule_names(values.policy)
         _check_accelerators(values.policy)
     except FieldError as error:
@@ -85,6 +87,20 @@ def _check_levels(path: FieldPath, levels: list[str]) -> None:
             raise FieldError((*path, index), f"{quote(level)} is listed twice; remove one")
 
 
+def _check_tolerations(owner: FieldPath, tolerations: list[TolerationEntry]) -> None:
+    """The API server would refuse every pod to which we added one of these."""
+    for index, each in enumerate(tolerations):
+        path = (*owner, "tolerations", index)
+        if each.operator == "Exists" and each.value:
+            raise FieldError((*path, "value"), "the operator Exists takes no value; remove it")
+        if each.operator != "Exists" and not each.key:
+            raise FieldError(path, "has no key; give one, or set the operator to Exists")
+        if each.toleration_seconds is not None and each.effect != "NoExecute":
+            raise FieldError(
+                (*path, "tolerationSeconds"), "needs the effect NoExecute; set that, or remove it"
+            )
+
+
 def _check_rule_names(policy: Policy) -> None:
     firsts: dict[str, int] = {}
     for index, rule in enumerate(policy.rules):
@@ -96,14 +112,15 @@ def _check_rule_names(policy: Policy) -> None:
 def _check_accelerators(policy: Policy) -> None:
     owners: dict[str, str] = {}
     for name, entry in policy.accelerators.items():
+        _check_tolerations(("policy", "accelerators", name), entry.tolerations)
         for index, spelling in enumerate((name, *entry.aliases)):
             if (owner := owners.setdefault(normalize(spelling), name)) != name:
                 path = ("policy", "accelerators", name, *(("aliases", index - 1) if index else ()))
                 raise FieldError(path, f"{quote(spelling)} already means {owner}; keep it for one of them")
-    models = {model for spelling in owners for model in find_models(spelling)}
+    catalog = Catalog(policy)
     for path, settings in _list_settings(policy):
         typed = settings.accelerator
-        if typed is not None and normalize(typed) not in owners and models.isdisjoint(find_models(typed)):
+        if typed is not None and not catalog.find(typed):
             hint = suggest(typed, policy.accelerators) or f", which has {list_names(policy.accelerators)}"
             reason = f"{quote(typed)} is not in policy.accelerators{hint}; name an entry, or add one"
             raise FieldError(("policy", *path, "accelerator"), reason)

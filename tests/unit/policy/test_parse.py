@@ -85,6 +85,9 @@ MISTAKES = [
     ),
     ("  localQueues", "    B200: {aliases: [Hopper]}\n  localQueues", 'B200.aliases[0]: "Hopper" already'),
     ("  accelerators:", "    - name: flows\n  accelerators:", '7: policy.rules[1].name: "flows" is also the'),
+    ("operator: Exists", "operator: Exists, value: a", "tolerations[0].value: the operator Exists takes no"),
+    ("key: nvidia.com/gpu, operator: Exists", "value: a", "tolerations[0]: has no key"),
+    ("operator: Exists", "tolerationSeconds: 5", "tolerationSeconds: needs the effect NoExecute"),
     ("[rack]", "[rack, rack]", 'kueue.topologyLevels[1]: "rack" is listed twice'),
     ("timeoutSeconds: 5", "timeoutSeconds: 31", "webhook.timeoutSeconds: 31 is too large; write 30 or less"),
     (

@@ -1,0 +1,31 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from kueue_usher.cli.main import app
+from tests.unit.discover.nodes import CLUSTERS, build_nodes
+
+
+def discover(items, *args):
+    listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=1)
+    return CliRunner().invoke(app, ["discover", "-", *args], input=listing, catch_exceptions=False)
+
+
+def test_saved_nodes_need_no_cluster():
+    values = json.loads(discover(CLUSTERS["amd"], "-o", "json").stdout)
+    assert values["policy"]["accelerators"]["MI300X"]["resource"] == "amd.com/gpu"
+
+
+@pytest.mark.parametrize(
+    ("items", "args", "message"),
+    [
+        ([], [], "the files hold no Node"),
+        (CLUSTERS["amd"], ["-l", "a=b"], "--selector works only on a cluster"),
+        (build_nodes("a", offers={"cpu": "many"}), [], 'items[0].status.allocatable.cpu: "many" is not a'),
+    ],
+)
+def test_bad_input_exits_with_2(items, args, message):
+    result = discover(items, *args)
+    assert result.exit_code == 2
+    assert message in result.stderr
