@@ -32,6 +32,14 @@ _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("bool", "int", "float", 
 _BLANK = re.compile(r"\s*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
+# By what the line at fault starts with.
+_FIXES = {
+    " *\t": "indent with spaces, not tabs",
+    ".*\xa0": "replace its non-breaking spaces with plain ones",
+    "```": "remove the Markdown fence",
+    ".*{{": "if this is a template, render it first",
+    "": "check the indentation and the quotes on this line and above it",
+}
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -76,6 +84,8 @@ def format_path(path: FieldPath) -> str:
 def read_documents(data: bytes | str, name: str) -> list[Document]:
     """Return the documents of a YAML or JSON stream, without the empty ones."""
     text = _decode(data, name)
+    if re.match(r"\s*/[/*]", text):  # YAML would take it for text.
+        raise InputError(name, "JSON has no comments; remove this one", 1)
     try:
         documents = list(_read_json(text, name))
     except json.JSONDecodeError as error:
@@ -188,6 +198,10 @@ class _YamlReader:
                     raise self._refuse(f"the alias {quote('*' + str(event.anchor))} has no anchor; quote it")
                 return _copy(self._anchors[event.anchor], len(path), self._spend)
             case yaml.ScalarEvent():
+                if not event.style and re.match(r"\xa0|\S+:\xa0", event.value):
+                    raise self._refuse(
+                        "YAML takes a non-breaking space for a letter; replace it with a plain one"
+                    )
                 is_typed = event.tag in _TYPED_TAGS if event.tag else not event.style
                 value = type_scalar(event.value) if is_typed else event.value
             case yaml.SequenceStartEvent():
@@ -243,13 +257,7 @@ class _YamlReader:
         if "nesting depth" in problem:  # libyaml looks ahead, and may meet its own limit first.
             return _refuse_depth(self._name, self._line)
         source = "".join(self._text.split("\n", self._line)[self._line - 1 : self._line])
-        fix = "check the indentation and the quotes on this line and above it"
-        if re.match(r" *\t", source):
-            fix = "indent with spaces, not tabs"
-        elif re.match(r" *\xa0", source):
-            fix = "indent with plain spaces, not non-breaking ones"
-        elif "{{" in source:
-            fix = "if this is a template, render it first"
+        fix = next(fix for sign, fix in _FIXES.items() if re.match(sign, source))
         return self._refuse(f"not valid YAML: {problem}; {fix}")
 
 

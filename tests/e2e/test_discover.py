@@ -2,7 +2,6 @@
 
 import pytest
 
-from kueue_usher.discover.proposal import COVERED
 from kueue_usher.documents import read_document
 from tests.harness import eventually
 from tests.unit.discover.nodes import CLUSTERS
@@ -37,7 +36,6 @@ def test_the_values_install(cluster, discover, install, name):
     (group,) = cluster.get("ClusterQueue", "main")["spec"]["resourceGroups"]
     entries = read_document(values, "values")["policy"].get("accelerators", {}).values()
     assert len(group["flavors"]) == 1 + sum(len(entry.get("pools", [entry])) for entry in entries)
-    assert set(group["coveredResources"]) >= COVERED
 
 
 @pytest.mark.real_kueue

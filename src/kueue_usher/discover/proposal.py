@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from kueue_usher import keys
+from kueue_usher.cluster.charted import COVERED
 from kueue_usher.discover import schemes
 from kueue_usher.discover.nodes import Node
 from kueue_usher.discover.survey import Fleet, Pool, find_fleets, find_levels
@@ -18,8 +19,6 @@ from kueue_usher.text import list_names, make_printable
 
 QUEUE = "main"
 _GIB = 1000 * 2**30
-# The extended resources that the chart's ClusterQueues cover without being asked.
-COVERED = {"rdma/ib", "rdma/hca_shared_devices_a", "rdma/rdma_shared_device_a", "vpc.amazonaws.com/efa"}
 
 
 def propose_values(nodes: Sequence[Node]) -> str:
@@ -118,7 +117,7 @@ def _write_queue(fleets: list[Fleet], nodes: Sequence[Node]) -> Iterator[str]:
 
 def _write_extra_resources(nodes: Sequence[Node]) -> Iterator[str]:
     offered = {name for node in nodes for name in node.resources if "/" in name and not is_accelerator(name)}
-    if extra := sorted(offered - COVERED):
+    if extra := sorted(offered.difference(COVERED)):
         yield from _comment(
             "Nodes offer these too. Kueue admits no request for a resource that it is not told of."
         )

@@ -35,7 +35,7 @@ def build_values(documents: Sequence[Document]) -> Values:
     for document in documents:
         if not isinstance(document.value, dict):
             raise document.blame((), "expected a map of the chart's values, with keys such as `policy`")
-    merged = drop_nulls(reduce(_merge, (document.value for document in documents), {}))
+    merged = drop_nulls(reduce(merge_values, (document.value for document in documents), {}))
     try:
         check_shape(merged, _describe_values())
         values = msgspec.convert(merged, Values)
@@ -65,9 +65,9 @@ def _nest(document: Document, key: str) -> Document:
     return Document(document.name, {key: document.value}, document.line, document.warnings, read_lines)
 
 
-def _merge(old: Any, new: Any) -> Any:
+def merge_values(old: Any, new: Any) -> Any:
     if isinstance(old, dict) and isinstance(new, dict):
-        return old | {key: _merge(old.get(key), value) for key, value in new.items()}
+        return old | {key: merge_values(old.get(key), value) for key, value in new.items()}
     return new
 
 

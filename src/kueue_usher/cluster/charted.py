@@ -1,0 +1,148 @@
+"""The Kueue objects that the chart makes of its values, so that `explain` can check quota without Helm.
+
+This follows the chart's templates, and a test compares the two. Names lack the chart's content hashes.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from kueue_usher import keys
+from kueue_usher.objects.meta import Json
+from kueue_usher.objects.quantity import Quantity, parse_quantity
+from kueue_usher.policy.expand import REMOTE_QUEUE, TAS_QUEUE
+from kueue_usher.policy.model import Pool
+from kueue_usher.policy.parse import merge_values
+from kueue_usher.policy.spellings import RESOURCES
+from kueue_usher.policy.values import Values
+
+NAME = "usher"
+COVERED = (
+    *("cpu", "memory", "ephemeral-storage", "hugepages-1Gi", "hugepages-2Mi"),
+    *("rdma/ib", "rdma/hca_shared_devices_a", "rdma/rdma_shared_device_a", "vpc.amazonaws.com/efa"),
+)
+
+
+class _Flavor(NamedTuple):
+    name: str
+    spec: Json
+    resource: str = ""  # The accelerator resource that it alone gives.
+    key: str = ""  # Its name in a queue's `quota`.
+    total: Quantity | None = None
+
+
+def list_charted(values: Values) -> Iterator[Json]:
+    kueue = values.kueue
+    own = [entry.resource for entry in values.policy.accelerators.values()]
+    covered = list(dict.fromkeys([*COVERED, *own, *kueue.extra_resources]))
+    for name in kueue.priority_classes:
+        yield _build("WorkloadPriorityClass", name, {})
+    if levels := values.tas.levels or kueue.topology_levels:
+        yield _build("Topology", NAME, {"levels": [{"nodeLabel": level} for level in levels]})
+    if kueue.cluster_queues:
+        yield from _list_local(values, covered)
+    covered = list(dict.fromkeys([*covered, *RESOURCES]))
+    if kueue.remote.workers:
+        yield from _list_remote(values, covered)
+    if values.tas.levels:
+        yield from _list_tas(values, list(dict.fromkeys([*covered, "pods"])))
+
+
+def _list_local(values: Values, covered: list[str]) -> Iterator[Json]:
+    flavors = [_Flavor(f"{NAME}-cpu", {})]
+    for name, entry in sorted(values.policy.accelerators.items()):
+        for pool in entry.pools or [Pool(name="", quota=entry.quota)]:
+            key = f"{name}/{pool.name}" if pool.name else name
+            spec = _reserve(name) | {
+                "nodeLabels": entry.node_labels | pool.node_labels,
+                "tolerations": msgspec.to_builtins(entry.tolerations),
+                "topologyName": NAME if values.kueue.topology_levels else "",
+            }
+            flavors.append(_Flavor(_name_flavor(key), spec, entry.resource, key, pool.quota))
+    yield from (_build("ResourceFlavor", flavor.name, flavor.spec) for flavor in flavors)
+
+    queues = values.kueue.cluster_queues
+    left: dict[str, Quantity] = {
+        flavor.key: _count(flavor.total)
+        - sum(_count(each.quota.get(flavor.key, 0)) for each in queues.values())
+        for flavor in flavors
+        if flavor.total is not None
+    }
+    for name, queue in queues.items():
+        quota = {**dict.fromkeys(left, 0), **queue.quota} if queue.quota else left
+        spec = _allot(flavors, covered, quota, in_cohort=True) | {"cohortName": NAME}
+        spec["namespaceSelector"] = msgspec.to_builtins(queue.namespace_selector or {})
+        yield _build("ClusterQueue", name, merge_values(spec, queue.spec))
+
+
+def _list_remote(values: Values, covered: list[str]) -> Iterator[Json]:
+    entries, quota = values.policy.accelerators, values.kueue.remote.quota
+    flavors = [_Flavor(f"{NAME}-remote", {})]
+    if not entries.keys().isdisjoint(quota):
+        flavors += [
+            _Flavor(_name_flavor(f"remote/{name}"), _reserve(name), entry.resource, name)
+            for name, entry in sorted(entries.items())
+        ]
+    yield from (_build("ResourceFlavor", flavor.name, flavor.spec) for flavor in flavors)
+    yield _build("AdmissionCheck", NAME, {"controllerName": keys.MULTIKUEUE_CONTROLLER})
+    checks = {"admissionChecksStrategy": {"admissionChecks": [{"name": NAME}]}}
+    yield _build("ClusterQueue", REMOTE_QUEUE, _allot(flavors, covered, quota) | checks)
+
+
+def _list_tas(values: Values, covered: list[str]) -> Iterator[Json]:
+    key, _, value = values.tas.accelerator.partition("=")
+    tolerations = [
+        *({"key": resource, "operator": "Exists"} for resource in RESOURCES),
+        {"key": "sku", "operator": "Equal", "value": "gpu"},
+        *msgspec.to_builtins(values.tas.tolerations),
+    ]
+    flavor = _Flavor(
+        f"{NAME}-tas", {"nodeLabels": {key: value}, "tolerations": tolerations, "topologyName": NAME}
+    )
+    yield _build("ResourceFlavor", flavor.name, flavor.spec)
+    yield _build("ClusterQueue", TAS_QUEUE, _allot([flavor], covered, {}))
+
+
+def _allot(
+    flavors: list[_Flavor], covered: list[str], quota: Mapping[str, Quantity], *, in_cohort: bool = False
+) -> Json:
+    """Return a ClusterQueue's spec, with one resource group."""
+
+    def limit(flavor: _Flavor, resource: str) -> Json:
+        is_own = resource == flavor.resource
+        key = flavor.key if is_own else resource
+        if not is_own and any(resource == each.resource for each in flavors):
+            return {"nominalQuota": "0"}
+        if (is_own or not flavor.resource) and key in quota:
+            return {"nominalQuota": str(quota[key]).removesuffix(".0")}
+        is_bytes = resource.startswith(("memory", "ephemeral-storage", "hugepages-"))
+        return {"nominalQuota": "1E" if is_bytes else "1G", "lendingLimit": "0" if in_cohort else None}
+
+    quotas = [
+        {"name": flavor.name, "resources": [{"name": each, **limit(flavor, each)} for each in covered]}
+        for flavor in flavors
+    ]
+    return {"namespaceSelector": {}, "resourceGroups": [{"coveredResources": covered, "flavors": quotas}]}
+
+
+def _reserve(accelerator: str) -> Json:
+    return {"nodeTaints": [{"key": keys.ACCELERATOR_TAINT, "value": accelerator, "effect": "NoSchedule"}]}
+
+
+def _name_flavor(key: str) -> str:
+    return f"{NAME}-{re.sub('[^a-z0-9]+', '-', key.lower())}"
+
+
+def _count(amount: Quantity) -> int:
+    return parse_quantity(amount) // 1000
+
+
+def _build(kind: str, name: str, spec: Json) -> Json:
+    return {
+        "apiVersion": f"{keys.KUEUE_GROUP}/v1beta2",
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": spec,
+    }

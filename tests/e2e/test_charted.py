@@ -1,0 +1,65 @@
+"""What offline `explain` takes the chart to make, against what Helm makes of it."""
+
+import json
+import re
+
+import msgspec
+import pytest
+
+from kueue_usher.cluster.charted import list_charted
+from kueue_usher.documents import read_documents
+from kueue_usher.objects.meta import convert
+from kueue_usher.objects.view import TABLES
+from kueue_usher.policy.parse import parse_values
+from tests.harness import CHART
+from tests.harness.process import run
+
+ACCELERATORS = """
+policy:
+  accelerators:
+    L4: {nodeLabels: {gpu: l4}}
+    H100:
+      nodeLabels: {gpu: h100}
+      tolerations: [{key: nvidia.com/gpu, operator: Exists}]
+      pools: [{name: reserved, nodeLabels: {pool: a}, quota: 64}, {name: spot, quota: "32"}]
+    MI300X: {resource: amd.com/gpu, nodeLabels: {gpu: mi300x}, quota: 0}
+"""
+WORKERS = "workers: [{name: east, kubeconfigSecret: east}]"
+CASES = {
+    "nothing": ACCELERATORS,
+    "shares": ACCELERATORS
+    + """
+kueue:
+  priorityClasses: {low: 1}
+  extraResources: [example.com/fuse]
+  clusterQueues:
+    vision:
+      quota: {H100/reserved: 48, L4: 4, cpu: 500, memory: 1Ti}
+      namespaceSelector: {matchLabels: {a: b}}
+    shared: {spec: {queueingStrategy: StrictFIFO, stopPolicy: Hold}}
+""",
+    "topology": ACCELERATORS + "kueue: {clusterQueues: {main: {}}, topologyLevels: [block, rack]}",
+    "remote": ACCELERATORS + f"kueue: {{remote: {{{WORKERS}, quota: {{nvidia.com/gpu: 16}}}}}}",
+    "remote by accelerator": ACCELERATORS + f"kueue: {{remote: {{{WORKERS}, quota: {{H100: 16, cpu: 9}}}}}}",
+    "tas": "tas: {levels: [rack], accelerator: gpu=h100, tolerations: [{key: team, value: ml}]}",
+}
+
+
+def describe(objects):
+    """Return the specs that we read, without the content hashes in names."""
+    specs = {
+        f"{each['kind']}/{each['metadata']['name']}": getattr(
+            convert(each, TABLES[each["kind"]].model), "spec", {}
+        )
+        for each in objects
+        if each["kind"] in TABLES
+    }
+    return json.loads(re.sub(r'-[0-9a-f]{8}"', '"', msgspec.json.encode(specs).decode()))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_we_foresee_the_charts_kueue_objects(tools, name):
+    command = [tools.helm, "template", CHART, "--values=-", "--set=fullnameOverride=usher"]
+    rendered = run([*command, "--api-versions=kueue.x-k8s.io/v1beta2"], input=CASES[name]).stdout
+    made = [document.value for document in read_documents(rendered, "chart")]
+    assert describe(list_charted(parse_values(CASES[name], name))) == describe(made)
