@@ -97,7 +97,7 @@ def _check_supply(view: View, name: str, queue: ClusterQueue, demands: tuple[Dem
     has_topology = config.feature_gates.get("TopologyAwareScheduling", view.kueue_version != "v1beta1")
     least = list_needs(view, queue, [_drop_doubtful(view, each) for each in demands], topology=has_topology)
     proof = Supply(name, member, open_top="Cohort" in view.unknown).find_shortfall(least)
-    return proof if proof and proof.certain else _doubt(finding, "Kueue may count it differently")
+    return proof if proof and proof.certain else _doubt(finding, _name_doubt(view, demands))
 
 
 def _drop_doubtful(view: View, demand: Demand) -> Demand:
@@ -118,6 +118,14 @@ def _drop_doubtful(view: View, demand: Demand) -> Demand:
     if is_entangled or not demand.exact:
         return replace(demand, count=0)
     return replace(demand, requests=tuple(sure.items()))
+
+
+def _name_doubt(view: View, demands: tuple[Demand, ...]) -> str:
+    if any(each.limit_only for each in demands):
+        return "where a container has only a limit, a LimitRange may lower what Kueue counts"
+    if "Cohort" in view.unknown:
+        return "no Cohorts are known, and one may lend more"
+    return "Kueue may count it differently"
 
 
 def _doubt(finding: Finding, why: str) -> Finding:

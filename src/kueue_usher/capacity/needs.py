@@ -30,8 +30,8 @@ class Need(NamedTuple):
 class Needs(NamedTuple):
     parts: tuple[Need, ...]
     uncovered: tuple[str, ...]
-    # For each pod set that Kueue must place on a topology, the resource groups that would give it one.
-    topology_groups: tuple[int, ...]
+    # For the pod sets that go on a topology, how many flavors would bring one. Kueue wants exactly one.
+    topology_flavors: tuple[int, ...]
 
 
 def read_config(view: View) -> KueueConfig:
@@ -43,32 +43,32 @@ def list_needs(view: View, queue: ClusterQueue, demands: Sequence[Demand], *, to
     topology = topology and config.allows("TopologyAwareScheduling")
     groups = queue.spec.resource_groups
     covered = {name for group in groups for name in group.covered_resources}
+    for_any_pod = {"pods": ONE} if "pods" in covered else {}
     implied = topology and _has_only_topologies(view, groups)
     parts: list[Need] = []
     uncovered: set[str] = set()
-    topology_groups = []
+    topology_flavors: list[int] = []
     for members in _group_pod_sets(demands):
         if implied:
             members = [replace(demand, topology=demand.topology or "") for demand in members]
-        charges = [(demand.count, charge_pod(demand.requests, config.resources)) for demand in members]
+        charges = [charge_pod(demand.requests, config.resources) | for_any_pod for demand in members]
+        per_pod = tuple(zip((demand.count for demand in members), charges, strict=True))
         totals: Counter[str] = Counter()
-        for count, charge in charges:
-            if "pods" in covered:
-                charge["pods"] = ONE
+        for count, charge in per_pod:
             totals.update({name: count * amount for name, amount in charge.items()})
         uncovered |= totals.keys() - covered
-        placed = 0
+        theirs = []
         for index, group in enumerate(groups):
             if amounts := {name: totals[name] for name in group.covered_resources if name in totals}:
                 mismatches = dict(_find_mismatches(view, group, members, topology))
                 flavors = tuple(flavor.name for flavor in group.flavors if flavor.name not in mismatches)
-                parts.append(Need(index, amounts, tuple(charges), flavors, mismatches))
-                placed += all(_has_topology(view, name) for name in flavors)
-        if topology and len(members) == 1 and members[0].topology is not None and (placed or not totals):
-            topology_groups.append(placed)
+                theirs.append(Need(index, amounts, per_pod, flavors, mismatches))
+        parts += theirs
+        if topology and members[0].topology is not None:
+            topology_flavors += _count_topology_flavors(view, theirs, charges)
     if config.resources.quota_check_strategy == "IgnoreUndeclared" and config.allows("QuotaCheckStrategy"):
         uncovered.clear()
-    return Needs(tuple(parts), tuple(sorted(uncovered)), tuple(topology_groups))
+    return Needs(tuple(parts), tuple(sorted(uncovered)), tuple(topology_flavors))
 
 
 def list_flavors(view: View, cluster_queue: ClusterQueue, demand: Demand) -> tuple[ResourceFlavor, ...]:
@@ -111,6 +111,14 @@ def _find_mismatches(
             if why:
                 yield entry.name, why
                 break
+
+
+def _count_topology_flavors(view: View, needs: list[Need], charges: list[dict[str, int]]) -> list[int]:
+    if not any(charges):
+        return [0]
+    sure = [need for need in needs if all(_has_topology(view, name) for name in need.flavors)]
+    counts = (sum(not charge.keys().isdisjoint(need.amounts) for need in sure) for charge in charges)
+    return [count for count in counts if count]
 
 
 def _has_topology(view: View, name: str) -> bool:

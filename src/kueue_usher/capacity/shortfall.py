@@ -36,13 +36,13 @@ class Supply:
             rivals = [need for need in needs.parts if need.group == group]
             if assign_in_order(rivals, self._fits) is None and (finding := self._check_together(rivals)):
                 return finding
-        if any(count > 1 for count in needs.topology_groups):
+        if any(count > 1 for count in needs.topology_flavors):
             return Finding(
                 Reason.NO_MATCHING_FLAVOR,
                 "pods on a topology must get all their resources from one flavor, but queue "
                 f"{quote(self.queue)} splits them; ask an admin to cover them in one resource group",
             )
-        if 0 in needs.topology_groups:
+        if 0 in needs.topology_flavors:
             return Finding(
                 Reason.NO_MATCHING_FLAVOR,
                 f"pods that request nothing get no topology in queue {quote(self.queue)}; request some cpu",
