@@ -2,8 +2,8 @@
 CEL for the updates that we must see. Kueue's ungating, unsuspending, evicting and finalizing are updates
 too, and must go through while no replica runs.
 
-Admission comes before validation, so any field may be null or of the wrong type. `.?` tolerates that, and
-`usher.cel.each` does for what is iterated. `[x].exists(name, ...)` is CEL's way to name a value.
+Any field may be absent or null. `.?` tolerates that, and `usher.cel.each` does for what is iterated. Only a list
+in the place of a map is an error, and validation would refuse that object anyway.
 */}}
 
 {{/* Takes a dotted path, and gives the steps to it. */}}
@@ -17,21 +17,22 @@ Admission comes before validation, so any field may be null or of the wrong type
   dyn(type({{ $optional }}.orValue(null)) == {{ last . }} ? {{ $optional }}.value() : dyn([]))
 {{- end -}}
 
-{{/* Takes an entry of a kind's `templates`. Gives a list of {old, new}, each an optional pod template. */}}
+{{/* Takes an entry of a kind's `templates`. Gives a list of {old, new}, each a pod template or null. */}}
 {{- define "usher.cel.pairs" -}}
   {{- $path := include "usher.cel.at" (printf "spec.%s" (coalesce .list .roles .template)) -}}
   {{- if .list -}}
     {{- $template := include "usher.cel.at" .template -}}
 {{ include "usher.cel.each" (list (print "object" $path) "list") }}.map(item, {
-  'new': item{{ $template }},
+  'new': item{{ $template }}.orValue(null),
   'old': {{ include "usher.cel.each" (list (print "oldObject" $path) "list") }}
-    .filter(was, was.?{{ .key }} == item.?{{ .key }})[?0]{{ $template }}})
+    .filter(was, was.?{{ .key }} == item.?{{ .key }})[?0]{{ $template }}.orValue(null)})
   {{- else if .roles -}}
 {{ include "usher.cel.each" (list (print "object" $path) "map") }}.map(role, {
-  'new': object{{ $path }}[?role].?template,
-  'old': oldObject{{ $path }}[?role].?template})
+  'new': object{{ $path }}[?role].?template.orValue(null),
+  'old': oldObject{{ $path }}[?role].?template.orValue(null)})
   {{- else -}}
-[{'new': object{{ $path }}, 'old': oldObject{{ $path }}}]
+[{'new': object{{ $path }}.orValue(null),
+  'old': oldObject{{ $path }}.orValue(null)}]
   {{- end -}}
 {{- end -}}
 
@@ -100,7 +101,7 @@ request.kind.kind == '{{ $kind }}' ?
     ){{ include "usher.cel.andIsBelieved" . }})
 - name: changes-what-we-manage
   expression: |-
-    ([{'own': optional.of(dyn(true)), 'old': optional.of(oldObject), 'new': optional.of(object)}] + (
+    ([{'own': dyn(true), 'old': oldObject, 'new': object}] + (
       request.kind.kind == 'Pod' || object.?spec == oldObject.?spec ? []
       : {{ include "usher.cel.templates" . | indent 6 | trim }}
     )).exists(pair,

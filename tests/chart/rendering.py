@@ -1,0 +1,48 @@
+"""`helm template`, and the example values."""
+
+import json
+import subprocess
+
+import yaml
+
+from tests.harness import CHART
+
+EXAMPLES = {
+    path.stem: yaml.safe_load(path.read_text())
+    for path in sorted((CHART.parents[1] / "examples" / "values").glob("*.yaml"))
+}
+MONITORING = {
+    "metrics": {part: {"enabled": True} for part in ("serviceMonitor", "prometheusRule", "dashboard")},
+    "networkPolicy": {"enabled": True},
+}
+
+
+class RenderError(Exception):
+    pass
+
+
+class Rendered:
+    def __init__(self, helm, values=None, *flags):
+        command = [helm, "template", "usher", CHART, "-n", "usher-system", "--values=-", *flags]
+        result = subprocess.run(command, input=json.dumps(values or {}), capture_output=True, text=True)
+        if result.returncode:
+            raise RenderError(result.stderr)
+        self.text = result.stdout
+        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        self.objects = sorted(filter(None, yaml.load_all(self.text, loader)), key=lambda each: each["kind"])
+
+    def list(self, kind):
+        """Return the objects of a kind by name."""
+        return {each["metadata"]["name"]: each for each in self.objects if each["kind"] == kind}
+
+    def find(self, kind):
+        (only,) = self.list(kind).values()
+        return only
+
+    @property
+    def pod(self):
+        return self.find("Deployment")["spec"]["template"]["spec"]
+
+    @property
+    def webhooks(self):
+        return self.find("MutatingWebhookConfiguration")["webhooks"]

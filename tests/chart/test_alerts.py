@@ -1,0 +1,87 @@
+"""Each alert stays quiet on a healthy server, and fires on its own fault alone."""
+
+import subprocess
+
+import pytest
+import yaml
+
+from tests.chart.rendering import MONITORING
+
+# Series -> its values, one a minute for two hours, in promtool's notation.
+HEALTHY = {
+    "usher_ready{}": "1x120",
+    'usher_reviews_total{outcome="denied"}': "0+5x120",
+    'usher_reviews_total{outcome="error"}': "3x120",
+    'usher_review_duration_seconds_bucket{le="1"}': "0+100x120",
+    'usher_review_duration_seconds_bucket{le="5"}': "0+100x120",
+    'usher_review_duration_seconds_bucket{le="+Inf"}': "0+100x120",
+    'usher_lookups_total{outcome="ok"}': "0+5x120",
+    'usher_lookups_total{outcome="failed"}': "3x120",
+    "usher_policy_valid{}": "1x120",
+    "usher_kueue_installed{}": "1x120",
+    'usher_cache_age_seconds{cache="namespaces"}': "20x120",
+    "usher_certificate_trusted{}": "1x120",
+    "usher_certificate_expiry_timestamp_seconds{}": f"{30 * 86400}x120",
+    "usher_local_queues_blocked{}": "0x120",
+}
+FAULTS = {
+    "none": ({}, None),
+    "a-restart": ({"usher_ready{}": "1x117 0 0 1"}, None),
+    "unready": ({"usher_ready{}": "0x120"}, "Down"),
+    "gone": ({"usher_ready{}": "1x60 stale"}, "Down"),
+    "errors": ({'usher_reviews_total{outcome="error"}': "0x115 1x5"}, "ReviewErrors"),
+    "slow": ({'usher_review_duration_seconds_bucket{le="1"}': "0+90x120"}, "Slow"),
+    "lookups": ({'usher_lookups_total{outcome="failed"}': "0+1x120"}, "LookupsFailing"),
+    "policy": ({"usher_policy_valid{}": "0x120"}, "PolicyInvalid"),
+    "kueue": ({"usher_kueue_installed{}": "0x120"}, "KueueMissing"),
+    "cache": ({'usher_cache_age_seconds{cache="namespaces"}': "0+60x120"}, "CacheStale"),
+    "trust": ({"usher_certificate_trusted{}": "0x120"}, "CertificateUntrusted"),
+    "expiry": ({"usher_certificate_expiry_timestamp_seconds{}": f"{6 * 86400}x120"}, "CertificateExpiring"),
+    "queues": ({"usher_local_queues_blocked{}": "2x120"}, "LocalQueuesBlocked"),
+}
+
+
+@pytest.fixture(scope="module")
+def rendered(render):
+    return render(MONITORING)
+
+
+def test_every_alert_has_a_fault_here(rendered):
+    (group,) = rendered.find("PrometheusRule")["spec"]["groups"]
+    assert {rule["alert"] for rule in group["rules"]} == {
+        f"KueueUsher{alert}" for _, alert in FAULTS.values() if alert
+    }
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_fires_its_alert(tools, rendered, tmp_path, fault):
+    series, alert = FAULTS[fault]
+    job = rendered.find("Service")["metadata"]["name"]  # The Prometheus Operator names the job so.
+    test = {
+        "interval": "1m",
+        "input_series": [
+            {"series": name.replace("{", f'{{job="{job}",'), "values": values}
+            for name, values in (HEALTHY | series).items()
+        ],
+        "promql_expr_test": [
+            {
+                "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+                "eval_time": "2h",
+                "exp_samples": [{"labels": f'{{alertname="KueueUsher{alert}"}}', "value": 1}]
+                if alert
+                else [],
+            }
+        ],
+    }
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rendered.find("PrometheusRule")["spec"]))
+    (tmp_path / "test.yaml").write_text(yaml.safe_dump({"rule_files": ["rules.yaml"], "tests": [test]}))
+    command = [tools.promtool, "test", "rules", tmp_path / "test.yaml"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_the_service_monitor_scrapes_the_metrics_port(rendered):
+    service, monitor = rendered.find("Service"), rendered.find("ServiceMonitor")["spec"]
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    ports = {port["name"]: port["port"] for port in service["spec"]["ports"]}
+    assert [ports[endpoint["port"]] for endpoint in monitor["endpoints"]] == [8080]

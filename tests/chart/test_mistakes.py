@@ -1,0 +1,130 @@
+"""A mistaken value fails the install, and the message names it."""
+
+import pytest
+import yaml
+
+from tests.chart.rendering import RenderError
+
+H100 = "policy: {accelerators: {H100: {pools: [{name: reserved, quota: 64}, {name: spot}]}}}\n"
+TAS = "levels: [example.com/rack], accelerator: gpu=yes"
+
+# Values -> what the message must hold. Helm's versions write a path with dots or with slashes.
+AGAINST_THE_SCHEMA = {
+    "replicas: 3": ["replicas"],
+    "policy: {defaults: {queu: main}}": ["defaults", "queu"],
+    "policy: {defaults: {queue: Main}}": ["defaults", "queue"],
+    "policy: {defaults: {maxRunTime: 90}}": ["maxRunTime"],
+    "policy: {defaults: {onProblem: ignore}}": ["onProblem", "warn"],
+    "policy: {rules: [{match: {kinds: Jobs}}]}": ["kinds", "JobSet"],
+    "policy: {rules: [{match: {submitters: [airflow]}}]}": ["submitters", "flyte"],
+    "policy: {accelerators: {H100: {nodeLabels: {gpu: true}}}}": ["gpu", "string"],
+    "policy: {accelerators: {H 100: {}}}": ["H 100"],
+    "policy: {localQueues: [{name: main}]}": ["localQueues", "clusterQueue"],
+    "kueue: {clusterQueues: {a: {quota: {cpu: lots}}}}": ["quota", "cpu"],
+    "kueue: {clusterQueues: {a: {quota: {cpu: -1}}}}": ["quota", "cpu"],
+    "kueue: {priorityClasses: {high: 1.5}}": ["high", "integer"],
+    "tas: {levels: [a, a], accelerator: gpu=yes}": ["levels"],
+    "tas: {levels: [a], accelerator: gpu}": ["accelerator"],
+    "webhook: {timeoutSeconds: 31}": ["timeoutSeconds", "30"],
+    "certificates: {source: acme}": ["source", "cert-manager"],
+}
+
+# Values -> how the message starts.
+ACROSS_FIELDS = {
+    "policy:": "policy: is empty",
+    "kueue: {remote: null}": "kueue.remote: is empty",
+    "policy: {trustedUsers: null}": "policy.trustedUsers: is empty",
+    "policy: {defaults: {maxRunTime: 0h0m}}": 'policy.defaults.maxRunTime: "0h0m" is out of range',
+    "policy: {rules: [{}, {maxRunTime: 9999w}]}": 'policy.rules[1].maxRunTime: "9999w" is out of range',
+    "policy: {rules: [{name: a}, {name: a}]}": 'policy.rules[1].name: "a" clashes with policy.rules[0].name',
+    "policy: {defaults: {accelerator: H200}, accelerators: {H100: {}}}": (
+        'policy.defaults.accelerator: "H200"'
+    ),
+    "policy: {accelerators: {A: {aliases: [big]}, B: {aliases: [NVIDIA_Big]}}}": (
+        'policy.accelerators.B.aliases: "NVIDIA_Big" already means A'
+    ),
+    "policy: {accelerators: {H100: {}, h100: {}}}": 'policy.accelerators.h100: "h100" already means H100',
+    "policy: {accelerators: {A: {quota: 1, pools: [{name: a}]}}}": (
+        "policy.accelerators.A.quota: an accelerator with"
+    ),
+    "policy: {accelerators: {A: {pools: [{name: a, quota: 1.5}]}}}": (
+        "policy.accelerators.A.pools[0].quota: 1.5 is"
+    ),
+    "policy: {accelerators: {A: {tolerations: [{key: a, operator: Exists, value: b}]}}}": (
+        "policy.accelerators.A.tolerations[0].value: the operator Exists"
+    ),
+    "policy: {accelerators: {A: {tolerations: [{effect: NoSchedule}]}}}": (
+        "policy.accelerators.A.tolerations[0].key"
+    ),
+    "policy: {accelerators: {A: {pools: [{name: a}, {name: a}]}}}\nkueue: {clusterQueues: {q: {}}}": (
+        'policy.accelerators.A.pools[1]: "usher-a-a" clashes with policy.accelerators.A.pools[0]'
+    ),
+    H100 + "kueue: {clusterQueues: {a: {quota: {H100/reserved: 48}}, b: {quota: {H100/reserved: '17'}}}}": (
+        "kueue.clusterQueues: the shares of H100/reserved add up to 65, "
+        "but policy.accelerators.H100.pools[0].quota is 64"
+    ),
+    "policy: {accelerators: {A: {quota: 0}}}\nkueue: {clusterQueues: {a: {quota: {A: 1}}}}": (
+        "kueue.clusterQueues: the shares of A add up to 1"
+    ),
+    H100 + "kueue: {clusterQueues: {a: {quota: {H100/reserve: 1}}}}": (
+        "kueue.clusterQueues.a.quota.H100/reserve: no accelerator, pool or resource to limit has this name; "
+        "use one of H100/reserved, H100/spot, cpu"
+    ),
+    H100
+    + "kueue: {clusterQueues: {a: {quota: {H100: 1}}}}": "kueue.clusterQueues.a.quota.H100: no accelerator",
+    H100 + "kueue: {clusterQueues: {a: {quota: {nvidia.com/gpu: 1}}}}": (
+        "kueue.clusterQueues.a.quota.nvidia.com/gpu: no"
+    ),
+    H100 + "kueue: {clusterQueues: {a: {quota: {H100/spot: 1Gi}}}}": (
+        "kueue.clusterQueues.a.quota.H100/spot: 1Gi is not"
+    ),
+    "kueue: {clusterQueues: {a: {}, b: {}}}": (
+        "kueue.clusterQueues.b.quota: is missing, and kueue.clusterQueues.a"
+    ),
+    H100 + "kueue: {clusterQueues: {a: {}}, topologyLevels: [rack]}": (
+        "policy.accelerators.H100.pools[0].nodeLabels: is"
+    ),
+    "kueue: {topologyLevels: [kubernetes.io/hostname, rack]}": (
+        "kueue.topologyLevels: kubernetes.io/hostname must"
+    ),
+    "kueue: {remote: {quota: {cpu: 1}}}": "kueue.remote.workers: is empty",
+    "kueue: {remote: {workers: [{name: a, kubeconfigSecret: a}], quota: {H100: 1}}}": (
+        "kueue.remote.quota.H100: no"
+    ),
+    "kueue: {remote: {workers: [{name: a, kubeconfigSecret: a}, {name: a, kubeconfigSecret: b}]}}": (
+        'kueue.remote.workers[1].name: "a" clashes'
+    ),
+    "kueue: {remote: {workers: [{name: a, kubeconfigSecret: a}]}, clusterQueues: {remote: {}}}": (
+        "kueue.clusterQueues.remote: kueue.remote makes"
+    ),
+    "tas: {levels: [rack]}": "tas.accelerator: is missing",
+    "tas: {accelerator: gpu=yes}": "tas.levels: is missing",
+    f"tas: {{{TAS}, topology: block}}": 'tas.topology: "block" is not in tas.levels',
+    f"tas: {{{TAS}}}\nkueue: {{clusterQueues: {{a: {{}}}}}}": "kueue.clusterQueues: cannot go with `tas`",
+    "certificates: {lifetime: 0d}": 'certificates.lifetime: "0d" is out of range',
+    "certificates: {caLifetime: 2s}": 'certificates.caLifetime: "2s" leaves no time',
+    "certificates: {source: secret}": "certificates.secretName: is missing",
+    "certificates: {secretName: mine}": "certificates.secretName: is for a Secret of your own",
+    "certificates: {issuerRef: {name: mine}}": "certificates.issuerRef: is for cert-manager",
+    "webhook: {clientNames: [apiserver]}": "webhook.clientNames: needs webhook.clientCA",
+    "webhook: {clientCA: ca.crt}": "webhook.clientCA: is not a certificate",
+    "metrics: {port: 9443}": "metrics.port: is the same as webhook.port",
+}
+
+
+def read_refusal(render, values):
+    with pytest.raises(RenderError) as refusal:
+        render(yaml.safe_load(values))
+    return str(refusal.value)
+
+
+@pytest.mark.parametrize("values", AGAINST_THE_SCHEMA)
+def test_the_schema_names_a_mistake(render_with_each, values):
+    message = read_refusal(render_with_each, values)
+    assert "schema" in message
+    assert [word for word in AGAINST_THE_SCHEMA[values] if word not in message] == [], message
+
+
+@pytest.mark.parametrize("values", ACROSS_FIELDS)
+def test_values_that_do_not_go_together_are_named(render_with_each, values):
+    assert f"): {ACROSS_FIELDS[values]}" in read_refusal(render_with_each, values)

@@ -1,0 +1,94 @@
+"""values.yaml, values.schema.json and the templates say what the Python model says."""
+
+import json
+
+import jsonschema
+import msgspec
+import pytest
+import yaml
+
+from kueue_usher.policy.expand import expand_policy
+from kueue_usher.policy.parse import parse_config_map, parse_values
+from kueue_usher.policy.schema import build_schema
+from kueue_usher.policy.values import Values
+from tests.chart.rendering import EXAMPLES
+from tests.harness import CHART
+
+DEFAULTS = (CHART / "values.yaml").read_text()
+
+
+def test_the_schema_is_the_generated_one():
+    fix = "python -m kueue_usher.policy.schema > charts/kueue-usher/values.schema.json"
+    assert json.loads((CHART / "values.schema.json").read_text()) == build_schema(), f"run: {fix}"
+
+
+def test_the_schema_is_valid():
+    jsonschema.Draft7Validator.check_schema(build_schema())
+
+
+def test_the_defaults_are_the_models():
+    passed_on = {"resources": {}, "pod_security_context": {}, "security_context": {}}
+    assert msgspec.structs.replace(parse_values(DEFAULTS, "values.yaml"), **passed_on) == Values()
+
+
+def test_values_yaml_shows_every_value():
+    def list_missing(model, given, path=""):
+        for field in msgspec.structs.fields(model):
+            if field.encode_name not in given:
+                yield path + field.encode_name
+            elif isinstance(field.type, msgspec.StructMeta) and field.name != "defaults":
+                yield from list_missing(field.type, given[field.encode_name], f"{path}{field.encode_name}.")
+
+    commented = {"policy.namespaceSelector", "certificates.issuerRef"}
+    assert set(list_missing(Values, yaml.safe_load(DEFAULTS))) == {*commented, "global"}
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_the_server_reads_from_the_configmap_what_the_values_say(render_with_each, example):
+    served = parse_config_map(render_with_each(EXAMPLES[example]).find("ConfigMap")["data"])
+    given = parse_values(json.dumps(EXAMPLES[example]), example)
+    assert (expand_policy(served), served.kueue, served.kinds) == (
+        expand_policy(given),
+        given.kueue,
+        given.kinds,
+    )
+
+
+@pytest.mark.parametrize(
+    "text", ["{{ .Release.Name }}", "a\nb: c\n---\n", "'\"\\", "no", "1e3", "12:30", "=", "é☃"]
+)
+def test_text_reaches_the_server_as_it_was_written(render, text):
+    rendered = render({"policy": {"rules": [{"match": {"annotations": {"note": text}}}]}})
+    (rule,) = parse_config_map(rendered.find("ConfigMap")["data"]).policy.rules
+    assert rule.match.annotations == {"note": text}
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pytest.param({"global": {"anything": 1}}, id="as-a-subchart"),
+        pytest.param(
+            {"policy": {"namespaceSelector": None, "defaults": {"queue": None}}}, id="null-settings"
+        ),
+        pytest.param(
+            {"policy": {"rules": [{"match": {"kinds": "Job", "submitters": ["argo"]}}]}}, id="one-or-many"
+        ),
+        pytest.param(
+            {"policy": {"localQueues": [{"name": "a", "clusterQueue": "theirs"}]}}, id="queue-of-others"
+        ),
+        pytest.param({"policy": {"rules": None, "accelerators": None, "defaults": None}}, id="emptied-parts"),
+        pytest.param({"policy": {"defaults": {"maxRunTime": "0d 1.5H"}}}, id="duration-with-a-zero-part"),
+        pytest.param(
+            {
+                "policy": {
+                    "defaults": {"accelerator": "Hopper"},
+                    "accelerators": {"H100": {"aliases": ["h100", "hopper"]}},
+                }
+            },
+            id="alias",
+        ),
+    ],
+)
+def test_helm_and_the_server_both_accept(render_with_each, values):
+    served = parse_config_map(render_with_each(values).find("ConfigMap")["data"])
+    assert served.policy == parse_values(json.dumps(values), "values").policy
