@@ -4,6 +4,7 @@
 PREFIX = "kueue-usher.io/"
 MANAGED_LABEL = PREFIX + "managed"  # Opts a namespace in.
 DECISION_ANNOTATION = PREFIX + "decision"  # What we added, and from which source.
+OWNER_LABEL = PREFIX + "owner"  # On a LocalQueue that we made: which installation did.
 ACCELERATOR_TAINT = PREFIX + "accelerator"  # On the chart's flavors, and on no node.
 
 # Kueue's.
@@ -32,8 +33,10 @@ TOPOLOGY_ANNOTATIONS = (
     SLICE_TOPOLOGY_ANNOTATION,
     SLICE_CONSTRAINTS_ANNOTATION,
 )
+PODSET_LABEL = KUEUE_PREFIX + "podset"  # On the pod templates of an admitted object.
 ADMISSION_GATE = KUEUE_PREFIX + "admission"
 MULTIKUEUE_CONTROLLER = KUEUE_PREFIX + "multikueue"
+DEFAULT_QUEUE = "default"  # Kueue gives this LocalQueue all unlabelled work in its namespace.
 
 # Other projects'.
 NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"

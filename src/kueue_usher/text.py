@@ -27,8 +27,8 @@ def list_names(names: Iterable[str]) -> str:
     return ", ".join(ordered[:MAX_LISTED]) + rest if ordered else "none"
 
 
-def suggest(typed: str, names: Iterable[str]) -> str:
-    """Return ' (did you mean "x"?)' for the nearest spelling, or nothing if none is near."""
-    folded = {name.casefold(): name for name in sorted(names)}
-    nearest = difflib.get_close_matches(typed.casefold()[:MAX_QUOTED], folded, n=1)
+def suggest(typed: str, names: Iterable[str], prefix: str = "") -> str:
+    """Return ' (did you mean "x"?)' for the nearest spelling after `prefix`, or nothing if none is near."""
+    folded = {name.removeprefix(prefix).casefold(): name for name in sorted(names)}
+    nearest = difflib.get_close_matches(typed.removeprefix(prefix).casefold()[:MAX_QUOTED], folded, n=1)
     return f" (did you mean {quote(folded[nearest[0]])}?)" if nearest else ""

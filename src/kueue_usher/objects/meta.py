@@ -20,6 +20,10 @@ class Owner(Model, frozen=True):
     name: str = ""
     controller: bool = False
 
+    @property
+    def group_kind(self) -> tuple[str, str]:
+        return self.api_version.rpartition("/")[0], self.kind
+
 
 class Meta(Model, frozen=True):
     name: str = ""

@@ -22,14 +22,17 @@ class QuantityError(ValueError):
     pass
 
 
-@lru_cache(maxsize=4096)
-def parse_quantity(quantity: Quantity) -> int:
-    """Return the quantity in thousandths, rounded up: `2` is 2000 and `500m` is 500."""
+def parse_exact(quantity: Quantity) -> Fraction:
     found = _PATTERN.fullmatch(str(quantity).strip())
     if not found or (found[3] or "") not in _SUFFIXES:
         raise QuantityError(f"{quote(quantity)} is not a quantity; write one such as 8, 500m or 16Gi")
-    scale = Fraction(10) ** int(found[2]) if found[2] else _SUFFIXES[found[3]]
-    return math.ceil(Fraction(found[1]) * scale * 1000)
+    return Fraction(found[1]) * (Fraction(10) ** int(found[2]) if found[2] else _SUFFIXES[found[3]])
+
+
+@lru_cache(maxsize=4096)
+def parse_quantity(quantity: Quantity) -> int:
+    """Return the quantity in thousandths, rounded up: `2` is 2000 and `500m` is 500."""
+    return math.ceil(parse_exact(quantity) * 1000)
 
 
 def format_quantity(thousandths: int, resource: str = "") -> str:

@@ -1,16 +1,16 @@
 """What is known of a cluster. Watches fill it for the server, and files for `explain` and `demo`."""
 
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterable, MutableMapping
+from collections.abc import Callable, Iterable, MutableMapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
+from kueue_usher.memo import Memo
 from kueue_usher.objects import kueue
 from kueue_usher.objects.kueue_config import KueueConfig
 from kueue_usher.objects.meta import Object
 
 T = TypeVar("T")
-MAX_DERIVED = 4096
 
 
 class Table(NamedTuple):
@@ -48,30 +48,26 @@ class View:
     topologies: MutableMapping[str, kueue.Topology] = field(default_factory=dict)
     admission_checks: MutableMapping[str, kueue.AdmissionCheck] = field(default_factory=dict)
     priority_classes: MutableMapping[str, Object] = field(default_factory=dict)
-    kueue_version: str | None = "v1beta2"  # None: Kueue is not installed.
+    kueue_version: str | None = "v1beta2"  # The one that we read. None: Kueue is not installed.
+    kueue_versions: tuple[str, ...] = ("v1beta2",)  # All that it serves.
     kueue_config: KueueConfig | None = None  # None: it cannot be read.
     unknown: frozenset[str] = frozenset()  # Kinds of which we have no facts, so absence proves nothing.
-    derived: dict[Hashable, Any] = field(default_factory=dict)
+    derived: Memo = field(default_factory=Memo)
 
     def table(self, kind: str) -> MutableMapping[str, Any]:
         table: MutableMapping[str, Any] = getattr(self, TABLES[kind].attribute)
         return table
 
-    def derive(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def derive(self, key: object, compute: Callable[[], T]) -> T:
         """Compute once what follows from the configuration and the specs of the cluster-wide Kueue objects.
 
         Whoever changes one of those clears `derived`. A status, Namespace or LocalQueue is not covered.
         """
-        if key not in self.derived:
-            if len(self.derived) >= MAX_DERIVED:
-                self.derived.clear()
-            self.derived[key] = compute()
-        value: T = self.derived[key]
-        return value
+        return self.derived.recall(key, compute)
 
     def overlay(self, found: Iterable[tuple[str, Object]]) -> Self:
         """Return a view that also has these (kind, object) pairs, leaving this one as it is."""
-        view = replace(self, derived={})
+        view = replace(self, derived=Memo())
         for kind, obj in found:
             setattr(view, TABLES[kind].attribute, ChainMap({obj.key: obj}, view.table(kind)))
         return view

@@ -40,11 +40,11 @@ def parse_count(text: str) -> int:
     return int(text)
 
 
-def parse_name(text: str) -> str:
-    """Return the name of an object that a label can point to."""
+def parse_name(text: str, limit: int = 63) -> str:
+    """Return an object's name. The usual limit is that of the label that has to hold it."""
     name = text.strip()
-    if len(name) > 63 or not re.fullmatch(NAME_PATTERN, name):
-        raise ValueError("write at most 63 lower-case letters, digits, '-' and '.'")
+    if len(name) > limit or not re.fullmatch(NAME_PATTERN, name):
+        raise ValueError(f"write at most {limit} lower-case letters, digits, '-' and '.'")
     return name
 
 

@@ -1,0 +1,70 @@
+"""The accelerator map, ready to be asked which entry a name or a node label means."""
+
+from collections.abc import Iterable, Mapping
+
+import msgspec
+
+from kueue_usher import keys
+from kueue_usher.objects.meta import Requirement
+from kueue_usher.objects.pods import Toleration
+from kueue_usher.policy import spellings
+from kueue_usher.policy.model import Accelerator, Policy
+from kueue_usher.policy.settings import Level, build_layer
+from kueue_usher.policy.spellings import find_models, normalize
+
+
+class Entry:
+    def __init__(self, name: str, accelerator: Accelerator) -> None:
+        self.name = name
+        self.resource = accelerator.resource
+        self.node_labels = accelerator.node_labels
+        self.layer = build_layer(accelerator, f"accelerator {name}", Level.ACCELERATOR)
+        self.layer.pop("accelerator", None)
+        self.tolerations = msgspec.convert(
+            msgspec.to_builtins(accelerator.tolerations), tuple[Toleration, ...]
+        )
+        self.marker = Toleration(keys.ACCELERATOR_TAINT, "Equal", name, "NoSchedule")
+        self.pools = [self.node_labels | pool.node_labels for pool in accelerator.pools] or [self.node_labels]
+        self.names = {normalize(each) for each in (name, *accelerator.aliases)}
+        labels = [
+            (key, pool[key]) for pool in self.pools for key in spellings.ACCELERATOR_KEYS if key in pool
+        ]
+        self.label_values = {normalize(value) for _, value in labels}
+        # An entry that is called A100 is the 40 GB one, as in SkyPilot.
+        meanings = [find_models(each, spellings.SKYPILOT_KEY) for each in self.names]
+        meanings += [find_models(value, key) for key, value in labels]
+        self.models = {models[0] for models in meanings if len(models) == 1}
+
+    def answers_to(self, spelling: str, key: str = "") -> bool:
+        name = normalize(spelling)
+        return (
+            name in self.names
+            or name in self.label_values
+            or not self.models.isdisjoint(find_models(name, key))
+        )
+
+    def could_meet(self, requirements: Iterable[Requirement]) -> bool:
+        """Whether some pool's labels contradict none of the requirements."""
+        wanted = list(requirements)
+        return any(all(each.matches(pool) for each in wanted if each.key in pool) for pool in self.pools)
+
+
+class Catalog:
+    def __init__(self, policy: Policy) -> None:
+        self.entries: Mapping[str, Entry] = {
+            name: Entry(name, each) for name, each in policy.accelerators.items()
+        }
+        self.replaced_keys = frozenset(policy.replace_labels)
+        self.type_keys = self.replaced_keys | frozenset(spellings.ACCELERATOR_KEYS)
+        self._resources = {entry.resource for entry in self.entries.values()}
+
+    def is_accelerator(self, resource: str) -> bool:
+        return resource in self._resources or spellings.is_accelerator(resource)
+
+    def find(self, spelling: str) -> list[Entry]:
+        """Return the entries that a setting's value can mean. An entry's own name or alias means only it."""
+        name = normalize(spelling)
+        entries = self.entries.values()
+        return [each for each in entries if name in each.names] or [
+            each for each in entries if each.answers_to(name)
+        ]

@@ -1,0 +1,82 @@
+"""The policy in the form that a review uses: all that can be worked out beforehand is."""
+
+from dataclasses import dataclass
+
+from kueue_usher import keys
+from kueue_usher.memo import Memo
+from kueue_usher.objects.meta import LabelSelector, Object
+from kueue_usher.policy.accelerators import Catalog
+from kueue_usher.policy.expand import expand_policy
+from kueue_usher.policy.rules import RuleIndex, compile_patterns
+from kueue_usher.policy.settings import BUILT_IN, Asks, Layer, Level, build_layer
+from kueue_usher.policy.values import Values
+
+MAX_SCOPES = 50_000
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What the policy makes of one namespace."""
+
+    namespace: Object
+    selected: bool
+    rules: int  # Those that the namespace does not rule out.
+    asks: Asks
+
+
+class CompiledPolicy:
+    def __init__(self, values: Values, own_namespace: str = "") -> None:
+        self.values = values
+        self.source = policy = expand_policy(values)
+        self.kinds = frozenset(values.kinds)
+        self.defaults = BUILT_IN | build_layer(policy.defaults, "defaults", Level.DEFAULTS)
+        self.catalog = Catalog(policy)
+        self.rules = RuleIndex(policy.rules, lambda name: [entry.name for entry in self.catalog.find(name)])
+        self.is_trusted = compile_patterns(policy.trusted_users)
+        self.is_shared = compile_patterns(policy.shared_with_workers)
+        self.memo = Memo()  # For what follows from this policy alone.
+        self._selector = policy.namespace_selector or LabelSelector({keys.MANAGED_LABEL: "true"})
+        self._excluded = {"kube-system", values.kueue.namespace, own_namespace}
+        self._scopes: dict[str, Scope] = {}
+
+    def scope(self, namespace: Object) -> Scope:
+        meta = namespace.metadata
+        scope = self._scopes.get(meta.name)
+        if scope is None or scope.namespace is not namespace:
+            labels = {keys.NAMESPACE_NAME_LABEL: meta.name} | meta.labels
+            selected = meta.name not in self._excluded and self._selector.matches(labels)
+            asks = Asks()
+            asks.read_ours(meta.annotations, "namespace annotation", Level.NAMESPACE)
+            if len(self._scopes) >= MAX_SCOPES:
+                self._scopes.clear()
+            rules = self.rules.select_by_namespace(meta.name, labels)
+            scope = self._scopes[meta.name] = Scope(namespace, selected, rules, asks)
+        return scope
+
+    def resolve_namespace(self, scope: Scope) -> Layer:
+        """Return the settings of a namespace as such: rules that ask about a workload play no part."""
+        rules = self.rules
+        mask = (
+            scope.rules & rules.select_by_workload() & rules.select_by_user() & rules.select_by_accelerators()
+        )
+        _, from_rules = rules.stack_layers(mask)
+        return self.defaults | scope.asks.layer | from_rules
+
+    def list_local_queues(self, scope: Scope) -> dict[str, str]:
+        """Return the LocalQueues that the policy calls for in a namespace, each with its ClusterQueue."""
+        if not scope.selected:
+            return {}
+        wanted: dict[str, str] = {}
+        for entry in self.source.local_queues:
+            if compile_patterns(entry.namespaces or "*")(scope.namespace.metadata.name):
+                wanted.setdefault(entry.name, entry.cluster_queue)
+        if target := scope.asks.layer.get("cluster_queue"):
+            settings = self.resolve_namespace(scope)
+            queue, allowed = settings.get("queue"), settings.get("allowed_queues")
+            if queue and (
+                queue.level is not Level.NAMESPACE
+                or not allowed
+                or compile_patterns(allowed.value)(queue.value)
+            ):
+                wanted[queue.value] = target.value
+        return wanted
