@@ -1,0 +1,122 @@
+"""Steering: the node labels and tolerations that take pods to their accelerator."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from kueue_usher import keys
+from kueue_usher.decision.edit import NO_POD_EDIT, PodEdit
+from kueue_usher.decision.model import Case, Problem
+from kueue_usher.decision.selectors import Selection
+from kueue_usher.objects.pods import PodSpec, Toleration
+from kueue_usher.policy.accelerators import Catalog, Entry
+from kueue_usher.policy.settings import Choice
+from kueue_usher.text import list_names, quote, suggest
+
+ANY_ACCELERATOR = Toleration(keys.ACCELERATOR_TAINT, "Exists", effect="NoSchedule")
+UNTYPED = ("",)
+
+
+class Steering(NamedTuple):
+    names: tuple[str, ...] = ()  # The entries that the pods accept. None for pods with no accelerator.
+    entry: Entry | None = None  # The one accelerator that they will run on.
+    source: str = ""  # Where the pods themselves say so.
+    edit: PodEdit = NO_POD_EDIT
+    problem: Problem | None = None
+
+
+def steer_pods(case: Case, asked: Choice | None) -> list[Steering]:
+    """Return a steering for each pod set."""
+    catalog, recall = case.policy.catalog, case.policy.memo.recall
+    return [
+        recall(
+            (asked, [*each.requests], each.spec.node_selector, each.spec.affinity, each.spec.tolerations),
+            partial(_steer, catalog, each.spec, each.requests, asked),
+        )
+        for each in case.workload.pod_sets
+    ]
+
+
+def _steer(catalog: Catalog, spec: PodSpec, requests: Iterable[str], asked: Choice | None) -> Steering:
+    resources = [name for name in requests if catalog.is_accelerator(name)]
+    candidates = [each for each in catalog.entries.values() if each.resource in resources]
+    selection = Selection(catalog, spec)
+    if asked and asked.is_own:
+        return _steer_as_asked(catalog, spec, selection, resources, asked)
+    if not resources:
+        return Steering()
+
+    entries, typed, wider = selection.recognise(candidates)
+    # Our marker says that the pods were steered before, as in a manifest that `explain` printed.
+    markers = [each for each in spec.tolerations if each.key == keys.ACCELERATOR_TAINT]
+    if marked := [each for each in (entries if typed else candidates) if each.marker in markers]:
+        only = marked[0] if len(marked) == 1 and not (typed and wider) else None
+        return Steering(tuple(each.name for each in marked), only)
+    if typed:
+        return _steer_as_selected(spec, selection, entries, wider=wider)
+    if asked:
+        steering = _steer_as_asked(catalog, spec, selection, resources, asked)
+        # A default gives way to the pod, but a misspelt one is still worth a word.
+        if not steering.problem or steering.problem.reason != "AcceleratorConflict":
+            return steering
+    tolerations = [ANY_ACCELERATOR, *(each for entry in candidates for each in entry.tolerations)]
+    return Steering(UNTYPED, edit=PodEdit(tolerations=_list_lacking(spec, tolerations) if candidates else ()))
+
+
+def _steer_as_asked(
+    catalog: Catalog, spec: PodSpec, selection: Selection, resources: Sequence[str], asked: Choice
+) -> Steering:
+    found = catalog.find(asked.value)
+    subject = f"accelerator {quote(asked.value)} (from {asked.describe_source()})"
+    offer = f"on offer: {list_names(catalog.entries)}"
+    if not found:
+        text = f"{subject} is not in the policy{suggest(asked.value, catalog.entries)}; {offer}"
+        problem = Problem("AcceleratorUnknown", text)
+    elif len(found) > 1:
+        text = f"{subject} could be {' or '.join(each.name for each in found)}; name one of them"
+        problem = Problem("AcceleratorAmbiguous", text)
+    elif not resources:
+        return Steering()
+    elif found[0].resource not in resources:
+        text = f"{subject} is requested as {found[0].resource}, but the pods request {resources[0]}; {offer}"
+        problem = Problem("AcceleratorConflict", text)
+    elif not selection.admits(found[0]):
+        text = f"{subject} contradicts the pods' node selector or affinity; remove one of the two; {offer}"
+        problem = Problem("AcceleratorConflict", text)
+    else:
+        return Steering((found[0].name,), found[0], edit=_build_edit(spec, selection, found, found[0]))
+    return Steering(UNTYPED if resources else (), problem=problem)
+
+
+def _steer_as_selected(spec: PodSpec, selection: Selection, entries: list[Entry], *, wider: bool) -> Steering:
+    if not entries:
+        return Steering(("?",))  # A type that we do not know is left alone.
+    names = tuple(each.name for each in entries)
+    if ambiguity := selection.find_ambiguity(entries):
+        key, value = ambiguity
+        text = f"{key}={quote(value)} could be {' or '.join(names)}; name one with {keys.PREFIX}accelerator"
+        return Steering(names, problem=Problem("AcceleratorAmbiguous", text))
+    only = entries[0] if len(entries) == 1 and not wider else None
+    source = "node affinity" if spec.terms else "node selector"
+    return Steering(names, only, source, _build_edit(spec, selection, entries, only))
+
+
+def _build_edit(spec: PodSpec, selection: Selection, entries: Sequence[Entry], only: Entry | None) -> PodEdit:
+    tolerations = [each for entry in entries for each in (entry.marker, *entry.tolerations)]
+    replaced = selection.list_replaced_selector(entries[0])
+    labels = only.node_labels if only else {}
+    terms = selection.translate_terms(entries)
+    translated = terms != spec.terms
+    return PodEdit(
+        node_selector={
+            key: value for key, value in labels.items() if key not in spec.node_selector or key in replaced
+        },
+        tolerations=_list_lacking(spec, tolerations),
+        replaced_selector={key: value for key, value in replaced.items() if labels.get(key) != value},
+        replaced_terms=spec.terms if translated else (),
+        terms=terms if translated else (),
+    )
+
+
+def _list_lacking(spec: PodSpec, tolerations: Iterable[Toleration]) -> tuple[Toleration, ...]:
+    return tuple(each for each in dict.fromkeys(tolerations) if each not in spec.tolerations)

@@ -1,0 +1,211 @@
+"""Pod groups. Kueue deletes the pods beyond a group's count and waits for ever for those short of it."""
+
+import zlib
+from datetime import datetime
+
+import msgspec
+
+from kueue_usher import keys
+from kueue_usher.decision.edit import Edit, PodEdit, read_record
+from kueue_usher.decision.model import Case, Decision, Severity
+from kueue_usher.decision.resolve import Resolved
+from kueue_usher.objects.meta import Meta
+from kueue_usher.policy.scalars import parse_count
+from kueue_usher.policy.settings import Choice, Level
+from kueue_usher.text import quote
+from kueue_usher.workloads.groups import GroupFacts, GroupKey, find_place, name_group
+
+# A launch makes its pods within a second of its Services. Older ones may be left from another launch.
+MAX_SERVICE_AGE = 300
+SHARED_LABELS = {
+    "queue": keys.QUEUE_LABEL,
+    "priority": keys.PRIORITY_LABEL,
+    "max_run_time": keys.MAX_TIME_LABEL,
+}
+RELAUNCH = "launch again, after sky down if it fails the same way"
+
+
+def compute_role(case: Case, resolved: Resolved) -> str:
+    """Digest what decides a pod's placement, as its user wrote it."""
+    if record := read_record(case.workload.meta):
+        return record.role
+    own = resolved.own.ours.layer
+    asked = [own[field].value for field in ("accelerator", "topology") if field in own]
+    facts = [
+        (sorted(each.requests), each.spec.node_selector, each.spec.terms) for each in case.workload.pod_sets
+    ]
+    return f"{zlib.crc32(msgspec.json.encode([asked, facts], order='sorted')):08x}"
+
+
+def find_siblings(case: Case, decision: Decision) -> list[Meta]:
+    """Return the live members of the group that this pod joins, if it has a free place for it."""
+    key, name = case.group_key, case.workload.meta.name
+    members = [each for each in case.group.pods if each.name != name and _count(each)] if case.group else []
+    if not key or not members:
+        return []
+    members = [
+        each for each in members if each.labels[keys.GROUP_LABEL] == members[0].labels[keys.GROUP_LABEL]
+    ]
+    size, asked = _count(members[0]), decision.read("group_size")
+    if asked and asked != size:
+        fix = (
+            "to resize it, run sky down and launch again"
+            if key.launch
+            else "use a new group name for each run"
+        )
+        text = f"{_describe(key)} is running with a size of {size}, but this pod says {asked}; {fix}"
+        decision.report("GroupMismatch", text, Severity.REFUSAL)
+        return members
+    # Pods arrive together, so counting could give one free place to two of them. SkyPilot's names cannot.
+    place = find_place(key.launch, name) if key.launch else None
+    return members if (len(members) if place is None else place) < size else []
+
+
+def copy_siblings(case: Case, decision: Decision, edit: Edit, siblings: list[Meta]) -> None:
+    """Give a pod what its siblings have, whatever the policy says by now: Kueue needs them alike."""
+    first, meta = siblings[0], case.workload.meta
+    source = f"sibling {first.name}"
+    layer = {}
+    for field, key in (SHARED_LABELS | {"group": keys.GROUP_LABEL}).items():
+        theirs, own = first.labels.get(key), meta.labels.get(key)
+        decision.settings.pop(field, None)
+        if own is not None and own != theirs:
+            text = (
+                f"the label {key} is {quote(own)} on this pod but {quote(theirs) if theirs else 'absent'} "
+                f"on {first.name} of the same group; make them equal, or use a new group name"
+            )
+            decision.report("GroupMismatch", text, Severity.REFUSAL)
+        elif theirs:
+            layer[field] = Choice(theirs, source, Level.KUEUE)
+            if own is None:
+                edit.labels[key] = theirs
+                edit.sources[field.replace("_", "-")] = source
+    decision.settings |= layer
+    decision.layers.insert(0, layer)
+    for key in (keys.GROUP_COUNT_ANNOTATION, keys.RETRIABLE_ANNOTATION):
+        if key in first.annotations and key not in meta.annotations:
+            edit.annotations[key] = first.annotations[key]
+
+
+def find_placement(siblings: list[Meta], role: str) -> dict[str, PodEdit] | None:
+    """Return what was added to the spec of a sibling of this role, or None if the role is new."""
+    for sibling in siblings:
+        record = read_record(sibling)
+        if record is None:
+            return {}
+        if record.role == role:
+            return record.pods
+    return None
+
+
+def form_group(case: Case, decision: Decision, edit: Edit) -> int:
+    """Make this pod the first of its group, if it has one. Return how many pods it stands for."""
+    key, facts = case.group_key, case.group
+    if key and facts is None:
+        if "Service" in case.view.unknown:
+            decision.unchecked.append(f"the size of {_describe(key)}: no Services were given")
+        else:
+            text = f"cannot look up {_describe(key)} now, and its size must not be guessed; try again"
+            decision.report("Unavailable", text, Severity.REFUSAL)
+        return 1
+    name, size = decision.settings.get("group"), decision.settings.get("group_size")
+    if key and facts and not name and not size and not key.name:
+        count = _measure_launch(case, decision, key, facts)
+        name = Choice(name_group(key, facts.services), "SkyPilot's Services", Level.BUILT_IN)
+        size = name._replace(value=count)
+        if count < 2:
+            return 1
+    if not name or not size:
+        if given := name or size:
+            lacking = f"{keys.PREFIX}group-size" if name else f"{keys.PREFIX}group"
+            decision.report(
+                "GroupSizeUnknown",
+                f"a pod group needs a name and a size; add {lacking} to the {given.source}",
+            )
+        return 1
+    if key and facts and not _is_open(case, decision, key, facts):
+        return 1
+
+    decision.settings |= {"group": name, "group_size": size}
+    annotations = case.workload.meta.annotations
+    if name.level is not Level.KUEUE and keys.GROUP_LABEL not in case.workload.meta.labels:
+        edit.labels[keys.GROUP_LABEL] = name.value
+        edit.sources["group"] = name.source
+        # Otherwise deleting the pods leaves the Workload, and its quota, waiting for replacements.
+        if keys.RETRIABLE_ANNOTATION not in annotations:
+            edit.annotations[keys.RETRIABLE_ANNOTATION] = "false"
+    if keys.GROUP_COUNT_ANNOTATION not in annotations:
+        edit.annotations[keys.GROUP_COUNT_ANNOTATION] = str(size.value)
+    return int(size.value) if key and key.launch else 1
+
+
+def _measure_launch(case: Case, decision: Decision, key: GroupKey, facts: GroupFacts) -> int:
+    """Return the size of the group that this pod founds, or 1 to queue it alone."""
+    services, name = facts.services, case.workload.meta.name
+    size, place = len(services), find_place(key.launch, name) or 0
+    others = [each for each in facts.pods if each.name != name]
+    if members := [each for each in others if _count(each)]:
+        return _queue_alone(decision, key, f"was queued as a group of {_count(members[0])}")
+    if any((find_place(key.launch, each.name) or 0) < max(size, 1) for each in others):
+        return _queue_alone(decision, key, "has live pods that are not in a group")
+    if not services or max(services) >= size:
+        lacking = next(i for i in range(size + 1) if i not in services)
+        cause = f"its Service {key.launch}-{f'worker{lacking}' if lacking else 'head'} does not exist"
+    elif (
+        not others
+        and case.now - max(_read_creation(each, case.now) for each in services.values()) > MAX_SERVICE_AGE
+    ):
+        cause = "its Services are over five minutes old and may be left from an earlier launch"
+    else:
+        return size if place < size else _queue_alone(decision, key, f"has Services for {size} nodes")
+    decision.report("GroupSizeUnknown", f"cannot tell the size of {_describe(key)}: {cause}; {RELAUNCH}")
+    return 1
+
+
+def _is_open(case: Case, decision: Decision, key: GroupKey, facts: GroupFacts) -> bool:
+    """Report a group that can take no more pods."""
+    meta, ended = case.workload.meta, False
+    fix = RELAUNCH if key.launch else "use a new group name for each run"
+    if members := [each for each in facts.pods if each.name != meta.name and _count(each)]:
+        text = f"{_describe(key)} already has its {_count(members[0])} pods, so Kueue would delete this one"
+        decision.report("GroupFull", f"{text}; {fix}")
+        return False
+    if facts.workload and not facts.pods:
+        # Only a group that the user left retriable outlives its pods.
+        default = "true" if keys.GROUP_LABEL in meta.labels else "false"
+        ended = meta.annotations.get(keys.RETRIABLE_ANNOTATION, default) == "false" or any(
+            each.type == "Finished" and each.status == "True" for each in facts.workload.status.conditions
+        )
+    if ended:
+        text = f"the Workload of {_describe(key)} has ended, and Kueue would never start a new pod of it"
+        decision.report("GroupEnded", f"{text}; {fix}")
+    return not ended
+
+
+def _queue_alone(decision: Decision, key: GroupKey, cause: str) -> int:
+    text = (
+        f"{_describe(key)} {cause}, so its further pods are queued one by one; relaunch it to make one group"
+    )
+    decision.report("QueuedAlone", text, Severity.WARNING)
+    return 1
+
+
+def _count(pod: Meta) -> int:
+    """Return the size of the pod's group, or 0 if it has none."""
+    try:
+        return (
+            parse_count(pod.annotations[keys.GROUP_COUNT_ANNOTATION]) if keys.GROUP_LABEL in pod.labels else 0
+        )
+    except (KeyError, ValueError):
+        return 0
+
+
+def _read_creation(service: Meta, default: float) -> float:
+    try:
+        return datetime.fromisoformat(service.creation_timestamp or "").timestamp()
+    except ValueError:
+        return default
+
+
+def _describe(key: GroupKey) -> str:
+    return f"SkyPilot cluster {quote(key.launch)}" if key.launch else f"group {quote(key.name)}"

@@ -1,0 +1,124 @@
+"""Kueue's topology annotations, given only where the queue's flavors can honour them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kueue_usher import keys
+from kueue_usher.capacity import Demand, list_flavors
+from kueue_usher.decision.edit import PodEdit
+from kueue_usher.decision.model import Problem
+from kueue_usher.objects.kueue import ClusterQueue, ResourceFlavor
+from kueue_usher.objects.view import View
+from kueue_usher.policy.settings import Choice
+from kueue_usher.text import list_names, quote, suggest
+
+PAIR_NAME = "kueue-usher"
+_KEYS = {"required": keys.REQUIRED_TOPOLOGY_ANNOTATION, "preferred": keys.PREFERRED_TOPOLOGY_ANNOTATION}
+
+
+class Placed(NamedTuple):
+    """A pod set, with what we add to it and what it then asks of Kueue."""
+
+    demand: Demand
+    edit: PodEdit
+    uses_accelerator: bool
+
+
+def read_topology(annotations: dict[str, str]) -> str | None:
+    """Return the level that a template's own annotations ask for: empty if none in particular."""
+    if annotations.keys().isdisjoint(keys.TOPOLOGY_ANNOTATIONS):
+        return None
+    return annotations.get(_KEYS["required"]) or annotations.get(_KEYS["preferred"], "")
+
+
+def add_topology(
+    view: View,
+    queue: ClusterQueue | None,
+    pods: Sequence[Placed],
+    asked: Choice | None,
+    mode: str,
+    *,
+    has_leader: bool,
+) -> tuple[list[Placed], Problem | None]:
+    """With no ClusterQueue to look at, only a level's full label can be written."""
+    if asked and (asked.value == "none" or any(each.demand.topology is not None for each in pods)):
+        asked = None
+    flavors = [list_flavors(view, queue, each.demand) if queue else () for each in pods]
+    if not asked:
+        levels = [""] * len(pods)
+    elif queue:
+        levels = [_find_level(view, each, asked) for each in flavors]
+    else:
+        levels = [asked.value if "/" in asked.value else ""] * len(pods)
+
+    result = list(pods)
+    if pair := _find_pair(pods, levels, has_leader=has_leader):
+        leader, workers = pair
+        levels[leader] = levels[workers]
+        for i in pair:
+            result[i] = _annotate(result[i], keys.PODSET_GROUP_ANNOTATION, PAIR_NAME, group=PAIR_NAME)
+    for i, each in enumerate(result):
+        if levels[i]:
+            result[i] = _annotate(each, _KEYS[mode], levels[i], topology=levels[i])
+        elif each.demand.topology is None and flavors[i] and all(f.spec.topology_name for f in flavors[i]):
+            # Beside plain flavors, Kueue would not let it use these.
+            result[i] = _annotate(each, keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION, "true", topology="")
+    result = [_share_tolerations(each, result) for each in result]
+
+    unplaced = [
+        i for i, each in enumerate(pods) if not levels[i] and (each.uses_accelerator or not any(levels))
+    ]
+    if not (queue and asked and asked.is_own and unplaced):
+        return result, None
+    offered = {level for flavor in flavors[unplaced[0]] for level in _list_levels(view, flavor)}
+    text = (
+        f"topology {quote(asked.value)} (from {asked.describe_source()}) is not a level of the flavors "
+        f"that fit these pods{suggest(asked.value, (each.rpartition('/')[2] for each in offered))}; "
+        f"remove it, or use one of: {list_names(offered)}"
+    )
+    return result, Problem("TopologyUnavailable", text)
+
+
+def _find_level(view: View, flavors: Sequence[ResourceFlavor], asked: Choice) -> str:
+    # A default must not push pods off the flavor that they would otherwise get.
+    for flavor in flavors if asked.is_own else flavors[:1]:
+        levels = _list_levels(view, flavor)
+        found = [each for each in levels if asked.value in (each, each.rpartition("/")[2])]
+        if len(found) == 1:
+            return found[0]
+    return ""
+
+
+def _list_levels(view: View, flavor: ResourceFlavor) -> list[str]:
+    topology = view.topologies.get(flavor.spec.topology_name)
+    return [level.node_label for level in topology.spec.levels] if topology else []
+
+
+def _find_pair(pods: Sequence[Placed], levels: Sequence[str], *, has_leader: bool) -> tuple[int, int] | None:
+    """Kueue can keep one pod and one other pod set in the same domain, on the same flavor."""
+    if len(pods) != 2 or any(each.demand.group or not each.demand.count for each in pods):
+        return None
+    leader, workers = (0, 1) if pods[0].demand.count == 1 else (1, 0)
+    one, rest = pods[leader], pods[workers]
+    if one.demand.count != 1 or not levels[workers]:
+        return None
+    alike = replace(one.demand, count=0, requests=()) == replace(rest.demand, count=0, requests=())
+    follows = has_leader and not one.uses_accelerator
+    return (leader, workers) if follows or (alike and levels[leader] == levels[workers]) else None
+
+
+def _annotate(pods: Placed, key: str, value: str, **demand: str) -> Placed:
+    edit = replace(pods.edit, annotations=pods.edit.annotations | {key: value})
+    return Placed(replace(pods.demand, **demand), edit, pods.uses_accelerator)
+
+
+def _share_tolerations(pods: Placed, everyone: Sequence[Placed]) -> Placed:
+    """A leader with no accelerator shares its workers' flavor, so it has to tolerate the same."""
+    group, had = pods.demand.group, pods.demand.tolerations
+    if not group or pods.uses_accelerator:
+        return pods
+    theirs = [each for other in everyone if other.demand.group == group for each in other.edit.tolerations]
+    added = tuple(each for each in theirs if each not in had)
+    return Placed(replace(pods.demand, tolerations=had + added), replace(pods.edit, tolerations=added), False)
