@@ -12,6 +12,8 @@ from typing import Annotated
 import typer
 
 from kueue_usher.cli.discover import discover
+from kueue_usher.cli.explain import explain
+from kueue_usher.cli.serve import serve
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -19,6 +21,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+app.command()(serve)
+app.command()(explain)
 app.command()(discover)
 
 

@@ -1,0 +1,1 @@
+"""An AdmissionReview in, and a response with a JSON Patch out. It knows nothing of HTTP."""

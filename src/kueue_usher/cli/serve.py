@@ -1,0 +1,124 @@
+"""`kueue-usher serve`."""
+
+from datetime import timedelta
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from kueue_usher.policy.scalars import parse_duration
+
+
+class CertSource(StrEnum):
+    SELF = "self"
+    CERT_MANAGER = "cert-manager"
+    SECRET = "secret"
+
+
+class FailurePolicy(StrEnum):
+    FAIL = "Fail"
+    IGNORE = "Ignore"
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+def _flag(name: str, description: str, **settings: Any) -> Any:
+    return typer.Option(
+        f"--{name}", envvar=f"USHER_{name.upper().replace('-', '_')}", help=description, **settings
+    )
+
+
+def _read_lifetime(text: str) -> timedelta:
+    try:
+        return timedelta(seconds=parse_duration(text))
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def serve(
+    host: Annotated[str, _flag("host", "The address to listen on. By default, every one.")] = "",
+    port: Annotated[int, _flag("port", "HTTPS, for POST /mutate.", min=1, max=65535)] = 9443,
+    metrics_port: Annotated[
+        int, _flag("metrics-port", "HTTP, for metrics and probes.", min=1, max=65535)
+    ] = 8080,
+    namespace: Annotated[str, _flag("namespace", "The namespace of the installation.")] = "usher-system",
+    policy_configmap: Annotated[str, _flag("policy-configmap", "The policy's ConfigMap.")] = "kueue-usher",
+    service: Annotated[str, _flag("service", "The Service that the certificate names.")] = "kueue-usher",
+    webhook_configuration: Annotated[
+        str, _flag("webhook-configuration", "The MutatingWebhookConfiguration.")
+    ] = "00-kueue-usher",
+    cert_secret: Annotated[str, _flag("cert-secret", "The certificate's Secret.")] = "kueue-usher-tls",
+    cert_source: Annotated[CertSource, _flag("cert-source", "Who fills that Secret.")] = CertSource.SELF,
+    cert_lifetime: Annotated[str, _flag("cert-lifetime", "Of a certificate that we issue.")] = "90d",
+    ca_lifetime: Annotated[str, _flag("ca-lifetime", "Of a CA that we issue.")] = "3650d",
+    client_ca: Annotated[
+        str, _flag("client-ca", "PEM text. Clients must show a certificate of this CA.")
+    ] = "",
+    client_names: Annotated[
+        str, _flag("client-names", "The common names that it may have, with commas.")
+    ] = "",
+    failure_policy: Annotated[
+        FailurePolicy, _flag("failure-policy", "What to answer when we cannot decide.", case_sensitive=False)
+    ] = FailurePolicy.FAIL,
+    drain_seconds: Annotated[float, _flag("drain-seconds", "How long to serve after SIGTERM.", min=0)] = 5,
+    kueue_namespace: Annotated[str, _flag("kueue-namespace", "Where Kueue runs.")] = "kueue-system",
+    kueue_configmap: Annotated[
+        str, _flag("kueue-configmap", "Kueue's own ConfigMap.")
+    ] = "kueue-manager-config",
+    log_level: Annotated[
+        LogLevel, _flag("log-level", "Reviews are info.", case_sensitive=False)
+    ] = LogLevel.INFO,
+) -> None:
+    """Run the webhook. It uses KUBECONFIG when that is set, and else the pod's service account."""
+    import logging
+
+    import uvloop
+
+    from kueue_usher.certs import CertificateError, CertificateSettings
+    from kueue_usher.cluster.live import ObjectName
+    from kueue_usher.kube.api import ApiError, connect
+    from kueue_usher.server.logs import configure_logging
+    from kueue_usher.server.replica import Options, Replica
+
+    names = tuple(name.strip() for name in client_names.split(",") if name.strip())
+    if names and not client_ca:
+        raise typer.BadParameter(
+            "it needs --client-ca, or no client would show a name", param_hint="--client-names"
+        )
+
+    async def run() -> None:
+        certificates = CertificateSettings(
+            source=cert_source.value,
+            namespace=namespace,
+            secret=cert_secret,
+            service=service,
+            webhook_configuration=webhook_configuration,
+            lifetime=_read_lifetime(cert_lifetime),
+            ca_lifetime=_read_lifetime(ca_lifetime),
+        )
+        options = Options(
+            host=host or None,
+            port=port,
+            metrics_port=metrics_port,
+            policy=ObjectName(namespace, policy_configmap),
+            kueue_config=ObjectName(kueue_namespace, kueue_configmap),
+            certificates=certificates,
+            client_ca=client_ca,
+            client_names=names,
+            fail_open=failure_policy is FailurePolicy.IGNORE,
+            drain_seconds=drain_seconds,
+        )
+        async with connect() as api:
+            await Replica(api, options).run()
+
+    configure_logging(log_level)
+    try:
+        uvloop.run(run())
+    except* (ApiError, CertificateError, OSError) as errors:
+        logging.getLogger(__name__).error("cannot serve: %s", errors.exceptions[0])
+        raise typer.Exit(1) from None

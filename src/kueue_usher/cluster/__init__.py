@@ -1,0 +1,1 @@
+"""What we know of the cluster, and the little that we do to it."""

@@ -1,0 +1,69 @@
+"""Whether Kueue is installed, in which API version to read it, and how it is configured."""
+
+import base64
+import hashlib
+import logging
+from typing import NamedTuple
+
+import msgspec
+
+from kueue_usher import keys
+from kueue_usher.documents import InputError, read_document
+from kueue_usher.kube.api import NAMESPACES, Api, Resource
+from kueue_usher.objects.kueue_config import CONFIG_KEY, KueueConfig
+from kueue_usher.objects.meta import ConfigMap, Model, convert
+from kueue_usher.objects.view import TABLES
+
+log = logging.getLogger(__name__)
+
+VERSIONS = ("v1beta2", "v1beta1")
+KUEUE_KINDS = tuple(kind for kind in TABLES if kind != "Namespace")
+
+
+class Served(NamedTuple):
+    version: str | None  # The one to read. None: Kueue is not installed.
+    versions: tuple[str, ...] = ()
+
+
+class _ApiResource(Model, frozen=True):
+    name: str
+    storage_version_hash: str = ""
+
+
+class _ApiResources(Model, frozen=True):
+    resources: tuple[_ApiResource, ...] = ()
+
+
+async def discover_kueue(api: Api) -> Served:
+    """Prefer the stored version: the other goes through Kueue's conversion webhook, which may be down."""
+    hashes = {}
+    for version in VERSIONS:
+        listed = await api.find(f"/apis/{keys.KUEUE_GROUP}/{version}", _ApiResources)
+        for resource in listed.resources if listed else ():
+            if resource.name == TABLES["LocalQueue"].plural:
+                hashes[version] = resource.storage_version_hash
+    stored = [version for version, digest in hashes.items() if digest == _hash_storage(version)]
+    return Served(next(iter(stored or hashes), None), tuple(hashes))
+
+
+def _hash_storage(version: str) -> str:
+    """Discovery names the stored version only by this digest."""
+    digest = hashlib.sha256(f"{keys.KUEUE_GROUP}/{version}/LocalQueue".encode()).digest()
+    return base64.b64encode(digest[:8]).decode()
+
+
+def locate(kind: str, version: str | None) -> Resource:
+    """Return where the API serves one of the view's kinds."""
+    return (
+        NAMESPACES if kind == "Namespace" else Resource(f"{keys.KUEUE_GROUP}/{version}", TABLES[kind].plural)
+    )
+
+
+def read_kueue_config(config_map: ConfigMap | None) -> KueueConfig | None:
+    if config_map is None or CONFIG_KEY not in config_map.data:
+        return None
+    try:
+        return convert(read_document(config_map.data[CONFIG_KEY], CONFIG_KEY), KueueConfig)
+    except (InputError, msgspec.ValidationError) as error:
+        log.warning("cannot read Kueue's configuration, so fewer runs are refused: %s", error)
+        return None

@@ -1,0 +1,161 @@
+"""A `Source` over a running cluster: watches keep the view, and look-ups fill its gaps."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from kueue_usher import keys
+from kueue_usher.cluster.groups import SharedGroups
+from kueue_usher.cluster.kueue import KUEUE_KINDS, Served, discover_kueue, locate, read_kueue_config
+from kueue_usher.cluster.lookups import CONFIRM_SECONDS, Lookups
+from kueue_usher.cluster.policy import PolicyHolder
+from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, SERVICES, Api, ApiError
+from kueue_usher.kube.watch import Watch
+from kueue_usher.objects.meta import ConfigMap, Object
+from kueue_usher.objects.view import TABLES, Ref, View
+from kueue_usher.policy.compiled import CompiledPolicy
+from kueue_usher.workloads.groups import GroupFacts, GroupKey
+
+log = logging.getLogger(__name__)
+
+DISCOVERY_SECONDS = 10
+MIN_DISCOVERY_SECONDS = 0.5
+
+
+class ObjectName(NamedTuple):
+    namespace: str
+    name: str
+
+
+class LiveCluster:
+    def __init__(self, api: Api, policy: ObjectName, kueue_config: ObjectName) -> None:
+        self.view = View(kueue_version=None, kueue_versions=())
+        self.holder = PolicyHolder(*policy, on_change=lambda: self.on_change(None))
+        self.lookups = Lookups(api)
+        # Called with a namespace whose LocalQueues may need work, or with None for all of them.
+        self.on_change: Callable[[str | None], None] = lambda namespace: None
+        self._api = api
+        self._served: Served | None = None
+        self._rediscover = asyncio.Event()
+        self._installed = asyncio.Event()
+        self._groups = SharedGroups(
+            lambda key, deadline: self.lookups.read_group(key, self.view.kueue_version, deadline),
+            lambda namespace: (self.holder.current, self.view.namespaces.get(namespace)),
+        )
+        self.watches: dict[str, Watch[Any]] = {
+            "policy": self._watch_config_map(policy, self.holder.load),
+            "kueue-config": self._watch_config_map(kueue_config, self._load_kueue_config),
+            NAMESPACES.plural: self._watch_table("Namespace", None),
+            SERVICES.plural: Watch(
+                api,
+                SERVICES.path(),
+                Object,
+                on_change=self._groups.note_service,
+                metadata_only=True,
+                labelSelector=keys.SKYPILOT_CLUSTER_LABEL,
+            ),
+        }
+
+    @property
+    def policy(self) -> CompiledPolicy:
+        if self.holder.current is None:
+            raise LookupError("no valid policy has been read yet")
+        return self.holder.current
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the caches have been filled. They then stay usable, even while the API server is away."""
+        config = self.watches["kueue-config"]  # We can do without it, if we may not read it.
+        return bool(
+            self.holder.current
+            and self._served
+            and self.watches[NAMESPACES.plural].synced.is_set()
+            and (config.synced.is_set() or (config.error and config.error.status == 403))
+        )
+
+    async def recall_group(self, key: GroupKey, pod: str, deadline: float) -> GroupFacts | None:
+        return await self._groups.recall(key, pod, deadline)
+
+    async def read_group(self, key: GroupKey, deadline: float) -> GroupFacts | None:
+        return await self._groups.read(key, deadline)
+
+    async def confirm(self, view: View, refs: Sequence[Ref], deadline: float) -> tuple[View, list[Ref]]:
+        if view.kueue_version is None and any(ref.kind in KUEUE_KINDS for ref in refs):
+            self._rediscover.set()  # It may have come a moment ago.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(deadline - time.monotonic(), CONFIRM_SECONDS / 2)):
+                    await self._installed.wait()
+            view.kueue_version, view.kueue_versions = self.view.kueue_version, self.view.kueue_versions
+        return await self.lookups.confirm(view, refs, deadline)
+
+    async def run(self) -> None:
+        """Run until cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            for watch in self.watches.values():
+                tasks.create_task(watch.run())
+            served, follower = None, None
+            while True:
+                try:
+                    if (found := await discover_kueue(self._api)) != served:
+                        if follower:
+                            follower.cancel()
+                        served, follower = found, tasks.create_task(self._follow_kueue(found))
+                except ApiError as error:
+                    log.debug("cannot discover Kueue's API: %s", error)
+                self._rediscover.clear()
+                await asyncio.sleep(MIN_DISCOVERY_SECONDS)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(DISCOVERY_SECONDS if served else 0):
+                        await self._rediscover.wait()
+
+    async def _follow_kueue(self, served: Served) -> None:
+        """Watch Kueue's objects in one API version. Reviews learn of it only once the caches are full."""
+        async with asyncio.TaskGroup() as tasks:
+            if served.version:
+                watches = {
+                    TABLES[kind].plural: self._watch_table(kind, served.version) for kind in KUEUE_KINDS
+                }
+                self.watches |= watches
+                for watch in watches.values():
+                    tasks.create_task(watch.run())
+                for watch in watches.values():
+                    await watch.synced.wait()
+                log.info("reading Kueue's objects in %s", served.version)
+                self._installed.set()
+            else:
+                for kind in KUEUE_KINDS:
+                    self.watches.pop(TABLES[kind].plural, None)
+                    self.view.table(kind).clear()
+                log.warning("Kueue is not installed; it will be picked up when it comes")
+                self._installed.clear()
+            self._served = served
+            self.view.kueue_version, self.view.kueue_versions = served
+            self.view.derived.clear()
+            self.on_change(None)
+
+    def _watch_table(self, kind: str, version: str | None) -> Watch[Any]:
+        def note(old: Any, new: Any) -> None:
+            meta = (new or old).metadata
+            if kind in ("Namespace", "LocalQueue"):
+                self.on_change(meta.namespace or meta.name)
+            elif not (old and new) or getattr(old, "spec", None) != getattr(new, "spec", None):
+                self.view.derived.clear()
+
+        path, table = locate(kind, version).path(), TABLES[kind]
+        return Watch(self._api, path, table.model, on_change=note, items=self.view.table(kind))
+
+    def _watch_config_map(
+        self, which: ObjectName, load: Callable[[ConfigMap | None, ConfigMap | None], None]
+    ) -> Watch[ConfigMap]:
+        # Our permission is for this one name, so the request has to say it.
+        selector = f"metadata.name={which.name}"
+        return Watch(
+            self._api, CONFIG_MAPS.path(which.namespace), ConfigMap, on_change=load, fieldSelector=selector
+        )
+
+    def _load_kueue_config(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
+        self.view.kueue_config = read_kueue_config(new)
+        self.view.derived.clear()

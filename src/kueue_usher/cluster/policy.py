@@ -1,0 +1,38 @@
+"""The policy in force: the last good one that the ConfigMap held."""
+
+import logging
+from collections.abc import Callable
+
+from kueue_usher.documents import InputError
+from kueue_usher.objects.meta import ConfigMap
+from kueue_usher.policy.compiled import CompiledPolicy
+from kueue_usher.policy.parse import parse_config_map
+
+log = logging.getLogger(__name__)
+
+
+class PolicyHolder:
+    def __init__(self, namespace: str, name: str, on_change: Callable[[], None]) -> None:
+        self.current: CompiledPolicy | None = None
+        self.resource_version = ""  # Of the ConfigMap that `current` came from.
+        self.is_valid = False  # Whether that is the ConfigMap as it stands.
+        self.errors = 0
+        self.namespace = namespace
+        self.name = name
+        self._on_change = on_change
+
+    def load(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
+        try:
+            if new is None:
+                raise InputError(self.name, "the ConfigMap was deleted; run helm upgrade to restore it")
+            if not (old and self.is_valid and old.data == new.data):
+                self.current = CompiledPolicy(parse_config_map(new.data), self.namespace)
+        except ValueError as error:
+            self.is_valid = False
+            self.errors += 1
+            outcome = "the last good one stays" if self.current else "this replica cannot become ready"
+            log.error("the policy is invalid, so %s: %s", outcome, error)
+            return
+        self.is_valid, self.resource_version = True, new.metadata.resource_version
+        log.info("the policy of resourceVersion %s is in force", self.resource_version)
+        self._on_change()

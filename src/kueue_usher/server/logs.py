@@ -1,0 +1,74 @@
+"""One JSON object a line on standard error. Encoding keeps users' text inside its string."""
+
+import logging
+import sys
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from kueue_usher.admission.answer import Answer
+from kueue_usher.admission.review import Request
+
+log = logging.getLogger("kueue_usher.review")
+MAX_NAME = 320
+
+_encode = msgspec.json.Encoder().encode
+
+
+def configure_logging(level: str) -> None:
+    logging.basicConfig(level=logging.WARNING, handlers=[_JsonHandler()], force=True)
+    logging.getLogger("kueue_usher").setLevel(level.upper())
+    logging.captureWarnings(True)
+
+
+def log_review(request: Request, answer: Answer, seconds: float) -> None:
+    """Log the decision, never the object. A LogRecord would cost as much as deciding, so there is none."""
+    if not log.isEnabledFor(logging.INFO):
+        return
+    decision = answer.decision
+    line: dict[str, Any] = {
+        "time": datetime.now(UTC),
+        "level": "info",
+        "message": "review",
+        "uid": request.uid[:MAX_NAME],
+        "operation": request.operation[:MAX_NAME],
+        "kind": request.kind.kind[:MAX_NAME],
+        "namespace": request.namespace[:MAX_NAME],
+        "name": (answer.workload.name if answer.workload else request.name)[:MAX_NAME],
+        "user": request.user_info.username[:MAX_NAME],
+        "outcome": answer.outcome,
+        "microseconds": int(seconds * 1e6),
+    }
+    if request.dry_run:
+        line["dryRun"] = True
+    if decision.edit:
+        line["decision"] = decision.edit
+    if decision.untouched:
+        line["untouched"] = decision.untouched
+    if decision.problems:
+        line["problems"] = [{"reason": each.reason, "message": each.text} for each in decision.problems[:10]]
+    _write(line)
+
+
+class _JsonHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "message": record.getMessage().encode(errors="replace").decode(),
+            "logger": record.name,
+        }
+        if record.exc_info:
+            line["exception"] = (
+                logging.Formatter().formatException(record.exc_info).encode(errors="replace").decode()
+            )
+        _write(line)
+
+
+def _write(line: dict[str, Any]) -> None:
+    try:
+        sys.stderr.buffer.write(_encode(line) + b"\n")
+        sys.stderr.buffer.flush()
+    except OSError:
+        return  # A full disk is no reason to refuse a pod.

@@ -1,0 +1,106 @@
+"""`POST /mutate`."""
+
+import ssl
+import time
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
+from functools import lru_cache
+from urllib.parse import parse_qs
+
+from aiohttp import web
+
+from kueue_usher.admission.answer import Answer
+from kueue_usher.admission.review import Request, read_request, write_response
+from kueue_usher.admission.reviewer import Reviewer
+from kueue_usher.policy.scalars import parse_duration
+from kueue_usher.server.intake import BadRequestError, BodyReader, GuardedServer
+from kueue_usher.server.metrics import Metrics
+from kueue_usher.text import make_printable
+
+Observer = Callable[[Request, Answer, float], None]
+
+BACKLOG = 1024
+SHUTDOWN_SECONDS = 10
+_HEADERS = {"Content-Type": "application/json"}
+
+
+class Webhook:
+    def __init__(
+        self,
+        reviewer: Reviewer,
+        metrics: Metrics,
+        observers: Collection[Observer] = (),
+        client_names: Collection[str] = (),
+    ) -> None:
+        self.is_draining = False
+        self._reviewer = reviewer
+        self._metrics = metrics
+        self._observers = (metrics.count_review, *observers)
+        self._client_names = client_names
+        self._bodies = BodyReader()
+
+    @asynccontextmanager
+    async def listen(self, host: str | None, port: int, context: ssl.SSLContext) -> AsyncIterator[int]:
+        """Serve, on the port that this yields, until the block ends and the last review is answered."""
+        runner = web.ServerRunner(GuardedServer(self._handle), shutdown_timeout=SHUTDOWN_SECONDS)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, host, port, ssl_context=context, backlog=BACKLOG).start()
+            yield runner.addresses[0][1]
+        finally:
+            await runner.cleanup()
+
+    async def _handle(self, http: web.BaseRequest) -> web.Response:
+        try:
+            path, _, query = http.raw_path.partition("?")
+            self._check(http, path)
+            body = await self._bodies.read(http)
+            started = time.perf_counter()
+            request = _parse(body)
+        except BadRequestError as error:
+            self._metrics.count_bad_request(error.reason)
+            refusal = web.Response(status=error.status, text=f"kueue-usher: {make_printable(str(error))}\n")
+            refusal.force_close()
+            return refusal
+        answer = await self._reviewer.review(request, _read_patience(query))
+        response = web.Response(body=write_response(answer.response), headers=_HEADERS)
+        seconds = time.perf_counter() - started
+        for observe in self._observers:
+            observe(request, answer, seconds)
+        if self.is_draining:
+            response.force_close()  # The API server's next connection goes to another replica.
+        return response
+
+    def _check(self, http: web.BaseRequest, path: str) -> None:
+        if self._client_names and _read_client_name(http) not in self._client_names:
+            raise BadRequestError(403, "client", "this client certificate's name is not in --client-names")
+        if path != "/mutate":
+            raise BadRequestError(404, "route", "the only route is POST /mutate")
+        if http.method != "POST":
+            raise BadRequestError(405, "route", "the only route is POST /mutate")
+        if not http.headers.get("Content-Type", "").startswith("application/json"):
+            raise BadRequestError(415, "content_type", "send the review as application/json")
+
+
+def _parse(body: bytes) -> Request:
+    try:
+        return read_request(body)
+    except ValueError as error:
+        raise BadRequestError(
+            400, "malformed", f"this is not an AdmissionReview: {str(error)[:200]}"
+        ) from None
+
+
+def _read_client_name(http: web.BaseRequest) -> str:
+    certificate = http.get_extra_info("peercert") or {}
+    return str(dict(part for parts in certificate.get("subject", ()) for part in parts).get("commonName", ""))
+
+
+@lru_cache(maxsize=64)
+def _read_patience(query: str) -> float:
+    """The API server says how long it will wait. An answer from the cache is better than none."""
+    try:
+        timeout = parse_duration(parse_qs(query)["timeout"][0])
+    except (KeyError, ValueError):
+        timeout = 10
+    return min(timeout, 30) * 0.7
