@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from kueue_usher.cli.demo import demo
 from kueue_usher.cli.discover import discover
 from kueue_usher.cli.explain import explain
 from kueue_usher.cli.serve import serve
@@ -22,6 +23,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 app.command()(serve)
+app.command()(demo)
 app.command()(explain)
 app.command()(discover)
 

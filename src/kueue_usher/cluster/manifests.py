@@ -33,6 +33,11 @@ class Manifest:
     def group(self) -> str:
         return str(self.value["apiVersion"]).rpartition("/")[0]
 
+    @property
+    def name(self) -> str:
+        metadata = self.value.get("metadata")
+        return str(metadata.get("name") or "") if isinstance(metadata, dict) else ""
+
     def blame(self, path: FieldPath, reason: str) -> InputError:
         return self.document.blame((*self.path, *path), reason)
 
