@@ -13,7 +13,7 @@ from kueue_usher.objects.kueue import ClusterQueue, LocalQueue
 from kueue_usher.objects.view import View
 from kueue_usher.text import make_printable, quote
 
-# Kueue allows 8 pod sets up to 0.17, 10 in 0.18 and 18 in 0.19. The API's version is all that we know.
+# Kueue allows 8 pod sets up to 0.17, 10 in 0.18 and 18 in 0.19. We know only the versions it serves.
 POD_SETS_ANY_RELEASE = 8
 POD_SETS_LATEST_RELEASE = 18
 MAX_CAUSE = 200
@@ -50,11 +50,7 @@ def check_queue(
 
 
 def is_multikueue(view: View, cluster_queue: ClusterQueue) -> bool:
-    spec = cluster_queue.spec
-    for name in (
-        *spec.admission_checks,
-        *(rule.name for rule in spec.admission_checks_strategy.admission_checks),
-    ):
+    for name in cluster_queue.spec.check_names:
         check = view.admission_checks.get(name)
         if check and check.spec.controller_name == keys.MULTIKUEUE_CONTROLLER:
             return True
@@ -69,7 +65,7 @@ def _check(view: View, name: str, queue: ClusterQueue, demands: tuple[Demand, ..
 
 
 def _check_count(view: View, count: int) -> Finding | None:
-    most = POD_SETS_ANY_RELEASE if view.kueue_version == "v1beta1" else POD_SETS_LATEST_RELEASE
+    most = POD_SETS_LATEST_RELEASE if "v1beta2" in view.kueue_versions else POD_SETS_ANY_RELEASE
     if count <= POD_SETS_ANY_RELEASE:
         return None
     limit = f"at most {most}" if count > most else "8 up to release 0.17, 10 in 0.18 and 18 from 0.19"
@@ -94,7 +90,7 @@ def _check_supply(view: View, name: str, queue: ClusterQueue, demands: tuple[Dem
     if view.kueue_config is None:
         return _doubt(finding, "Kueue's configuration, which cannot be read, may count it differently")
     # Releases that serve only v1beta1 include those in which topologies are off by default.
-    has_topology = config.feature_gates.get("TopologyAwareScheduling", view.kueue_version != "v1beta1")
+    has_topology = config.feature_gates.get("TopologyAwareScheduling", "v1beta2" in view.kueue_versions)
     least = list_needs(view, queue, [_drop_doubtful(view, each) for each in demands], topology=has_topology)
     proof = Supply(name, member, open_top="Cohort" in view.unknown).find_shortfall(least)
     return proof if proof and proof.certain else _doubt(finding, _name_doubt(view, demands))

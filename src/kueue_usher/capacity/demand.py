@@ -7,7 +7,7 @@ from msgspec import Struct
 from kueue_usher.objects.pods import Term, Toleration
 
 
-class Demand(Struct, frozen=True, gc=False, cache_hash=True):
+class Demand(Struct, frozen=True, gc=False):
     """One of Kueue's pod sets, after our additions."""
 
     count: int

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from kueue_usher.objects.kueue_config import ResourceConfig, Transformation
 from kueue_usher.objects.pods import PodSpec
-from kueue_usher.objects.quantity import parse_quantity
+from kueue_usher.objects.quantity import parse_exact
 
 ONE = 1000  # Amounts are in thousandths.
 
@@ -47,7 +47,7 @@ def _transform(asked: dict[str, int], rules: tuple[Transformation, ...]) -> dict
         if rule.input in asked:
             amount = asked[rule.input] * Fraction(asked.get(rule.multiply_by, ONE), ONE)
             for name, factor in rule.outputs.items():
-                outputs[name] += amount * Fraction(parse_quantity(factor), ONE)
+                outputs[name] += amount * parse_exact(factor)
             if rule.strategy == "Replace":
                 charged.pop(rule.input, None)
     for name, total in outputs.items():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.capacity import Claim
+from kueue_usher.capacity import Claim, Reason
 from kueue_usher.decision.edit import Edit
 from kueue_usher.decision.model import Case, Decision, Problem, Severity
 from kueue_usher.decision.queues import Plan, plan_queue
@@ -15,6 +15,10 @@ from kueue_usher.policy.settings import Choice
 from kueue_usher.text import quote
 from kueue_usher.workloads.kinds import JOB
 from kueue_usher.workloads.references import list_references
+
+# Kueue replaces these with its own when the queue is MultiKueue's.
+BUILT_IN_CONTROLLERS = ("kubernetes.io/job-controller", "jobset.sigs.k8s.io/jobset-controller")
+MAX_SEPARATE_REPLICAS = 32
 
 
 def choose_queue(
@@ -26,8 +30,15 @@ def choose_queue(
         edit.why = f"placement is remote (from {placement.describe_source()})"
         decision.placement = "remote"
         return plan_queue(case, decision, scope, remote, pods)
+    is_for_multikueue = case.workload.spec.managed_by == keys.MULTIKUEUE_CONTROLLER
+    if is_for_multikueue and placement.value == "auto" and remote and not queue.is_own:
+        edit.why = "its managedBy is MultiKueue"
+        decision.placement = "remote"
+        return plan_queue(case, decision, scope, remote, pods)
 
     local = plan_queue(case, decision, scope, queue, pods)
+    if is_for_multikueue:
+        _check_dispatched(case, decision, local)
     if placement.value == "remote" and not local.is_remote:
         _report_unsent(decision, placement, queue)
     if not remote or local.is_remote:
@@ -57,24 +68,32 @@ def _overflow(
     tie = _find_tie(case)
     if not tie:
         plan = plan_queue(case, decision, scope, remote, pods)
-        if plan.can_start or not local.can_start:
+        if (plan.can_start and not _is_halted(plan)) or not local.can_start:
             when = "now" if local.can_start else "at any time"
             edit.why = f"it does not fit in queue {local.queue.value} {when}"
             decision.placement = "overflow"
             return plan
-        tie = f"queue {remote.value} could never start it"
+        fault = "is stopped or inactive" if plan.can_start else "could never start it"
+        tie = f"queue {remote.value} {fault}"
     edit.why = f"it waits here because {tie}"
     note = f" (it cannot overflow because {tie})"
     return local._replace(problems=[each._replace(text=each.text + note) for each in local.problems])
 
 
+def _is_halted(plan: Plan) -> bool:
+    return any(each.reason in (Reason.QUEUE_STOPPED, Reason.QUEUE_INACTIVE) for each in plan.problems)
+
+
 def _find_room(case: Case, plan: Plan) -> Claim | None:
-    if not plan.cluster_queue or not plan.can_start:
+    if not plan.cluster_queue or not plan.can_start or _is_halted(plan):
         return None
     demands, workloads = [each.demand for each in plan.pods], case.workload.spec.count_workloads()
     if case.workload.is_pod:
         # Each pod of a group comes by itself, and claims its own share.
         demands = [replace(each, count=1) for each in demands]
+    elif 1 < workloads <= MAX_SEPARATE_REPLICAS:
+        # Each replica is a Workload, and may get another flavor than the rest.
+        demands = [replace(each, group=each.group and str(i)) for i in range(workloads) for each in demands]
     elif workloads != 1:
         demands = [replace(each, count=each.count * max(workloads, 0)) for each in demands]
     return case.ledger.find_room(case.view, plan.cluster_queue, tuple(demands), case.now)
@@ -91,6 +110,18 @@ def _find_tie(case: Case) -> str:
         if not case.policy.is_shared(name) and not case.policy.is_shared(f"{kind}/{name}"):
             return f"its {kind} {quote(name)} is not in sharedWithWorkers"
     return ""
+
+
+def _check_dispatched(case: Case, decision: Decision, plan: Plan) -> None:
+    """A local queue would admit work that is left to MultiKueue, and no controller would run it."""
+    if not plan.cluster_queue or plan.is_remote:
+        return
+    if all(name in case.view.admission_checks for name in plan.cluster_queue.spec.check_names):
+        text = (
+            f"managedBy is {keys.MULTIKUEUE_CONTROLLER}, but queue {quote(plan.queue.value)} is not "
+            "MultiKueue's, so nothing would run it; remove managedBy, or use a remote queue"
+        )
+        decision.report("RemoteImpossible", text)
 
 
 def _report_unsent(decision: Decision, placement: Choice, queue: Choice) -> None:
@@ -110,6 +141,12 @@ def hand_over(case: Case, plan: Plan, edit: Edit) -> Problem | None:
         text = (
             f"queue {quote(plan.queue.value)} (from {plan.queue.describe_source()}) sends pods to another "
             f"cluster, where SkyPilot cannot reach them; use a local queue, and no remote placement"
+        )
+        return Problem("RemoteImpossible", text)
+    if workload.spec.managed_by not in ("", keys.MULTIKUEUE_CONTROLLER, *BUILT_IN_CONTROLLERS):
+        text = (
+            f"managedBy is {quote(workload.spec.managed_by)}, so MultiKueue would reject it in queue "
+            f"{quote(plan.queue.value)}; remove managedBy, or use a local queue"
         )
         return Problem("RemoteImpossible", text)
     # For a Job it takes a feature gate, which is off in the releases that serve only v1beta1.

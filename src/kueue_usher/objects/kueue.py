@@ -7,7 +7,7 @@ from kueue_usher.objects.pods import Taint, Toleration
 from kueue_usher.objects.quantity import Quantity
 
 
-class QueueSpec(Model, frozen=True):
+class QueueSpec(Model, frozen=True, kw_only=True):
     stop_policy: str = "None"
 
     @property
@@ -63,6 +63,12 @@ class ClusterQueueSpec(QueueSpec, frozen=True):
     admission_checks: tuple[str, ...] = ()  # v1beta1
     admission_checks_strategy: CheckStrategy = field(default_factory=CheckStrategy)
     queueing_strategy: str = "BestEffortFIFO"
+
+    @property
+    def check_names(self) -> tuple[str, ...]:
+        return self.admission_checks + tuple(
+            rule.name for rule in self.admission_checks_strategy.admission_checks
+        )
 
 
 class Usage(Model, frozen=True):

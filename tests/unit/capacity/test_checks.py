@@ -54,7 +54,7 @@ def test_the_queue_must_admit_the_namespace(selector, expected):
     ],
 )
 def test_pod_sets_are_too_many_for_certain_only_if_no_release_allows_them(version, count, expected):
-    assert judge(make_view(queue(QUOTA), kueue_version=version), *[pods(cpu="1m")] * count) == expected
+    assert judge(make_view(queue(QUOTA), kueue_versions=(version,)), *[pods(cpu="1m")] * count) == expected
 
 
 def test_a_stopped_queue_is_a_warning():
@@ -122,6 +122,7 @@ CONFIGS = {
     "retained": (transform(input="mig", outputs={"credits": 5}), pods(mig=1), "ResourceNotCovered"),
     "added to a request": (transform(**MIG, outputs={GPU: 1}), pods(mig=1, gpu=8), "ExceedsQuota"),
     "rounded up for each pod": (transform(**MIG, outputs={GPU: "0.1"}), pods(9, mig=1), "ExceedsQuota"),
+    "a tiny factor": (transform(**MIG, outputs={"credits": "1n"}), pods(mig="10G"), "starts"),
     "multiplied": (
         transform(**MIG, multiplyBy=GPU, outputs={"credits": 1}),
         pods(mig=3, gpu=4),

@@ -87,7 +87,7 @@ def test_a_leader_that_requests_nothing_shares_its_workers_topology():
 )
 def test_a_topology_counts_only_where_kueue_has_them_on(version, gate, expected):
     view = make_racks(
-        PLAIN, config={"featureGates": {"TopologyAwareScheduling": gate}}, kueue_version=version
+        PLAIN, config={"featureGates": {"TopologyAwareScheduling": gate}}, kueue_versions=(version,)
     )
     assert judge(view, pods(gpu=1, topology="rack")) == expected
 
