@@ -60,7 +60,8 @@ def find_local_queue(case: Case, decision: Decision, scope: Scope, name: str) ->
     decision.missing.append(Ref("LocalQueue", key))
     # One that the policy calls for is being made, and Kueue hands a late queue the work that waits for it.
     target = case.policy.list_local_queues(scope).get(name)
-    return LocalQueue(Meta(name=name, namespace=case.namespace), LocalQueueSpec(target)) if target else None
+    meta = Meta(name=name, namespace=case.namespace)
+    return LocalQueue(meta, spec=LocalQueueSpec(cluster_queue=target)) if target else None
 
 
 def plan_queue(case: Case, decision: Decision, scope: Scope, queue: Choice, pods: Sequence[Placed]) -> Plan:
