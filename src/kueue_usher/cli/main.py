@@ -3,6 +3,7 @@
 Each command imports what it needs when it runs, so that `--help` is quick and `serve` stays small.
 """
 
+import io
 import os
 import shlex
 import sys
@@ -46,6 +47,8 @@ def _describe(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A manifest may hold what the locale cannot.
     is_plugin = Path(sys.argv[0]).stem == "kubectl-usher"
     # A completion script for the name `kubectl usher` would replace kubectl's own.
     is_completing = not {"--install-completion", "--show-completion"}.isdisjoint(sys.argv)

@@ -1,5 +1,6 @@
 """The Kubernetes objects in a file's documents."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -72,7 +73,9 @@ def _unpack(value: Any, document: Document, path: FieldPath, implied: Json) -> I
     for key in ("apiVersion", "kind"):
         if not isinstance(value.get(key), str) or not value[key]:
             raise document.blame(path, f"not a Kubernetes object, since it has no {key}; add it")
-    if value["kind"].endswith("List") and "items" in value:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]*", value["kind"]):
+        raise document.blame((*path, "kind"), f"{quote(value['kind'])} is not a kind; write one such as Job")
+    if value["kind"].casefold().endswith("list") and "items" in value:
         # The API server leaves the kind out of a PodList's items.
         implied = {"apiVersion": value["apiVersion"], "kind": value["kind"].removesuffix("List")}
         yield from _unpack(value["items"] or [], document, (*path, "items"), implied)

@@ -89,7 +89,7 @@ def _lay_out(subject: Subject, answer: Answer, source: FileSource, user: User) -
         problems=[{"reason": each.reason, "message": each.message} for each in decision.problems],
         settings={_camelize(field): _trace(decision, field) for field in _FIELDS if decision.settings},
         notes=[*subject.notes, *_list_notes(subject, answer, source)],
-        unchecked=list(dict.fromkeys([*decision.unchecked, *_list_unchecked(decision, source, user)])),
+        unchecked=list(dict.fromkeys(_list_unchecked(decision, source, user))),
         patch=msgspec.json.decode(response.patch or b"[]"),
         object=apply_patch(subject.object, response.patch),
     )
@@ -97,11 +97,14 @@ def _lay_out(subject: Subject, answer: Answer, source: FileSource, user: User) -
 
 def _trace(decision: Decision, field: str) -> Outcome:
     def offer(choice: Choice) -> Offer:
-        # A time limit that was copied from a sibling is still its label's text.
-        is_number = field == "max_run_time" and str(choice.value).isdecimal()
+        # A number that was copied from a sibling is still text.
+        is_number = field in ("max_run_time", "group_size") and str(choice.value).isdecimal()
         return Offer(int(choice.value) if is_number else choice.value, choice.source)
 
     choice = decision.settings.get(field)
+    if field == "group_size" and not choice and decision.edit and "group" in decision.settings:
+        copied = decision.edit.annotations.get(keys.GROUP_COUNT_ANNOTATION)
+        choice = decision.settings["group"]._replace(value=copied) if copied else None
     winner = offer(choice) if choice else Offer(None, "")
     offers = [offer(layer[field]) for layer in decision.layers if field in layer]
     return Outcome(winner.value, winner.source, [each for each in offers if each.value != winner.value])
@@ -124,6 +127,12 @@ def _list_notes(subject: Subject, answer: Answer, source: FileSource) -> Iterato
 
 def _list_unchecked(decision: Decision, source: FileSource, user: User) -> Iterator[str]:
     view, rules = source.view, source.policy.source.rules
+
+    def blame(line: str) -> str:
+        """On a cluster, a fact is lacking only for want of a permission."""
+        return f"{line.rpartition(': ')[0]}: you may not read what that takes" if source.cluster else line
+
+    yield from map(blame, decision.unchecked)
     if (
         decision.settings
         and not user.username
@@ -132,11 +141,11 @@ def _list_unchecked(decision: Decision, source: FileSource, user: User) -> Itera
         yield "the rules that ask who submits it: say who with --as and --as-group"
     if decision.untouched or not decision.read("queue"):
         return
-    if view.kueue_config in (None, USUAL_CONFIG):
+    if view.kueue_config is None or view.kueue_config is USUAL_CONFIG:
         cause = "cannot be read" if source.cluster else "was not given"
         yield f"Kueue's integrations and resource settings: its ConfigMap {cause}"
     if "ResourceFlavor" in view.unknown and "ClusterQueue" not in view.unknown:
-        yield "whether a flavor's nodes suit it: no ResourceFlavors were given"
+        yield blame("whether a flavor's nodes suit it: no ResourceFlavors were given")
     if decision.placement in ("local", "overflow") and not source.cluster:
         yield "how full the local queue is now: a queue with no status in the files is taken as idle"
 

@@ -66,7 +66,7 @@ def list_lookalikes(manifests: Sequence[Manifest]) -> Iterator[str]:
     kinds: dict[tuple[str, str], Kind | Maker] = {**KINDS, **MAKERS}
     known = {kind.casefold(): f"{each.api_version} {kind}" for (_, kind), each in kinds.items()}
     for each in manifests:
-        if (each.group, each.kind) not in kinds and (meant := known.get(each.kind.strip().casefold())):
+        if (each.group, each.kind) not in kinds and (meant := known.get(each.kind.casefold())):
             found = f"{quote(each.value['apiVersion'])} {quote(each.kind)}"
             yield str(each.blame((), f"{found} is skipped, since it is not {meant}"))
 

@@ -11,6 +11,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
+from kueue_usher import keys
 from kueue_usher.explain.explanation import Explanation, Offer
 from kueue_usher.policy.settings import BUILT_IN
 from kueue_usher.text import make_printable
@@ -94,6 +95,8 @@ def _format_operation(op: str, path: str, value: Any = None) -> Iterator[str]:
     if parent.endswith(("/labels", "/annotations", "/nodeSelector")):
         path, value = parent, {key.replace("~1", "/").replace("~0", "~"): value}
     if isinstance(value, dict) and path.endswith(("/labels", "/annotations", "/nodeSelector")):
+        if keys.DECISION_ANNOTATION in value:
+            value = value | {keys.DECISION_ANNOTATION: "(a record of all this)"}
         yield from (
             f"{op} {path} {key}" + ("" if item is None else f": {item}") for key, item in value.items()
         )

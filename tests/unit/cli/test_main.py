@@ -44,6 +44,13 @@ def test_no_commands_libraries_are_loaded_before_it_runs():
     assert {"aiohttp", "cryptography", "kubernetes_asyncio", "rich.console"}.isdisjoint(loaded)
 
 
+def test_text_that_the_locale_lacks_is_escaped(tmp_path):
+    (tmp_path / "pod.yaml").write_text("{apiVersion: v1, kind: Pod, metadata: {name: café}}", "utf-8")
+    (tmp_path / "values.yaml").touch()
+    args = ["explain", tmp_path / "pod.yaml", "--values", tmp_path / "values.yaml"]
+    assert "caf\\xe9" in run("kueue-usher", *args, env={"PYTHONIOENCODING": "ascii"})
+
+
 def test_printed_yaml_means_the_same_to_kubectl(capsys):
     data = {"y": ["n", "1e3", "0o17", "08", "", "plain", "\x1b[31m", "two\nlines", 1, None]}
     print_data(data, Format.YAML)
