@@ -14,6 +14,7 @@ import typer
 
 from kueue_usher.cli.demo import demo
 from kueue_usher.cli.discover import discover
+from kueue_usher.cli.doctor import doctor
 from kueue_usher.cli.explain import explain
 from kueue_usher.cli.serve import serve
 
@@ -26,6 +27,7 @@ app = typer.Typer(
 app.command()(serve)
 app.command()(demo)
 app.command()(explain)
+app.command()(doctor)
 app.command()(discover)
 
 

@@ -1,0 +1,1 @@
+"""`doctor`: facts are gathered once, and a table of pure checks judges them."""

@@ -1,0 +1,120 @@
+"""All that the checks know of a cluster. Any fact may be unknown, and a check that needs it is not made."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple, TypeVar
+
+from kueue_usher import keys
+from kueue_usher.doctor.models import Node, Pod, WebhookConfiguration
+from kueue_usher.objects.meta import ConfigMap, Json
+from kueue_usher.objects.view import View
+from kueue_usher.policy.compiled import CompiledPolicy, Scope
+from kueue_usher.policy.settings import Choice
+from kueue_usher.text import list_names
+
+T = TypeVar("T")
+
+INSTANCE_LABEL = "app.kubernetes.io/instance"
+# `namespaceSelector: {}` selects these, but nothing runs there.
+_IDLE_NAMESPACES = ("kube-public", "kube-node-lease")
+
+
+class UnknownError(Exception):
+    """Stands in for a fact. Its text says why the fact is not known."""
+
+
+class AbsentError(UnknownError):
+    """The chart is not installed."""
+
+    def __init__(self, place: str) -> None:
+        super().__init__("kueue-usher is not installed")
+        self.place = place
+
+
+class InvalidPolicyError(UnknownError):
+    def __init__(self, mistake: str) -> None:
+        super().__init__("the policy is invalid")
+        self.mistake = mistake
+
+
+def need(fact: T | UnknownError) -> T:
+    if isinstance(fact, UnknownError):
+        raise fact
+    return fact
+
+
+class ServingCertificate(NamedTuple):
+    secret: str
+    source: str  # As in `certificates.source`.
+    pem: bytes
+
+
+class DryRun(NamedTuple):
+    kind: str
+    namespace: str
+    must_be_queued: bool
+    created: Json  # Empty if it was refused.
+    refusal: str = ""
+    is_outage: bool = False  # Whether the refusal is for want of an answer, and not a verdict.
+
+
+@dataclass
+class Facts:
+    now: datetime
+    patience: timedelta  # How long a pod group may be incomplete.
+    namespace: str  # The only one to look at, if any.
+    config_map: ConfigMap | UnknownError
+    policy: CompiledPolicy | UnknownError
+    view: View | UnknownError
+    served_kinds: frozenset[str] | UnknownError
+    webhooks: list[WebhookConfiguration] | UnknownError
+    certificate: ServingCertificate | UnknownError
+    nodes: list[Node] | UnknownError
+    grouped_pods: list[Pod] | UnknownError
+    dry_run: DryRun | UnknownError
+
+    def need_view(self, *kinds: str) -> View:
+        """Return the view if it has all objects of these kinds."""
+        view = need(self.view)
+        if not view.kueue_version and set(kinds) - {"Namespace"}:
+            raise UnknownError("Kueue is not installed")
+        if unknown := view.unknown.intersection(kinds):
+            raise UnknownError(f"you may not list {list_names(unknown)} objects")
+        return view
+
+    def list_scopes(self) -> list[Scope]:
+        """Return the namespaces in which work may be submitted, whether opted in or not."""
+        policy = need(self.policy)
+        return [
+            policy.scope(namespace)
+            for name, namespace in sorted(self.need_view("Namespace").namespaces.items())
+            if not namespace.metadata.deletion_timestamp and name not in _IDLE_NAMESPACES
+        ]
+
+    def list_opted_in(self) -> list[Scope]:
+        return [scope for scope in self.list_scopes() if scope.selected]
+
+    def list_choices(self, scope: Scope, field: str) -> list[Choice]:
+        """Return what the policy may give a workload in this namespace, with the usual value first."""
+        policy = need(self.policy)
+        rules, _ = policy.rules.stack_layers(scope.rules)
+        entries = (entry.layer for entry in policy.catalog.entries.values())
+        layers = (policy.resolve_namespace(scope), *rules, *entries)
+        return list(dict.fromkeys(layer[field] for layer in layers if field in layer))
+
+    def find_our_webhooks(self) -> WebhookConfiguration | None:
+        release = need(self.config_map).metadata
+        for each in need(self.webhooks):
+            if each.metadata.labels.get(INSTANCE_LABEL) == release.labels.get(INSTANCE_LABEL) and any(
+                entry.name.endswith(keys.PREFIX.rstrip("/"))
+                and entry.client_config.service.namespace == release.namespace
+                for entry in each.webhooks
+            ):
+                return each
+        return None
+
+    def need_our_webhooks(self) -> WebhookConfiguration:
+        return need(self.find_our_webhooks() or UnknownError("the webhook is not registered"))
+
+    def list_kueue_webhooks(self) -> list[WebhookConfiguration]:
+        return [each for each in need(self.webhooks) if each.is_kueue]

@@ -1,0 +1,129 @@
+"""Asks the cluster for each fact. Nothing is changed: the one write is a dry run."""
+
+from collections.abc import Awaitable
+from datetime import UTC, datetime, timedelta
+from typing import TypeVar
+
+from kueue_usher import keys
+from kueue_usher.certs.store import SECRETS, WEBHOOK_CONFIGURATIONS
+from kueue_usher.cluster.installed import NotInstalledError, find_policy
+from kueue_usher.cluster.snapshot import read_snapshot
+from kueue_usher.doctor import models
+from kueue_usher.doctor.dry_run import submit_probe
+from kueue_usher.doctor.facts import (
+    INSTANCE_LABEL,
+    AbsentError,
+    Facts,
+    InvalidPolicyError,
+    ServingCertificate,
+    UnknownError,
+    need,
+)
+from kueue_usher.kube.api import PODS, Api, ApiError, Resource
+from kueue_usher.objects.meta import ConfigMap
+from kueue_usher.objects.view import View
+from kueue_usher.policy.compiled import CompiledPolicy
+from kueue_usher.policy.parse import parse_config_map
+from kueue_usher.policy.values import Values
+from kueue_usher.workloads.kinds import KINDS
+
+T = TypeVar("T")
+
+NODES = Resource("v1", "nodes")
+DEPLOYMENTS = Resource("apps/v1", "deployments")
+LIST_TIMEOUT = 60.0
+
+
+async def gather_facts(
+    api: Api, release_namespace: str, namespace: str, patience: timedelta, *, probe: bool
+) -> Facts:
+    config_map = await _attempt(_find_config_map(api, release_namespace))
+    policy = _compile(config_map)
+    if isinstance(config_map, ConfigMap) and namespace == config_map.metadata.namespace:
+        namespace = ""  # It can never opt in, so the user means the installation there.
+    facts = Facts(
+        patience=patience,
+        namespace=namespace,
+        config_map=config_map,
+        policy=policy,
+        view=await _attempt(_read_view(api, policy, namespace)),
+        served_kinds=await _attempt(_discover_kinds(api)),
+        # A renewal writes the Secret and then the caBundle, so this order gives it the most time.
+        certificate=await _attempt(_read_certificate(api, config_map)),
+        webhooks=await _attempt(_list(api, WEBHOOK_CONFIGURATIONS.path(), models.WebhookConfiguration)),
+        nodes=await _attempt(_list(api, NODES.path(), models.Node)),
+        grouped_pods=await _attempt(
+            _list(api, PODS.path(namespace), models.Pod, labelSelector=keys.GROUP_LABEL)
+        ),
+        now=datetime.now(UTC),
+        dry_run=UnknownError("it has not been sent"),
+    )
+    if probe:
+        facts.dry_run = await _attempt(submit_probe(api, facts))
+    return facts
+
+
+async def _attempt(reading: Awaitable[T]) -> T | UnknownError:
+    """One refusal hides no other fact. A cluster that cannot be reached at all is still an ApiError."""
+    try:
+        return await reading
+    except UnknownError as error:
+        return error
+    except ApiError as error:
+        if error.status != 403 and error.status < 500:
+            raise
+        return UnknownError(str(error).rpartition("is forbidden: ")[2])
+
+
+async def _list(api: Api, path: str, model: type[T], **query: str) -> list[T]:
+    return (await api.list(path, model, metadata_only=False, timeout=LIST_TIMEOUT, **query)).items
+
+
+async def _find_config_map(api: Api, namespace: str) -> ConfigMap:
+    try:
+        return await find_policy(api, namespace)
+    except NotInstalledError as error:
+        raise AbsentError(error.name) from None
+
+
+def _compile(config_map: ConfigMap | UnknownError) -> CompiledPolicy | UnknownError:
+    if isinstance(config_map, UnknownError):
+        return config_map
+    try:
+        return CompiledPolicy(parse_config_map(config_map.data), config_map.metadata.namespace)
+    except ValueError as error:
+        return InvalidPolicyError(str(error))
+
+
+async def _read_view(api: Api, policy: CompiledPolicy | UnknownError, namespace: str) -> View:
+    known = CompiledPolicy(Values()) if isinstance(policy, UnknownError) else policy
+    try:
+        return (await read_snapshot(api, known, [namespace])).view
+    except ApiError as error:
+        if error.status != 403:
+            raise
+    view = (await read_snapshot(api, known, [])).view
+    view.unknown |= {"Namespace", "LocalQueue"}
+    return view
+
+
+async def _discover_kinds(api: Api) -> frozenset[str]:
+    served = set()
+    for version in {kind.api_version for kind in KINDS.values()}:
+        listed = await api.find(f"/{'apis' if '/' in version else 'api'}/{version}", models.ApiResources)
+        served |= {each.kind for each in listed.resources} if listed else set()
+    return frozenset(served)
+
+
+async def _read_certificate(api: Api, config_map: ConfigMap | UnknownError) -> ServingCertificate:
+    """Only the server's flags name the Secret, which may be the admin's own."""
+    release = need(config_map).metadata
+    selector = f"{INSTANCE_LABEL}={release.labels.get(INSTANCE_LABEL, '')}"
+    for each in await _list(
+        api, DEPLOYMENTS.path(release.namespace), models.Deployment, labelSelector=selector
+    ):
+        if name := each.read_flag("--cert-secret"):
+            secret = await api.find(SECRETS.path(release.namespace, name), models.Secret)
+            pem = secret.data.certificate if secret else b""
+            return ServingCertificate(name, each.read_flag("--cert-source"), pem)
+    raise UnknownError(f"no Deployment in namespace {release.namespace} names the certificate's Secret")
