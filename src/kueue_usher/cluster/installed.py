@@ -28,7 +28,7 @@ async def find_policy(api: Api, namespace: str) -> ConfigMap:
     if not found:
         raise NotInstalledError(
             where,
-            "kueue-usher is not installed here; install the chart, or check --context and --release-namespace",
+            "kueue-usher is not installed here; install it, or check --context and --release-namespace",
         )
     if len(found) > 1:
         policies = list_names(each.key for each in found)

@@ -149,6 +149,38 @@ def test_earlier_pods_take_the_places_in_a_group(tmp_path):
     assert [each["allowed"] for each in explain(tmp_path, [pod] * 3)] == [True, True, False]
 
 
+@pytest.mark.parametrize(("phase", "priority"), [("Running", "low"), ("Failed", "normal")])
+def test_a_new_pod_copies_a_live_one_that_was_saved_from_a_cluster(tmp_path, phase, priority):
+    *services, head, worker = build_launch(["head", "worker1"], ["head", "worker1"])
+    (earlier,) = explain(
+        tmp_path, [*services, head], values=VALUES.replace("priority: normal", "priority: low")
+    )
+    saved = earlier["object"] | {"status": {"phase": phase}}
+    saved["metadata"]["uid"] = "1"
+    entry, _ = explain(tmp_path, [*services, worker, saved])
+    assert entry["settings"]["priority"]["value"] == priority
+
+
+def test_a_group_whose_workload_is_in_the_files_but_not_its_pods_has_ended(tmp_path):
+    manifests = [*build_launch(["head", "worker1"], ["head"]), build_kueue("Workload", "sky-00000000")]
+    (entry,) = explain(tmp_path, manifests)
+    assert [each["reason"] for each in entry["problems"]] == ["GroupEnded"]
+
+
+@pytest.mark.xfail(reason="plan_queue takes unknown flavors for flavors without a topology", strict=True)
+def test_a_cluster_queue_without_its_flavors_denies_no_topology(tmp_path):
+    quotas = [{"name": resource, "nominalQuota": 8} for resource in ("cpu", "nvidia.com/gpu")]
+    group = {"coveredResources": ["cpu", "nvidia.com/gpu"], "flavors": [{"name": "any", "resources": quotas}]}
+    queues = [
+        build_kueue("LocalQueue", "main", {"clusterQueue": "main"}),
+        build_kueue("ClusterQueue", "main", {"namespaceSelector": {}, "resourceGroups": [group]}),
+    ]
+    job = build_job(gpus=8, labels={"kueue-usher.io/topology": "rack"})
+    (entry,) = explain(tmp_path, [job, *queues], values=BARE)
+    assert (entry["message"], entry["warnings"]) == ("", [])
+    assert any("no ResourceFlavors" in line for line in entry["unchecked"])
+
+
 def test_earlier_jobs_take_the_quota_and_the_rest_overflow(tmp_path):
     values = VALUES + "  remote: {workers: [{name: east, kubeconfigSecret: east}]}"
     jobs = [build_job(name, 8, labels={"kueue-usher.io/accelerator": "A100"}) for name in "ab"]

@@ -8,6 +8,7 @@ import pytest
 from kueue_usher.documents import InputError, read_document
 from kueue_usher.policy.parse import parse_config_map, parse_values
 from kueue_usher.policy.values import Values
+from tests.harness import CHART
 
 VALUES = """
 policy:
@@ -40,6 +41,10 @@ def test_values_are_typed():
 )
 def test_null_means_absent(text):
     assert parse_values(text, "v.yaml") == Values()
+
+
+def test_the_charts_own_values_are_accepted():
+    assert parse_values((CHART / "values.yaml").read_bytes(), "values.yaml").policy == Values().policy
 
 
 def test_documents_merge_as_in_helm():
