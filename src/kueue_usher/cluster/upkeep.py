@@ -87,7 +87,7 @@ class Upkeep:
         if not namespace or namespace.metadata.deletion_timestamp:
             return
         scope = policy.scope(namespace)
-        if scope.selected and policy.resolve_namespace(scope)["mode"].value == "audit":
+        if policy.resolve_namespace(scope)["mode"].value == "audit":
             return
         wanted = policy.list_local_queues(scope)
         for queue_name, target in wanted.items():
@@ -97,17 +97,12 @@ class Upkeep:
             meta, target = queue.metadata, wanted.get(queue.metadata.name, "")
             if target == queue.spec.cluster_queue or meta.deletion_timestamp:
                 continue
-            if (
-                queue.status.pending_workloads
-                or queue.status.reserving_workloads
-                or queue.status.admitted_workloads
-            ):
+            if _holds_workloads(queue):
                 if target:
                     self._report_blocked(queue, target)
                 continue
-            since = self._idle_since.setdefault(name, {})[meta.uid] = idle_since.get(
-                meta.uid, time.monotonic()
-            )
+            since = idle_since.get(meta.uid, time.monotonic())
+            self._idle_since.setdefault(name, {})[meta.uid] = since
             self._dirty.add(name)
             if time.monotonic() - since >= SETTLE_SECONDS and await self._is_up_to_date(namespace):
                 await self._delete(queue)
@@ -163,3 +158,8 @@ class Upkeep:
         self._events.record(
             Notice(meta.namespace, api_version, "LocalQueue", meta.name, "QueueBusy", message)
         )
+
+
+def _holds_workloads(queue: LocalQueue) -> bool:
+    status = queue.status
+    return bool(status.pending_workloads or status.reserving_workloads or status.admitted_workloads)

@@ -1,26 +1,25 @@
 """What the admin allows, and the signs by which an object is none of our business."""
 
-from collections.abc import Container
-
 from kueue_usher import keys
 from kueue_usher.decision.model import Case, Decision, Severity
 from kueue_usher.decision.resolve import Resolved
 from kueue_usher.objects.kueue_config import KueueConfig
 from kueue_usher.objects.meta import Owner
 from kueue_usher.policy.rules import compile_patterns
-from kueue_usher.policy.settings import Choice, Level
+from kueue_usher.policy.settings import Choice, Layer, Level
 from kueue_usher.text import list_names, quote
 from kueue_usher.workloads.kinds import PARENT_KINDS
 
 _LIMITED = {"queue": "allowed_queues", "remote_queue": "allowed_queues", "priority": "allowed_priorities"}
-_EVERY_FIELD = (*_LIMITED, "enabled", "on_problem")
+_CHECKED = (*_LIMITED, "enabled", "on_problem")
 
 
 def find_sign(case: Case) -> str:
     """Say what marks an object as one that we never touch. The chart's `matchConditions` mirror this."""
     workload, config = case.workload, case.view.kueue_config
     meta, owner = workload.meta, workload.owner
-    if keys.MULTIKUEUE_ORIGIN_LABEL in meta.labels:
+    # MultiKueue's copies have no owner. On an object with one, the label came from a user's template.
+    if keys.MULTIKUEUE_ORIGIN_LABEL in meta.labels and not owner:
         return f"it has the label {keys.MULTIKUEUE_ORIGIN_LABEL}"
     if owner and (owner.group_kind in PARENT_KINDS or (config and _is_external(config, owner))):
         return f"its owner is a {owner.kind}"
@@ -31,9 +30,8 @@ def find_sign(case: Case) -> str:
     if keys.SUSPENDING_PARENT_ANNOTATION in meta.annotations:
         return f"it has the annotation {keys.SUSPENDING_PARENT_ANNOTATION}"
     # By the time of an update, the scheduler has named a node for any pod.
-    return (
-        "it has a nodeName" if not case.old and any(each.spec.node_name for each in workload.pod_sets) else ""
-    )
+    is_bound = not case.old and any(each.spec.node_name for each in workload.pod_sets)
+    return "it has a nodeName" if is_bound else ""
 
 
 def _is_external(config: KueueConfig, owner: Owner) -> bool:
@@ -42,9 +40,14 @@ def _is_external(config: KueueConfig, owner: Owner) -> bool:
     return f"{owner.kind}.{version}.{group}" in config.integrations.external_frameworks
 
 
+def is_believed(case: Case, decision: Decision) -> bool:
+    """Anyone can write a sign, so where opting out is forbidden only a trusted user's counts."""
+    return bool(decision.read("allow_opt_out") or case.policy.is_trusted(case.user.username))
+
+
 def believe_sign(case: Case, decision: Decision, sign: str) -> bool:
     """Refuse a sign that would be a way around the queue."""
-    if decision.read("allow_opt_out") or case.policy.is_trusted(case.user.username):
+    if is_believed(case, decision):
         return True
     text = (
         f"this {case.workload.kind.name} may escape its queue because {sign}; with allowOptOut: false only "
@@ -54,22 +57,30 @@ def believe_sign(case: Case, decision: Decision, sign: str) -> bool:
     return False
 
 
-def check_limits(decision: Decision, resolved: Resolved, fields: Container[str] = _EVERY_FIELD) -> None:
-    """Refuse what a workload or its namespace may not ask. Asking for what it would get anyway is fine."""
-    settings, given = decision.settings, resolved.given
-    for field in _EVERY_FIELD:
-        choice = settings.get(field)
-        if not choice or field not in fields or not (choice.is_own or choice.level is Level.NAMESPACE):
+def check_limits(decision: Decision, resolved: Resolved) -> None:
+    """Refuse a new object for what it or its namespace may not ask."""
+    check_asks(decision, resolved, decision.settings)
+    # We may not replace Kueue's label, and Kueue takes an empty one for none.
+    if (complaint := resolved.own.kueue.invalid.get("queue")) and decision.read("on_problem") == "warn":
+        refuse_unqueueing(decision, f"the {complaint.source} names no queue", "correct it")
+
+
+def check_asks(decision: Decision, resolved: Resolved, layer: Layer) -> None:
+    """Asking for what the policy would give anyway is always fine."""
+    for field in _CHECKED:
+        choice = layer.get(field)
+        if not choice or not (choice.is_own or choice.level is Level.NAMESPACE):
             continue
         if field in _LIMITED:
-            # Nothing will come of it, unless Kueue reads it itself.
-            if settings["enabled"].value or choice.level is Level.KUEUE:
+            # On a workload that is not enabled, only Kueue's own label has any effect.
+            if decision.read("enabled") or choice.level is Level.KUEUE:
                 _check_list(decision, resolved, field, choice)
-        elif not settings["allow_opt_out"].value and choice.value != given[field].value:
-            if field == "enabled" and not choice.value:
-                _refuse(decision, f"the {choice.source} opts out of queueing", settings["allow_opt_out"])
-            elif field == "on_problem" and choice.is_own:
-                _refuse(decision, f"the {choice.source} overrides onProblem", settings["allow_opt_out"])
+        elif choice.value == resolved.given[field].value:
+            continue
+        elif field == "enabled" and not choice.value:
+            refuse_unqueueing(decision, f"the {choice.source} opts out of queueing", "remove it")
+        elif field == "on_problem" and choice.is_own:
+            refuse_unqueueing(decision, f"the {choice.source} overrides onProblem", "remove it")
 
 
 def _check_list(decision: Decision, resolved: Resolved, field: str, choice: Choice) -> None:
@@ -88,11 +99,9 @@ def _check_list(decision: Decision, resolved: Resolved, field: str, choice: Choi
         decision.report("NotAllowed", text, Severity.REFUSAL)
 
 
-def refuse_unqueueing(decision: Decision) -> None:
-    if not decision.read("allow_opt_out"):
-        _refuse(decision, "this update drops the queue label", decision.settings["allow_opt_out"], "keep it")
-
-
-def _refuse(decision: Decision, what: str, limit: Choice, fix: str = "remove it") -> None:
-    text = f"{what}, which allowOptOut: false in the policy ({limit.source}) forbids; {fix}"
-    decision.report("NotAllowed", text, Severity.REFUSAL)
+def refuse_unqueueing(decision: Decision, what: str, fix: str) -> None:
+    """Refuse a way out of the queue, unless opting out is allowed."""
+    limit = decision.settings["allow_opt_out"]
+    if not limit.value:
+        text = f"{what}, which allowOptOut: false in the policy ({limit.source}) forbids; {fix}"
+        decision.report("NotAllowed", text, Severity.REFUSAL)
