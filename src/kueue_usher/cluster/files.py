@@ -19,7 +19,7 @@ from kueue_usher.objects.meta import ConfigMap, LabelSelector, Meta, Model, Obje
 from kueue_usher.objects.view import TABLES, Ref, View
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.values import Values
-from kueue_usher.workloads.groups import GroupFacts, GroupKey, name_group, place_services
+from kueue_usher.workloads.groups import GroupFacts, GroupKey, has_members, name_group, place_services
 from kueue_usher.workloads.kinds import KINDS
 
 # Without a configuration the server would only warn of a run that is too large. Most clusters have this one.
@@ -101,7 +101,8 @@ class FileSource:
         ):
             return None
         workload = known.workload or self._workloads.get(f"{key.namespace}/{name_group(key, services)}")
-        return GroupFacts(services, tuple(pods.values()), None if pods else workload)
+        members = tuple(pods.values())
+        return GroupFacts(services, members, None if has_members(members) else workload, known.lingering)
 
     async def confirm(self, view: View, refs: Sequence[Ref], deadline: float) -> tuple[View, list[Ref]]:
         refs = [ref for ref in refs if ref not in self._given]

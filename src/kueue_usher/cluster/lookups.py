@@ -15,7 +15,7 @@ from kueue_usher.kube.api import PODS, SERVICES, Api, ApiError, Resource
 from kueue_usher.objects.kueue import Workload
 from kueue_usher.objects.meta import Meta, Object
 from kueue_usher.objects.view import TABLES, Ref, View
-from kueue_usher.workloads.groups import GroupFacts, GroupKey, name_group, place_services
+from kueue_usher.workloads.groups import GroupFacts, GroupKey, has_members, name_group, place_services
 
 T = TypeVar("T")
 
@@ -89,7 +89,13 @@ class Lookups:
         )
         live = tuple(each for each in pods if not each.deletion_timestamp)
         name = name_group(key, services)
-        if live or not name or not kueue_version or (len(services) == 1):
+        if live and not key.launch:
+            # Metadata has no phase, so ask which pods Kueue still counts.
+            counted = "status.phase!=Failed,spec.nodeName!="
+            bound = await self._list(PODS, key, selector, fieldSelector=counted)
+            uids = {each.uid for each in live}
+            return GroupFacts(services, live, lingering=tuple(each for each in bound if each.uid not in uids))
+        if has_members(live) or not name or not kueue_version or len(services) == 1:
             return GroupFacts(services, live)
         path = Resource(f"{keys.KUEUE_GROUP}/{kueue_version}", "workloads").path(key.namespace, name)
         return GroupFacts(services, live, await self._api.find(path, Workload))
