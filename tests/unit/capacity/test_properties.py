@@ -69,3 +69,15 @@ def test_no_more_is_given_out_than_exists(tree, runs):
         each["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"] for each in tree
     ]
     assert given_out <= sum(nominal)
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.integers(1, 4), st.booleans()), max_size=30))
+def test_each_of_two_replicas_gives_out_at_most_the_free_quota(burst):
+    view, ledgers, given_out = make_view(queue(gpus(8))), [Ledger(), Ledger()], [0, 0]
+    for replica, size, is_reported in burst:
+        if claim := find(ledgers[replica], view, "team", size):
+            ledgers[replica].hold(claim, 0)
+            given_out[replica] += size
+        if is_reported:
+            reserve(view, "team", min(8, sum(given_out)))
+    assert max(given_out) <= 8
