@@ -52,20 +52,16 @@ class SharedGroups:
                     del self._watched_uids[index]
 
     async def recall(self, key: GroupKey, pod: str, deadline: float) -> GroupFacts | None:
-        group = self._groups.get(key)
-        if group and group.reading and time.monotonic() > group.good_until:
+        """Only for a launch. A user's pods may differ and are counted, so each must see all before it."""
+        group = self._groups.get(key) if key.launch else None
+        if not group:
+            return None
+        if group.reading and not self._is_current(key, group, pod):
             await asyncio.wait([group.reading], timeout=deadline - time.monotonic())
-        if not group or not group.facts or time.monotonic() > group.good_until:
-            return None
-        if pod in group.pod_names or group.basis != self._find_basis(key.namespace):
-            return None
-        if not key.launch:
-            # A user's pods may differ, so each has to see the first. SkyPilot's come to the same answer.
-            return group.facts if group.facts.pods else None
-        is_current = key.name or group.service_uids == self._watched_uids.get((key.namespace, key.launch))
-        return group.facts if is_current else None
+        return group.facts if self._is_current(key, group, pod) else None
 
     async def read(self, key: GroupKey, deadline: float) -> GroupFacts | None:
+        """Return facts from a read that begins after this call."""
         group = self._groups.setdefault(key, _Group())
         if group.next_read is None:
             group.next_read = asyncio.create_task(self._take_turn(key, group))
@@ -73,18 +69,30 @@ class SharedGroups:
         await asyncio.wait([task], timeout=deadline - time.monotonic())
         return task.result() if task.done() else None
 
+    def _is_current(self, key: GroupKey, group: _Group, pod: str) -> bool:
+        return (
+            time.monotonic() <= group.good_until
+            and pod not in group.pod_names  # It is being made again, so it has gone since.
+            and group.basis == self._find_basis(key.namespace)
+            and bool(key.name or group.service_uids == self._watched_uids.get((key.namespace, key.launch)))
+        )
+
     async def _take_turn(self, key: GroupKey, group: _Group) -> GroupFacts | None:
         async with group.turn:
             if key.launch:
                 await asyncio.sleep(group.started_at + SHARE_SECONDS - time.monotonic())
             group.reading, group.next_read, group.started_at = group.next_read, None, time.monotonic()
             basis = self._find_basis(key.namespace)
-            facts = await self._read(key, group.started_at + READ_SECONDS)
-            group.reading, group.facts, group.basis = None, facts, basis
+            try:
+                facts = await self._read(key, group.started_at + READ_SECONDS)
+            finally:
+                group.reading = None
+                loop = asyncio.get_running_loop()
+                loop.call_later(SHARE_SECONDS, self._forget, key, group, group.started_at)
+            group.facts, group.basis = facts, basis
             group.good_until = time.monotonic() + SHARE_SECONDS
             group.service_uids = {each.uid for each in facts.services.values()} if facts else set()
             group.pod_names = {each.name for each in facts.pods} if facts else set()
-        asyncio.get_running_loop().call_later(SHARE_SECONDS, self._forget, key, group, group.started_at)
         return facts
 
     def _forget(self, key: GroupKey, group: _Group, started_at: float) -> None:

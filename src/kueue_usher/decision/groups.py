@@ -9,6 +9,7 @@ from kueue_usher import keys
 from kueue_usher.decision.edit import Edit, PodEdit, read_record
 from kueue_usher.decision.model import Case, Decision, Severity
 from kueue_usher.decision.resolve import Resolved
+from kueue_usher.objects.kueue import Workload
 from kueue_usher.objects.meta import Meta
 from kueue_usher.policy.scalars import parse_count
 from kueue_usher.policy.settings import Choice, Level
@@ -22,6 +23,7 @@ SHARED_LABELS = {
     "priority": keys.PRIORITY_LABEL,
     "max_run_time": keys.MAX_TIME_LABEL,
 }
+NEW_NAME = "use a new group name for each run"
 RELAUNCH = "launch again, after sky down if it fails the same way"
 
 
@@ -39,26 +41,35 @@ def compute_role(case: Case, resolved: Resolved) -> str:
 
 def find_siblings(case: Case, decision: Decision) -> list[Meta]:
     """Return the live members of the group that this pod joins, if it has a free place for it."""
-    key, name = case.group_key, case.workload.meta.name
-    members = [each for each in case.group.pods if each.name != name and _count(each)] if case.group else []
-    if not key or not members:
+    key, facts, name = case.group_key, case.group, case.workload.meta.name
+    if not key or not facts or not (first := _find_member(facts, name)):
         return []
-    members = [
-        each for each in members if each.labels[keys.GROUP_LABEL] == members[0].labels[keys.GROUP_LABEL]
+    group, size, asked = first.labels[keys.GROUP_LABEL], _count(first), decision.read("group_size")
+    members = [first]
+    members += [
+        each
+        for each in facts.pods
+        if each.labels.get(keys.GROUP_LABEL) == group and each is not first and each.name != name
     ]
-    size, asked = _count(members[0]), decision.read("group_size")
-    if asked and asked != size:
-        fix = (
-            "to resize it, run sky down and launch again"
-            if key.launch
-            else "use a new group name for each run"
-        )
-        text = f"{_describe(key)} is running with a size of {size}, but this pod says {asked}; {fix}"
-        decision.report("GroupMismatch", text, Severity.REFUSAL)
-        return members
     # Pods arrive together, so counting could give one free place to two of them. SkyPilot's names cannot.
     place = find_place(key.launch, name) if key.launch else None
-    return members if (len(members) if place is None else place) < size else []
+    if isinstance(asked, int) and (asked > size or (asked < size and place is None)):
+        text = f"{_describe(key)} is running with a size of {size}, but this pod says {asked}"
+        fix = "to resize it, run sky down and launch again" if key.launch else NEW_NAME
+        decision.report("GroupMismatch", f"{text}; {fix}", Severity.REFUSAL)
+        return members
+    if place is None:
+        return members if len(members) + len(facts.lingering) < size else []
+    if place >= size:
+        return []
+    # Resizing down deletes the workers' Services, and does not make them again.
+    if asked != size and (asked or 0 < len(facts.services) < size):
+        text = (
+            f"{_describe(key)} seems to have shrunk, but its group keeps quota for {size} pods, and Kueue's "
+            "waitForPodsReady evicts a group that lacks some; run sky down and launch it at its new size"
+        )
+        decision.report("GroupMismatch", text, Severity.WARNING)
+    return members
 
 
 def copy_siblings(case: Case, decision: Decision, edit: Edit, siblings: list[Meta]) -> None:
@@ -96,6 +107,19 @@ def find_placement(siblings: list[Meta], role: str) -> dict[str, PodEdit] | None
         if record.role == role:
             return record.pods
     return None
+
+
+def is_placed(case: Case, placement: dict[str, PodEdit]) -> bool:
+    """Whether a pod has all this already, as one does that comes for a second time."""
+    return all(
+        added.annotations.keys() <= each.meta.annotations.keys()
+        and added.node_selector.items() <= each.spec.node_selector.items()
+        and added.replaced_selector.items().isdisjoint(each.spec.node_selector.items())
+        and all(toleration in each.spec.tolerations for toleration in added.tolerations)
+        and not (added.replaced_terms and added.replaced_terms == each.spec.terms)
+        for each in case.workload.pod_sets
+        if (added := placement.get(each.name))
+    )
 
 
 def form_group(case: Case, decision: Decision, edit: Edit) -> int:
@@ -143,9 +167,9 @@ def _measure_launch(case: Case, decision: Decision, key: GroupKey, facts: GroupF
     """Return the size of the group that this pod founds, or 1 to queue it alone."""
     services, name = facts.services, case.workload.meta.name
     size, place = len(services), find_place(key.launch, name) or 0
+    if member := _find_member(facts, name):
+        return _queue_alone(decision, key, f"was queued as a group of {_count(member)}")
     others = [each for each in facts.pods if each.name != name]
-    if members := [each for each in others if _count(each)]:
-        return _queue_alone(decision, key, f"was queued as a group of {_count(members[0])}")
     if any((find_place(key.launch, each.name) or 0) < max(size, 1) for each in others):
         return _queue_alone(decision, key, "has live pods that are not in a group")
     if not services or max(services) >= size:
@@ -164,22 +188,26 @@ def _measure_launch(case: Case, decision: Decision, key: GroupKey, facts: GroupF
 
 def _is_open(case: Case, decision: Decision, key: GroupKey, facts: GroupFacts) -> bool:
     """Report a group that can take no more pods."""
-    meta, ended = case.workload.meta, False
-    fix = RELAUNCH if key.launch else "use a new group name for each run"
-    if members := [each for each in facts.pods if each.name != meta.name and _count(each)]:
-        text = f"{_describe(key)} already has its {_count(members[0])} pods, so Kueue would delete this one"
+    meta, fix = case.workload.meta, RELAUNCH if key.launch else NEW_NAME
+    if member := _find_member(facts, meta.name):
+        if stopping := next((each for each in facts.lingering if each.deletion_timestamp), None):
+            fix = f"wait until {stopping.name} has stopped, or {fix}"
+        text = f"{_describe(key)} already has its {_count(member)} pods, so Kueue would delete this one"
         decision.report("GroupFull", f"{text}; {fix}")
         return False
-    if facts.workload and not facts.pods:
-        # Only a group that the user left retriable outlives its pods.
-        default = "true" if keys.GROUP_LABEL in meta.labels else "false"
-        ended = meta.annotations.get(keys.RETRIABLE_ANNOTATION, default) == "false" or any(
-            each.type == "Finished" and each.status == "True" for each in facts.workload.status.conditions
-        )
-    if ended:
+    if facts.workload and _has_ended(meta, facts.workload):
         text = f"the Workload of {_describe(key)} has ended, and Kueue would never start a new pod of it"
         decision.report("GroupEnded", f"{text}; {fix}")
-    return not ended
+        return False
+    return True
+
+
+def _has_ended(pod: Meta, workload: Workload) -> bool:
+    """For a group with no live member. Only one that the user left retriable outlives its pods."""
+    default = "true" if keys.GROUP_LABEL in pod.labels else "false"
+    return pod.annotations.get(keys.RETRIABLE_ANNOTATION, default) == "false" or any(
+        each.type == "Finished" and each.status == "True" for each in workload.status.conditions
+    )
 
 
 def _queue_alone(decision: Decision, key: GroupKey, cause: str) -> int:
@@ -188,6 +216,11 @@ def _queue_alone(decision: Decision, key: GroupKey, cause: str) -> int:
     )
     decision.report("QueuedAlone", text, Severity.WARNING)
     return 1
+
+
+def _find_member(facts: GroupFacts, name: str) -> Meta | None:
+    """Return a live pod, other than the one named, that is in a group."""
+    return next((each for each in facts.pods if each.name != name and _count(each)), None)
 
 
 def _count(pod: Meta) -> int:

@@ -33,7 +33,9 @@ class GroupKey(NamedTuple):
 class GroupFacts(NamedTuple):
     services: dict[int, Meta] = {}  # The launch's, by place.
     pods: tuple[Meta, ...] = ()  # Those that have not ended and are not being deleted.
-    workload: kueue.Workload | None = None  # Looked up only when there are no such pods.
+    workload: kueue.Workload | None = None  # Looked up only when none of those is in a group.
+    # Pods that have succeeded or are still stopping keep their place. Not for a launch, which reuses names.
+    lingering: tuple[Meta, ...] = ()
 
 
 def find_group_key(namespace: str, workload: Workload) -> GroupKey | None:
@@ -60,6 +62,11 @@ def find_place(launch: str, name: str) -> int | None:
 def place_services(launch: str, services: Iterable[Meta]) -> dict[int, Meta]:
     places = ((find_place(launch, each.name), each) for each in services if not each.deletion_timestamp)
     return {place: service for place, service in places if place is not None}
+
+
+def has_members(pods: Iterable[Meta]) -> bool:
+    """A launch's pods beyond its size are queued alone, and say nothing of its group."""
+    return any(keys.GROUP_LABEL in each.labels for each in pods)
 
 
 def name_group(key: GroupKey, services: dict[int, Meta]) -> str:
