@@ -80,9 +80,10 @@ def plan_queue(case: Case, decision: Decision, scope: Scope, queue: Choice, pods
 
     asked, mode = decision.settings.get("topology"), decision.settings["topology_mode"].value
     has_leader = case.workload.kind is LEADER_WORKER_SET
+    known = cluster_queue if view.unknown.isdisjoint(("ResourceFlavor", "Topology")) else None
     placed, problem = view.derive(
         ("topology", target, pods, asked, mode, has_leader),
-        lambda: add_topology(view, cluster_queue, pods, asked, mode, has_leader=has_leader),
+        lambda: add_topology(view, known, pods, asked, mode, has_leader=has_leader),
     )
     problems = [problem] if problem else []
     labels = scope.namespace.metadata.labels

@@ -167,7 +167,6 @@ def test_a_group_whose_workload_is_in_the_files_but_not_its_pods_has_ended(tmp_p
     assert [each["reason"] for each in entry["problems"]] == ["GroupEnded"]
 
 
-@pytest.mark.xfail(reason="plan_queue takes unknown flavors for flavors without a topology", strict=True)
 def test_a_cluster_queue_without_its_flavors_denies_no_topology(tmp_path):
     quotas = [{"name": resource, "nominalQuota": 8} for resource in ("cpu", "nvidia.com/gpu")]
     group = {"coveredResources": ["cpu", "nvidia.com/gpu"], "flavors": [{"name": "any", "resources": quotas}]}
