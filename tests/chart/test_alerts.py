@@ -30,6 +30,7 @@ FAULTS = {
     "unready": ({"usher_ready{}": "0x120"}, "Down"),
     "gone": ({"usher_ready{}": "1x60 stale"}, "Down"),
     "errors": ({'usher_reviews_total{outcome="error"}': "0x115 1x5"}, "ReviewErrors"),
+    "first-error": ({'usher_reviews_total{outcome="error"}': "_x115 1x5"}, "ReviewErrors"),
     "slow": ({'usher_review_duration_seconds_bucket{le="1"}': "0+90x120"}, "Slow"),
     "lookups": ({'usher_lookups_total{outcome="failed"}': "0+1x120"}, "LookupsFailing"),
     "policy": ({"usher_policy_valid{}": "0x120"}, "PolicyInvalid"),

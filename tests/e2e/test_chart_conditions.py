@@ -8,6 +8,7 @@ import pytest
 from kueue_usher import keys
 from kueue_usher.workloads.kinds import KINDS, PARENT_KINDS
 from tests.harness import ApiError, Release, eventually
+from tests.harness.manifests import require
 
 API_VERSIONS = {kind.name: kind.api_version for kind in KINDS.values()}
 MARKER = {"key": keys.ACCELERATOR_TAINT, "operator": "Exists"}
@@ -144,6 +145,11 @@ UNTOUCHED = CHILDREN | {"bound": make("Pod", make_template(nodeName="node"))}
 TOPMOST = {
     **{kind: make(kind) for kind in API_VERSIONS},
     "job-of-a-cronjob": make("Job", ownerReferences=owned_by("batch", "CronJob")),
+    "job-of-a-cronjob-with-the-origin-label": make(
+        "Job",
+        labels={keys.MULTIKUEUE_ORIGIN_LABEL: "multikueue"},
+        ownerReferences=owned_by("batch", "CronJob"),
+    ),
     "of-a-deployment": make("Pod", ownerReferences=owned_by("apps", "ReplicaSet")),
     "of-a-statefulset": make("Pod", ownerReferences=owned_by("apps", "StatefulSet")),
     "of-another-groups-job": make("Pod", ownerReferences=owned_by("batch.volcano.sh", "Job")),
@@ -177,6 +183,8 @@ def test_with_no_opting_out_only_trusted_users_are_believed(cluster, strict, use
     child = CHILDREN["of-an-lws"]
     queued = make("Pod", labels={keys.LWS_NAME_LABEL: "it", keys.QUEUE_LABEL: "main"})
     assert strict.sends_update(child, queued, client) != believed
+    assert strict.sends_update(make("Pod"), CHILDREN["of-a-Job"], client) != believed
+    assert not strict.sends_update(child, child, client)
 
 
 @pytest.mark.parametrize("kind", API_VERSIONS)
@@ -218,8 +226,21 @@ def test_the_loss_of_what_we_add_is_sent_if_we_decided_on_the_object(probe, kind
         )
 
     assert sends(template, None, DECIDED)
-    assert not sends(None, template, DECIDED)
     assert not sends(template, None, {})
+
+
+@pytest.mark.parametrize("kind", API_VERSIONS)
+@pytest.mark.parametrize(
+    "steering",
+    [{"nodeSelector": {"gpu": "h100"}}, {"affinity": require({"gpu": "h100"})}],
+    ids=["selector", "affinity"],
+)
+def test_lost_steering_is_sent_although_our_toleration_stays(probe, kind, steering):
+    def make_waiting(**spec):
+        return make(kind, make_template(tolerations=[MARKER], **spec), suspend=True, annotations=DECIDED)
+
+    assert probe.sends_update(make_waiting(**steering), make_waiting())
+    assert not probe.sends_update(make_waiting(**steering), make_waiting(**steering, hostname="other"))
 
 
 def make_queued(kind, *, admitted, suspend):

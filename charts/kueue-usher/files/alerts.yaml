@@ -10,7 +10,11 @@ groups:
           summary: No kueue-usher replica is ready.
           description: New work in the opted-in namespaces is refused, or runs unqueued if failurePolicy is Ignore. Read the pods' logs.
       - alert: KueueUsherReviewErrors
-        expr: sum(increase(usher_reviews_total{job="kueue-usher", outcome="error"}[10m])) > 0
+        # The first error makes a new series, which has no increase.
+        expr: |-
+          sum(increase(usher_reviews_total{job="kueue-usher", outcome="error"}[10m]) > 0
+            or (usher_reviews_total{job="kueue-usher", outcome="error"}
+              unless usher_reviews_total{job="kueue-usher", outcome="error"} offset 10m)) > 0
         labels: {severity: warning}
         annotations:
           summary: kueue-usher failed to decide on some workloads.

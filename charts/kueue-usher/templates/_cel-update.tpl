@@ -49,15 +49,17 @@ request.kind.kind == '{{ $kind }}' ?
   []
 {{- end -}}
 
-{{- define "usher.cel.keptRunning" -}}
+{{/* Whether the old and the new object are suspended. A kind that Kueue does not unsuspend counts as suspended. */}}
+{{- define "usher.cel.suspensions" -}}
   {{- $paths := dict -}}
   {{- range $kind, $entry := include "usher.knownKinds" . | fromYaml -}}
     {{- with $entry.suspend }}{{ $_ := set $paths . (append (get $paths . | default list) $kind) }}{{ end -}}
   {{- end -}}
-[oldObject, object].all(each, false
+[oldObject, object].map(each,
   {{- range $path, $kinds := $paths }}
-  || request.kind.kind in {{ toJson $kinds }} && each.?spec{{ include "usher.cel.at" $path }} != optional.of(true)
-  {{- end }})
+  request.kind.kind in {{ toJson $kinds }} ? each.?spec{{ include "usher.cel.at" $path }} == optional.of(true) :
+  {{- end }}
+  true)
 {{- end -}}
 
 {{/* The rest are about `pair`: the object itself or one of its pod templates, before and after. */}}
@@ -84,11 +86,28 @@ request.kind.kind == '{{ $kind }}' ?
       && pair.old.?metadata.?annotations[?'kueue.x-k8s.io/workload'].hasValue())))
 {{- end -}}
 
-{{/* Our toleration comes with every selector, affinity or toleration that we add, so it stands for them all. */}}
-{{- define "usher.cel.placementWasLost" -}}
+{{- define "usher.cel.tolerationWasLost" -}}
 [pair.old.?spec.?tolerations, pair.new.?spec.?tolerations].map(side,
   {{ include "usher.cel.each" (list "side" "list") }}.exists(toleration,
     toleration.?key == optional.of('kueue-usher.io/accelerator'))) == [true, false]
+{{- end -}}
+
+{{/* Kueue only adds to a pod's selector. */}}
+{{- define "usher.cel.podWasMoved" -}}
+pair.old.?spec.?affinity != pair.new.?spec.?affinity
+|| pair.old.?spec.?nodeSelector.orValue({}).exists(key, !pair.new.?spec.?nodeSelector[?key].hasValue())
+{{- end -}}
+
+{{/*
+Applying a manifest again undoes our steering, and on a running object Kueue's too. Kueue's own edits come with
+a change of `suspend`, or take its podset label off a suspended object.
+*/}}
+{{- define "usher.cel.templateWasReverted" -}}
+pair.old != pair.new && [{{ include "usher.cel.suspensions" . }}].exists(suspended,
+  suspended == [false, false]
+  || suspended == [true, true]
+    && !pair.old.?metadata.?labels[?'kueue.x-k8s.io/podset'].hasValue()
+    && ['nodeSelector', 'affinity', 'tolerations'].exists(field, pair.old.?spec[?field] != pair.new.?spec[?field]))
 {{- end -}}
 
 {{- define "usher.cel.updateConditions" -}}
@@ -98,7 +117,7 @@ request.kind.kind == '{{ $kind }}' ?
   expression: |-
     !((
       {{- include "usher.cel.isChild" "oldObject" | nindent 6 }}
-    ){{ include "usher.cel.andIsBelieved" . }})
+    ){{ with include "usher.cel.isTrusted" . }} && {{ . }}{{ end }})
 - name: changes-what-we-manage
   expression: |-
     ([{'own': dyn(true), 'old': oldObject, 'new': object}] + (
@@ -108,7 +127,14 @@ request.kind.kind == '{{ $kind }}' ?
       {{- include "usher.cel.settingDiffers" . | nindent 6 }}
       || oldObject.metadata.?annotations[?'kueue-usher.io/decision'].hasValue() && (
         {{- include "usher.cel.keyWasLost" . | nindent 8 }}
-        || {{ include "usher.cel.placementWasLost" . | indent 8 | trim }}
-        || !has(pair.own) && pair.old != pair.new
-          && {{ include "usher.cel.keptRunning" . | indent 10 | trim }}))
+        || {{ include "usher.cel.tolerationWasLost" . | indent 8 | trim }}
+        || request.kind.kind == 'Pod' && (
+          {{- include "usher.cel.podWasMoved" . | nindent 10 }})
+        || !has(pair.own) && {{ include "usher.cel.templateWasReverted" . | indent 8 | trim }}))
+    {{- with include "usher.cel.isTrusted" . }}
+    {{- /* Someone who may not opt out makes the object look like a child. */}}
+    || [oldObject, object].map(each,
+      {{- include "usher.cel.isChild" "each" | nindent 6 }}
+    ) == [false, true] && !{{ . }}
+    {{- end }}
 {{- end -}}
