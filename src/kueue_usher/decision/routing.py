@@ -1,6 +1,7 @@
 """The choice between the local queue and MultiKueue's."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 
 from msgspec.structs import replace
 
@@ -21,10 +22,35 @@ BUILT_IN_CONTROLLERS = ("kubernetes.io/job-controller", "jobset.sigs.k8s.io/jobs
 MAX_SEPARATE_REPLICAS = 32
 
 
+class Outlook(IntEnum):
+    """A workload's chances in a queue, whatever else is in it. Lower is better."""
+
+    OPEN = 0
+    HALTED = 1
+    DOUBTFUL = 2
+    NEVER = 3
+
+
+_OBSTACLES = {
+    Outlook.HALTED: "is stopped or inactive",
+    Outlook.DOUBTFUL: "might never start it",
+    Outlook.NEVER: "could never start it",
+}
+
+
 def choose_queue(
     case: Case, decision: Decision, scope: Scope, edit: Edit, queue: Choice, pods: Sequence[Placed]
 ) -> Plan:
     """Route first; the plan holds the problems of the chosen queue alone."""
+    plan = _route(case, decision, scope, edit, queue, pods)
+    if case.workload.spec.managed_by == keys.MULTIKUEUE_CONTROLLER:
+        _check_dispatched(case, decision, plan)
+    return plan
+
+
+def _route(
+    case: Case, decision: Decision, scope: Scope, edit: Edit, queue: Choice, pods: Sequence[Placed]
+) -> Plan:
     remote, placement = decision.settings.get("remote_queue"), decision.settings["placement"]
     if placement.value == "remote" and remote and not queue.is_own:
         edit.why = f"placement is remote (from {placement.describe_source()})"
@@ -37,8 +63,6 @@ def choose_queue(
         return plan_queue(case, decision, scope, remote, pods)
 
     local = plan_queue(case, decision, scope, queue, pods)
-    if is_for_multikueue:
-        _check_dispatched(case, decision, local)
     if placement.value == "remote" and not local.is_remote:
         _report_unsent(decision, placement, queue)
     if not remote or local.is_remote:
@@ -68,24 +92,33 @@ def _overflow(
     tie = _find_tie(case)
     if not tie:
         plan = plan_queue(case, decision, scope, remote, pods)
-        if (plan.can_start and not _is_halted(plan)) or not local.can_start:
-            when = "now" if local.can_start else "at any time"
+        here, there = _foresee(local), _foresee(plan)
+        if there is Outlook.OPEN or there < here or here is Outlook.NEVER:
+            when = "at any time" if here is Outlook.NEVER else "now"
             edit.why = f"it does not fit in queue {local.queue.value} {when}"
             decision.placement = "overflow"
-            return plan
-        fault = "is stopped or inactive" if plan.can_start else "could never start it"
-        tie = f"queue {remote.value} {fault}"
+            return _explain(plan, f"it overflows because {edit.why}")
+        tie = f"queue {remote.value} {_OBSTACLES[there]}"
     edit.why = f"it waits here because {tie}"
-    note = f" (it cannot overflow because {tie})"
-    return local._replace(problems=[each._replace(text=each.text + note) for each in local.problems])
+    return _explain(local, f"it cannot overflow because {tie}")
 
 
-def _is_halted(plan: Plan) -> bool:
-    return any(each.reason in (Reason.QUEUE_STOPPED, Reason.QUEUE_INACTIVE) for each in plan.problems)
+def _foresee(plan: Plan) -> Outlook:
+    if not plan.can_start:
+        return Outlook.NEVER
+    reasons = {each.reason for each in plan.problems} - {Reason.TOO_MANY_POD_SETS}  # The same in any queue.
+    if reasons - {Reason.QUEUE_STOPPED, Reason.QUEUE_INACTIVE}:
+        return Outlook.DOUBTFUL
+    return Outlook.HALTED if reasons else Outlook.OPEN
+
+
+def _explain(plan: Plan, note: str) -> Plan:
+    """The user named no queue, so a problem with one must say how the run came to be there."""
+    return plan._replace(problems=[each._replace(text=f"{each.text} ({note})") for each in plan.problems])
 
 
 def _find_room(case: Case, plan: Plan) -> Claim | None:
-    if not plan.cluster_queue or not plan.can_start or _is_halted(plan):
+    if not plan.cluster_queue or _foresee(plan) in (Outlook.HALTED, Outlook.NEVER):
         return None
     demands, workloads = [each.demand for each in plan.pods], case.workload.spec.count_workloads()
     if case.workload.is_pod:
