@@ -1,10 +1,10 @@
 """The demo's screen: what each run said of itself, and what it was given."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 
 import msgspec
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from kueue_usher import keys
@@ -18,19 +18,24 @@ WIDTH = 100
 
 
 def print_report(console: Console, runs: Sequence[tuple[Run, list[Result]]]) -> None:
-    width = min(console.width, WIDTH)
     console.print(f"Reviews sent to the real webhook, over HTTPS. Added keys start with {keys.KUEUE_PREFIX}")
     for run, results in runs:
-        rows = Table.grid("", "", padding=(0, 2))
-        rows.columns[1].overflow = "fold"
         before = list(_list_facts(results[0].before))
         many = f"{len(results)} x " if len(results) > 1 else ""
-        rows.add_row("  before", "  ".join([many + results[0].before["kind"], *before]), style="dim")
+        console.print(Text(f"\n{run.title}", "bold"))
+        _print_row(console, "before", "  ".join([many + results[0].before["kind"], *before]), "dim")
         # Pods that got the same answer share a row, so a launch that was split would show.
         for label, text, style in dict.fromkeys(_describe(each, before) for each in results):
-            rows.add_row(f"  {label}", Text(text, style))
-        console.print(Text(f"\n{run.title}", "bold"))
-        console.print(rows, width=width)
+            _print_row(console, label, text, style)
+
+
+def _print_row(console: Console, label: str, text: str, style: str) -> None:
+    first = f"  {label:8}"
+    width = min(console.width, WIDTH)
+    lines = textwrap.fill(
+        text, width, initial_indent=first, subsequent_indent=" " * len(first), break_on_hyphens=False
+    )
+    console.print(Text(lines, style))
 
 
 def _describe(result: Result, before: list[str]) -> tuple[str, str, str]:
