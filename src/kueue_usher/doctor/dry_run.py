@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kueue_usher import keys
-from kueue_usher.doctor.facts import DryRun, Facts, UnknownError, need
+from kueue_usher.doctor.facts import WEBHOOK_DOMAIN, DryRun, Facts, UnknownError, need
 from kueue_usher.doctor.finding import Finding, fault, warning
 from kueue_usher.doctor.groups import is_gated
 from kueue_usher.doctor.installation import spell_logs_command
@@ -79,14 +79,12 @@ def _must_queue(facts: Facts, scope: Scope) -> bool:
 
 def check_dry_run(facts: Facts) -> Iterator[Finding]:
     run = need(facts.dry_run)
-    subject, logs = f"namespace/{run.namespace}", spell_logs_command(facts)
-    created = convert(run.created, Pod)
+    subject, created = f"namespace/{run.namespace}", convert(run.created, Pod)
+    revive = f"see that the replicas are ready and the API server can reach them: {spell_logs_command(facts)}"
     if run.is_outage:
-        yield fault(
-            f"creating a {run.kind} fails: {run.refusal}",
-            f"see that the webhook's replicas are ready, and that the API server can reach them: {logs}",
-            subject,
-        )
+        is_ours = f'{WEBHOOK_DOMAIN}"' in run.refusal
+        fix = revive if is_ours else "repair the webhook that it names, which is not kueue-usher's"
+        yield fault(f"creating a {run.kind} fails: {run.refusal}", fix, subject)
     elif run.refusal:
         yield warning(
             f"the webhook answers, but denies a small {run.kind} with no accelerator: "
@@ -105,7 +103,7 @@ def check_dry_run(facts: Facts) -> Iterator[Finding]:
     elif run.must_be_queued:
         yield fault(
             f"a {run.kind} came back without a queue, so the webhook was not called or did not answer",
-            f"see that the replicas are ready, and that the API server can reach them: {logs}",
+            revive,
             subject,
         )
     elif any(entry.failure_policy == "Ignore" for entry in facts.need_our_webhooks().webhooks):

@@ -15,6 +15,7 @@ from kueue_usher.text import list_names
 T = TypeVar("T")
 
 INSTANCE_LABEL = "app.kubernetes.io/instance"
+WEBHOOK_DOMAIN = keys.PREFIX.rstrip("/")  # The end of our entries' names.
 # `namespaceSelector: {}` selects these, but nothing runs there.
 _IDLE_NAMESPACES = ("kube-public", "kube-node-lease")
 
@@ -106,7 +107,7 @@ class Facts:
         release = need(self.config_map).metadata
         for each in need(self.webhooks):
             if each.metadata.labels.get(INSTANCE_LABEL) == release.labels.get(INSTANCE_LABEL) and any(
-                entry.name.endswith(keys.PREFIX.rstrip("/"))
+                entry.name.endswith(WEBHOOK_DOMAIN)
                 and entry.client_config.service.namespace == release.namespace
                 for entry in each.webhooks
             ):

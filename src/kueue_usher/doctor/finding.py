@@ -16,7 +16,7 @@ class Finding(Struct, frozen=True):
     """The subject stays out of the message, so that one cause in many places is reported once."""
 
     message: str
-    fix: str
+    fix: str  # A kubectl command, if it has one, comes last.
     subjects: tuple[str, ...] = ()  # As kubectl writes them: `namespace/research`.
     severity: Status = Status.FAULT
 

@@ -34,7 +34,7 @@ def check_namespaces(facts: Facts) -> Iterator[Finding]:
         elif label != "false":
             yield warning(
                 f"a namespace has {keys.MANAGED_LABEL}={label}, but the policy does not select it",
-                f"{fix} (kube-system, Kueue's namespace and the release's are never served)",
+                f"unless it is kube-system, Kueue's or the release's, which are never served: {fix}",
                 f"namespace/{scope.namespace.key}",
             )
     # The replicas follow an edit of the ConfigMap, but only Helm changes the webhook's selector.

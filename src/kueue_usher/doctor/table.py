@@ -49,13 +49,16 @@ def _print_findings(console: Console, result: Result) -> None:
         _print(console, finding.severity, "", f"{result.check}: {finding.message}")
         if finding.subjects:
             _print(console, None, "in:  ", list_names(finding.subjects))
-        _print(console, None, "fix: ", finding.fix)
+        advice, program, arguments = finding.fix.partition("kubectl ")
+        _print(console, None, "fix: ", advice or "run:")
+        if program:  # On one line, however long, so that it can be pasted.
+            console.print(" " * (_LABEL_WIDTH + 5) + make_printable(program + arguments), soft_wrap=True)
     if (rest := len(result.findings) - MAX_FINDINGS) > 0:
         _print(console, None, "", f"... and {rest} more from {result.check}, which -o json lists")
 
 
 def _print(console: Console, status: Status | None, head: str, text: str) -> None:
-    """Wrap only at spaces, so that names and commands can be copied."""
+    """Wrap only at spaces, so that names stay whole."""
     label, style = _LABELS[status] if status else ("", "")
     width = max(console.width - _LABEL_WIDTH - len(head), _MIN_TEXT_WIDTH)
     lines = textwrap.wrap(make_printable(text), width, break_long_words=False, break_on_hyphens=False)

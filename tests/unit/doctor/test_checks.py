@@ -236,3 +236,12 @@ def test_a_ca_that_expires_before_the_certificate_is_a_fault():
 )
 def test_the_probe_goes_where_it_proves_the_most(changes, expected):
     assert choose_namespace(build_facts(**changes)) == expected
+
+
+@pytest.mark.parametrize(
+    ("webhook", "words"),
+    [("create.kueue-usher.io", "-n usher-system logs"), ("mpod.kb.io", "not kueue-usher's")],
+)
+def test_an_outage_is_laid_at_the_right_door(webhook, words):
+    run = dry_run(refusal=f'failed calling webhook "{webhook}": no endpoints', is_outage=True)
+    assert words in run_check("dry-run", build_facts(dry_run=run)).findings[0].fix

@@ -87,6 +87,11 @@ def test_many_causes_are_cut_short_with_faults_first():
     assert "and 5 more from namespaces" in shown
 
 
+def test_a_command_is_never_wrapped():
+    shown = show(build_facts(dry_run=dry_run(labelled=False)), width=50)
+    assert "  kubectl -n usher-system logs -l app.kubernetes.io/instance=usher\n" in shown
+
+
 def test_text_from_the_cluster_stays_text():
     shown = show(build_facts(dry_run=dry_run(refusal="[red]\x1b[2J\nok :smile:", is_outage=True)))
     assert r"[red]\x1b[2J\nok :smile:" in shown
