@@ -5,7 +5,6 @@ parent. So a map or list that is empty, null or absent is added whole.
 """
 
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -14,11 +13,13 @@ from jsonpatch import JsonPatch, JsonPointer
 from kueue_usher import keys
 from kueue_usher.decision.edit import PodEdit, write_record
 from kueue_usher.decision.model import Decision
+from kueue_usher.memo import Memo
 from kueue_usher.objects.meta import Json, Meta
 from kueue_usher.workloads.kinds import Path
 from kueue_usher.workloads.workload import NO_META, PodSet, Workload
 
 Operations = list[Json]
+_pointers = Memo()
 _REQUIRED_AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
 
 
@@ -108,7 +109,6 @@ def _omit(entries: Mapping[str, str], present: Mapping[str, str]) -> dict[str, s
     return {key: value for key, value in entries.items() if key not in present}
 
 
-@lru_cache(maxsize=1024)
 def _point(path: Path) -> str:
-    pointer: str = JsonPointer.from_parts(path).path
-    return pointer
+    """A path can hold a user's key of any length, so the cache is bounded in bytes."""
+    return _pointers.recall(path, lambda: str(JsonPointer.from_parts(path).path))

@@ -1,6 +1,7 @@
 """What an update gets back. Applying a manifest again drops what we added, and what Kueue did."""
 
 from collections.abc import Iterable, Mapping
+from itertools import dropwhile
 from typing import Any
 
 from kueue_usher import keys
@@ -76,15 +77,16 @@ def _merge_tolerations(added: PodEdit, was: PodSet, now: PodSet, *, frozen: bool
     """Return the whole list in its old order, which Kueue compares, or None if nothing of ours is lost."""
     old, new = was.spec.tolerations, now.spec.tolerations
     if frozen:
-        wanted = old
-    elif lost := [each for each in added.tolerations if each in old and each not in new]:
+        wanted = set(old)
+    elif lost := set(added.tolerations).intersection(old).difference(new):
         # The user's come first. From ours on, they are ours or a later webhook's.
-        wanted = old[min(map(old.index, lost)) :]
+        wanted = set(dropwhile(lambda each: each not in lost, old))
     else:
         return None
-    if all(each in new for each in wanted):
+    if wanted.issubset(new):
         return None
-    return [each for each in old if each in wanted or each in new] + [each for each in new if each not in old]
+    kept, known = wanted.union(new), set(old)
+    return [each for each in old if each in kept] + [each for each in new if each not in known]
 
 
 def _merge_gates(was: PodSet, now: PodSet) -> list[dict[str, str]] | None:

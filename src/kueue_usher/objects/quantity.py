@@ -8,6 +8,7 @@ from functools import lru_cache
 from kueue_usher.text import quote
 
 Quantity = str | int | float
+MAX_LENGTH = 80  # With any spaces around it. Each one that is read stays in a cache.
 
 _PATTERN = re.compile(
     r"([+-]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30}))(?:[eE]([+-]?\d{1,2})|(\w{0,2}))", re.ASCII
@@ -23,7 +24,8 @@ class QuantityError(ValueError):
 
 
 def parse_exact(quantity: Quantity) -> Fraction:
-    found = _PATTERN.fullmatch(str(quantity).strip())
+    text = str(quantity)
+    found = _PATTERN.fullmatch(text.strip()) if len(text) <= MAX_LENGTH else None
     if not found or (found[3] or "") not in _SUFFIXES:
         raise QuantityError(f"{quote(quantity)} is not a quantity; write one such as 8, 500m or 16Gi")
     return Fraction(found[1]) * (Fraction(10) ** int(found[2]) if found[2] else _SUFFIXES[found[3]])

@@ -75,6 +75,7 @@ SETTINGS = (
 )
 WORKLOAD_KEYS = {setting.key: setting for setting in SETTINGS if setting.on_workload}
 NAMESPACE_KEYS = {setting.key: setting for setting in SETTINGS if setting.on_namespace}
+MAX_IGNORED = 10  # Finding the nearest spelling is slow.
 _OTHER_KEYS = (keys.DECISION_ANNOTATION, keys.MANAGED_LABEL)
 
 BUILT_IN: Layer = {
@@ -114,7 +115,7 @@ class Asks(msgspec.Struct):
                 continue
             if key in known:
                 self.read(known[key], text, f"{place} {key}", level)
-            else:
+            elif len(self.ignored) < MAX_IGNORED:
                 self.ignored.append(f"the {place} {quote(key)} is ignored: {_explain_unknown(key, known)}")
 
 
