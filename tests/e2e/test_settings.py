@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from kueue_usher import keys
 from tests.e2e.submitting import (
     MAX_TIME,
     PRIORITY,

@@ -1,0 +1,76 @@
+"""The policy changes under a running server."""
+
+import pytest
+
+from tests.e2e.submitting import PRIORITY, QUEUE, build_values, is_untouched, list_warnings
+from tests.harness import eventually, queues
+from tests.harness.manifests import job
+
+VALUES = build_values(defaults={"queue": "main", "priority": "normal"})
+
+
+@pytest.fixture
+def submit(cluster, release, namespace):
+    return lambda: cluster.create(job(), namespace, dry_run=True)
+
+
+@pytest.fixture(autouse=True)
+def write_policy(cluster, release):
+    """Edit the ConfigMap directly, past the chart's schema. The test's end puts it back."""
+    original = release.find_policy()
+    yield lambda text: cluster.patch(original, {"data": {"policy.yaml": text}})
+    metadata = {key: original["metadata"][key] for key in ("name", "namespace", "labels", "annotations")}
+    cluster.apply(original | {"metadata": metadata}, manager="helm")
+    release.wait_for_policy()
+
+
+def test_an_upgrade_applies_with_no_restart(release, submit):
+    pid = release.replica.pid
+    assert submit().labels[PRIORITY] == "normal"
+    release.upgrade(build_values(defaults={"queue": "main", "priority": "high"}))
+    assert submit().labels[PRIORITY] == "high"
+    release.upgrade(VALUES)
+    assert (submit().labels[PRIORITY], release.replica.pid) == ("normal", pid)
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("rules: [{match: {namespace: a}, priority: high}]", "policy.rules[0].match.namespace"),
+        ("defaults: {maxRunTime: soon}", "policy.defaults.maxRunTime"),
+        ("defaults: {queue: [", "not valid YAML"),
+        (None, "no such key"),
+    ],
+    ids=["unknown-field", "bad-value", "not-yaml", "no-key"],
+)
+def test_an_invalid_policy_is_logged_and_counted_and_the_last_good_one_stays(
+    release, submit, write_policy, text, complaint
+):
+    errors = release.read_metric("usher_policy_errors_total")
+    write_policy(text)
+    eventually(lambda: release.read_metric("usher_policy_errors_total") == errors + 1)
+    assert release.read_metric("usher_policy_valid") == 0
+    logged = [each["message"] for each in release.read_logs() if each["level"] == "error"][-1]
+    assert "the last good one stays" in logged
+    assert complaint in logged
+    assert release.replica.probe()
+    assert submit().labels[PRIORITY] == "normal"
+
+
+def test_the_policy_outlives_its_configmap(cluster, release, submit):
+    cluster.delete(release.find_policy())
+    eventually(lambda: release.read_metric("usher_policy_valid") == 0)
+    assert submit().labels[PRIORITY] == "normal"
+
+
+def test_with_no_queue_at_any_level_work_goes_to_default_or_is_left_with_a_warning(
+    cluster, release, namespace, submit, write_policy
+):
+    write_policy("{}")
+    release.wait_for_policy()
+    made = submit()
+    assert is_untouched(made)
+    assert "no queue is set" in list_warnings(made)[0]
+    cluster.create(queues.local_queue("default"), namespace)
+    made = submit()
+    assert (made.labels[QUEUE], list_warnings(made)) == ("default", [])
