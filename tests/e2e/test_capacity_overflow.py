@@ -105,6 +105,10 @@ WHEN_FULL = {
     "a Secret": (mount(secret={"secretName": "ours"}), LOCAL),
     "a ConfigMap": (mount(configMap={"name": "ours"}), LOCAL),
     "a claim": (mount(persistentVolumeClaim={"claimName": "ours"}), LOCAL),
+    "a device claim": (
+        job(gpus=1, resourceClaims=[{"name": "nic", "resourceClaimTemplateName": "ours"}]),
+        LOCAL,
+    ),
     "a pull secret": (job(gpus=1, imagePullSecrets=[{"name": "ours"}]), LOCAL),
     "a shared Secret": (mount(secret={"secretName": "shared"}), REMOTE),
     "a shared claim": (mount(persistentVolumeClaim={"claimName": "shared"}), REMOTE),

@@ -18,6 +18,7 @@ _KINDS = {
     "secretKeyRef": "Secret",
     "secretRef": "Secret",
 }
+_NAME_FIELDS = {"resourceClaimName": "ResourceClaim", "resourceClaimTemplateName": "ResourceClaimTemplate"}
 _EVERYWHERE = ("ConfigMap", "kube-root-ca.crt")
 
 
@@ -35,6 +36,8 @@ def _walk(key: str, value: Any) -> Iterator[tuple[str, str]]:
     if isinstance(value, list):
         for item in value:
             yield from _walk(key, item)
+    elif key in _NAME_FIELDS and value:
+        yield _NAME_FIELDS[key], str(value)
     elif isinstance(value, dict):
         if key in _KINDS and (name := value.get("name") or value.get("secretName") or value.get("claimName")):
             yield _KINDS[key], str(name)
