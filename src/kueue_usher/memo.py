@@ -1,28 +1,29 @@
 """A cache for results that depend on what users submit, so it is bounded in bytes as well as in entries."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 import msgspec
 
 T = TypeVar("T")
-MAX_ENTRIES = 2048
-MAX_KEY_BYTES = 2048
+Ts = TypeVarTuple("Ts")
+MAX_ENTRIES = 1024
+MAX_KEY_BYTES = 4096
 
 _encode = msgspec.msgpack.Encoder().encode
 
 
 class Memo(dict[bytes, Any]):
-    def recall(self, key: object, compute: Callable[[], T]) -> T:
-        """Return what `compute` gave for an equal key, which is anything that msgspec can encode."""
+    def recall(self, key: object, compute: Callable[[*Ts], T], *arguments: *Ts) -> T:
+        """Return what `compute(*arguments)` gave for an equal key: anything that msgspec can encode."""
         try:
             packed = _encode(key)
         except OverflowError:
-            return compute()
+            return compute(*arguments)
         try:
             value: T = self[packed]
         except KeyError:
-            value = compute()
+            value = compute(*arguments)
             if len(packed) <= MAX_KEY_BYTES:
                 if len(self) >= MAX_ENTRIES:
                     self.clear()

@@ -11,15 +11,28 @@ import msgspec
 from jsonpatch import JsonPatch, JsonPointer
 
 from kueue_usher import keys
-from kueue_usher.decision.edit import PodEdit, write_record
+from kueue_usher.decision.edit import Edit, PodEdit, Restored, write_record
 from kueue_usher.decision.model import Decision
 from kueue_usher.memo import Memo
 from kueue_usher.objects.meta import Json, Meta
+from kueue_usher.objects.pods import PodSpec
 from kueue_usher.workloads.kinds import Path
-from kueue_usher.workloads.workload import NO_META, PodSet, Workload
+from kueue_usher.workloads.workload import NO_META, Workload
 
 Operations = list[Json]
-_pointers = Memo()
+_Filled = tuple[bool, bool] | None  # Whether there are labels, and annotations. None: no metadata at all.
+_patches = Memo()  # A patch names nothing that differs from run to run, so most have been written before.
+
+
+class _Target(msgspec.Struct, array_like=True, gc=False):
+    """All that a patch needs to know of a pod set."""
+
+    name: str
+    path: Path
+    filled: _Filled
+    spec: PodSpec
+
+
 _REQUIRED_AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
 
 
@@ -28,23 +41,36 @@ def build_patch(workload: Workload, decision: Decision, *, record: bool) -> byte
     edit = decision.edit
     if edit is None:
         return None
+    targets = [
+        _Target(each.name, each.path, _list_filled(each.meta), each.spec) for each in workload.pod_sets
+    ]
+    has_topology = not workload.meta.annotations.keys().isdisjoint(keys.TOPOLOGY_ANNOTATIONS)
+    facts = (edit, decision.restored, record, _list_filled(workload.meta), has_topology, targets)
+    return _patches.recall(facts, _write_patch, *facts)
+
+
+def _write_patch(
+    edit: Edit, restored: Restored, record: bool, filled: _Filled, has_topology: bool, targets: list[_Target]
+) -> bytes:
     operations: Operations = []
-    labels, annotations = edit.labels, edit.annotations
-    if record:
-        annotations = annotations | {keys.DECISION_ANNOTATION: write_record(edit)}
-    for pod_set in workload.pod_sets:
-        if added := edit.pods.get(pod_set.name):
-            if workload.is_pod:
-                annotations = _omit(added.annotations, pod_set.meta.annotations) | annotations
-            else:
-                _add_metadata(operations, pod_set.path, pod_set.meta, added.labels, added.annotations)
-            _add_placement(operations, pod_set, added)
-        for field, value in decision.restored.get(pod_set.name, {}).items():
-            _add(operations, (*pod_set.path, "spec", field), value)
-    _add_metadata(operations, (), workload.meta, labels, annotations)
+    annotations = edit.annotations | ({keys.DECISION_ANNOTATION: write_record(edit)} if record else {})
+    for target in targets:
+        if added := edit.pods.get(target.name):
+            if target.path:
+                _add_metadata(operations, target.path, target.filled, added.labels, added.annotations)
+            elif not has_topology:  # A pod that has a topology of its own does not take its sibling's.
+                annotations = added.annotations | annotations
+            _add_placement(operations, target, added)
+        for field, value in restored.get(target.name, {}).items():
+            _add(operations, (*target.path, "spec", field), value)
+    _add_metadata(operations, (), filled, edit.labels, annotations)
     if edit.managed_by:
         _add(operations, ("spec", "managedBy"), edit.managed_by)
     return msgspec.json.encode(operations)
+
+
+def _list_filled(meta: Meta) -> _Filled:
+    return None if meta is NO_META else (bool(meta.labels), bool(meta.annotations))
 
 
 def apply_patch(document: Json, patch: bytes | None) -> Json:
@@ -54,18 +80,18 @@ def apply_patch(document: Json, patch: bytes | None) -> Json:
 
 
 def _add_metadata(
-    operations: Operations, path: Path, meta: Meta, labels: dict[str, str], annotations: dict[str, str]
+    operations: Operations, path: Path, filled: _Filled, labels: dict[str, str], annotations: dict[str, str]
 ) -> None:
-    if meta is NO_META:
+    if filled is None:
         if whole := {name: each for name, each in (("labels", labels), ("annotations", annotations)) if each}:
             _add(operations, (*path, "metadata"), whole)
         return
-    _add_entries(operations, (*path, "metadata", "labels"), meta.labels, labels)
-    _add_entries(operations, (*path, "metadata", "annotations"), meta.annotations, annotations)
+    _add_entries(operations, (*path, "metadata", "labels"), filled[0], labels)
+    _add_entries(operations, (*path, "metadata", "annotations"), filled[1], annotations)
 
 
-def _add_placement(operations: Operations, pod_set: PodSet, added: PodEdit) -> None:
-    spec, path = pod_set.spec, (*pod_set.path, "spec")
+def _add_placement(operations: Operations, target: _Target, added: PodEdit) -> None:
+    spec, path = target.spec, (*target.path, "spec")
     selector = spec.node_selector
     for key, _ in sorted(added.replaced_selector.items() & selector.items()):
         operations.append({"op": "remove", "path": _point((*path, "nodeSelector", key))})
@@ -75,7 +101,7 @@ def _add_placement(operations: Operations, pod_set: PodSet, added: PodEdit) -> N
         for key, value in added.node_selector.items()
         if key not in selector or added.replaced_selector.get(key) == selector[key]
     }
-    _add_entries(operations, (*path, "nodeSelector"), selector, lacking)
+    _add_entries(operations, (*path, "nodeSelector"), bool(selector), lacking)
 
     if spec.tolerations:
         for toleration in added.tolerations:
@@ -91,10 +117,8 @@ def _add_placement(operations: Operations, pod_set: PodSet, added: PodEdit) -> N
             operations.append({"op": "remove", "path": _point((*path, *_REQUIRED_AFFINITY))})
 
 
-def _add_entries(
-    operations: Operations, path: Path, existing: Mapping[str, str], added: Mapping[str, str]
-) -> None:
-    if existing:
+def _add_entries(operations: Operations, path: Path, is_filled: bool, added: Mapping[str, str]) -> None:
+    if is_filled:
         for key, value in added.items():
             _add(operations, (*path, key), value)
     elif added:
@@ -105,10 +129,5 @@ def _add(operations: Operations, path: Path, value: Any) -> None:
     operations.append({"op": "add", "path": _point(path), "value": value})
 
 
-def _omit(entries: Mapping[str, str], present: Mapping[str, str]) -> dict[str, str]:
-    return {key: value for key, value in entries.items() if key not in present}
-
-
 def _point(path: Path) -> str:
-    """A path can hold a user's key of any length, so the cache is bounded in bytes."""
-    return _pointers.recall(path, lambda: str(JsonPointer.from_parts(path).path))
+    return str(JsonPointer.from_parts(path).path)

@@ -1,7 +1,6 @@
 """Steering: the node labels and tolerations that take pods to their accelerator."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from kueue_usher import keys
@@ -29,10 +28,7 @@ def steer_pods(case: Case, asked: Choice | None) -> list[Steering]:
     """Return a steering for each pod set."""
     catalog, recall = case.policy.catalog, case.policy.memo.recall
     return [
-        recall(
-            (asked, [*each.requests], each.spec.node_selector, each.spec.affinity, each.spec.tolerations),
-            partial(_steer, catalog, each.spec, each.requests, asked),
-        )
+        recall(("steer", asked, each.spec), _steer, catalog, each.spec, each.requests, asked)
         for each in case.workload.pod_sets
     ]
 

@@ -7,7 +7,7 @@ from kueue_usher.decision.model import Case, Decision, Severity
 from kueue_usher.decision.resolve import Resolved, find_scope, report_mistakes, resolve_settings
 from kueue_usher.objects.meta import Meta
 from kueue_usher.objects.view import Ref
-from kueue_usher.policy.settings import Choice
+from kueue_usher.policy.settings import Choice, Level
 
 
 def decide_create(case: Case) -> Decision:
@@ -45,19 +45,15 @@ def decide_create(case: Case) -> Decision:
 
 def _is_forged_rollout(case: Case, decision: Decision, enabled: Choice) -> bool:
     """Whether a pod is left out only on its own word that a Deployment or StatefulSet made it."""
-    return (
-        bool(case.workload.serving_owner)
-        and enabled.source.startswith("default for")
-        and not decision.read("allow_opt_out")
-        and not case.policy.is_trusted(case.user.username)
-    )
+    by_kind = bool(case.workload.serving_owner) and enabled.level is Level.BUILT_IN
+    return by_kind and not limits.is_believed(case, decision)
 
 
 def _join_group(case: Case, decision: Decision, resolved: Resolved, edit: Edit, siblings: list[Meta]) -> None:
     groups.copy_siblings(case, decision, edit, siblings)
     placement = groups.find_placement(siblings, edit.role)
     if placement is not None:
-        edit.pods = placement
+        edit.pods = {} if groups.is_placed(case, placement) else placement
     elif queue := decision.settings.get("queue"):
         pods = queues.describe_pods(case, resolved.steerings, 1)
         plan = queues.plan_queue(case, decision, resolved.scope, queue, pods)

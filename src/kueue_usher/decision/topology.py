@@ -1,8 +1,8 @@
 """Kueue's topology annotations, given only where the queue's flavors can honour them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from kueue_usher import keys
@@ -18,7 +18,7 @@ PAIR_NAME = "kueue-usher"
 _KEYS = {"required": keys.REQUIRED_TOPOLOGY_ANNOTATION, "preferred": keys.PREFERRED_TOPOLOGY_ANNOTATION}
 
 
-class Placed(NamedTuple):
+class Placed(Struct, frozen=True, gc=False):
     """A pod set, with what we add to it and what it then asks of Kueue."""
 
     demand: Demand

@@ -89,9 +89,10 @@ class LabelSelector(Model, forbid_unknown_fields=True, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return self.match_labels.items() <= labels.items() and all(
-            expression.matches(labels) for expression in self.match_expressions
-        )
+        for expression in self.match_expressions:
+            if not expression.matches(labels):
+                return False
+        return self.match_labels.items() <= labels.items()
 
 
 def drop_nulls(value: Any) -> Any:

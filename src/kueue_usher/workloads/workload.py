@@ -2,13 +2,17 @@
 
 import msgspec
 
+from kueue_usher.memo import Memo
 from kueue_usher.objects.meta import Meta, Owner, decode
 from kueue_usher.objects.pods import PodSpec, sum_requests
 from kueue_usher.workloads.kinds import LEADER_WORKER_SET, POD, SERVING_OWNERS, Kind, Path, Spec
+from kueue_usher.workloads.size import check_size
 from kueue_usher.workloads.submitters import detect_submitters
 
 NO_META = Meta()
 NO_SPEC = Spec()
+
+_measured = Memo()  # A cluster sees the same few shapes of pod again and again.
 
 
 class PodSet(msgspec.Struct, gc=False):
@@ -19,7 +23,7 @@ class PodSet(msgspec.Struct, gc=False):
     meta: Meta  # NO_META if the template has none.
     spec: PodSpec
     count: int
-    requests: dict[str, int]
+    requests: dict[str, int] = {}
 
 
 class Workload(msgspec.Struct, gc=False):
@@ -27,6 +31,7 @@ class Workload(msgspec.Struct, gc=False):
     meta: Meta
     spec: Spec
     pod_sets: list[PodSet]
+    is_pod: bool
     owner: Owner | None  # Its controller.
     serving_owner: str  # Deployment or StatefulSet, for one of their pods.
     submitters: tuple[str, ...]
@@ -35,10 +40,6 @@ class Workload(msgspec.Struct, gc=False):
     @property
     def name(self) -> str:
         return self.meta.name or self.meta.generate_name
-
-    @property
-    def is_pod(self) -> bool:
-        return self.kind is POD
 
     @property
     def is_serving(self) -> bool:
@@ -54,24 +55,31 @@ class Workload(msgspec.Struct, gc=False):
 
 
 def read_workload(kind: Kind, data: bytes | msgspec.Raw) -> Workload:
-    """Raise `ValueError`, which names the field or the quantity, for an object that is not of its kind."""
+    """Raise `ValueError`, which names the field or the quantity, for an object that we cannot read."""
     manifest = decode(data, kind.model)
     meta, spec = manifest.metadata or NO_META, manifest.spec or NO_SPEC
     if isinstance(spec, PodSpec):
-        pod_sets, spec = [PodSet("pod", (), meta, spec, 1, sum_requests(spec))], NO_SPEC
+        pod_sets, spec = [PodSet("pod", (), meta, spec, 1)], NO_SPEC
     else:
         pod_sets = [
-            PodSet(
-                name,
-                ("spec", *path),
-                each.metadata or NO_META,
-                each.spec,
-                max(count, 0),
-                sum_requests(each.spec),
-            )
+            PodSet(name, ("spec", *path), each.metadata or NO_META, each.spec, max(count, 0))
             for name, path, each, count in (() if spec is NO_SPEC else spec.list_templates())
             if each and each.spec
         ]
-    owner = next((each for each in meta.owner_references if each.controller), None)
+    specs = [each.spec for each in pod_sets]
+    for pod_set, requests in zip(pod_sets, _measured.recall(specs, _measure, specs), strict=True):
+        pod_set.requests = requests
+    owner = (
+        next((each for each in meta.owner_references if each.controller), None)
+        if meta.owner_references
+        else None
+    )
     serving_owner = SERVING_OWNERS.get(owner.group_kind, "") if owner and kind is POD else ""
-    return Workload(kind, meta, spec, pod_sets, owner, serving_owner, detect_submitters(meta), data)
+    return Workload(
+        kind, meta, spec, pod_sets, kind is POD, owner, serving_owner, detect_submitters(meta), data
+    )
+
+
+def _measure(specs: list[PodSpec]) -> list[dict[str, int]]:
+    check_size(specs)
+    return [sum_requests(each) for each in specs]
