@@ -1,0 +1,1 @@
+"""Speed and memory, measured on a real control plane on loopback. See `python -m bench --help`."""

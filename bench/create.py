@@ -1,0 +1,104 @@
+"""The time to create a pod through the API server, with each kind of admission."""
+
+import http.client
+import json
+import random
+import ssl
+import statistics
+import time
+from contextlib import closing
+
+from bench.load import WrongAnswerError
+from bench.report import at_most, in_ms, write_table
+from bench.samples import FLYTE, LAUNCH_NODES, SKYPILOT, fill, list_launch_pods, number_runs
+from bench.stage import ADMISSION, select_namespace, set_stage
+from kueue_usher import keys
+from tests.harness import MUTATING_ADMISSION_POLICY, loopback
+
+MAX_OVER_FLOOR = 1.15
+WARM_UP_RUNS = 3
+NONE, POLICY, FLOOR, OURS = WAYS = ("No admission", "MutatingAdmissionPolicy", "Floor", "kueue-usher")
+
+
+def run(sizes):
+    with set_stage(apiserver_flags=MUTATING_ADMISSION_POLICY) as stage:
+        namespaces = {
+            NONE: stage.cluster.make_namespace(managed=False),
+            POLICY: _make_policy_namespace(stage),
+            FLOOR: stage.make_floor_namespace(),
+            OURS: stage.make_namespaces(1)[0],
+        }
+        sky = _time_runs(stage, namespaces, SKYPILOT, sizes.created_pods // LAUNCH_NODES)
+        flyte = _time_runs(stage, namespaces, FLYTE, sizes.created_pods)
+
+    first = {way: times[::LAUNCH_NODES] for way, times in sky.items()}
+    rows = [
+        _summarise(SKYPILOT.title, sky),
+        _summarise(FLYTE.title, flyte),
+        _summarise("First pod of each launch", first, has_target=False),
+    ]
+    method = (
+        "The median time from request to response, for one client. Each kind of admission has a namespace, "
+        f"and they take turns pod by pod. SkyPilot's pods come in launches of {LAUNCH_NODES} after their "
+        "Services; the first waits while kueue-usher looks the launch up. Kueue's own webhooks are not "
+        "installed."
+    )
+    return write_table("Pod creation", method, ("Object", "Pods", *WAYS, "Times the floor"), rows)
+
+
+def _summarise(title, times, has_target=True):
+    medians = {way: statistics.median(times[way]) for way in WAYS}
+    ratio = medians[OURS] / medians[FLOOR]
+    verdict = at_most(ratio, MAX_OVER_FLOOR) if has_target else f"{ratio:.2f}"
+    return (title, len(times[OURS]), *(in_ms(each, 1) for each in medians.values()), verdict)
+
+
+def _time_runs(stage, namespaces, sample, runs):
+    plane, order = stage.cluster.control_plane, random.Random(0)
+    pods = list_launch_pods(sample.load()) if sample is SKYPILOT else [sample.load()]
+    headers = dict(plane.headers) | {"Content-Type": "application/json"}
+    tls = ssl.create_default_context(cafile=plane.pki.ca)
+    times = {way: [] for way in WAYS}
+    # Not the harness's client, whose own work on JSON would be timed too and would shrink the ratios.
+    with closing(http.client.HTTPSConnection(loopback.LOCALHOST, plane.port, timeout=60, context=tls)) as api:
+        for run in number_runs(WARM_UP_RUNS + runs):
+            if sample is SKYPILOT:
+                stage.create_services(namespaces[OURS], run)
+                time.sleep(0.1)  # About as long as SkyPilot takes to go on to its pods.
+            for pod in pods:
+                body = json.dumps(fill(pod, run)).encode()
+                for way in order.sample(WAYS, len(WAYS)):
+                    started = time.perf_counter()
+                    api.request("POST", f"/api/v1/namespaces/{namespaces[way]}/pods", body, headers)
+                    response = api.getresponse()
+                    answer = response.read()
+                    times[way].append(time.perf_counter() - started)
+                    _check(way, response, json.loads(answer), is_grouped=sample is SKYPILOT and way == OURS)
+    return {way: each[WARM_UP_RUNS * len(pods) :] for way, each in times.items()}
+
+
+def _check(way, response, answer, is_grouped):
+    labels, warning = answer["metadata"].get("labels", {}), response.getheader("Warning")
+    is_right = (keys.QUEUE_LABEL in labels, keys.GROUP_LABEL in labels) == (way != NONE, is_grouped)
+    if response.status != 201 or warning or not is_right:
+        raise WrongAnswerError(f"{way}: {response.status} {answer.get('message') or warning or labels}")
+
+
+def _make_policy_namespace(stage):
+    """Return a namespace in which the API server itself adds the label that the floor does."""
+    namespace = stage.cluster.make_namespace(managed=False)
+    header = {"apiVersion": f"{ADMISSION}/v1beta1", "metadata": {"name": namespace}}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
+    path = "/metadata/labels/" + keys.QUEUE_LABEL.replace("/", "~1")
+    patch = {"expression": f'[JSONPatch{{op: "add", path: "{path}", value: "main"}}]'}
+    policy = {
+        "matchConstraints": {"resourceRules": [rule], "namespaceSelector": select_namespace(namespace)},
+        "reinvocationPolicy": "Never",
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": patch}],
+    }
+    stage.cluster.create(header | {"kind": "MutatingAdmissionPolicy", "spec": policy})
+    stage.cluster.create(
+        header | {"kind": "MutatingAdmissionPolicyBinding", "spec": {"policyName": namespace}}
+    )
+    stage.wait_for_admission(namespace)
+    return namespace

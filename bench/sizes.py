@@ -1,0 +1,30 @@
+"""How much each section does."""
+
+from typing import NamedTuple
+
+
+class Sizes(NamedTuple):
+    rounds: int = 7
+    reviews: int = 1000  # In a round, for each object and server.
+    new_launches: int = 32  # In a round. A replica looks up at most 20 a second.
+    created_pods: int = 300  # For each object and kind of admission.
+    launch_nodes: int = 512
+    namespaces: int = 5000
+    rules: int = 200
+    starts: int = 3
+    soak_reviews: int = 500_000
+    soak_readings: int = 10
+
+
+FULL = Sizes()
+QUICK = Sizes(
+    rounds=2,
+    reviews=40,
+    new_launches=3,
+    created_pods=8,
+    launch_nodes=24,
+    namespaces=30,
+    starts=1,
+    soak_reviews=480,
+    soak_readings=3,
+)

@@ -1,0 +1,52 @@
+"""The benchmark runs, and does the work that it says. Its times are not judged here."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+OBJECTS = ["SkyPilot pod", "Metaflow JobSet", "Metaflow Job", "Flyte pod"]
+
+
+def run_quickly(section):
+    """Return the section's table as {first cell: {column: cell}}."""
+    command = [sys.executable, "-m", "bench", "--quick", "--only", section]
+    result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    lines = result.stdout.rpartition("## ")[2].splitlines()
+    header, _, *rows = (line[2:-2].split(" | ") for line in lines if line.startswith("|"))
+    return {row[0]: dict(zip(header, row, strict=True)) for row in rows}
+
+
+def read_column(table, name):
+    return {title: row[name] for title, row in table.items()}
+
+
+def test_cpu_is_measured_on_reviews_of_real_size():
+    table = run_quickly("cpu")
+    assert read_column(table, "Reviews") == dict.fromkeys(OBJECTS, "80") | {
+        "SkyPilot pod, with look-ups": "24"
+    }
+    for title, kilobytes in zip(OBJECTS, (62, 14, 6.5, 3), strict=True):
+        assert 0.9 < float(table[title]["Review"].removesuffix(" kB")) / kilobytes < 1.25
+
+
+def test_pods_are_created_with_each_kind_of_admission():
+    counts = read_column(run_quickly("create"), "Pods")
+    assert counts == {"SkyPilot pod": "8", "Flyte pod": "8", "First pod of each launch": "2"}
+
+
+def test_a_launch_over_two_replicas_is_one_group():
+    results = read_column(run_quickly("launch"), "Result")
+    assert results["Groups"] == "1 (1: met)"
+    assert results["Pods with the right group size"] == "24 (all: met)"
+    assert sum(map(int, results["Reviews by each replica"].split(" + "))) == 24
+
+
+def test_the_large_cluster_has_its_namespaces_queues_and_rules():
+    large = read_column(run_quickly("scale"), "Large")
+    assert [large[name] for name in ("Namespaces", "LocalQueues", "Rules")] == ["30", "60", "200"]
+    assert {f"CPU: {title}" for title in OBJECTS} <= large.keys()
+
+
+def test_the_server_counts_every_review_of_the_soak():
+    assert list(run_quickly("soak")) == ["0", "160", "320", "480", "Highest", "Growth after 160"]
