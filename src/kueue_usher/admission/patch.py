@@ -19,6 +19,7 @@ from kueue_usher.objects.pods import PodSpec
 from kueue_usher.workloads.kinds import Path
 from kueue_usher.workloads.workload import NO_META, Workload
 
+_ZERO_REQUEST = {"ephemeral-storage": "0"}  # Not CPU or memory, which a LimitRange may fill in.
 Operations = list[Json]
 _Filled = tuple[bool, bool] | None  # Whether there are labels, and annotations. None: no metadata at all.
 _patches = Memo()  # A patch names nothing that differs from run to run, so most have been written before.
@@ -109,6 +110,12 @@ def _add_placement(operations: Operations, target: _Target, added: PodEdit) -> N
                 _add(operations, (*path, "tolerations", "-"), toleration)
     elif added.tolerations:
         _add(operations, (*path, "tolerations"), added.tolerations)
+
+    if added.zero_request and spec.containers and spec.names_no_resource:
+        resources = (*path, "containers", 0, "resources")
+        if spec.containers[0].resources is None:
+            _add(operations, resources, {})
+        _add(operations, (*resources, "requests"), _ZERO_REQUEST)
 
     if added.replaced_terms and added.replaced_terms == spec.terms:
         if added.terms:

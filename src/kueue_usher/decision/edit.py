@@ -18,6 +18,7 @@ class PodEdit(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True, g
     annotations: dict[str, str] = {}
     node_selector: dict[str, str] = {}
     tolerations: tuple[Toleration, ...] = ()
+    zero_request: bool = False  # Kueue's topology-aware scheduling never fits a pod that requests nothing.
     # `replaceLabels`: what goes, and the required node affinity that stands in for `replaced_terms`.
     replaced_selector: dict[str, str] = {}
     replaced_terms: tuple[Term, ...] = ()

@@ -62,6 +62,7 @@ def _find_lost(
         labels=_pick_lost(labels, was.meta.labels, now.meta.labels),
         annotations=_pick_lost(annotations, was.meta.annotations, now.meta.annotations),
         node_selector=_pick_lost(selector, was.spec.node_selector, kept),
+        zero_request=added.zero_request and now.spec.names_no_resource,
         replaced_selector=replaced,
         replaced_terms=added.replaced_terms if reverted else (),
         terms=was.spec.terms if reverted else (),

@@ -110,7 +110,8 @@ def _find_pair(pods: Sequence[Placed], levels: Sequence[str], *, has_leader: boo
 
 
 def _annotate(pods: Placed, key: str, value: str, **demand: str) -> Placed:
-    edit = replace(pods.edit, annotations=pods.edit.annotations | {key: value})
+    annotations = pods.edit.annotations | {key: value}
+    edit = replace(pods.edit, annotations=annotations, zero_request=not pods.demand.requests)
     return Placed(replace(pods.demand, **demand), edit, pods.uses_accelerator)
 
 

@@ -70,6 +70,11 @@ class PodSpec(Model, frozen=True):
     scheduling_gates: tuple[dict[str, str], ...] = ()
 
     @property
+    def names_no_resource(self) -> bool:
+        resources = (container.resources for container in self.containers)
+        return not any(each and (each.requests or each.limits) for each in resources)
+
+    @property
     def terms(self) -> tuple[Term, ...]:
         """The required node affinity: a node must match one of these, if there are any."""
         affinity = self.affinity and self.affinity.node_affinity

@@ -60,6 +60,7 @@ KEYS = st.lists(
 PODS = st.fixed_dictionaries(
     {"gpus": st.sampled_from([0, 1, 1])},
     optional={
+        "cpu": st.none(),
         "pod_labels": KEYS,
         "pod_annotations": KEYS,
         "nodeSelector": NODE_LABELS,
