@@ -199,6 +199,9 @@ def _is_open(case: Case, decision: Decision, key: GroupKey, facts: GroupFacts) -
         text = f"the Workload of {_describe(key)} has ended, and Kueue would never start a new pod of it"
         decision.report("GroupEnded", f"{text}; {fix}")
         return False
+    if key.name and (stray := next((each for each in facts.pods if each.name != meta.name), None)):
+        text = f"{stray.name} of {_describe(key)} has no queue, so Kueue may never start the others"
+        decision.report("GroupMismatch", f"{text}; queue all of its pods, or none", Severity.WARNING)
     return True
 
 
@@ -224,11 +227,11 @@ def _find_member(facts: GroupFacts, name: str) -> Meta | None:
 
 
 def _count(pod: Meta) -> int:
-    """Return the size of the pod's group, or 0 if it has none."""
+    """Return the size of the pod's group, or 0. A pod with no queue has none: joining it would escape."""
+    if keys.GROUP_LABEL not in pod.labels or not pod.labels.get(keys.QUEUE_LABEL):
+        return 0
     try:
-        return (
-            parse_count(pod.annotations[keys.GROUP_COUNT_ANNOTATION]) if keys.GROUP_LABEL in pod.labels else 0
-        )
+        return parse_count(pod.annotations[keys.GROUP_COUNT_ANNOTATION])
     except (KeyError, ValueError):
         return 0
 
