@@ -27,11 +27,12 @@ class PolicyHolder:
                 raise InputError(self.name, "the ConfigMap was deleted; run helm upgrade to restore it")
             if not (old and self.is_valid and old.data == new.data):
                 self.current = CompiledPolicy(parse_config_map(new.data), self.namespace)
-        except ValueError as error:
+        except Exception as error:  # Even a bug: every replica reads this, and all would crash at once.
             self.is_valid = False
             self.errors += 1
             outcome = "the last good one stays" if self.current else "this replica cannot become ready"
-            log.error("the policy is invalid, so %s: %s", outcome, error)
+            is_bug = not isinstance(error, ValueError)
+            log.error("the policy is invalid, so %s: %s", outcome, error, exc_info=is_bug)
             return
         self.is_valid, self.resource_version = True, new.metadata.resource_version
         log.info("the policy of resourceVersion %s is in force", self.resource_version)

@@ -1,6 +1,5 @@
 """Requests to the API server, each with a timeout, and one exception for all that can go wrong."""
 
-import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -8,8 +7,10 @@ from urllib.parse import quote
 
 import aiohttp
 import msgspec
-from kubernetes_asyncio import client, config
+from aiohttp.http import HttpProcessingError
+from kubernetes_asyncio import client
 
+from kueue_usher.kube.credentials import Credentials
 from kueue_usher.objects.meta import Json, Model, decode
 
 T = TypeVar("T")
@@ -57,14 +58,20 @@ class Listing(Model, Generic[T], frozen=True):
     items: list[T] = []
 
 
+class Status(Model, frozen=True):
+    code: int = 500
+    message: str = ""
+
+
 class Api:
     """Keyword arguments that a method does not name are query parameters, such as `labelSelector`."""
 
-    def __init__(self, api_client: client.ApiClient) -> None:
+    def __init__(self, api_client: client.ApiClient, credentials: Credentials) -> None:
         self._client = api_client
+        self._credentials = credentials
 
     async def get(self, path: str, model: type[T], *, timeout: float = TIMEOUT, **query: str) -> T:
-        return decode(await self.request("GET", path, timeout=timeout, query=query), model)
+        return read_answer(await self.request("GET", path, timeout=timeout, query=query), model)
 
     async def find(self, path: str, model: type[T], *, timeout: float = TIMEOUT) -> T | None:
         """Like `get`, but None for an object that does not exist."""
@@ -90,17 +97,17 @@ class Api:
         items: list[T] = []
         while True:
             body = await self.request("GET", path, query=query, accept=accept, timeout=timeout)
-            page = decode(body, Listing[model])  # type: ignore[valid-type]
+            page = read_answer(body, Listing[model])  # type: ignore[valid-type]
             items += page.items
             if not page.metadata.next_page:
                 return Listing(page.metadata, items)
             query["continue"] = page.metadata.next_page
 
     async def create(self, path: str, body: Json, **query: str) -> Json:
-        return decode(await self.request("POST", path, body, query=query), Json)
+        return read_answer(await self.request("POST", path, body, query=query), Json)
 
     async def replace(self, path: str, body: Json) -> Json:
-        return decode(await self.request("PUT", path, body), Json)
+        return read_answer(await self.request("PUT", path, body), Json)
 
     async def request(
         self,
@@ -136,17 +143,26 @@ class Api:
         body: Any,
         timeout: float,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        with _explain_silence(str(self._client.configuration.host), timeout):
-            response = await self._client.call_api(
+        async def send(authorization: dict[str, str]) -> aiohttp.ClientResponse:
+            response: aiohttp.ClientResponse = await self._client.call_api(
                 path,
                 method,
                 query_params=list(query.items()),
-                header_params=headers,
+                header_params=headers | authorization,
                 body=body,
-                auth_settings=["BearerToken"],
                 _preload_content=False,  # The generated models cost ten times our own.
                 _request_timeout=timeout,
             )
+            return response
+
+        with _explain_silence(str(self._client.configuration.host), timeout):
+            shown = await self._credentials.build_headers()
+            response = await send(shown)
+            if response.status == 401:  # The token may have been replaced a moment ago.
+                await self._credentials.reread()
+                if (fresh := await self._credentials.build_headers()) != shown:
+                    response.release()
+                    response = await send(fresh)
             async with response:
                 if response.status >= 400:
                     raise await _read_refusal(response)
@@ -156,21 +172,22 @@ class Api:
 @asynccontextmanager
 async def connect(kubeconfig: str | None = None, context: str | None = None) -> AsyncIterator[Api]:
     """Connect with the given kubeconfig or `KUBECONFIG`, else as the pod, else with `~/.kube/config`."""
-    configuration = client.Configuration()
-    # Python 3.13 would refuse the CAs of some clusters that kubectl accepts.
-    configuration.disable_strict_ssl_verification = True
-    kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
+    credentials = Credentials(kubeconfig, context)
     try:
-        if not kubeconfig and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
-            config.load_incluster_config(configuration)
-        else:
-            await config.load_kube_config(kubeconfig, context, configuration, persist_config=False)
-        api_client = client.ApiClient(configuration)
-    except Exception as error:  # The loaders raise whatever a malformed file trips over.
+        api_client = client.ApiClient(await credentials.load())
+    except Exception as error:
         raise ApiError(0, f"cannot load the cluster's credentials: {error}") from error
     async with api_client:
         api_client.user_agent = "kueue-usher"
-        yield Api(api_client)
+        yield Api(api_client, credentials)
+
+
+def read_answer(data: bytes | msgspec.Raw, model: type[T]) -> T:
+    """Decode what the API server sent, or what a proxy sent in its place."""
+    try:
+        return decode(data, model)
+    except (ValueError, RecursionError) as error:
+        raise ApiError(0, f"the API server's answer is unreadable: {error}") from error
 
 
 def _accept(partial_kind: str) -> str:
@@ -183,13 +200,13 @@ def _explain_silence(host: str, timeout: float) -> Iterator[None]:
         yield
     except TimeoutError as error:
         raise ApiError(0, f"the API server at {host} did not answer in {timeout:.0f}s") from error
-    except (aiohttp.ClientError, OSError) as error:
+    except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
         raise ApiError(0, f"cannot reach the API server at {host}: {error}") from error
 
 
 async def _read_refusal(response: aiohttp.ClientResponse) -> ApiError:
     message = f"{response.status} {response.reason}"
-    with suppress(msgspec.DecodeError, KeyError):
-        message = decode(await response.read(), Json)["message"]
+    with suppress(ApiError):
+        message = read_answer(await response.read(), Status).message or message
     retry_after = response.headers.get("Retry-After", "")
     return ApiError(response.status, message, int(retry_after) if retry_after.isdecimal() else 0)

@@ -9,8 +9,8 @@ from typing import Generic, NoReturn, TypeVar
 
 import msgspec
 
-from kueue_usher.kube.api import Api, ApiError
-from kueue_usher.objects.meta import Json, Model, Object, decode
+from kueue_usher.kube.api import Api, ApiError, Status, read_answer
+from kueue_usher.objects.meta import Model, Object, decode
 
 T = TypeVar("T", bound=Object)
 log = logging.getLogger(__name__)
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 # each watch soon, and one that outlasts that by the grace is given up.
 WATCH_SECONDS = (15, 25)
 GRACE_SECONDS = 5
+LIST_SECONDS = 30
 MIN_BACKOFF = 0.2
 MAX_BACKOFF = 5.0
 
@@ -32,7 +33,8 @@ class Watch(Generic[T]):
     """Keeps `items`, by `Object.key`, equal to the collection at `path` while `run` runs.
 
     `on_change(old, new)` is called after each change, with None for an absent side. A collection
-    that the cluster does not serve is empty. While the API server is away the items stay as they were.
+    that the cluster does not serve is empty, and an object that does not fit `model` is absent. While
+    the API server is away the items stay as they were.
     """
 
     def __init__(
@@ -70,34 +72,30 @@ class Watch(Generic[T]):
                 self._fail(error)
                 pause = max(backoff * random.uniform(0.5, 1), min(error.retry_after, MAX_BACKOFF))
                 backoff = min(backoff * 2, MAX_BACKOFF)
-            except msgspec.DecodeError as error:
-                self._fail(ApiError(0, f"the API server's answer is unreadable: {error}"))
-                pause = MAX_BACKOFF
             await asyncio.sleep(pause)
 
     def _fail(self, error: ApiError) -> None:
-        self._version = ""
+        if error.status != 429:  # A list is the last thing that a busy API server needs.
+            self._version = ""
         if error.status == 404:
-            self._replace([])
+            self._replace({})
         elif error.status != 410 and (self.error is None or self.error.status != error.status):
             log.warning("cannot watch %s, and will keep trying: %s", self._path, error)
         self.error = error
 
     async def _list(self) -> None:
         listing = await self._api.list(
-            self._path, self._model, metadata_only=self._metadata_only, timeout=30, **self._query
+            self._path, msgspec.Raw, metadata_only=self._metadata_only, timeout=LIST_SECONDS, **self._query
         )
-        self._replace(listing.items)
+        self._replace({obj.key: obj for obj in map(self._read, listing.items) if obj})
         self._version = listing.metadata.resource_version
-        self.error = None
 
-    def _replace(self, objects: list[T]) -> None:
-        listed = {obj.key: obj for obj in objects}
+    def _replace(self, listed: dict[str, T]) -> None:
         for key in self.items.keys() - listed.keys():
             self._put(key, None)
         for key, obj in listed.items():
             self._put(key, obj)
-        self.heard_at = time.monotonic()
+        self._note_contact()
         self.synced.set()
 
     async def _follow(self) -> None:
@@ -111,16 +109,27 @@ class Watch(Generic[T]):
             allowWatchBookmarks="true",
             **self._query,
         ):
-            event = decode(line, _Event)
+            event = read_answer(line, _Event)
             if event.type == "ERROR":
-                status = decode(event.object, Json)
-                raise ApiError(status.get("code", 500), status.get("message", "the watch failed"))
-            obj = decode(event.object, self._model)
+                status = read_answer(event.object, Status)
+                raise ApiError(status.code, status.message)
+            subject = read_answer(event.object, Object)
             if event.type != "BOOKMARK":
-                self._put(obj.key, None if event.type == "DELETED" else obj)
-            self._version = obj.metadata.resource_version
-            self.heard_at = time.monotonic()
-        self.heard_at = time.monotonic()
+                self._put(subject.key, None if event.type == "DELETED" else self._read(event.object))
+            self._version = subject.metadata.resource_version
+            self._note_contact()
+        self._note_contact()
+
+    def _read(self, data: msgspec.Raw) -> T | None:
+        """One odd object must not cost us the whole collection."""
+        try:
+            return decode(data, self._model)
+        except ValueError as error:
+            log.warning("ignoring %s in %s: %s", read_answer(data, Object).key, self._path, error)
+            return None
+
+    def _note_contact(self) -> None:
+        self.heard_at, self.error = time.monotonic(), None
 
     def _put(self, key: str, new: T | None) -> None:
         old = self.items.get(key)

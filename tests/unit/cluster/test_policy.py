@@ -1,0 +1,39 @@
+import pytest
+
+from kueue_usher.cluster import policy
+from kueue_usher.cluster.policy import PolicyHolder
+from kueue_usher.objects.meta import ConfigMap
+
+
+def build(text):
+    return ConfigMap(data={"policy.yaml": text, "chart.yaml": "{}"})
+
+
+GOOD = build("defaults: {queue: main}")
+
+
+@pytest.fixture
+def holder():
+    holder = PolicyHolder("usher-system", "policy", on_change=lambda: None)
+    holder.load(None, GOOD)
+    assert holder.is_valid
+    return holder
+
+
+@pytest.mark.parametrize(
+    "new", [build("defaults: ["), build("unknown: 1"), None], ids=["syntax", "key", "deleted"]
+)
+def test_the_last_good_policy_stays(holder, new):
+    before = holder.current
+    holder.load(GOOD, new)
+    assert (holder.current, holder.is_valid, holder.errors) == (before, False, 1)
+    holder.load(new, GOOD)
+    assert holder.is_valid
+
+
+def test_a_bug_in_reading_a_policy_does_not_end_the_replica(holder, monkeypatch, caplog):
+    before = holder.current
+    monkeypatch.setattr(policy, "parse_config_map", lambda data: data["absent"])
+    holder.load(GOOD, build("{}"))
+    assert (holder.current, holder.is_valid) == (before, False)
+    assert "KeyError" in caplog.text
