@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from aiohttp import web
+from aiohttp import StreamReader, web
+from aiohttp.http import HttpProcessingError
 
 # An update carries an object of up to 3 MiB twice.
 MAX_BODY = 8 * 2**20
@@ -11,11 +12,14 @@ ORDINARY_BODY = 256 * 2**10
 # Bodies held at once. Large ones get only a part of that, so ordinary ones always find room.
 MAX_HELD = 48 * 2**20
 MAX_HELD_FOR_LARGE = 32 * 2**20
-# Decoding `{},` costs thirty times its size. A 3 MiB object of real fields has fewer commas than this.
+# Decoding `{},` costs thirty times its size. An object that etcd can store has fewer values than this.
 MAX_VALUES = 250_000
 BODY_SECONDS = 5.0
 FIRST_REQUEST_SECONDS = 10.0
-MAX_SILENT_CONNECTIONS = 256
+# An API server opens one for each create that it has under way.
+MAX_CONNECTIONS = 1024
+MAX_HEADERS = 24
+MAX_HEADER_SIZE = 4096
 # The API server keeps idle connections for 90 s. If we closed first, that could race with a request.
 KEEP_ALIVE_SECONDS = 120
 
@@ -28,8 +32,11 @@ class BadRequestError(Exception):
 
 
 class BodyReader:
+    """Reads bodies within one budget. A large one counts until its request's task ends."""
+
     def __init__(self) -> None:
         self._held = 0
+        self._arriving: dict[asyncio.Timeout, int] = {}  # Bytes so far, by the body's timer, oldest first.
 
     async def read(self, request: web.BaseRequest) -> bytes:
         if (request.content_length or 0) > MAX_BODY:
@@ -37,33 +44,54 @@ class BodyReader:
         stream = request.content
         try:
             body = stream.read_nowait()
-            if not stream.at_eof():
-                async with asyncio.timeout(BODY_SECONDS):
-                    body = await self._read_rest(request, body)
+            if len(body) > ORDINARY_BODY or not stream.at_eof():
+                body = await self._read_rest(stream, body)
         except TimeoutError:
-            raise BadRequestError(408, "slow", f"the body did not arrive in {BODY_SECONDS:.0f}s") from None
-        except (web.RequestPayloadError, ConnectionError):
+            raise BadRequestError(408, "slow", "the body arrived too slowly") from None
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
             raise BadRequestError(400, "truncated", "the body was cut short") from None
-        if len(body) > ORDINARY_BODY and body.count(b",") > MAX_VALUES:
+        if len(body) > ORDINARY_BODY and max(body.count(b","), _count_brackets(body)) > MAX_VALUES:
             raise BadRequestError(413, "too_large", f"a review may hold at most {MAX_VALUES} values")
+        if (size := len(body)) > ORDINARY_BODY and (task := asyncio.current_task()):
+            self._held += size  # Its review may have to wait for a look-up.
+            task.add_done_callback(lambda _: self._release(size))
         return body
 
-    async def _read_rest(self, request: web.BaseRequest, chunk: bytes) -> bytes:
-        chunks, size = [], 0
-        try:
-            while True:
-                chunks.append(chunk)
-                size += len(chunk)
-                self._held += len(chunk)
-                if size > MAX_BODY:
-                    raise _refuse_size()
-                if self._held > (MAX_HELD_FOR_LARGE if size > ORDINARY_BODY else MAX_HELD):
-                    raise BadRequestError(503, "busy", "too many large requests are under way; try again")
-                if request.content.at_eof():
-                    return b"".join(chunks)
-                chunk = await request.content.readany()
-        finally:
-            self._held -= size
+    def _release(self, size: int) -> None:
+        self._held -= size
+
+    async def _read_rest(self, stream: StreamReader, chunk: bytes) -> bytes:
+        body = bytearray()  # A list of one-byte chunks would take many times their size.
+        async with asyncio.timeout(BODY_SECONDS) as timer:
+            self._arriving[timer] = 0
+            try:
+                while timer in self._arriving:
+                    body += chunk
+                    self._arriving[timer] += len(chunk)
+                    self._held += len(chunk)
+                    if len(body) > MAX_BODY:
+                        raise _refuse_size()
+                    self._make_room(timer, MAX_HELD_FOR_LARGE if len(body) > ORDINARY_BODY else MAX_HELD)
+                    if stream.at_eof():
+                        return bytes(body)
+                    chunk = await stream.readany()
+            finally:
+                self._held -= self._arriving.pop(timer, 0)
+        raise TimeoutError  # It lost its room just as more of it came.
+
+    def _make_room(self, own: asyncio.Timeout, limit: int) -> None:
+        """The slowest give way. Were the newest refused, a few stalled clients could shut everyone out."""
+        while self._held > limit:
+            oldest = next(iter(self._arriving))
+            if oldest is own:
+                raise BadRequestError(503, "busy", "too many large requests are under way; try again")
+            self._held -= self._arriving.pop(oldest)
+            if not oldest.expired():
+                oldest.reschedule(0)
+
+
+def _count_brackets(body: bytes) -> int:
+    return body.count(b"[") + body.count(b"{")
 
 
 def _refuse_size() -> BadRequestError:
@@ -71,27 +99,33 @@ def _refuse_size() -> BadRequestError:
 
 
 class GuardedServer(web.Server):
-    """aiohttp's bare server, which also hangs up on connections that never make a request."""
+    """aiohttp's bare server, which also limits connections and hangs up on those that never ask."""
 
     def __init__(self, handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
         def handle_heard(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-            if self._silent:
-                self._forget(request.protocol)
+            self._forget(request.protocol)
+            if request.transport:
+                self._heard[request.protocol] = None
             return handle(request)
 
+        # Each with the longest quiet first.
         self._silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}
+        self._heard: dict[web.RequestHandler, None] = {}
         super().__init__(
             handle_heard,
             access_log=None,
             auto_decompress=False,
             keepalive_timeout=KEEP_ALIVE_SECONDS,
             lingering_time=BODY_SECONDS,
+            max_headers=MAX_HEADERS,
+            max_field_size=MAX_HEADER_SIZE,
         )
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
-        if len(self._silent) >= MAX_SILENT_CONNECTIONS:
-            self._hang_up(next(iter(self._silent)))
+        if len(self._silent) + len(self._heard) >= MAX_CONNECTIONS:
+            # From the larger crowd, so that neither kind can push out all of the other.
+            self._hang_up(next(iter(self._silent if len(self._silent) > len(self._heard) else self._heard)))
         self._silent[handler] = asyncio.get_running_loop().call_later(
             FIRST_REQUEST_SECONDS, self._hang_up, handler
         )
@@ -101,6 +135,7 @@ class GuardedServer(web.Server):
         super().connection_lost(handler, exc)
 
     def _forget(self, handler: web.RequestHandler) -> None:
+        self._heard.pop(handler, None)
         if timer := self._silent.pop(handler, None):
             timer.cancel()
 

@@ -16,8 +16,8 @@ def check_size(specs: Sequence[PodSpec]) -> None:
     entries = values = 0
     for spec in specs:
         entries += len(spec.tolerations) + len(spec.scheduling_gates) + len(spec.overhead)
-        for holder in (spec, *spec.containers, *spec.init_containers):
-            resources = holder.resources
+        containers = spec.containers + spec.init_containers
+        for resources in (spec.resources, *[each.resources for each in containers]):
             entries += 1 + (len(resources.requests) + len(resources.limits) if resources else 0)
         entries += len(spec.node_selector)
         for term in spec.terms:  # Each is read together with the selector.
