@@ -122,7 +122,7 @@ def cluster(make_cluster):
 
 @pytest.fixture(scope="module")
 def probe(cluster):
-    return Probe(cluster, {})
+    return Probe(cluster, {"replaceLabels": ["example.com/theirs"]})
 
 
 @pytest.fixture(scope="module")
@@ -241,6 +241,13 @@ def test_lost_steering_is_sent_although_our_toleration_stays(probe, kind, steeri
 
     assert probe.sends_update(make_waiting(**steering), make_waiting())
     assert not probe.sends_update(make_waiting(**steering), make_waiting(**steering, hostname="other"))
+
+
+@pytest.mark.parametrize(("key", "sent"), [("example.com/theirs", True), ("example.com/pool", False)])
+def test_a_replaced_key_that_returns_to_a_pod_is_sent(probe, key, sent):
+    steered = make("Pod", make_template(nodeSelector={"gpu": "h100"}), annotations=DECIDED)
+    applied = make("Pod", make_template(nodeSelector={"gpu": "h100", key: "a"}), annotations=DECIDED)
+    assert probe.sends_update(steered, applied) == sent
 
 
 def make_queued(kind, *, admitted, suspend):

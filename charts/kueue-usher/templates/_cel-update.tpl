@@ -92,10 +92,13 @@ request.kind.kind == '{{ $kind }}' ?
     toleration.?key == optional.of('kueue-usher.io/accelerator'))) == [true, false]
 {{- end -}}
 
-{{/* Kueue only adds to a pod's selector. */}}
+{{/* Kueue only adds to a pod's selector, and never a key that the nodes lack. */}}
 {{- define "usher.cel.podWasMoved" -}}
 pair.old.?spec.?affinity != pair.new.?spec.?affinity
 || pair.old.?spec.?nodeSelector.orValue({}).exists(key, !pair.new.?spec.?nodeSelector[?key].hasValue())
+{{- with .Values.policy.replaceLabels }}
+|| {{ toJson . }}.exists(key, pair.old.?spec.?nodeSelector[?key] != pair.new.?spec.?nodeSelector[?key])
+{{- end }}
 {{- end -}}
 
 {{/*
