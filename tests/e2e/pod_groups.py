@@ -1,9 +1,11 @@
 """What SkyPilot does to a cluster, and what must come of a pod group with or without the real Kueue."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from kueue_usher import keys
+from kueue_usher.cluster.groups import SHARE_SECONDS
 from tests.harness import ApiError, NotFoundError, consistently, eventually
 from tests.harness.manifests import GKE, GPU, sky_name, sky_pod, sky_services
 
@@ -135,6 +137,10 @@ class Sky(Runs):
 
     def make_pods(self, places, **pods):
         return self.create_together([sky_pod(self.name, each, **pods) for each in places], self._make_pod)
+
+    def outlast_sharing(self):
+        """Be as slow as SkyPilot, whose next command cannot come within a second of a launch's last read."""
+        time.sleep(SHARE_SECONDS)
 
     def delete_services(self, places):
         for place in places:

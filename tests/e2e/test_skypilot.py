@@ -102,7 +102,7 @@ def test_both_replicas_give_one_answer(release, sky):
     assert len({each.annotations[keys.DECISION_ANNOTATION] for each in answers}) == 1
 
 
-def test_a_large_launch_is_read_at_most_once_a_second_by_each_replica(release, sky, record_property):
+def test_a_large_launch_is_read_at_most_once_a_second_by_each_replica(release, sky):
     sky.make_services(128)
     started = time.monotonic()
     pods = sky.make_pods(range(128))
@@ -113,7 +113,7 @@ def test_a_large_launch_is_read_at_most_once_a_second_by_each_replica(release, s
         for each in release.read_requests()
         if each.namespace == sky.namespace and each.resource in ("services", "pods", "workloads")
     )
-    record_property("reads", f"{dict(reads)} in {seconds:.1f} s")
+    print(f"{dict(reads)} in {seconds:.1f} s")
     assert read_group(pods)[1] == 128
     assert 1 <= max(reads.values()) <= len(release.replicas) * (int(seconds) + 1)
 
@@ -215,7 +215,8 @@ def test_a_launch_that_lacks_services_is_refused_and_the_next_is_right(sky, lost
 def test_under_warn_pods_of_unknown_size_are_queued_one_by_one(sky):
     pods = sky.make_pods(range(3), labels=WARN)
 
-    assert all(is_alone(each) and "cannot tell the size" in each.warnings[0] for each in pods)
+    assert all(is_alone(each) and each.warnings for each in pods)
+    assert "cannot tell the size" in sky.wait_for_event("GroupSizeUnknown")
     sky.assert_started(pods, workloads=[1, 1, 1])
 
 
@@ -224,6 +225,7 @@ def test_a_group_whose_pods_have_all_failed_takes_no_more(sky, added):
     pods = sky.launch(2)
     alone = sky.make_pods(added)
     sky.assert_started(pods + alone, workloads=[2] + [1] * len(added))
+    sky.outlast_sharing()
     sky.fail(*pods)
     sky.finish_workload(read_group(pods)[0])
     sky.remove(pods[0])  # The other still holds the Workload.
@@ -252,6 +254,7 @@ def test_skypilots_own_group_is_kept_and_a_replacement_joins_it(sky):
 def test_skypilots_own_group_may_shrink_but_not_grow(sky):
     head, *workers = sky.launch(3, **as_native(3))
     sky.assert_started([head, *workers], workloads=[3])
+    sky.outlast_sharing()
 
     with pytest.raises(ApiError, match="running with a size of 3, but this pod says 4"):
         sky.make_pods([3], **as_native(4))
