@@ -11,7 +11,7 @@ from pathlib import Path
 
 import yaml
 
-from bench.load import Server
+from bench.load import Server, WrongAnswerError
 from bench.samples import LAUNCH_NODES, SKYPILOT, name_launch
 from kueue_usher import keys
 from tests.harness import Cluster, Release, eventually, loopback, manifests
@@ -36,6 +36,11 @@ def set_stage(values=None, *, replicas=1, controllers=False, **options):
         stage = Stage(cluster, Release(cluster, values or read_values(), replicas=replicas))
         try:
             yield stage
+        except WrongAnswerError as error:  # The log is about to go with the cluster.
+            failures = [line["exception"] for line in stage.release.read_logs() if "exception" in line]
+            for failure in failures[:1]:
+                error.add_note(f"The server logged: {failure}")
+            raise
         finally:
             stage.stop()
 
