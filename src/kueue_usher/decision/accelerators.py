@@ -14,6 +14,7 @@ from kueue_usher.text import list_names, quote, suggest
 
 ANY_ACCELERATOR = Toleration(keys.ACCELERATOR_TAINT, "Exists", effect="NoSchedule")
 UNTYPED = ("",)
+UNKNOWN = ("?",)
 
 
 class Steering(NamedTuple):
@@ -49,12 +50,19 @@ def _steer(catalog: Catalog, spec: PodSpec, requests: Iterable[str], asked: Choi
         only = marked[0] if len(marked) == 1 and not (typed and wider) else None
         return Steering(tuple(each.name for each in marked), only)
     if typed:
+        if not entries:
+            return Steering(UNKNOWN, problem=_describe_stranded(catalog, selection))
         return _steer_as_selected(spec, selection, entries, wider=wider)
+    # Kueue ignores the labels that a flavor lacks, so it would pick one whose nodes the pods reject.
+    pooled = selection.list_pooled(candidates)
     if asked:
         steering = _steer_as_asked(catalog, spec, selection, resources, asked)
         # A default gives way to the pod, but a misspelt one is still worth a word.
-        if not steering.problem or steering.problem.reason != "AcceleratorConflict":
+        is_elsewhere = steering.entry and pooled and steering.entry not in pooled
+        if not is_elsewhere and not (steering.problem and steering.problem.reason == "AcceleratorConflict"):
             return steering
+    if 0 < len(pooled) < len(candidates):
+        return _steer_as_selected(spec, selection, pooled, wider=False)
     tolerations = [ANY_ACCELERATOR, *(each for entry in candidates for each in entry.tolerations)]
     return Steering(UNTYPED, edit=PodEdit(tolerations=_list_lacking(spec, tolerations) if candidates else ()))
 
@@ -85,8 +93,6 @@ def _steer_as_asked(
 
 
 def _steer_as_selected(spec: PodSpec, selection: Selection, entries: list[Entry], *, wider: bool) -> Steering:
-    if not entries:
-        return Steering(("?",))  # A type that we do not know is left alone.
     names = tuple(each.name for each in entries)
     if ambiguity := selection.find_ambiguity(entries):
         key, value = ambiguity
@@ -95,6 +101,17 @@ def _steer_as_selected(spec: PodSpec, selection: Selection, entries: list[Entry]
     only = entries[0] if len(entries) == 1 and not wider else None
     source = "node affinity" if spec.terms else "node selector"
     return Steering(names, only, source, _build_edit(spec, selection, entries, only))
+
+
+def _describe_stranded(catalog: Catalog, selection: Selection) -> Problem | None:
+    """A type that we do not know is left alone, unless it is under a key that no node has."""
+    if not (stranded := selection.find_stranded()):
+        return None
+    text = (
+        f"no node has the label {stranded.key}, and no accelerator in the policy can stand in for "
+        f"{quote(' or '.join(stranded.values))} on these pods; on offer: {list_names(catalog.entries)}"
+    )
+    return Problem("AcceleratorUnknown", text)
 
 
 def _build_edit(spec: PodSpec, selection: Selection, entries: Sequence[Entry], only: Entry | None) -> PodEdit:

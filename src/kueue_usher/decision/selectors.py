@@ -42,6 +42,19 @@ class Selection:
             wider = wider or not named or any(unmapped)
         return Accepted(found, typed=True, wider=wider)
 
+    def list_pooled(self, candidates: Sequence[Entry]) -> list[Entry]:
+        """Return the entries of whose nodes the pod selects some other label, such as a pool's."""
+        found = [
+            [entry for entry in candidates if entry.could_meet(each) and _selects_pool(each, entry)]
+            for each in self._alternatives
+        ]
+        return [entry for entry in candidates if any(entry in each for each in found)] if all(found) else []
+
+    def find_stranded(self) -> Requirement | None:
+        """Return a requirement on a key that these nodes lack, if every alternative has one."""
+        found = [self._list_replaced(each) for each in self._alternatives]
+        return found[0][0] if all(found) else None
+
     def admits(self, entry: Entry) -> bool:
         """Whether the pod could run on the entry's nodes. An unknown spelling contradicts nothing."""
         return any(
@@ -113,6 +126,11 @@ class Selection:
 
 def _require_labels(labels: dict[str, str]) -> tuple[Requirement, ...]:
     return tuple(Requirement(key, "In", (value,)) for key, value in labels.items())
+
+
+def _selects_pool(requirements: Iterable[Requirement], entry: Entry) -> bool:
+    telling = (each for each in requirements if each.key not in spellings.SHARED_KEYS)
+    return any(each.operator == "In" and each.matches(pool) for each in telling for pool in entry.pools)
 
 
 def _all_name(requirements: Iterable[Requirement], entry: Entry) -> bool:

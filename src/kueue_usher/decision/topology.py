@@ -12,6 +12,7 @@ from kueue_usher.decision.model import Problem
 from kueue_usher.objects.kueue import ClusterQueue, ResourceFlavor
 from kueue_usher.objects.view import View
 from kueue_usher.policy.settings import Choice
+from kueue_usher.policy.spellings import PLATFORM_KEYS
 from kueue_usher.text import list_names, quote, suggest
 
 PAIR_NAME = "kueue-usher"
@@ -54,7 +55,7 @@ def add_topology(
         levels = [asked.value if "/" in asked.value else ""] * len(pods)
 
     result = list(pods)
-    if pair := _find_pair(pods, levels, has_leader=has_leader):
+    if pair := _find_pair(pods, levels, flavors, has_leader=has_leader):
         leader, workers = pair
         levels[leader] = levels[workers]
         for i in pair:
@@ -96,7 +97,13 @@ def _list_levels(view: View, flavor: ResourceFlavor) -> list[str]:
     return [level.node_label for level in topology.spec.levels] if topology else []
 
 
-def _find_pair(pods: Sequence[Placed], levels: Sequence[str], *, has_leader: bool) -> tuple[int, int] | None:
+def _find_pair(
+    pods: Sequence[Placed],
+    levels: Sequence[str],
+    flavors: Sequence[Sequence[ResourceFlavor]],
+    *,
+    has_leader: bool,
+) -> tuple[int, int] | None:
     """Kueue can keep one pod and one other pod set in the same domain, on the same flavor."""
     if len(pods) != 2 or any(each.demand.group or not each.demand.count for each in pods):
         return None
@@ -104,9 +111,23 @@ def _find_pair(pods: Sequence[Placed], levels: Sequence[str], *, has_leader: boo
     one, rest = pods[leader], pods[workers]
     if one.demand.count != 1 or not levels[workers]:
         return None
-    alike = replace(one.demand, count=0, requests=()) == replace(rest.demand, count=0, requests=())
-    follows = has_leader and not one.uses_accelerator
-    return (leader, workers) if follows or (alike and levels[leader] == levels[workers]) else None
+    if not has_leader:
+        first, second = (replace(each.demand, count=0, requests=(), limit_only=()) for each in pods)
+        return (leader, workers) if first == second and levels[leader] == levels[workers] else None
+    if not one.uses_accelerator:
+        shared = flavors[workers]  # It gets their tolerations.
+    else:
+        shared = [each for each in flavors[workers] if each in flavors[leader]]
+        if levels[leader] != levels[workers] or (flavors[workers] and not shared):
+            return None
+    return (leader, workers) if _can_follow(one.demand, rest.demand, shared) else None
+
+
+def _can_follow(leader: Demand, workers: Demand, flavors: Sequence[ResourceFlavor]) -> bool:
+    """A leader that selects other nodes than its workers' could never share their flavor."""
+    more = {each for each in leader.node_selector if each[0] not in PLATFORM_KEYS} - {*workers.node_selector}
+    is_met = not more or any(more <= each.spec.node_labels.items() for each in flavors)
+    return is_met and leader.terms in ((), workers.terms)
 
 
 def _annotate(pods: Placed, key: str, value: str, **demand: str) -> Placed:

@@ -19,6 +19,19 @@ ACCELERATOR_KEYS = (
 GPU_MEMORY_KEY = "karpenter.k8s.aws/instance-gpu-memory"
 A100_BY_MEMORY = {"40960": "A100", "81920": "A100-80GB"}
 
+# Labels that nodes of any kind share, so they say nothing of the accelerator.
+PLATFORM_KEYS = ("kubernetes.io/os", "kubernetes.io/arch")
+SHARED_KEYS = (
+    *PLATFORM_KEYS,
+    "topology.kubernetes.io/region",
+    "topology.kubernetes.io/zone",
+    "cloud.google.com/gke-provisioning",
+    "cloud.google.com/gke-spot",
+    "eks.amazonaws.com/capacityType",
+    "karpenter.sh/capacity-type",
+    "kubernetes.azure.com/scalesetpriority",
+)
+
 RESOURCES = ("nvidia.com/gpu", "amd.com/gpu", "google.com/tpu")
 MIG_PREFIX = "nvidia.com/mig-"
 
