@@ -1,6 +1,6 @@
 """Requests to the API server, each with a timeout, and one exception for all that can go wrong."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote
@@ -8,9 +8,9 @@ from urllib.parse import quote
 import aiohttp
 import msgspec
 from aiohttp.http import HttpProcessingError
-from kubernetes_asyncio import client
 
 from kueue_usher.kube.credentials import Credentials
+from kueue_usher.kube.library import ApiClient
 from kueue_usher.objects.meta import Json, Model, decode
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ class Status(Model, frozen=True):
 class Api:
     """Keyword arguments that a method does not name are query parameters, such as `labelSelector`."""
 
-    def __init__(self, api_client: client.ApiClient, credentials: Credentials) -> None:
+    def __init__(self, api_client: ApiClient, credentials: Credentials) -> None:
         self._client = api_client
         self._credentials = credentials
 
@@ -126,7 +126,7 @@ class Api:
 
     async def stream(
         self, path: str, *, metadata_only: bool = False, timeout: float, **query: str
-    ) -> AsyncIterator[bytes]:
+    ) -> AsyncGenerator[bytes]:
         """Yield the lines of a watch."""
         headers = {"Accept": _accept("PartialObjectMetadata" if metadata_only else "")}
         async with self._open("GET", path, query | {"watch": "true"}, headers, None, timeout) as response:
@@ -174,7 +174,7 @@ async def connect(kubeconfig: str | None = None, context: str | None = None) -> 
     """Connect with the given kubeconfig or `KUBECONFIG`, else as the pod, else with `~/.kube/config`."""
     credentials = Credentials(kubeconfig, context)
     try:
-        api_client = client.ApiClient(await credentials.load())
+        api_client = ApiClient(await credentials.load())
     except Exception as error:
         raise ApiError(0, f"cannot load the cluster's credentials: {error}") from error
     async with api_client:

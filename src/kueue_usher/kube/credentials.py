@@ -6,7 +6,7 @@ import os
 import time
 from contextlib import suppress
 
-from kubernetes_asyncio import client, config
+from kueue_usher.kube.library import Configuration, config
 
 log = logging.getLogger(__name__)
 
@@ -21,11 +21,11 @@ class Credentials:
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         self._kubeconfig = kubeconfig or os.environ.get("KUBECONFIG")
         self._context = context
-        self._current = client.Configuration()
+        self._current = Configuration()
         self._reread_at = -REREAD_SECONDS
         self._rereading = asyncio.Lock()
 
-    async def load(self) -> client.Configuration:
+    async def load(self) -> Configuration:
         """Raise whatever a malformed file trips the library's loaders over."""
         self._current = await self._read()
         return self._current
@@ -50,8 +50,8 @@ class Credentials:
             if found.host == self._current.host:  # Never show one cluster the token of another.
                 self._current = found
 
-    async def _read(self) -> client.Configuration:
-        configuration = client.Configuration()
+    async def _read(self) -> Configuration:
+        configuration = Configuration()
         # Python 3.13 would refuse the CAs of some clusters that kubectl accepts.
         configuration.disable_strict_ssl_verification = True
         if not self._kubeconfig and not self._context and "KUBERNETES_SERVICE_HOST" in os.environ:
