@@ -25,7 +25,8 @@ def propose_values(nodes: Sequence[Node]) -> str:
     fleets = find_fleets(nodes)
     lines = [
         *_comment(f"Values for the kueue-usher chart, from {_count(nodes)}. Read them, and then:"),
-        "#   helm install usher charts/kueue-usher -n usher-system --create-namespace -f THIS-FILE",
+        "#   helm install usher charts/kueue-usher -n usher-system --create-namespace -f THIS-FILE \\",
+        "#     --set image.repository=YOUR-IMAGE --wait",
         f"#   kubectl label namespace NAME {keys.MANAGED_LABEL}=true",
         *_comment("Quotas are what the nodes have now. Where a pool scales up, write its maximum instead."),
         "policy:",
