@@ -5,6 +5,7 @@ import logging
 import random
 import time
 from collections.abc import Callable, MutableMapping
+from contextlib import aclosing
 from typing import Generic, NoReturn, TypeVar
 
 import msgspec
@@ -100,7 +101,7 @@ class Watch(Generic[T]):
 
     async def _follow(self) -> None:
         seconds = random.randint(*WATCH_SECONDS)
-        async for line in self._api.stream(
+        lines = self._api.stream(
             self._path,
             metadata_only=self._metadata_only,
             timeout=seconds + GRACE_SECONDS,
@@ -108,16 +109,20 @@ class Watch(Generic[T]):
             resourceVersion=self._version,
             allowWatchBookmarks="true",
             **self._query,
-        ):
-            event = read_answer(line, _Event)
-            if event.type == "ERROR":
-                status = read_answer(event.object, Status)
-                raise ApiError(status.code, status.message)
-            subject = read_answer(event.object, Object)
-            if event.type != "BOOKMARK":
-                self._put(subject.key, None if event.type == "DELETED" else self._read(event.object))
-            self._version = subject.metadata.resource_version
-            self._note_contact()
+        )
+        async with aclosing(lines):
+            async for line in lines:
+                self._apply(read_answer(line, _Event))
+        self._note_contact()
+
+    def _apply(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            status = read_answer(event.object, Status)
+            raise ApiError(status.code, status.message)
+        subject = read_answer(event.object, Object)
+        if event.type != "BOOKMARK":
+            self._put(subject.key, None if event.type == "DELETED" else self._read(event.object))
+        self._version = subject.metadata.resource_version
         self._note_contact()
 
     def _read(self, data: msgspec.Raw) -> T | None:

@@ -6,7 +6,7 @@ from kueue_usher.objects.pods import PodSpec
 
 MAX_POD_SETS = 100
 MAX_ENTRIES = 2000
-MAX_AFFINITY_VALUES = 10_000  # A list of every host is long, but real.
+MAX_AFFINITY_VALUES = 5000  # Enough to list every node of the largest cluster.
 
 
 def check_size(specs: Sequence[PodSpec]) -> None:

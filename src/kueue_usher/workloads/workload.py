@@ -48,9 +48,13 @@ class Workload(msgspec.Struct, gc=False):
 
     def merge_metadata(self) -> tuple[dict[str, str], dict[str, str]]:
         """Return the object's labels and annotations, over those of its pod templates."""
-        labels, annotations = self.meta.labels, self.meta.annotations
-        for pod_set in () if self.is_pod else self.pod_sets:
-            labels, annotations = pod_set.meta.labels | labels, pod_set.meta.annotations | annotations
+        if self.is_pod:
+            return self.meta.labels, self.meta.annotations
+        labels: dict[str, str] = {}
+        annotations: dict[str, str] = {}
+        for meta in (*[each.meta for each in reversed(self.pod_sets)], self.meta):
+            labels |= meta.labels
+            annotations |= meta.annotations
         return labels, annotations
 
 

@@ -13,7 +13,7 @@ from kueue_usher.server import intake
 from tests.harness import eventually, manifests
 from tests.harness.loopback import LOCALHOST
 from tests.harness.offline import build_review
-from tests.unit.server.serving import build_head, build_post, is_hung_up, read_reply
+from tests.unit.server.serving import Served, build_head, build_post, is_hung_up, read_reply
 
 MIB = 2**20
 REVIEW = json.dumps(build_review(manifests.pod())).encode()
@@ -109,6 +109,14 @@ def test_a_connection_that_makes_no_request_is_closed(served, monkeypatch, start
     assert served.labels()
     monkeypatch.setattr(intake, "FIRST_REQUEST_SECONDS", 1)
     assert is_hung_up(served.connect(start))
+
+
+def test_slow_headers_after_a_first_request_end_with_the_keep_alive(monkeypatch):
+    monkeypatch.setattr(intake, "KEEP_ALIVE_SECONDS", 1)
+    with Served() as served:
+        connection = served.connect(build_post(REVIEW) + b"POST /mutate HTTP/1.1\r\nHo")
+        assert read_reply(connection)[0] == 200
+        assert is_hung_up(connection)
 
 
 def test_silent_connections_push_out_each_other_and_not_the_api_servers(served, monkeypatch):

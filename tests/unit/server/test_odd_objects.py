@@ -54,7 +54,7 @@ def test_far_too_many_are_refused_with_the_limit(usher, what):
 
 
 def test_a_large_but_real_object_is_labelled(usher):
-    hosts = manifests.require({"kubernetes.io/hostname": [f"node-{n}" for n in range(500)]})
+    hosts = manifests.require({"kubernetes.io/hostname": [f"node-{n}" for n in range(250)]})
     template = manifests.template(gpus=8, affinity=hosts, tolerations=[{"key": f"k{n}"} for n in range(50)])
     result = usher.create(manifests.jobset(roles={f"r{n}": (1, template) for n in range(18)}))
     assert result.labels[keys.QUEUE_LABEL] == "main"
