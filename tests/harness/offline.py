@@ -70,7 +70,7 @@ class Offline:
         """`values` are the chart's other values. With `kueue.clusterQueues`, the chart's queues stand."""
         usual = [namespace(), queues.local_queue("main"), queues.local_queue("other")]
         usual += [queues.priority_class(name) for name in ("low", "normal", "high")]
-        if not values.get("kueue", {}).get("clusterQueues"):
+        if not (values.get("kueue", {}).get("clusterQueues") or "tas" in values):
             usual += [queues.flavor(), queues.cluster_queue()]
         named = {(each["kind"], each["metadata"]["name"]): each for each in (*usual, *objects)}
         manifests = list_manifests(read_documents(json.dumps([*named.values()]), "objects"))

@@ -87,7 +87,7 @@ class Upkeep:
         if not namespace or namespace.metadata.deletion_timestamp:
             return
         scope = policy.scope(namespace)
-        if policy.resolve_namespace(scope)["mode"].value == "audit":
+        if policy.is_audited(scope):
             return
         wanted = policy.list_local_queues(scope)
         for queue_name, target in wanted.items():

@@ -12,6 +12,8 @@ from kueue_usher.workloads.workload import Workload
 
 def _parse_label_name(text: str) -> str:
     """We may not tidy Kueue's own label, so it has to be right as it stands."""
+    if not text:
+        raise ValueError("remove it, or give it a value")
     if scalars.parse_name(text) != text:
         raise ValueError("remove the spaces")
     return text
@@ -50,9 +52,11 @@ def read_own_asks(workload: Workload) -> OwnAsks:
     if not templates and not _has_keys(workload.meta):
         return NO_ASKS
     own = OwnAsks(*_read_keys(workload.meta, ""), {})
-    on_object = own.kueue.layer.keys() | own.ours.layer.keys()
+    # What the object says settles a disagreement only if it outranks the templates' keys.
+    settled = (set(own.kueue.layer), own.kueue.layer.keys() | own.ours.layer.keys())
     for pod_set in templates:
-        for asks, found in zip(own[:2], _read_keys(pod_set.meta, "pod template "), strict=True):
+        from_template = _read_keys(pod_set.meta, "pod template ")
+        for asks, found, on_object in zip(own[:2], from_template, settled, strict=True):
             for field, choice in found.layer.items():
                 first = asks.layer.setdefault(field, choice)
                 # Kueue takes a topology for each pod set, so there they may differ.
@@ -61,7 +65,7 @@ def read_own_asks(workload: Workload) -> OwnAsks:
                     own.disagreements[field] = (
                         f"the pod templates disagree in the {choice.source.removeprefix('pod template ')}: "
                         f"{quote(first.value)} and {quote(choice.value)}; "
-                        f"set it once, on the {workload.kind.name}"
+                        f"make them equal, or set that key on the {workload.kind.name}"
                     )
             asks.invalid = found.invalid | asks.invalid
             asks.ignored += [each for each in found.ignored if each not in asks.ignored]

@@ -1,12 +1,14 @@
 """The decision on a new object."""
 
 from kueue_usher import keys
+from kueue_usher.capacity import Reason
 from kueue_usher.decision import groups, limits, queues, routing
 from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, PodEdit
 from kueue_usher.decision.model import Case, Decision, Severity
 from kueue_usher.decision.resolve import Resolved, find_scope, report_mistakes, resolve_settings
 from kueue_usher.objects.meta import Meta
 from kueue_usher.objects.view import Ref
+from kueue_usher.policy.expand import TAS_RULE
 from kueue_usher.policy.settings import Choice, Level
 
 
@@ -45,7 +47,7 @@ def decide_create(case: Case) -> Decision:
 
 def _is_forged_rollout(case: Case, decision: Decision, enabled: Choice) -> bool:
     """Whether a pod is left out only on its own word that a Deployment or StatefulSet made it."""
-    by_kind = bool(case.workload.serving_owner) and enabled.level is Level.BUILT_IN
+    by_kind = bool(case.workload.serving_owner) and enabled.level is Level.KIND
     return by_kind and not limits.is_believed(case, decision)
 
 
@@ -88,6 +90,9 @@ def _queue(case: Case, decision: Decision, resolved: Resolved, edit: Edit) -> No
     else:
         queues.check_kueue(case, decision, scope)
         plan = routing.choose_queue(case, decision, scope, edit, queue, pods)
+        if _is_for_other_nodes(decision, plan):
+            decision.untouched = "it cannot run on the nodes of tas.accelerator"
+            return
         if not queues.check_priority(case, decision):
             del settings["priority"]  # Under `onProblem: warn` it had better run without.
         if plan.is_remote and (problem := routing.hand_over(case, plan, edit)):
@@ -99,6 +104,14 @@ def _queue(case: Case, decision: Decision, resolved: Resolved, edit: Edit) -> No
             edit.labels[key] = str(choice.value)
             edit.sources[field.replace("_", "-")] = choice.source
     _take_plan(case, decision, resolved, edit, plan)
+
+
+def _is_for_other_nodes(decision: Decision, plan: queues.Plan) -> bool:
+    """With `tas` alone, nobody asked for a queue. What does not suit its nodes runs as it did before."""
+    return bool(plan.problems) and (
+        decision.settings["enabled"].source == f"rule {TAS_RULE}"
+        and any(each.reason == Reason.NO_MATCHING_FLAVOR for each in plan.problems)
+    )
 
 
 def _take_plan(case: Case, decision: Decision, resolved: Resolved, edit: Edit, plan: queues.Plan) -> None:

@@ -33,10 +33,11 @@ def compute_role(case: Case, resolved: Resolved) -> str:
         return record.role
     own = resolved.own.ours.layer
     asked = [own[field].value for field in ("accelerator", "topology") if field in own]
-    facts = [
-        (sorted(each.requests), each.spec.node_selector, each.spec.terms) for each in case.workload.pod_sets
-    ]
-    return f"{zlib.crc32(msgspec.json.encode([asked, facts], order='sorted')):08x}"
+    (pod,) = case.workload.pod_sets
+    # A launch's pods are checked as one. In a user's group, each new size has yet to be.
+    requests = sorted(pod.requests) if case.group_key and case.group_key.launch else pod.requests
+    facts = (asked, requests, pod.spec.node_selector, pod.spec.terms)
+    return f"{zlib.crc32(msgspec.json.encode(facts, order='sorted')):08x}"
 
 
 def find_siblings(case: Case, decision: Decision) -> list[Meta]:
@@ -144,12 +145,14 @@ def form_group(case: Case, decision: Decision, edit: Edit) -> int:
             lacking = f"{keys.PREFIX}group-size" if name else f"{keys.PREFIX}group"
             decision.report(
                 "GroupSizeUnknown",
-                f"a pod group needs a name and a size; add {lacking} to the {given.source}",
+                f"a pod group needs a name and a size; add {lacking} beside the {given.source}",
             )
         return 1
     if key and facts and not _is_open(case, decision, key, facts):
         return 1
 
+    if key and not key.launch:
+        _warn_of_own_settings(decision, key)
     decision.settings |= {"group": name, "group_size": size}
     annotations = case.workload.meta.annotations
     if name.level is not Level.KUEUE and keys.GROUP_LABEL not in case.workload.meta.labels:
@@ -161,6 +164,20 @@ def form_group(case: Case, decision: Decision, edit: Edit) -> int:
     if keys.GROUP_COUNT_ANNOTATION not in annotations:
         edit.annotations[keys.GROUP_COUNT_ANNOTATION] = str(size.value)
     return int(size.value) if key and key.launch else 1
+
+
+def _warn_of_own_settings(decision: Decision, key: GroupKey) -> None:
+    """Pods that are created together cannot see each other, so each takes its own accelerator's settings."""
+    for field in SHARED_LABELS:
+        if (choice := decision.settings.get(field)) and choice.level is Level.ACCELERATOR:
+            name = field.replace("_", "-")
+            text = (
+                f"{_describe(key)} takes its {name} from {choice.describe_source()}, and would never "
+                "start if a pod without that accelerator took another; "
+                f"if it has such a pod, set {keys.PREFIX}{name} on every pod"
+            )
+            decision.report("GroupMismatch", text, Severity.WARNING)
+            return
 
 
 def _measure_launch(case: Case, decision: Decision, key: GroupKey, facts: GroupFacts) -> int:

@@ -15,7 +15,7 @@ _CHECKED = (*_LIMITED, "enabled", "on_problem")
 
 
 def find_sign(case: Case) -> str:
-    """Say what marks an object as one that we never touch. The chart's `matchConditions` mirror this."""
+    """Say what marks an object as one that we never touch. The chart's `matchConditions` know most."""
     workload, config = case.workload, case.view.kueue_config
     meta, owner = workload.meta, workload.owner
     # MultiKueue's copies have no owner. On an object with one, the label came from a user's template.
@@ -23,6 +23,11 @@ def find_sign(case: Case) -> str:
         return f"it has the label {keys.MULTIKUEUE_ORIGIN_LABEL}"
     if owner and (owner.group_kind in PARENT_KINDS or (config and _is_external(config, owner))):
         return f"its owner is a {owner.kind}"
+    # Kueue ends a prebuilt Workload whose pods differ from it, as ours would.
+    if keys.QUEUE_LABEL in meta.labels and (
+        keys.PREBUILT_LABEL in meta.labels or keys.PREBUILT_LABEL in meta.annotations
+    ):
+        return f"it has {keys.PREBUILT_LABEL}"
     if not workload.is_pod:
         return ""
     if keys.LWS_NAME_LABEL in meta.labels:

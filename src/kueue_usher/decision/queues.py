@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from kueue_usher import keys
 from kueue_usher.capacity import Demand, check_queue, is_multikueue, list_limit_only
 from kueue_usher.decision.accelerators import Steering
@@ -50,7 +52,9 @@ def describe_pods(case: Case, steerings: Sequence[Steering], copies: int) -> lis
             workload.is_pod,
         )
         demand = case.policy.memo.recall(facts, _build_demand, pod_set.requests, *facts)
-        placed.append(Placed(demand, steering.edit, bool(steering.names)))
+        is_bare = topology is not None and pod_set.spec.names_no_resource
+        edit = replace(steering.edit, zero_request=True) if is_bare else steering.edit
+        placed.append(Placed(demand, edit, bool(steering.names)))
     return placed
 
 
@@ -84,6 +88,8 @@ def find_local_queue(case: Case, decision: Decision, scope: Scope, name: str) ->
     if queue := case.view.local_queues.get(key):
         return queue
     decision.missing.append(Ref("LocalQueue", key))
+    if case.policy.is_audited(scope) and not decision.is_audit:
+        return None
     # One that the policy calls for is being made, and Kueue hands a late queue the work that waits for it.
     target = case.policy.list_local_queues(scope).get(name)
     meta = Meta(name=name, namespace=case.namespace)
@@ -94,7 +100,7 @@ def plan_queue(case: Case, decision: Decision, scope: Scope, queue: Choice, pods
     view = case.view
     local_queue = find_local_queue(case, decision, scope, queue.value)
     if not local_queue and "LocalQueue" not in view.unknown:
-        return Plan(queue, pods, [_describe_missing_queue(case, scope, queue)])
+        return Plan(queue, pods, [describe_missing_queue(case, scope, queue)])
     if not local_queue:
         decision.unchecked.append(f"whether queue {quote(queue.value)} exists: no LocalQueues were given")
     target = local_queue.spec.cluster_queue if local_queue else ""
@@ -184,10 +190,10 @@ def find_default_queue(case: Case, decision: Decision, scope: Scope) -> Choice |
     return None
 
 
-def _describe_missing_queue(case: Case, scope: Scope, queue: Choice) -> Problem:
+def describe_missing_queue(case: Case, scope: Scope, queue: Choice) -> Problem:
     prefix = case.namespace + "/"
     names = {key.removeprefix(prefix) for key in case.view.local_queues if key.startswith(prefix)}
-    names.update(case.policy.list_local_queues(scope))
+    names.update(case.policy.list_local_queues(scope).keys() - {queue.value})
     text = (
         f"queue {quote(queue.value)} (from {queue.describe_source()}) is not a LocalQueue in namespace "
         f"{quote(case.namespace)}{suggest(queue.value, names)}; "

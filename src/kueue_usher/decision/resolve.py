@@ -93,7 +93,7 @@ def _default_by_kind(case: Case, *, uses_accelerator: bool) -> Layer:
     else:
         # It would hold quota while the work that it starts waits for that quota.
         what = "" if uses_accelerator else describe_launcher(workload.meta)
-    return {"enabled": Choice(False, f"default for {what}", Level.BUILT_IN)} if what else {}
+    return {"enabled": Choice(False, f"default for {what}", Level.KIND)} if what else {}
 
 
 def report_mistakes(decision: Decision, resolved: Resolved) -> None:

@@ -8,7 +8,7 @@ from kueue_usher.objects.meta import LabelSelector, Object
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.expand import expand_policy
 from kueue_usher.policy.rules import RuleIndex, compile_patterns
-from kueue_usher.policy.settings import BUILT_IN, Asks, Layer, Level, build_layer
+from kueue_usher.policy.settings import BUILT_IN, NAMESPACE_KEYS, Asks, Layer, Level, build_layer
 from kueue_usher.policy.values import Values
 
 MAX_SCOPES = 50_000
@@ -47,9 +47,17 @@ class CompiledPolicy:
             selected = meta.name not in self._excluded and self._selector.matches(labels)
             asks = Asks()
             asks.read_ours(meta.annotations, "namespace annotation", Level.NAMESPACE)
+            asks.ignored += [
+                f"the namespace label {key} is ignored: on a namespace it must be an annotation"
+                for key in NAMESPACE_KEYS
+                if key in meta.labels
+            ]
             if len(self._scopes) >= MAX_SCOPES:
                 self._scopes.clear()
             rules = self.rules.select_by_namespace(meta.name, labels)
+            if self.values.tas.levels and (enabled := asks.layer.get("enabled")) and not enabled.value:
+                # The last rule is the one that `tas` stands for. Unlike an admin's, it gives way.
+                rules &= ~(1 << (len(self.source.rules) - 1))
             scope = self._scopes[meta.name] = Scope(namespace, selected, rules, asks)
         return scope
 
@@ -61,6 +69,10 @@ class CompiledPolicy:
         )
         _, from_rules = rules.stack_layers(mask)
         return self.defaults | scope.asks.layer | from_rules
+
+    def is_audited(self, scope: Scope) -> bool:
+        """Whether nothing may be made or removed in a namespace."""
+        return bool(self.resolve_namespace(scope)["mode"].value == "audit")
 
     def list_local_queues(self, scope: Scope) -> dict[str, str]:
         """Return the LocalQueues that the policy calls for in a namespace, each with its ClusterQueue."""

@@ -9,6 +9,7 @@ from kueue_usher.policy.values import Tas, Values
 # The chart makes ClusterQueues of these names, and each gets LocalQueues of the same.
 TAS_QUEUE = "tas"
 REMOTE_QUEUE = "remote"
+TAS_RULE = "tas"
 
 
 def expand_policy(values: Values) -> Policy:
@@ -31,7 +32,7 @@ def _expand_tas(policy: Policy, tas: Tas) -> Policy:
         topology_mode=tas.topology_mode,
     )
     return replace(
-        policy, rules=[*policy.rules, Rule(name="tas", match=Match(accelerators="*"), enabled=True)]
+        policy, rules=[*policy.rules, Rule(name=TAS_RULE, match=Match(accelerators="*"), enabled=True)]
     )
 
 

@@ -124,6 +124,9 @@ def _check_accelerators(policy: Policy) -> None:
             hint = suggest(typed, policy.accelerators) or f", which has {list_names(policy.accelerators)}"
             reason = f"{quote(typed)} is not in policy.accelerators{hint}; name an entry, or add one"
             raise FieldError(("policy", *path, "accelerator"), reason)
+        if typed is not None and len(found := catalog.find(typed)) > 1:
+            reason = f"{quote(typed)} could be {' or '.join(each.name for each in found)}; name one of them"
+            raise FieldError(("policy", *path, "accelerator"), reason)
 
 
 def _list_settings(policy: Policy) -> Iterator[tuple[FieldPath, Settings]]:

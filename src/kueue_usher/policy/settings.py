@@ -18,10 +18,11 @@ class Level(IntEnum):
     KUEUE = 1
     WORKLOAD = 2
     RULE = 3
-    NAMESPACE = 4
-    ACCELERATOR = 5
-    DEFAULTS = 6
-    BUILT_IN = 7
+    KIND = 4  # Pods that are queued only on request.
+    NAMESPACE = 5
+    ACCELERATOR = 6
+    DEFAULTS = 7
+    BUILT_IN = 8
 
 
 class Choice(NamedTuple):

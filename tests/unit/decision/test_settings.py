@@ -102,7 +102,7 @@ def test_a_serving_kind_takes_only_its_own_run_time():
         (ours(placement="remot"), 'did you mean "remote"'),
         (ours(group="g", group_size="-1"), "1 or more"),
         ({keys.QUEUE_LABEL: "main "}, "remove the spaces"),
-        ({keys.QUEUE_LABEL: ""}, "lower-case letters"),
+        ({keys.QUEUE_LABEL: ""}, "give it a value"),
         ({keys.MAX_TIME_LABEL: "2h"}, "whole number"),
     ],
 )
