@@ -45,8 +45,9 @@ SHAPES = {
         "tolerations": OWN,
     },
 }
-# A GitOps tool takes over the fields that others changed, as --force-conflicts does.
-TOOLS = {"kubectl-apply": ["apply"], "server-side": ["apply", "--server-side", "--force-conflicts"]}
+TOOLS = {"kubectl-apply": ["apply"], "server-side": ["apply", "--server-side"]}
+# Kueue owns the fields that it changed to start an object. A GitOps tool takes them over, as this does.
+FORCE = {"waiting": [], "admitted": ["--force-conflicts"]}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -116,14 +117,13 @@ def test_applying_again_changes_nothing(cluster, namespace, tool, state):
     send(cluster, namespace, manifests, *TOOLS[tool])
     before = read_settled(cluster, namespace, manifests, state)
     assert FLYTE_KEY not in json.dumps([each["spec"] for each in before.values()])
-    send(cluster, namespace, manifests, *TOOLS[tool])
+    send(cluster, namespace, manifests, *TOOLS[tool], *(FORCE[state] if tool == "server-side" else ()))
     assert read_settled(cluster, namespace, manifests, state) == before
 
 
-@pytest.mark.parametrize(
-    ("version", "flags"), [(3, []), (4, ["--force-conflicts"])], ids=["helm-3", "helm-4"]
-)
-def test_a_helm_upgrade_changes_nothing(cluster, namespace, tmp_path, version, flags, state):
+@pytest.mark.parametrize("version", [3, 4], ids=["helm-3", "helm-4"])
+def test_a_helm_upgrade_changes_nothing(cluster, namespace, tmp_path, version, state):
+    flags = FORCE[state] if version == 4 else []
     manifests = build_all(cluster, ["Job", "JobSet", "LeaderWorkerSet"])
     (tmp_path / "Chart.yaml").write_text("{apiVersion: v2, name: runs, version: 1.0.0}")
     (tmp_path / "templates").mkdir()
