@@ -5,6 +5,7 @@ import gc
 import logging
 import signal
 from dataclasses import dataclass
+from typing import Any
 
 from kueue_usher import keys
 from kueue_usher.admission.answer import MAX_PROBLEMS, Answer
@@ -64,8 +65,10 @@ class Replica:
     async def run(self) -> None:
         """Serve until a signal. If a part crashes, so does the process, and Kubernetes restarts it."""
         options, stop = self._options, asyncio.Event()
+        loop = asyncio.get_running_loop()
+        loop.set_exception_handler(report_loop_error)
         for each in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(each, stop.set)
+            loop.add_signal_handler(each, stop.set)
         async with (
             serve_probes(options.host, options.metrics_port, self._metrics.registry, self._find_obstacle),
             asyncio.TaskGroup() as tasks,
@@ -134,3 +137,11 @@ class Replica:
                     problem.message,
                 )
                 self._events.record(notice, run)
+
+
+def report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop calls it fatal when a look-up's time runs out just as its TLS handshake ends."""
+    if "the handler is closed" in str(context.get("exception")) and "transport" in context:
+        log.debug("a connection was closed while it was being opened")
+    else:
+        loop.default_exception_handler(context)

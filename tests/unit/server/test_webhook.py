@@ -1,5 +1,6 @@
 """What the server does around a decision: bugs, logs, metrics and the drain."""
 
+import asyncio
 import json
 import logging
 
@@ -7,6 +8,7 @@ import pytest
 
 from kueue_usher.admission import reviewer
 from kueue_usher.server.logs import configure_logging
+from kueue_usher.server.replica import report_loop_error
 from tests.harness import eventually, manifests
 from tests.harness.offline import Offline, build_review
 from tests.unit.server.serving import Served, build_head, build_post, is_hung_up, read_reply
@@ -67,6 +69,13 @@ def test_each_log_line_is_one_json_object(served, capfd):
     assert len(reviews) == 9
     assert reviews[0]["name"] == reviews[0]["user"] == NASTY
     assert all("time" in line for line in lines)
+
+
+async def test_a_connection_that_we_gave_up_on_is_no_error(caplog):
+    for text in ("unable to perform operation on <TCPTransport>; the handler is closed", "another fault"):
+        context = {"message": text, "exception": RuntimeError(text), "transport": None}
+        report_loop_error(asyncio.get_running_loop(), context)
+    assert [each.message.split("\n")[0] for each in caplog.records] == ["another fault"]
 
 
 def test_no_metric_label_takes_a_users_value(served):
