@@ -16,6 +16,7 @@ MAX_TIME_LABEL = KUEUE_PREFIX + "max-exec-time-seconds"
 GROUP_LABEL = KUEUE_PREFIX + "pod-group-name"  # From Kueue 0.18 also an annotation, which wins.
 GROUP_COUNT_ANNOTATION = KUEUE_PREFIX + "pod-group-total-count"
 RETRIABLE_ANNOTATION = KUEUE_PREFIX + "retriable-in-group"
+FAST_ADMISSION_ANNOTATION = KUEUE_PREFIX + "pod-group-fast-admission"
 SUSPENDING_PARENT_ANNOTATION = KUEUE_PREFIX + "pod-suspending-parent"
 PREBUILT_LABEL = KUEUE_PREFIX + "prebuilt-workload-name"  # Likewise also an annotation.
 MULTIKUEUE_ORIGIN_LABEL = KUEUE_PREFIX + "multikueue-origin"

@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from kueue_usher.cli.options import Context, Format, Kubeconfig, Output
+from kueue_usher.cli.options import Context, Format, Kubeconfig, Output, ReleaseNamespace
 
 EXIT_FAULT = 1
 
 
 def doctor(
     namespace: Annotated[
-        str, typer.Option("--namespace", "-n", metavar="NAME", help="Look at this namespace, not at all.")
+        str, typer.Option("--namespace", "-n", metavar="NAME", help="Look only at this namespace.")
     ] = "",
     output: Output = Format.TABLE,
     skip: Annotated[
@@ -20,9 +20,7 @@ def doctor(
     incomplete_for: Annotated[
         str, typer.Option(metavar="TIME", help="How long a pod group may lack pods.")
     ] = "5m",
-    release_namespace: Annotated[
-        str, typer.Option(metavar="NAME", help="Where the chart is installed, if that cannot be found.")
-    ] = "",
+    release_namespace: ReleaseNamespace = "",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kueue_usher.cli.options import Context, Format, Kubeconfig, Namespace, Output
+from kueue_usher.cli.options import Context, Format, Kubeconfig, Namespace, Output, ReleaseNamespace
 
 EXIT_DENIED = 1
 
@@ -33,9 +33,7 @@ def explain(
         list[str] | None,
         typer.Option("--as-group", metavar="GROUP", help="A group of that user. Repeatable."),
     ] = None,
-    release_namespace: Annotated[
-        str, typer.Option(metavar="NAME", help="Where the chart is installed, if that cannot be found.")
-    ] = "",
+    release_namespace: ReleaseNamespace = "",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:

@@ -23,3 +23,6 @@ Namespace = Annotated[
     str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace, else the context's.")
 ]
 Output = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False, help="The output's format.")]
+ReleaseNamespace = Annotated[
+    str, typer.Option(metavar="NAME", help="Where the chart is installed, if that cannot be found.")
+]

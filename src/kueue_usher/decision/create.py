@@ -2,7 +2,8 @@
 
 from kueue_usher import keys
 from kueue_usher.capacity import Reason
-from kueue_usher.decision import groups, limits, queues, routing
+from kueue_usher.decision import groups, limits, queues, routing, siblings
+from kueue_usher.decision.demands import describe_pods
 from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, PodEdit
 from kueue_usher.decision.model import Case, Decision, Severity
 from kueue_usher.decision.resolve import Resolved, find_scope, report_mistakes, resolve_settings
@@ -27,12 +28,12 @@ def decide_create(case: Case) -> Decision:
         decision.untouched = "it has no pods of its own"
         return decision
 
-    edit = Edit(FORMAT_VERSION, role=groups.compute_role(case, resolved) if case.group_key else "")
+    edit = Edit(FORMAT_VERSION, role=siblings.compute_role(case, resolved) if case.group_key else "")
     enabled = decision.settings["enabled"]
     # A pod joins its siblings even if the policy has since switched it off.
     decision.asked_group = bool(case.group_key and (enabled.value or not enabled.is_own))
-    if decision.asked_group and (siblings := groups.find_siblings(case, decision)):
-        _join_group(case, decision, resolved, edit, siblings)
+    if decision.asked_group and (members := siblings.find_siblings(case, decision)):
+        _join_group(case, decision, resolved, edit, members)
     else:
         report_mistakes(decision, resolved)
         limits.check_limits(decision, resolved)
@@ -51,13 +52,13 @@ def _is_forged_rollout(case: Case, decision: Decision, enabled: Choice) -> bool:
     return by_kind and not limits.is_believed(case, decision)
 
 
-def _join_group(case: Case, decision: Decision, resolved: Resolved, edit: Edit, siblings: list[Meta]) -> None:
-    groups.copy_siblings(case, decision, edit, siblings)
-    placement = groups.find_placement(siblings, edit.role)
+def _join_group(case: Case, decision: Decision, resolved: Resolved, edit: Edit, members: list[Meta]) -> None:
+    siblings.copy_siblings(case, decision, edit, members)
+    placement = siblings.find_placement(members, edit.role)
     if placement is not None:
-        edit.pods = {} if groups.is_placed(case, placement) else placement
+        edit.pods = {} if siblings.is_placed(case, placement) else placement
     elif queue := decision.settings.get("queue"):
-        pods = queues.describe_pods(case, resolved.steerings, 1)
+        pods = describe_pods(case, resolved.steerings, 1)
         plan = queues.plan_queue(case, decision, resolved.scope, queue, pods)
         _take_plan(case, decision, resolved, edit, plan)
 
@@ -79,7 +80,7 @@ def _queue(case: Case, decision: Decision, resolved: Resolved, edit: Edit) -> No
             f"{keys.PREFIX}group is ignored: it is for plain pods, and a {workload.kind.name} is one Workload"
         )
         decision.report("KeyIgnored", text, Severity.WARNING)
-    pods = queues.describe_pods(case, resolved.steerings, copies)
+    pods = describe_pods(case, resolved.steerings, copies)
 
     if case.view.kueue_version is None:
         decision.missing.append(Ref("LocalQueue", f"{case.namespace}/{queue.value}"))
@@ -99,7 +100,7 @@ def _queue(case: Case, decision: Decision, resolved: Resolved, edit: Edit) -> No
             decision.problems.append(problem)
 
     settings["queue"] = plan.queue
-    for field, key in groups.SHARED_LABELS.items():
+    for field, key in siblings.SHARED_LABELS.items():
         if (choice := settings.get(field)) and key not in workload.meta.labels:
             edit.labels[key] = str(choice.value)
             edit.sources[field.replace("_", "-")] = choice.source

@@ -3,22 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from kueue_usher import keys
-from kueue_usher.capacity import Demand, check_queue, is_multikueue, list_limit_only
-from kueue_usher.decision.accelerators import Steering
-from kueue_usher.decision.edit import PodEdit
+from kueue_usher.capacity import check_queue, is_multikueue
 from kueue_usher.decision.model import Case, Decision, Problem, Severity
-from kueue_usher.decision.topology import Placed, add_topology, read_topology
+from kueue_usher.decision.topology import Placed, add_topology
 from kueue_usher.objects.kueue import ClusterQueue, LocalQueue, LocalQueueSpec
 from kueue_usher.objects.meta import Meta
-from kueue_usher.objects.pods import PodSpec
 from kueue_usher.objects.view import Ref, View
 from kueue_usher.policy.compiled import Scope
 from kueue_usher.policy.settings import Choice, Level
 from kueue_usher.text import list_names, quote, suggest
-from kueue_usher.workloads.kinds import JOB, LEADER_WORKER_SET
+from kueue_usher.workloads.kinds import LEADER_WORKER_SET
 
 
 class Plan(NamedTuple):
@@ -31,56 +26,6 @@ class Plan(NamedTuple):
     @property
     def can_start(self) -> bool:
         return all(each.severity is Severity.WARNING for each in self.problems)
-
-
-def describe_pods(case: Case, steerings: Sequence[Steering], copies: int) -> list[Placed]:
-    """Return the pod sets as Kueue will see them once they are steered."""
-    workload = case.workload
-    least = workload.meta.annotations.get(keys.MIN_PARALLELISM_ANNOTATION, "") if workload.kind is JOB else ""
-    min_count = int(least) if least.isdecimal() and len(least) < 10 else None
-    placed = []
-    for pod_set, steering in zip(workload.pod_sets, steerings, strict=True):
-        annotations = pod_set.meta.annotations
-        topology, group = read_topology(annotations), annotations.get(keys.PODSET_GROUP_ANNOTATION, "")
-        facts = (
-            pod_set.spec,
-            steering.edit,
-            pod_set.count * copies,
-            min_count,
-            topology,
-            group,
-            workload.is_pod,
-        )
-        demand = case.policy.memo.recall(facts, _build_demand, pod_set.requests, *facts)
-        is_bare = topology is not None and pod_set.spec.names_no_resource
-        edit = replace(steering.edit, zero_request=True) if is_bare else steering.edit
-        placed.append(Placed(demand, edit, bool(steering.names)))
-    return placed
-
-
-def _build_demand(
-    requests: dict[str, int],
-    spec: PodSpec,
-    edit: PodEdit,
-    count: int,
-    min_count: int | None,
-    topology: str | None,
-    group: str,
-    is_pod: bool,
-) -> Demand:
-    kept = {key: value for key, value in spec.node_selector.items() if key not in edit.replaced_selector}
-    return Demand(
-        count=count,
-        requests=tuple(requests.items()),
-        node_selector=tuple((kept | edit.node_selector).items()),
-        terms=edit.terms if edit.replaced_terms else spec.terms,
-        tolerations=spec.tolerations + edit.tolerations,
-        min_count=min_count,
-        topology=topology,
-        group=group,
-        exact=not spec.resource_claims,
-        limit_only=() if is_pod else list_limit_only(spec),
-    )
 
 
 def find_local_queue(case: Case, decision: Decision, scope: Scope, name: str) -> LocalQueue | None:

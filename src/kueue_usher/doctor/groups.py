@@ -14,7 +14,7 @@ from kueue_usher.text import quote
 _EARLY_SIGNS = {
     keys.PREBUILT_LABEL,
     keys.SUSPENDING_PARENT_ANNOTATION,
-    keys.KUEUE_PREFIX + "pod-group-fast-admission",
+    keys.FAST_ADMISSION_ANNOTATION,
 }
 
 

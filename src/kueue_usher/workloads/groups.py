@@ -12,6 +12,7 @@ from kueue_usher import keys
 from kueue_usher.objects import kueue
 from kueue_usher.objects.meta import Meta
 from kueue_usher.policy.model import LABEL_VALUE_PATTERN
+from kueue_usher.text import quote
 from kueue_usher.workloads.workload import Workload
 
 GROUP_KEY = keys.PREFIX + "group"
@@ -23,6 +24,10 @@ class GroupKey(NamedTuple):
     namespace: str
     name: str  # Empty where we name the group ourselves, after the launch's Services.
     launch: str  # SkyPilot's cluster, if the group is one.
+
+    @property
+    def title(self) -> str:
+        return f"SkyPilot cluster {quote(self.launch)}" if self.launch else f"group {quote(self.name)}"
 
     @property
     def selector(self) -> tuple[str, str]:

@@ -1,0 +1,64 @@
+"""A workload's pod sets as Kueue will see them."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from kueue_usher import keys
+from kueue_usher.capacity import Demand, list_limit_only
+from kueue_usher.decision.accelerators import Steering
+from kueue_usher.decision.edit import PodEdit
+from kueue_usher.decision.model import Case
+from kueue_usher.decision.topology import Placed, read_topology
+from kueue_usher.objects.pods import PodSpec
+from kueue_usher.workloads.kinds import JOB
+
+
+def describe_pods(case: Case, steerings: Sequence[Steering], copies: int) -> list[Placed]:
+    """Return them steered. A pod stands for `copies` pods where it speaks for its whole group."""
+    workload = case.workload
+    least = workload.meta.annotations.get(keys.MIN_PARALLELISM_ANNOTATION, "") if workload.kind is JOB else ""
+    min_count = int(least) if least.isdecimal() and len(least) < 10 else None
+    placed = []
+    for pod_set, steering in zip(workload.pod_sets, steerings, strict=True):
+        annotations = pod_set.meta.annotations
+        topology, group = read_topology(annotations), annotations.get(keys.PODSET_GROUP_ANNOTATION, "")
+        facts = (
+            pod_set.spec,
+            steering.edit,
+            pod_set.count * copies,
+            min_count,
+            topology,
+            group,
+            workload.is_pod,
+        )
+        demand = case.policy.memo.recall(facts, _build_demand, pod_set.requests, *facts)
+        is_bare = topology is not None and pod_set.spec.names_no_resource
+        edit = replace(steering.edit, zero_request=True) if is_bare else steering.edit
+        placed.append(Placed(demand, edit, bool(steering.names)))
+    return placed
+
+
+def _build_demand(
+    requests: dict[str, int],
+    spec: PodSpec,
+    edit: PodEdit,
+    count: int,
+    min_count: int | None,
+    topology: str | None,
+    group: str,
+    is_pod: bool,
+) -> Demand:
+    kept = {key: value for key, value in spec.node_selector.items() if key not in edit.replaced_selector}
+    return Demand(
+        count=count,
+        requests=tuple(requests.items()),
+        node_selector=tuple((kept | edit.node_selector).items()),
+        terms=edit.terms if edit.replaced_terms else spec.terms,
+        tolerations=spec.tolerations + edit.tolerations,
+        min_count=min_count,
+        topology=topology,
+        group=group,
+        exact=not spec.resource_claims,
+        limit_only=() if is_pod else list_limit_only(spec),
+    )
