@@ -34,3 +34,9 @@ def read_column(page, heading):
         elif column >= 0:
             words.update(re.findall(r"`([^`]+)`", cells[column]))
     return words
+
+
+def find_block(page, language, start=""):
+    """Return the page's first block of that language that starts so."""
+    blocks = (text for place, text in list_blocks(language).items() if place.startswith(f"{page}:"))
+    return next(text for text in blocks if text.startswith(start))
