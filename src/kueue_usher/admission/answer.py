@@ -21,6 +21,9 @@ class Answer(NamedTuple):
     workload: Workload | None = None
 
 
+Reviewed = tuple[Request, Answer, float]  # With the seconds that it took.
+
+
 def answer_decision(request: Request, workload: Workload | None, decision: Decision) -> Answer:
     objections = decision.list_objections()[:MAX_PROBLEMS]
     others = [each for each in decision.problems if each not in objections][:MAX_PROBLEMS]

@@ -3,6 +3,7 @@
 from kueue_usher import keys
 from kueue_usher.capacity import Reason
 from kueue_usher.decision import groups, limits, queues, routing, siblings
+from kueue_usher.decision.asks import NO_ASKS
 from kueue_usher.decision.demands import describe_pods
 from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, PodEdit
 from kueue_usher.decision.model import Case, Decision, Severity
@@ -35,8 +36,9 @@ def decide_create(case: Case) -> Decision:
     if decision.asked_group and (members := siblings.find_siblings(case, decision)):
         _join_group(case, decision, resolved, edit, members)
     else:
-        report_mistakes(decision, resolved)
-        limits.check_limits(decision, resolved)
+        if resolved.own is not NO_ASKS or scope.asks != NO_ASKS.ours:
+            report_mistakes(decision, resolved)
+            limits.check_limits(decision, resolved)
         if enabled.value or _is_forged_rollout(case, decision, enabled):
             _queue(case, decision, resolved, edit)
         else:

@@ -2,18 +2,19 @@
 
 import logging
 import sys
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
-from kueue_usher.admission.answer import Answer
+from kueue_usher.admission.answer import Answer, Reviewed
 from kueue_usher.admission.review import Request
 
 log = logging.getLogger("kueue_usher.review")
 MAX_NAME = 320
 
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder().encode_lines
 
 
 def configure_logging(level: str) -> None:
@@ -22,13 +23,17 @@ def configure_logging(level: str) -> None:
     logging.captureWarnings(True)
 
 
-def log_review(request: Request, answer: Answer, seconds: float) -> None:
+def log_reviews(batch: Sequence[Reviewed]) -> None:
     """Log the decision, never the object. A LogRecord would cost as much as deciding, so there is none."""
-    if not log.isEnabledFor(logging.INFO):
-        return
+    if log.isEnabledFor(logging.INFO):
+        now = datetime.now(UTC)
+        _write([_describe_review(now, *each) for each in batch])
+
+
+def _describe_review(now: datetime, request: Request, answer: Answer, seconds: float) -> dict[str, Any]:
     decision = answer.decision
     line: dict[str, Any] = {
-        "time": datetime.now(UTC),
+        "time": now,
         "level": "info",
         "message": "review",
         "uid": request.uid[:MAX_NAME],
@@ -48,7 +53,7 @@ def log_review(request: Request, answer: Answer, seconds: float) -> None:
         line["untouched"] = decision.untouched
     if decision.problems:
         line["problems"] = [{"reason": each.reason, "message": each.text} for each in decision.problems[:10]]
-    _write(line)
+    return line
 
 
 class _JsonHandler(logging.Handler):
@@ -63,12 +68,12 @@ class _JsonHandler(logging.Handler):
             line["exception"] = (
                 logging.Formatter().formatException(record.exc_info).encode(errors="replace").decode()
             )
-        _write(line)
+        _write([line])
 
 
-def _write(line: dict[str, Any]) -> None:
+def _write(lines: list[dict[str, Any]]) -> None:
     try:
-        sys.stderr.buffer.write(_encode(line) + b"\n")
+        sys.stderr.buffer.write(_encode(lines))
         sys.stderr.buffer.flush()
     except OSError:
         return  # A full disk is no reason to refuse a pod.

@@ -1,14 +1,14 @@
 """Prometheus metrics. Every label's values come from a fixed set, never from a user."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from kueue_usher.admission.answer import Answer
+from kueue_usher.admission.answer import Answer, Reviewed
 from kueue_usher.admission.review import Request
 from kueue_usher.certs import CertificateKeeper
 from kueue_usher.cluster.events import EventRecorder
@@ -38,7 +38,11 @@ class Metrics:
         for placement in ("local", "remote", "overflow"):
             self._placements(placement)
 
-    def count_review(self, request: Request, answer: Answer, seconds: float) -> None:
+    def count_reviews(self, batch: Sequence[Reviewed]) -> None:
+        for each in batch:
+            self._count_review(*each)
+
+    def _count_review(self, request: Request, answer: Answer, seconds: float) -> None:
         workload, decision = answer.workload, answer.decision
         kind, submitter = (workload.kind.name, workload.submitters[0]) if workload else ("other", "other")
         operation = request.operation if request.operation in ("CREATE", "UPDATE") else "other"

@@ -4,11 +4,12 @@ import asyncio
 import gc
 import logging
 import signal
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from kueue_usher import keys
-from kueue_usher.admission.answer import MAX_PROBLEMS, Answer
+from kueue_usher.admission.answer import MAX_PROBLEMS, Answer, Reviewed
 from kueue_usher.admission.review import Request
 from kueue_usher.admission.reviewer import Reviewer
 from kueue_usher.certs import CertificateKeeper, CertificateSettings, ServingContext
@@ -16,7 +17,7 @@ from kueue_usher.cluster.events import EventRecorder, Notice
 from kueue_usher.cluster.live import LiveCluster, ObjectName
 from kueue_usher.cluster.upkeep import Upkeep
 from kueue_usher.kube.api import Api
-from kueue_usher.server.logs import log_review
+from kueue_usher.server.logs import log_reviews
 from kueue_usher.server.metrics import Metrics, StateCollector
 from kueue_usher.server.probes import serve_probes
 from kueue_usher.server.webhook import Webhook
@@ -52,7 +53,7 @@ class Replica:
         self._webhook = Webhook(
             Reviewer(self._cluster, fail_open=options.fail_open),
             self._metrics,
-            (log_review, self._record_problems),
+            (log_reviews, self._record_problems),
             options.client_names,
         )
         self._has_started = False
@@ -117,9 +118,14 @@ class Replica:
             return "shutting down"
         return "" if self._has_started else self._find_lack() or "starting"
 
-    def _record_problems(self, request: Request, answer: Answer, seconds: float) -> None:
+    def _record_problems(self, batch: Sequence[Reviewed]) -> None:
+        for request, answer, _ in batch:
+            if answer.decision.problems and not request.dry_run:
+                self._record_events(request, answer)
+
+    def _record_events(self, request: Request, answer: Answer) -> None:
         decision, workload = answer.decision, answer.workload
-        if not decision.problems or not workload or request.dry_run or decision.is_audit:
+        if not workload or decision.is_audit:
             return
         namespace = self._cluster.view.namespaces.get(request.namespace)
         if namespace and self._cluster.policy.scope(namespace).selected:

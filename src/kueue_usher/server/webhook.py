@@ -1,15 +1,16 @@
 """`POST /mutate`."""
 
+import asyncio
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from urllib.parse import parse_qs
 
 from aiohttp import web
 
-from kueue_usher.admission.answer import Answer
+from kueue_usher.admission.answer import Reviewed
 from kueue_usher.admission.review import Request, read_request, write_response
 from kueue_usher.admission.reviewer import Reviewer
 from kueue_usher.policy.scalars import parse_duration
@@ -17,7 +18,7 @@ from kueue_usher.server.intake import BadRequestError, BodyReader, GuardedServer
 from kueue_usher.server.metrics import Metrics
 from kueue_usher.text import make_printable
 
-Observer = Callable[[Request, Answer, float], None]
+Observer = Callable[[Sequence[Reviewed]], None]
 
 BACKLOG = 1024
 SHUTDOWN_SECONDS = 10
@@ -35,9 +36,10 @@ class Webhook:
         self.is_draining = False
         self._reviewer = reviewer
         self._metrics = metrics
-        self._observers = (metrics.count_review, *observers)
+        self._observers = (metrics.count_reviews, *observers)
         self._client_names = client_names
         self._bodies = BodyReader()
+        self._unobserved: list[Reviewed] = []
 
     @asynccontextmanager
     async def listen(self, host: str | None, port: int, context: ssl.SSLContext) -> AsyncIterator[int]:
@@ -64,12 +66,18 @@ class Webhook:
             return refusal
         answer = await self._reviewer.review(request, _read_patience(query))
         response = web.Response(body=write_response(answer.response), headers=_HEADERS)
-        seconds = time.perf_counter() - started
-        for observe in self._observers:
-            observe(request, answer, seconds)
+        if not self._unobserved:
+            asyncio.get_running_loop().call_soon(self._observe)
+        self._unobserved.append((request, answer, time.perf_counter() - started))
         if self.is_draining:
             response.force_close()  # The API server's next connection goes to another replica.
         return response
+
+    def _observe(self) -> None:
+        """Count and log once the answers are sent, and together for those that came together."""
+        batch, self._unobserved = self._unobserved, []
+        for observe in self._observers:
+            observe(batch)
 
     def _check(self, http: web.BaseRequest, path: str) -> None:
         if self._client_names and _read_client_name(http) not in self._client_names:

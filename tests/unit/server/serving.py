@@ -14,7 +14,7 @@ import uvloop
 from kueue_usher import keys
 from kueue_usher.admission.patch import apply_patch
 from kueue_usher.certs import ServingContext, issue_standalone
-from kueue_usher.server.logs import log_review
+from kueue_usher.server.logs import log_reviews
 from kueue_usher.server.metrics import Metrics
 from kueue_usher.server.webhook import Webhook
 from tests.harness import manifests
@@ -28,7 +28,7 @@ class Served:
     def __init__(self, usher=None):
         self.usher = usher or Offline()
         self.metrics = Metrics()
-        self.webhook = Webhook(self.usher.reviewer, self.metrics, [log_review])
+        self.webhook = Webhook(self.usher.reviewer, self.metrics, [log_reviews])
         self.trust = ssl.create_default_context(cadata=CA.decode())
         self._sockets = ExitStack()
         self._listening = threading.Event()
