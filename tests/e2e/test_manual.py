@@ -1,0 +1,295 @@
+"""The manual's `sh` blocks, typed into a shell as they are written. A command is run, or is in NOT_RUN."""
+
+import json
+import re
+import shlex
+from collections import defaultdict, deque
+from contextlib import suppress
+
+import pytest
+
+from kueue_usher import keys
+from tests.chart.rendering import EXAMPLES
+from tests.docs.pages import ROOT, find_block, list_blocks
+from tests.e2e.scheduling import add_gpu_nodes, list_racks, wait_for_nodes
+from tests.harness import ApiError, Release, eventually, queues
+from tests.harness.cluster import USHER
+from tests.harness.manifests import job, ours
+from tests.harness.process import run
+from tests.unit.certs.builders import build_own_data, sign
+from tests.unit.discover.nodes import CLUSTERS
+
+NOT_RUN = {
+    r"docker ": "needs a container engine and a registry",
+    r"pipx? install ": "would change the developer's own programs",
+    r"make |.*\.venv/bin/": "is this suite, or the benchmark",
+    r".*python flow\.py": "needs Metaflow, and a kubelet to run the flow",
+    r"kubectl wait clusterqueue/remote": "needs a second cluster, which test_multikueue.py has",
+}
+
+
+def split_commands(block):
+    command = ""
+    for line in block.splitlines(keepends=True):
+        command += line
+        with suppress(ValueError):  # A quote is still open.
+            if not line.endswith("\\\n") and shlex.split(command, comments=True):
+                yield command.strip()
+                command = ""
+
+
+def list_commands():
+    """Return the commands to run, by page."""
+    pages = defaultdict(list)
+    for place, block in list_blocks("sh").items():
+        for command in split_commands(block):
+            if not any(re.match(pattern, command) for pattern in NOT_RUN):
+                pages[place.partition(":")[0]].append(command)
+    return dict(pages)
+
+
+COMMANDS = list_commands()
+OWN_TEST = set()
+
+
+def follows(page):
+    """Give a test a `shell` that holds this page's commands."""
+    OWN_TEST.add(page)
+    return pytest.mark.parametrize("page", [page])
+
+
+class TypedRelease(Release):
+    """Runs the replica of a release that the page itself has installed."""
+
+    def _helm(self, verb, *args, **options):
+        return (
+            super()._helm("status", self.name) if verb == "install" else super()._helm(verb, *args, **options)
+        )
+
+
+class Shell:
+    """A terminal in a copy of the checkout. Its PATH has our programs alone, so nothing else can be run."""
+
+    def __init__(self, cluster, folder, commands):
+        self.cluster, self.folder, self.left = cluster, folder, deque(commands)
+        for name in ("charts", "examples"):
+            (folder / name).symlink_to(ROOT / name)
+        (folder / "bin").mkdir()
+        for program in (cluster.tools.kubectl, cluster.tools.helm, USHER, USHER.with_name("kubectl-usher")):
+            (folder / "bin" / program.name).symlink_to(program)
+        kubeconfig = json.loads(cluster.kubeconfig.read_text())
+        kubeconfig["contexts"].append(kubeconfig["contexts"][0] | {"name": "east"})
+        self.write("kubeconfig", json.dumps(kubeconfig))
+
+    def write(self, name, text):
+        (self.folder / name).write_text(text)
+
+    def type(self, command):
+        env = {"HOME": self.folder, "PATH": self.folder / "bin", "KUBECONFIG": self.folder / "kubeconfig"}
+        # For `--wait`, the Deployment's pods have to look ready.
+        with self.cluster.kubelet.running("usher-system"):
+            output = run(["/bin/bash", "-euo", "pipefail", "-c", f"cd; {command}"], env=env).stdout
+        if command.startswith("helm install"):
+            self.release = TypedRelease(self.cluster)
+        return output
+
+    def follow(self, through=None):
+        """Type the page's next commands, to its end or through one with these words. Return its output."""
+        while self.left:
+            output = self.type(command := self.left.popleft())
+            if through and through in command:
+                return output
+        assert not through, f"the page has no further command with {through!r}"
+        return None
+
+
+@pytest.fixture
+def shell(cluster, tmp_path, page):
+    cluster.kubelet.add_node("cpu")
+    for name in ("research", "serving", "flytesnacks-production"):
+        cluster.ensure_namespace(name)
+        cluster.namespaces.append(name)
+    yield (shell := Shell(cluster, tmp_path, COMMANDS[page]))
+    cluster.reset()
+    assert not shell.left, "the test stopped before the page's end"
+
+
+@pytest.fixture
+def own_queues(shell, cluster):
+    """What an admin has who ran Kueue before."""
+    for each in (queues.flavor(), queues.cluster_queue(), queues.priority_class("low")):
+        cluster.create(each)
+    cluster.create(queues.local_queue(), "research")
+
+
+@pytest.fixture
+def installed(shell, cluster):
+    opt_in(cluster, "research")
+    return Release(cluster, EXAMPLES["teams"])
+
+
+def opt_in(cluster, namespace):
+    cluster.patch("Namespace", {"metadata": {"labels": {keys.MANAGED_LABEL: "true"}}}, namespace)
+
+
+def wait_for_queue(cluster, queue):
+    """Wait until a new Job in `research` gets this queue, and return it."""
+
+    def submit():
+        created = cluster.create(job(), "research", dry_run=True)
+        assert created.labels.get(keys.QUEUE_LABEL) == queue
+        return created
+
+    return eventually(submit)
+
+
+def assert_image_is_named(release):
+    """The chart's default is on no registry, and with no replica the namespace could create nothing."""
+    (container,) = release.find("Deployment")["spec"]["template"]["spec"]["containers"]
+    assert container["image"].startswith("registry.example.com/")
+
+
+@follows("README.md")
+def test_the_readme_gets_a_job_queued(cluster, shell, own_queues):
+    shell.follow()
+    assert wait_for_queue(cluster, "main").labels[keys.PRIORITY_LABEL] == "low"
+    assert_image_is_named(shell.release)
+
+
+@follows("docs/install.md")
+def test_installing_and_uninstalling(cluster, shell, own_queues):
+    shell.write("values.yaml", find_block("docs/install.md", "yaml"))
+    assert 'got queue "main"' in shell.follow(through="doctor")
+    assert_image_is_named(shell.release)
+
+    shell.write("values.yaml", json.dumps(EXAMPLES["topology"]).replace("shared", "charted"))
+    shell.follow(through="helm upgrade")
+    assert cluster.find("ClusterQueue", "charted")
+    shell.follow(through="helm uninstall")
+    wait_for_queue(cluster, None)
+    assert cluster.find("ClusterQueue", "charted")
+    shell.follow()
+    assert [each.name for kind in ("ClusterQueue", "Topology") for each in cluster.list(kind)] == ["shared"]
+
+
+@follows("docs/discover.md")
+def test_discovered_values_give_working_queues(cluster, shell):
+    for node in CLUSTERS["gke"]:
+        cluster.create(node)
+    shell.follow()
+    wait_for_queue(cluster, "main")
+    assert_image_is_named(shell.release)
+
+
+@follows("docs/explain.md")
+def test_explaining_a_file_and_a_chart(cluster, shell):
+    values, train = (find_block("docs/explain.md", "yaml", start) for start in ("policy:", "apiVersion:"))
+    shell.write("values.yaml", values)
+    shell.write("train.yaml", train)
+    (shell.folder / "my-app" / "templates").mkdir(parents=True)
+    shell.write("my-app/Chart.yaml", "{apiVersion: v2, name: my-app, version: 1.0.0}")
+    shell.write("my-app/templates/job.yaml", json.dumps(job(), indent=1))
+    cluster.ensure_namespace("vision-production")
+    cluster.namespaces.append("vision-production")
+    for name in ("research", "vision-production"):
+        opt_in(cluster, name)
+    Release(cluster, values)
+    assert "vision-production/train: patched" in shell.follow(through="explain")
+    assert "vision-production/train: patched" in shell.follow(through="--values")
+    assert "research/run: patched" in shell.follow(through="helm template")
+
+
+@follows("docs/tas-for-lws.md")
+def test_the_guides_lws_gets_a_rack_for_each_replica(cluster, shell):
+    add_gpu_nodes(cluster, {"a": 2, "b": 2}, {"nvidia.com/gpu.present": "true"})
+    shell.write("values.yaml", find_block("docs/tas-for-lws.md", "yaml"))
+    shell.write("llm.yaml", find_block("docs/tas-for-lws.md", "yaml", "apiVersion:"))
+    shell.follow()
+    assert cluster.get("LeaderWorkerSet", "llm", "serving").labels[keys.QUEUE_LABEL] == "tas"
+    if cluster.kueue.controller and "lws" in cluster.controllers:
+        replicas = (f"leaderworkerset.sigs.k8s.io/group-index={index}" for index in range(2))
+        racks = [list_racks(wait_for_nodes(cluster, "serving", 3, replica)) for replica in replicas]
+        assert racks in ([{"a"}, {"b"}], [{"b"}, {"a"}])
+
+
+@follows("docs/multikueue.md")
+def test_one_cluster_plays_the_worker_and_then_the_manager(cluster, shell):
+    cluster.remove_namespace("research")
+    shell.follow(through="label namespace")
+    eventually(lambda: cluster.find("LocalQueue", "remote", "research"))
+    assert_image_is_named(shell.release)
+
+    shell.release.uninstall()
+    cluster.remove_namespace("research")
+    cluster.namespaces.append("research")
+    shell.write("east.kubeconfig", "{}")
+    assert shell.follow(through="get jobs").count("train-") == 3
+    assert_image_is_named(shell.release)
+    shell.follow()
+    cluster.delete("Secret", "east-kubeconfig", "kueue-system")
+
+
+@follows("docs/certificates.md")
+def test_rotating_the_ca_and_bringing_your_own(cluster, shell, installed):
+    def read_bundle():
+        return installed.find("MutatingWebhookConfiguration")["webhooks"][0]["clientConfig"].get("caBundle")
+
+    def count_switches():
+        return sum("serving certificate" in line["message"] for line in installed.read_logs())
+
+    first = read_bundle()
+    shell.follow(through="delete secret")
+    eventually(lambda: count_switches() == 2, 60)
+    both = read_bundle()
+    shell.follow(through="patch")
+    last = eventually(read_bundle)
+    assert last != first
+    assert len(last) < len(both)
+    wait_for_queue(cluster, "main")
+
+    service = f"{installed.find('Service').name}.{installed.namespace}.svc"
+    for name, pem in build_own_data(sign(ca=True), names=[service]).items():
+        shell.write(name, pem.decode())
+    shell.follow()
+    installed.roll()
+    assert read_bundle() != last
+    wait_for_queue(cluster, "main")
+    cluster.delete("Secret", "usher-tls", installed.namespace)
+
+
+@follows("docs/troubleshooting.md")
+def test_finding_a_refusal_and_switching_the_webhook_off(cluster, shell, installed):
+    with pytest.raises(ApiError):
+        cluster.create(job(labels=ours(queue="mian")), "research")
+    eventually(lambda: cluster.list("Event", "research"))
+    assert "QueueMissing" in shell.follow(through="get events")
+
+    shell.follow(through="label namespace")
+    wait_for_queue(cluster, None)
+    opt_in(cluster, "research")
+    wait_for_queue(cluster, "main")
+    shell.follow(through="delete mutatingwebhookconfiguration")
+    wait_for_queue(cluster, None)
+    shell.follow()
+    wait_for_queue(cluster, "main")
+
+
+@follows("docs/local-queues.md")
+def test_a_namespace_names_its_cluster_queue(cluster, shell, installed):
+    shell.follow()
+    eventually(lambda: cluster.get("LocalQueue", "main", "research")["spec"]["clusterQueue"] == "vision", 60)
+
+
+@pytest.mark.parametrize("page", sorted(COMMANDS.keys() - OWN_TEST))
+def test_any_other_pages_commands_succeed_on_an_installation(shell, installed):
+    shell.follow()
+
+
+def test_the_api_server_accepts_every_manifest(cluster):
+    blocks = [text for text in list_blocks("yaml").values() if text.startswith("apiVersion:")]
+    manifests = "---\n".join(text for text in blocks if "argoproj.io" not in text)  # Argo is not installed.
+    cluster.ensure_namespace("vision-production")
+    cluster.ensure_namespace("serving")
+    cluster.namespaces += ["vision-production", "serving"]
+    created = cluster.kubectl("create", "--dry-run=server", "--validate=strict", "-f-", input=manifests)
+    assert created.stdout.count("created") == manifests.count("\nkind:")
