@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from kueue_usher import keys
 from kueue_usher.capacity.demand import Demand
 from kueue_usher.objects.kueue import FlavorSpec, Topology
 from kueue_usher.objects.pods import Taint, Toleration
@@ -27,6 +28,8 @@ def check_nodes(flavor: FlavorSpec, demand: Demand) -> str | None:
     tolerations = demand.tolerations + flavor.tolerations
     for taint in flavor.node_taints:
         if taint.effect in _REPELLING and not any(_may_tolerate(each, taint) for each in tolerations):
+            if taint.key == keys.ACCELERATOR_TAINT:  # Ours to tolerate. By hand it would only mislead Kueue.
+                return f"is only for accelerator {taint.value}"
             value = f"={taint.value}" if taint.value else ""
             return f"needs a toleration for {taint.key}{value}:{taint.effect}"
     return None

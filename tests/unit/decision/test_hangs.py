@@ -109,3 +109,8 @@ def test_tas_alone_leaves_other_gpus_and_namespaces_that_opt_out():
     assert submit() == (True, {keys.QUEUE_LABEL: "tas"})
     assert submit(nodeSelector={GKE: "nvidia-l4"}) == (True, {})
     assert submit([namespace(annotations=ours(enabled=False))]) == (True, {})
+
+
+def test_pods_for_an_unmapped_accelerator_are_not_told_to_tolerate_another(usher):
+    message = usher.create(job(gpus=1, nodeSelector={"skypilot.co/accelerator": "t4"})).message
+    assert "usher-h100 is only for accelerator H100" in message
