@@ -110,7 +110,7 @@ def test_the_name_of_a_finished_run_is_refused(cluster, runs):
             id="another queue",
         ),
         pytest.param(pod("b", ours(group="run-2")), "add kueue-usher.io/group-size", id="no size"),
-        pytest.param(pod("b", ours(group_size=2)), "add kueue-usher.io/group to", id="no name"),
+        pytest.param(pod("b", ours(group_size=2)), "add kueue-usher.io/group beside", id="no name"),
         pytest.param(pod("b", ours(group="Run_2", group_size=2)), "lower-case", id="no name for a Workload"),
     ],
 )

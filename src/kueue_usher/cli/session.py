@@ -5,8 +5,6 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-import msgspec
-
 from kueue_usher.cli.kubeconfig import find_target
 from kueue_usher.cli.terminal import fail, report_errors
 from kueue_usher.kube.api import Api, ApiError, connect
@@ -36,5 +34,3 @@ def ask_cluster(work: Callable[[Api], Awaitable[T]], kubeconfig: str | None, con
             return asyncio.run(run())
         except ApiError as error:
             fail(f"{str(error).rstrip('.')}; {_FIXES.get(error.status, 'try again')}")
-        except msgspec.DecodeError as error:
-            fail(f"the server's answer is not that of Kubernetes ({error}); {_FIXES[0]}")

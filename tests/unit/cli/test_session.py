@@ -92,7 +92,7 @@ def test_the_first_file_chooses_the_context_unless_the_flag_does(write_config):
     [
         pytest.param({"token": "guest"}, ['cannot list resource "nodes"', "admin"], id="forbidden"),
         pytest.param({"token": "expired"}, ["log in again"], id="unauthorized"),
-        pytest.param({"token": "proxy"}, ["not that of Kubernetes"], id="not an API server"),
+        pytest.param({"token": "proxy"}, ["answer is unreadable", "--kubeconfig"], id="not an API server"),
         pytest.param(plugin("exit('session over.\\nLog in')"), ["session over. Log in"], id="plugin fails"),
     ],
 )
