@@ -5,6 +5,7 @@ import logging
 import os
 import time
 from contextlib import suppress
+from urllib.request import getproxies_environment
 
 from kueue_usher.kube.library import Configuration, config
 
@@ -54,6 +55,8 @@ class Credentials:
         configuration = Configuration()
         # Python 3.13 would refuse the CAs of some clusters that kubectl accepts.
         configuration.disable_strict_ssl_verification = True
+        # Looking for a proxy takes a thread and a read of ~/.netrc, for every request.
+        configuration.trust_env = bool(getproxies_environment().keys() - {"no"})
         if not self._kubeconfig and not self._context and "KUBERNETES_SERVICE_HOST" in os.environ:
             config.load_incluster_config(configuration)
         else:
