@@ -1,5 +1,6 @@
 """The time to create a pod through the API server, with each kind of admission."""
 
+import base64
 import http.client
 import json
 import random
@@ -8,16 +9,18 @@ import statistics
 import time
 from contextlib import closing
 
-from bench.load import WrongAnswerError
+from bench.load import WrongAnswerError, exchange
 from bench.report import at_most, in_ms, write_table
 from bench.samples import FLYTE, LAUNCH_NODES, SKYPILOT, fill, list_launch_pods, number_runs
 from bench.stage import ADMISSION, select_namespace, set_stage
+from bench.traffic import Traffic
 from kueue_usher import keys
 from tests.harness import MUTATING_ADMISSION_POLICY, loopback
 
 MAX_OVER_FLOOR = 1.15
 WARM_UP_RUNS = 3
-NONE, POLICY, FLOOR, OURS = WAYS = ("No admission", "MutatingAdmissionPolicy", "Floor", "kueue-usher")
+WAYS = ("No admission", "MutatingAdmissionPolicy", "Floor", "Floor, as ours", "kueue-usher")
+NONE, POLICY, FLOOR, REPLAY, OURS = WAYS
 
 
 def run(sizes):
@@ -41,21 +44,30 @@ def run(sizes):
         "The median time from request to response, for one client. Each kind of admission has a namespace, "
         f"and they take turns pod by pod. SkyPilot's pods come in launches of {LAUNCH_NODES} after their "
         "Services; the first waits while kueue-usher looks the launch up. Kueue's own webhooks are not "
-        "installed."
+        "installed. The floor as ours has our matchConditions, and replays our patch."
     )
-    return write_table("Pod creation", method, ("Object", "Pods", *WAYS, "Times the floor"), rows)
+    return write_table(
+        "Pod creation", method, ("Object", "Pods", *WAYS, "Times the floor", "Times the floor as ours"), rows
+    )
 
 
 def _summarise(title, times, has_target=True):
     medians = {way: statistics.median(times[way]) for way in WAYS}
     ratio = medians[OURS] / medians[FLOOR]
     verdict = at_most(ratio, MAX_OVER_FLOOR) if has_target else f"{ratio:.2f}"
-    return (title, len(times[OURS]), *(in_ms(each, 1) for each in medians.values()), verdict)
+    return (
+        title,
+        len(times[OURS]),
+        *(in_ms(each, 1) for each in medians.values()),
+        verdict,
+        f"{medians[OURS] / medians[REPLAY]:.2f}",
+    )
 
 
 def _time_runs(stage, namespaces, sample, runs):
     plane, order = stage.cluster.control_plane, random.Random(0)
     pods = list_launch_pods(sample.load()) if sample is SKYPILOT else [sample.load()]
+    namespaces = namespaces | {REPLAY: _make_replay_namespace(stage, namespaces[OURS], sample, pods[0])}
     headers = dict(plane.headers) | {"Content-Type": "application/json"}
     tls = ssl.create_default_context(cafile=plane.pki.ca)
     times = {way: [] for way in WAYS}
@@ -73,7 +85,12 @@ def _time_runs(stage, namespaces, sample, runs):
                     response = api.getresponse()
                     answer = response.read()
                     times[way].append(time.perf_counter() - started)
-                    _check(way, response, json.loads(answer), is_grouped=sample is SKYPILOT and way == OURS)
+                    _check(
+                        way,
+                        response,
+                        json.loads(answer),
+                        is_grouped=sample is SKYPILOT and way in (REPLAY, OURS),
+                    )
     return {way: each[WARM_UP_RUNS * len(pods) :] for way, each in times.items()}
 
 
@@ -82,6 +99,14 @@ def _check(way, response, answer, is_grouped):
     is_right = (keys.QUEUE_LABEL in labels, keys.GROUP_LABEL in labels) == (way != NONE, is_grouped)
     if response.status != 201 or warning or not is_right:
         raise WrongAnswerError(f"{way}: {response.status} {answer.get('message') or warning or labels}")
+
+
+def _make_replay_namespace(stage, ours, sample, pod):
+    (response,), _ = exchange(stage.ours, Traffic(stage, sample, [ours]).build(1))
+    name = sample.title.split()[0].lower()
+    (stage.cluster.folder / f"{name}.patch").write_bytes(base64.b64decode(response["patch"]))
+    conditions = stage.release.find("MutatingWebhookConfiguration")["webhooks"][0]["matchConditions"]
+    return stage.make_floor_namespace(f"/replay/{name}", pod, matchConditions=conditions)
 
 
 def _make_policy_namespace(stage):

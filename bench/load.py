@@ -41,18 +41,24 @@ class Server(NamedTuple):
 
 
 def send(server, reviews):
-    """Check that every review is allowed and patched with no warning. Return the CPU seconds for one."""
+    """Return the server's CPU seconds for one review."""
+    responses, seconds = exchange(server, reviews)
+    return seconds / len(responses)
+
+
+def exchange(server, reviews):
+    """Check that every review is allowed and patched with no warning. Return them and the CPU time."""
     head = (
         f"POST {server.path}?timeout=10s HTTP/1.1\r\nHost: {server.name}:{server.port}\r\n"
         "User-Agent: kube-apiserver-admission\r\nAccept: application/json, */*\r\nAccept-Encoding: gzip\r\n"
         "Content-Type: application/json\r\nContent-Length: %d\r\n\r\n"
     ).encode()
     answers, seconds = uvloop.run(_send(server, [head % len(review) + review for review in reviews]))
-    for answer in answers:
-        response = msgspec.json.decode(answer)["response"]
+    responses = [msgspec.json.decode(answer)["response"] for answer in answers]
+    for response in responses:
         if not response["allowed"] or not response.get("patch") or response.get("warnings"):
             raise WrongAnswerError(f"{server.name}{server.path} answered {response}")
-    return seconds / len(answers)
+    return responses, seconds
 
 
 def compare(rounds, trials):

@@ -98,8 +98,8 @@ class Stage:
         eventually(lambda: all(self.cluster.find("LocalQueue", "main", name) for name in names))
         return names
 
-    def make_floor_namespace(self, path="/mutate"):
-        """Return a namespace whose new objects go to this route of the floor."""
+    def make_floor_namespace(self, path="/mutate", probe=None, **more):
+        """Return a namespace whose new objects go to this route of the floor. `more` is for its webhook."""
         namespace = self.cluster.make_namespace(managed=False)
         service = self._client_config["service"] | {"port": self.floor.port, "path": path}
         rule = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["pods", "jobs", "jobsets"]}
@@ -110,14 +110,14 @@ class Stage:
             "namespaceSelector": select_namespace(namespace),
             "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
-        }
+        } | more
         header = {"apiVersion": f"{ADMISSION}/v1", "kind": "MutatingWebhookConfiguration"}
         self.cluster.create(header | {"metadata": {"name": f"00-{namespace}"}, "webhooks": [webhook]})
-        self.wait_for_admission(namespace)
+        self.wait_for_admission(namespace, probe)
         return namespace
 
-    def wait_for_admission(self, namespace):
-        pod = manifests.pod(labels={"probe": "true"})
+    def wait_for_admission(self, namespace, probe=None):
+        pod = probe or manifests.pod(labels={"probe": "true"})
         eventually(lambda: keys.QUEUE_LABEL in self.cluster.create(pod, namespace, dry_run=True).labels)
 
     def record_review(self, manifest):
