@@ -31,6 +31,8 @@ _CONTENT_KINDS = (
 
 running = []
 
+WORKER_LABEL = "multikueue-worker"  # On the Secrets that `reset` removes.
+
 
 class Cluster(Client):
     """Starts when made; `stop()` it, or use it in a `with`.
@@ -160,6 +162,8 @@ class Cluster(Client):
             release.uninstall()
         for name in list(self.namespaces):
             self.remove_namespace(name)
+        for secret in self.list("Secret", "kueue-system", labels=WORKER_LABEL):
+            self.delete(secret)
         self.purge(["Node", *crds.KUEUE_KINDS])
         self._restore_kueue()
 
@@ -192,7 +196,7 @@ class Cluster(Client):
         """Store the kubeconfig with which this cluster's MultiKueue reaches `worker`, in a Secret."""
         token = worker.create_admin_token("multikueue-sa", "kueue-system")
         kubeconfig = worker.control_plane.write_kubeconfig("multikueue", {"token": token})
-        metadata = {"name": secret, "namespace": "kueue-system"}
+        metadata = {"name": secret, "namespace": "kueue-system", "labels": {WORKER_LABEL: "true"}}
         data = {"kubeconfig": kubeconfig.read_text()}
         return self.apply(
             {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}
