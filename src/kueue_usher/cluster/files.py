@@ -164,7 +164,7 @@ def _apply(new: Any, old: Any) -> Any:
 
 def _assume_namespace(view: View, name: str, policy: CompiledPolicy) -> View:
     """Add a namespace that opts in. Its other labels are unknown, so selectors may ask only for its name."""
-    wanted = policy.source.namespace_selector or LabelSelector({keys.MANAGED_LABEL: "true"})
+    wanted = policy.selector
     labels = {
         each.key: each.values[0] if each.values else ""
         for each in wanted.match_expressions

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kueue_usher.decision.accelerators import Steering, steer_pods
+from kueue_usher.decision.accelerators import UNTYPED, Steering, steer_pods
 from kueue_usher.decision.asks import OwnAsks, read_own_asks
 from kueue_usher.decision.model import Case, Decision, Severity
 from kueue_usher.objects.view import Ref
@@ -45,7 +45,7 @@ def resolve_settings(case: Case, decision: Decision, scope: Scope) -> Resolved:
     steerings = steer_pods(case, own.ours.layer.get("accelerator"))
     given = _stack_layers(case, decision, scope, own, mask, steerings)
     accelerator = decision.settings.get("accelerator")
-    if accelerator and not accelerator.is_own and any(each.names == ("",) for each in steerings):
+    if accelerator and not accelerator.is_own and any(each.names == UNTYPED for each in steerings):
         steerings = steer_pods(case, accelerator)
         given = _stack_layers(case, decision, scope, own, mask, steerings)
         decision.settings["accelerator"] = accelerator

@@ -35,7 +35,7 @@ class CompiledPolicy:
         self.is_trusted = compile_patterns(policy.trusted_users)
         self.is_shared = compile_patterns(policy.shared_with_workers)
         self.memo = Memo()  # For what follows from this policy alone.
-        self._selector = policy.namespace_selector or LabelSelector({keys.MANAGED_LABEL: "true"})
+        self.selector = policy.namespace_selector or LabelSelector({keys.MANAGED_LABEL: "true"})
         self._excluded = {"kube-system", values.kueue.namespace, own_namespace}
         self._scopes: dict[str, Scope] = {}
 
@@ -44,7 +44,7 @@ class CompiledPolicy:
         scope = self._scopes.get(meta.name)
         if scope is None or scope.namespace is not namespace:
             labels = {keys.NAMESPACE_NAME_LABEL: meta.name} | meta.labels
-            selected = meta.name not in self._excluded and self._selector.matches(labels)
+            selected = meta.name not in self._excluded and self.selector.matches(labels)
             asks = Asks()
             asks.read_ours(meta.annotations, "namespace annotation", Level.NAMESPACE)
             asks.ignored += [
