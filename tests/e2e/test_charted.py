@@ -6,10 +6,10 @@ import re
 import msgspec
 import pytest
 
-from kueue_usher.cluster.charted import list_charted
 from kueue_usher.documents import read_documents
 from kueue_usher.objects.meta import convert
 from kueue_usher.objects.view import TABLES
+from kueue_usher.offline.charted import list_charted
 from kueue_usher.policy.parse import parse_values
 from tests.harness import CHART
 from tests.harness.process import run

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from kueue_usher.cluster import events
-from kueue_usher.cluster.events import EventRecorder, Notice
+from kueue_usher.controllers import events
+from kueue_usher.controllers.events import EventRecorder, Notice
 from kueue_usher.kube.api import ApiError
 
 NOTICE = Notice("team", "batch/v1", "Job", "run", "QueueMissing", "kueue-usher: no such queue")

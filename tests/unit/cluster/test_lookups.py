@@ -6,7 +6,7 @@ import pytest
 
 from kueue_usher.cluster import lookups
 from kueue_usher.cluster.lookups import Lookups
-from kueue_usher.cluster.throttle import Throttle
+from kueue_usher.kube.throttle import Throttle
 from kueue_usher.objects.view import Ref, View
 from kueue_usher.workloads.groups import GroupKey
 from tests.unit.kube.fake import HANG, FakeApi, listing, named, refuse

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kueue_usher.cluster.throttle import Throttle
+from kueue_usher.kube.throttle import Throttle
 
 
 def test_after_a_burst_callers_queue_for_as_long_as_they_will_wait():

@@ -1,1 +1,0 @@
-"""An admission webhook that labels workloads for Kueue."""

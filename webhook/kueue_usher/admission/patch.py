@@ -1,0 +1,140 @@
+"""An edit as JSON Patch operations, written directly: the object is neither copied nor compared.
+
+A patch that does not apply fails the user's request whatever the failure policy, and `add` needs its
+parent. So a map or list that is empty, null or absent is added whole.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from jsonpatch import JsonPatch, JsonPointer
+
+from kueue_usher import keys
+from kueue_usher.decision.edit import Edit, PodEdit, Restored, write_record
+from kueue_usher.decision.model import Decision
+from kueue_usher.memo import Memo
+from kueue_usher.objects.meta import Json, Meta
+from kueue_usher.objects.pods import PodSpec
+from kueue_usher.workloads.job import NO_META, GenericJob
+from kueue_usher.workloads.kinds import Path
+
+_ZERO_REQUEST = {"ephemeral-storage": "0"}  # Not CPU or memory, which a LimitRange may fill in.
+Operations = list[Json]
+_Filled = tuple[bool, bool] | None  # Whether there are labels, and annotations. None: no metadata at all.
+_patches = Memo()  # A patch names nothing that differs from run to run, so most have been written before.
+
+
+class _Target(msgspec.Struct, array_like=True, gc=False):
+    """All that a patch needs to know of a pod set."""
+
+    name: str
+    path: Path
+    filled: _Filled
+    spec: PodSpec
+
+
+_REQUIRED_AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+
+
+def build_patch(workload: GenericJob, decision: Decision, *, record: bool) -> bytes | None:
+    """With `record`, the patch also writes the decision annotation."""
+    edit = decision.edit
+    if edit is None:
+        return None
+    targets = [
+        _Target(each.name, each.path, _list_filled(each.meta), each.spec) for each in workload.pod_sets
+    ]
+    has_topology = not workload.meta.annotations.keys().isdisjoint(keys.TOPOLOGY_ANNOTATIONS)
+    facts = (edit, decision.restored, record, _list_filled(workload.meta), has_topology, targets)
+    return _patches.recall(facts, _write_patch, *facts)
+
+
+def _write_patch(
+    edit: Edit, restored: Restored, record: bool, filled: _Filled, has_topology: bool, targets: list[_Target]
+) -> bytes:
+    operations: Operations = []
+    annotations = edit.annotations | ({keys.DECISION_ANNOTATION: write_record(edit)} if record else {})
+    for target in targets:
+        if added := edit.pods.get(target.name):
+            if target.path:
+                _add_metadata(operations, target.path, target.filled, added.labels, added.annotations)
+            elif not has_topology:  # A pod that has a topology of its own does not take its sibling's.
+                annotations = added.annotations | annotations
+            _add_placement(operations, target, added)
+        for field, value in restored.get(target.name, {}).items():
+            _add(operations, (*target.path, "spec", field), value)
+    _add_metadata(operations, (), filled, edit.labels, annotations)
+    if edit.managed_by:
+        _add(operations, ("spec", "managedBy"), edit.managed_by)
+    return msgspec.json.encode(operations)
+
+
+def _list_filled(meta: Meta) -> _Filled:
+    return None if meta is NO_META else (bool(meta.labels), bool(meta.annotations))
+
+
+def apply_patch(document: Json, patch: bytes | None) -> Json:
+    """Return a patched copy, as the API server would make it."""
+    patched: Json = JsonPatch(msgspec.json.decode(patch) if patch else []).apply(document)
+    return patched
+
+
+def _add_metadata(
+    operations: Operations, path: Path, filled: _Filled, labels: dict[str, str], annotations: dict[str, str]
+) -> None:
+    if filled is None:
+        if whole := {name: each for name, each in (("labels", labels), ("annotations", annotations)) if each}:
+            _add(operations, (*path, "metadata"), whole)
+        return
+    _add_entries(operations, (*path, "metadata", "labels"), filled[0], labels)
+    _add_entries(operations, (*path, "metadata", "annotations"), filled[1], annotations)
+
+
+def _add_placement(operations: Operations, target: _Target, added: PodEdit) -> None:
+    spec, path = target.spec, (*target.path, "spec")
+    selector = spec.node_selector
+    for key, _ in sorted(added.replaced_selector.items() & selector.items()):
+        operations.append({"op": "remove", "path": _point((*path, "nodeSelector", key))})
+    # A sibling's edit was made for the sibling, so check that it only adds here too.
+    lacking = {
+        key: value
+        for key, value in added.node_selector.items()
+        if key not in selector or added.replaced_selector.get(key) == selector[key]
+    }
+    _add_entries(operations, (*path, "nodeSelector"), bool(selector), lacking)
+
+    if spec.tolerations:
+        for toleration in added.tolerations:
+            if toleration not in spec.tolerations:
+                _add(operations, (*path, "tolerations", "-"), toleration)
+    elif added.tolerations:
+        _add(operations, (*path, "tolerations"), added.tolerations)
+
+    if added.zero_request and spec.containers and spec.names_no_resource:
+        resources = (*path, "containers", 0, "resources")
+        if spec.containers[0].resources is None:
+            _add(operations, resources, {})
+        _add(operations, (*resources, "requests"), _ZERO_REQUEST)
+
+    if added.replaced_terms and added.replaced_terms == spec.terms:
+        if added.terms:
+            _add(operations, (*path, *_REQUIRED_AFFINITY, "nodeSelectorTerms"), added.terms)
+        else:
+            operations.append({"op": "remove", "path": _point((*path, *_REQUIRED_AFFINITY))})
+
+
+def _add_entries(operations: Operations, path: Path, is_filled: bool, added: Mapping[str, str]) -> None:
+    if is_filled:
+        for key, value in added.items():
+            _add(operations, (*path, key), value)
+    elif added:
+        _add(operations, path, added)
+
+
+def _add(operations: Operations, path: Path, value: Any) -> None:
+    operations.append({"op": "add", "path": _point(path), "value": value})
+
+
+def _point(path: Path) -> str:
+    return str(JsonPointer.from_parts(path).path)

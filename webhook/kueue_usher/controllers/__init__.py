@@ -1,0 +1,1 @@
+"""What we write to the cluster: the LocalQueues that the policy calls for, and Events."""

@@ -1,0 +1,165 @@
+"""The LocalQueues that the policy calls for: made when missing, and removed once unwanted and empty.
+
+Every replica does this. They agree because they read one policy, a lost race is no error, and a
+replica deletes nothing on the word of a cache.
+"""
+
+import asyncio
+import hashlib
+import logging
+import time
+from collections import defaultdict
+from contextlib import suppress
+from typing import NoReturn
+
+from kueue_usher import keys
+from kueue_usher.cluster.kueue import locate
+from kueue_usher.cluster.live import LiveCluster
+from kueue_usher.controllers.events import EventRecorder, Notice
+from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, Api, ApiError, Resource
+from kueue_usher.objects.kueue import LocalQueue
+from kueue_usher.objects.meta import Object
+from kueue_usher.text import quote
+
+log = logging.getLogger(__name__)
+
+# A queue's status counts a workload a moment after it is submitted.
+SETTLE_SECONDS = 3.0
+RETRY_SECONDS = 2.0
+MIN_PAUSE = 0.05
+
+
+class LocalQueueController:
+    def __init__(self, api: Api, cluster: LiveCluster, events: EventRecorder) -> None:
+        self.blocked: dict[str, set[str]] = {}  # By namespace: ours that wait to get another target.
+        self._api = api
+        self._cluster = cluster
+        self._events = events
+        # Two installations in one cluster each keep their own queues.
+        owner = f"{cluster.holder.namespace}/{cluster.holder.name}"
+        self._labels = {
+            keys.MANAGED_BY_LABEL: "kueue-usher",
+            keys.OWNER_LABEL: hashlib.sha256(owner.encode()).hexdigest()[:12],
+        }
+        self._dirty: set[str] = set()
+        self._woken = asyncio.Event()
+        self._idle_since: dict[str, dict[str, float]] = {}  # By namespace and UID: unwanted and empty.
+        cluster.on_change = self._mark
+
+    def _mark(self, namespace: str | None) -> None:
+        self._dirty.update([namespace] if namespace else self._cluster.view.namespaces)
+        self._woken.set()
+
+    async def run(self) -> NoReturn:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(RETRY_SECONDS):
+                    await self._woken.wait()
+            await asyncio.sleep(MIN_PAUSE)
+            self._woken.clear()
+            if self._dirty and self._cluster.is_ready and self._cluster.view.kueue_version:
+                await self._sweep()
+
+    async def _sweep(self) -> None:
+        dirty, self._dirty = self._dirty, set()
+        ours: defaultdict[str, list[LocalQueue]] = defaultdict(list)
+        for queue in self._cluster.view.local_queues.values():
+            if queue.metadata.namespace in dirty and self._labels.items() <= queue.metadata.labels.items():
+                ours[queue.metadata.namespace].append(queue)
+        while dirty:
+            namespace = dirty.pop()
+            try:
+                await self._reconcile(namespace, ours[namespace])
+            except ApiError as error:
+                log.warning("cannot keep the LocalQueues of namespace %s: %s", namespace, error)
+                self._dirty.add(namespace)
+                if error.status not in (400, 403, 422):  # The others would fare no better.
+                    self._dirty |= dirty
+                    await asyncio.sleep(RETRY_SECONDS)
+                    return
+            await asyncio.sleep(0)  # Reviews come first.
+
+    async def _reconcile(self, name: str, ours: list[LocalQueue]) -> None:
+        policy, view = self._cluster.policy, self._cluster.view
+        idle_since = self._idle_since.pop(name, {})
+        self.blocked.pop(name, None)
+        namespace = view.namespaces.get(name)
+        if not namespace or namespace.metadata.deletion_timestamp:
+            return
+        scope = policy.scope(namespace)
+        if policy.is_audited(scope):
+            return
+        wanted = policy.list_local_queues(scope)
+        for queue_name, target in wanted.items():
+            if f"{name}/{queue_name}" not in view.local_queues:
+                await self._create(name, queue_name, target)
+        for queue in ours:
+            meta, target = queue.metadata, wanted.get(queue.metadata.name, "")
+            if target == queue.spec.cluster_queue or meta.deletion_timestamp:
+                continue
+            if _holds_workloads(queue):
+                if target:
+                    self._report_blocked(queue, target)
+                continue
+            since = idle_since.get(meta.uid, time.monotonic())
+            self._idle_since.setdefault(name, {})[meta.uid] = since
+            self._dirty.add(name)
+            if time.monotonic() - since >= SETTLE_SECONDS and await self._is_up_to_date(namespace):
+                await self._delete(queue)
+
+    @property
+    def _resource(self) -> Resource:
+        return locate("LocalQueue", self._cluster.view.kueue_version)
+
+    async def _create(self, namespace: str, name: str, target: str) -> None:
+        queue = {
+            "apiVersion": self._resource.api_version,
+            "kind": "LocalQueue",
+            "metadata": {"name": name, "labels": self._labels},
+            "spec": {"clusterQueue": target},
+        }
+        try:
+            await self._api.create(self._resource.path(namespace), queue)
+            log.info("made LocalQueue %s/%s for ClusterQueue %s", namespace, name, target)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+
+    async def _is_up_to_date(self, namespace: Object) -> bool:
+        holder = self._cluster.holder
+        if not holder.is_valid:
+            return False
+        policy = await self._api.find(CONFIG_MAPS.path(holder.namespace, holder.name), Object)
+        live = await self._api.find(NAMESPACES.path(name=namespace.metadata.name), Object)
+        return (
+            live == namespace
+            and policy is not None
+            and policy.metadata.resource_version == holder.resource_version
+        )
+
+    async def _delete(self, queue: LocalQueue) -> None:
+        meta = queue.metadata
+        unchanged = {"preconditions": {"uid": meta.uid, "resourceVersion": meta.resource_version}}
+        try:
+            await self._api.request("DELETE", self._resource.path(meta.namespace, meta.name), unchanged)
+            log.info("removed LocalQueue %s, which the policy no longer calls for as it was", queue.key)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+
+    def _report_blocked(self, queue: LocalQueue, target: str) -> None:
+        meta = queue.metadata
+        self.blocked.setdefault(meta.namespace, set()).add(meta.name)
+        message = (
+            f"kueue-usher: queue {quote(meta.name)} should lead to ClusterQueue {quote(target)}, but that "
+            "cannot change while it holds workloads; it moves once they have finished or been deleted"
+        )
+        api_version = self._resource.api_version
+        self._events.record(
+            Notice(meta.namespace, api_version, "LocalQueue", meta.name, "QueueBusy", message)
+        )
+
+
+def _holds_workloads(queue: LocalQueue) -> bool:
+    status = queue.status
+    return bool(status.pending_workloads or status.reserving_workloads or status.admitted_workloads)

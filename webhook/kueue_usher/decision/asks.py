@@ -1,0 +1,96 @@
+"""What a workload asks for itself, with Kueue's keys and with ours."""
+
+from typing import NamedTuple
+
+from kueue_usher import keys
+from kueue_usher.objects.meta import Meta
+from kueue_usher.policy import scalars
+from kueue_usher.policy.settings import Asks, Choice, Level, Setting
+from kueue_usher.text import quote
+from kueue_usher.workloads.job import GenericJob
+
+
+def _parse_label_name(text: str) -> str:
+    """We may not tidy Kueue's own label, so it has to be right as it stands."""
+    if not text:
+        raise ValueError("remove it, or give it a value")
+    if scalars.parse_name(text) != text:
+        raise ValueError("remove the spaces")
+    return text
+
+
+_KUEUE_LABELS = {
+    keys.QUEUE_LABEL: Setting("queue", _parse_label_name),
+    keys.PRIORITY_LABEL: Setting("priority", _parse_label_name),
+    keys.MAX_TIME_LABEL: Setting("max_run_time", scalars.parse_count),
+    keys.GROUP_LABEL: Setting("group", _parse_label_name),
+}
+_KUEUE_ANNOTATIONS = _KUEUE_LABELS | {
+    keys.GROUP_LABEL: Setting("group", lambda text: scalars.parse_name(text, limit=253)),
+    keys.GROUP_COUNT_ANNOTATION: Setting("group_size", scalars.parse_count),
+}
+_TOPOLOGY_MODES = {
+    keys.REQUIRED_TOPOLOGY_ANNOTATION: "required",
+    keys.PREFERRED_TOPOLOGY_ANNOTATION: "preferred",
+}
+_TOPOLOGY = Setting("topology", scalars.parse_level)
+_SHARED_PREFIX = "kueue"  # Of Kueue's keys and of ours.
+
+
+class OwnAsks(NamedTuple):
+    kueue: Asks
+    ours: Asks
+    disagreements: dict[str, str]  # Complaints about pod templates, by setting.
+
+
+NO_ASKS = OwnAsks(Asks(), Asks(), {})
+
+
+def read_own_asks(workload: GenericJob) -> OwnAsks:
+    """The object's keys come before its templates', and an annotation before a label."""
+    templates = [] if workload.is_pod else [each for each in workload.pod_sets if _has_keys(each.meta)]
+    if not templates and not _has_keys(workload.meta):
+        return NO_ASKS
+    own = OwnAsks(*_read_keys(workload.meta, ""), {})
+    # What the object says settles a disagreement only if it outranks the templates' keys.
+    settled = (set(own.kueue.layer), own.kueue.layer.keys() | own.ours.layer.keys())
+    for pod_set in templates:
+        from_template = _read_keys(pod_set.meta, "pod template ")
+        for asks, found, on_object in zip(own[:2], from_template, settled, strict=True):
+            for field, choice in found.layer.items():
+                first = asks.layer.setdefault(field, choice)
+                # Kueue takes a topology for each pod set, so there they may differ.
+                per_pod_set = asks is own.kueue and field.startswith("topology")
+                if first.value != choice.value and field not in on_object and not per_pod_set:
+                    own.disagreements[field] = (
+                        f"the pod templates disagree in the {choice.source.removeprefix('pod template ')}: "
+                        f"{quote(first.value)} and {quote(choice.value)}; "
+                        f"make them equal, or set that key on the {workload.kind.name}"
+                    )
+            asks.invalid = found.invalid | asks.invalid
+            asks.ignored += [each for each in found.ignored if each not in asks.ignored]
+    return own
+
+
+def _has_keys(meta: Meta) -> bool:
+    """Most objects have none, and one search finds that out."""
+    return _SHARED_PREFIX in " ".join([*meta.labels, *meta.annotations])
+
+
+def _read_keys(meta: Meta, where: str) -> tuple[Asks, Asks]:
+    kueue, ours = Asks(), Asks()
+    for place, entries, settings in (
+        (where + "label", meta.labels, _KUEUE_LABELS),
+        (where + "annotation", meta.annotations, _KUEUE_ANNOTATIONS),
+    ):
+        for key, setting in settings.items():
+            if key in entries:
+                kueue.read(setting, entries[key], f"{place} {key}", Level.KUEUE)
+    for key, mode in _TOPOLOGY_MODES.items():
+        if key in meta.annotations:
+            source = f"{where}annotation {key}"
+            kueue.read(_TOPOLOGY, meta.annotations[key], source, Level.KUEUE)
+            kueue.layer.setdefault("topology_mode", Choice(mode, source, Level.KUEUE))
+    ours.read_ours(meta.annotations, where + "annotation", Level.WORKLOAD)
+    ours.read_ours(meta.labels, where + "label", Level.WORKLOAD)
+    return kueue, ours

@@ -1,0 +1,56 @@
+"""The demo's screen: what each run said of itself, and what it was given."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from rich.console import Console
+from rich.text import Text
+
+from kueue_usher import keys
+from kueue_usher.demo.examples import Run
+from kueue_usher.demo.stage import Result
+from kueue_usher.objects.meta import Json
+from kueue_usher.workloads.job import read_workload
+from kueue_usher.workloads.kinds import KINDS
+
+WIDTH = 100
+
+
+def print_report(console: Console, runs: Sequence[tuple[Run, list[Result]]]) -> None:
+    console.print(f"Reviews sent to the real webhook, over HTTPS. Added keys start with {keys.KUEUE_PREFIX}")
+    for run, results in runs:
+        before = list(_list_facts(results[0].before))
+        many = f"{len(results)} x " if len(results) > 1 else ""
+        console.print(Text(f"\n{run.title}", "bold"))
+        _print_row(console, "before", "  ".join([many + results[0].before["kind"], *before]), "dim")
+        # Pods that got the same answer share a row, so a launch that was split would show.
+        for label, text, style in dict.fromkeys(_describe(each, before) for each in results):
+            _print_row(console, label, text, style)
+
+
+def _print_row(console: Console, label: str, text: str, style: str) -> None:
+    first = f"  {label:8}"
+    width = min(console.width, WIDTH)
+    lines = textwrap.fill(
+        text, width, initial_indent=first, subsequent_indent=" " * len(first), break_on_hyphens=False
+    )
+    console.print(Text(lines, style))
+
+
+def _describe(result: Result, before: list[str]) -> tuple[str, str, str]:
+    if result.refusal:
+        return "denied", result.refusal, "red"
+    added = [each.removeprefix(keys.KUEUE_PREFIX) for each in _list_facts(result.after) if each not in before]
+    return "added", "  ".join(added), "green"
+
+
+def _list_facts(manifest: Json) -> Iterator[str]:
+    kind = KINDS[manifest["apiVersion"].rpartition("/")[0], manifest["kind"]]
+    workload = read_workload(kind, msgspec.json.encode(manifest))
+    for key, value in (workload.meta.labels | workload.meta.annotations).items():
+        if key != keys.DECISION_ANNOTATION:
+            yield f"{key}={value}"
+    for pod_set in workload.pod_sets:
+        yield from (f"nodeSelector:{key}={value}" for key, value in pod_set.spec.node_selector.items())
+        yield from (f"toleration:{each.value or 'any-accelerator'}" for each in pod_set.spec.tolerations)

@@ -1,0 +1,172 @@
+"""The values file that `discover` prints. It is written line by line, for the sake of its comments."""
+
+import json
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+
+from kueue_usher import keys
+from kueue_usher.discover import schemes
+from kueue_usher.discover.nodes import Node
+from kueue_usher.discover.survey import Fleet, Pool, find_fleets, find_levels
+from kueue_usher.documents import type_scalar
+from kueue_usher.objects.pods import Taint
+from kueue_usher.objects.quantity import format_quantity
+from kueue_usher.offline.charted import COVERED
+from kueue_usher.policy.model import Accelerator
+from kueue_usher.policy.spellings import ACCELERATOR_KEYS, is_accelerator
+from kueue_usher.text import list_names, make_printable
+
+QUEUE = "main"
+_GIB = 1000 * 2**30
+
+
+def propose_values(nodes: Sequence[Node]) -> str:
+    fleets = find_fleets(nodes)
+    lines = [
+        *_comment(f"Values for the kueue-usher chart, from {_count(nodes)}. Read them, and then:"),
+        "#   helm install usher charts/kueue-usher -n usher-system --create-namespace -f THIS-FILE \\",
+        "#     --set image.repository=YOUR-IMAGE --wait",
+        f"#   kubectl label namespace NAME {keys.MANAGED_LABEL}=true",
+        *_comment("Quotas are what the nodes have now. Where a pool scales up, write its maximum instead."),
+        "policy:",
+        "  defaults:",
+        f"    queue: {QUEUE}",
+        "  localQueues:  # Made in each namespace that is opted in.",
+        f"    - {{name: {QUEUE}, clusterQueue: {QUEUE}}}",
+        *_indent(_write_accelerators(fleets, nodes)),
+        "kueue:",
+        "  clusterQueues:",
+        *_indent(_write_queue(fleets, nodes), 2),
+        *_indent(_write_extra_resources(nodes)),
+        *_indent(_write_topology(fleets)),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _write_accelerators(fleets: list[Fleet], nodes: Sequence[Node]) -> Iterator[str]:
+    bare = [n for n in nodes if n.pick(*ACCELERATOR_KEYS) and not any(map(is_accelerator, n.resources))]
+    if bare:
+        yield from _comment(
+            f"Labelled with an accelerator but offering none, so check the device plugin: {_name(bare)}."
+        )
+    if not fleets:
+        yield from _comment("No node offers an accelerator. A pool that is scaled to zero cannot be seen.")
+        return
+    yield "accelerators:"
+    for fleet in fleets:
+        yield f"  {_scalar(fleet.name)}:"
+        yield from _indent(_write_fleet(fleet), 2)
+    if not any(node.pick(schemes.FLYTE_KEY) for node in nodes):
+        yield from _comment("For Flyte's tasks, which select on a label that these nodes lack:")
+        yield f"# replaceLabels: [{schemes.FLYTE_KEY}]"
+
+
+def _write_fleet(fleet: Fleet) -> Iterator[str]:
+    if fleet.aliases:
+        yield f"aliases: {_sequence(fleet.aliases)}"
+    if fleet.resource != Accelerator().resource:
+        yield f"resource: {_scalar(fleet.resource)}"
+    if fleet.labels:
+        yield f"nodeLabels: {_mapping(fleet.labels)}"
+    if not all(pool.labels for pool in fleet.pools):
+        yield from _comment("No label says which model these nodes have. Add one, and name it in nodeLabels.")
+    if fleet.tolerated:
+        yield "tolerations:"
+        yield from sorted({f"  - {_write_toleration(taint)}" for taint in fleet.tolerated})
+    if len(fleet.pools) == 1:
+        yield from _write_quota(fleet, fleet.pools[0])
+        return
+    yield "pools:  # Tried in this order."
+    for pool in fleet.pools:
+        yield f"  - name: {_scalar(pool.name)}"
+        if own := {key: value for key, value in pool.labels.items() if key not in fleet.labels}:
+            yield f"    nodeLabels: {_mapping(own)}"
+        yield from _indent(_write_quota(fleet, pool), 2)
+
+
+def _write_toleration(taint: Taint) -> str:
+    by_key = is_accelerator(taint.key) or not taint.value
+    test = {"operator": "Exists"} if by_key else {"operator": "Equal", "value": taint.value}
+    return _mapping({"key": taint.key, **test, "effect": taint.effect})
+
+
+def _write_quota(fleet: Fleet, pool: Pool) -> Iterator[str]:
+    def add_up(nodes: list[Node]) -> int:
+        return sum(node.count(fleet.resource) for node in nodes) // 1000
+
+    if down := [node for node in pool.nodes if not node.is_up]:
+        yield from _comment(f"Not counted: {add_up(down)} on cordoned or unready nodes ({_name(down)}).")
+    if barred := [node for node in pool.nodes if node.is_up and not fleet.can_use(node)]:
+        taints = list_names({taint.key for node in barred for taint in node.taints - fleet.tolerated})
+        yield from _comment(f"Not counted: {add_up(barred)} on nodes tainted {taints} ({_name(barred)}).")
+    usable = list(filter(fleet.can_use, pool.nodes))
+    yield f"quota: {add_up(usable)}  # On {_count(usable)}."
+
+
+def _write_queue(fleets: list[Fleet], nodes: Sequence[Node]) -> Iterator[str]:
+    usable = [node for node in nodes if node.is_up and not node.taints]
+    cpu, memory = (sum(node.count(resource) for node in usable) for resource in ("cpu", "memory"))
+    if fleets:
+        yield f"{QUEUE}: {{}}  # Gets all of every pool, and no limit on CPU or memory."
+    elif cpu >= 1000 and memory >= _GIB:
+        yield f"{QUEUE}:  # All of {_count(usable)}. Lower it by what runs outside Kueue."
+        yield f"  quota: {{cpu: {cpu // 1000}, memory: {format_quantity(memory - memory % _GIB, 'memory')}}}"
+    else:
+        yield f"{QUEUE}: {{}}  # No node takes ordinary pods now, so nothing is limited."
+
+
+def _write_extra_resources(nodes: Sequence[Node]) -> Iterator[str]:
+    offered = {name for node in nodes for name in node.resources if "/" in name and not is_accelerator(name)}
+    if extra := sorted(offered.difference(COVERED)):
+        yield from _comment(
+            "Nodes offer these too. Kueue admits no request for a resource that it is not told of."
+        )
+        yield f"extraResources: {_sequence(extra)}"
+
+
+def _write_topology(fleets: list[Fleet]) -> Iterator[str]:
+    nodes = list({node.key: node for fleet in fleets for node in fleet.nodes if fleet.can_use(node)}.values())
+    if not (levels := find_levels(nodes)):
+        return
+    lines = ["topologyLevels:", *(f"  - {level}" for level in levels)]
+    if lacking := [node for node in nodes if len(node.pick(*levels)) < len(levels)]:
+        reason = f"Kueue would not use the nodes that lack these labels ({_name(lacking)})"
+    elif not all(pool.labels for fleet in fleets for pool in fleet.pools):
+        reason = "each accelerator first needs nodeLabels"
+    else:
+        yield from _comment("Widest first. Kueue then admits accelerator work only onto nodes that exist.")
+        yield from lines
+        return
+    yield from _comment(f"Topology is left off, because {reason}.")
+    yield from (f"# {line}" for line in lines)
+
+
+def _scalar(text: str) -> str:
+    """Quote all but what YAML is sure to read as the same text: a label's value can be `on` or `1e3`."""
+    is_plain = re.fullmatch(r"[A-Za-z][A-Za-z0-9_./-]*", text) and type_scalar(text) == text
+    return text if is_plain else json.dumps(make_printable(text))
+
+
+def _sequence(items: Iterable[str]) -> str:
+    return f"[{', '.join(map(_scalar, items))}]"
+
+
+def _mapping(items: dict[str, str]) -> str:
+    return "{" + ", ".join(f"{_scalar(key)}: {_scalar(value)}" for key, value in items.items()) + "}"
+
+
+def _comment(text: str) -> list[str]:
+    return [f"# {line}" for line in textwrap.wrap(make_printable(text), 100, break_on_hyphens=False)]
+
+
+def _indent(lines: Iterable[str], levels: int = 1) -> Iterator[str]:
+    return ("  " * levels + line for line in lines)
+
+
+def _count(nodes: Sequence[Node]) -> str:
+    return "1 node" if len(nodes) == 1 else f"{len(nodes)} nodes"
+
+
+def _name(nodes: Iterable[Node]) -> str:
+    return list_names(node.key for node in nodes)

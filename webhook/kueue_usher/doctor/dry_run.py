@@ -1,0 +1,119 @@
+"""A real create, with `dryRun`: the one proof that the API server, the webhook and Kueue work together."""
+
+from collections.abc import Iterator
+
+from kueue_usher import keys
+from kueue_usher.doctor.diagnosis import Diagnosis, fault, warning
+from kueue_usher.doctor.facts import WEBHOOK_DOMAIN, DryRun, Facts, UnknownError, need
+from kueue_usher.doctor.groups import is_gated
+from kueue_usher.doctor.installation import spell_logs_command
+from kueue_usher.doctor.models import Pod
+from kueue_usher.kube.api import Api, ApiError, Resource
+from kueue_usher.objects.meta import Json, convert, decode
+from kueue_usher.policy.compiled import Scope
+from kueue_usher.text import quote
+from kueue_usher.workloads.kinds import KINDS
+
+CREATE_TIMEOUT = 40.0  # The API server gives all webhooks together 34 seconds.
+_DENIAL = "denied the request: kueue-usher: "
+
+# It has to pass the restricted Pod Security Standard, and a ResourceQuota that wants limits.
+_AMOUNTS = {"cpu": "100m", "memory": "128Mi"}
+_CONTAINER = {
+    "name": "main",
+    "image": "registry.k8s.io/pause:3.10",
+    "resources": {"requests": _AMOUNTS, "limits": _AMOUNTS},
+    "securityContext": {
+        "runAsNonRoot": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    },
+}
+_POD = {"containers": [_CONTAINER]}
+_JOB = {"template": {"spec": _POD | {"restartPolicy": "Never"}}}
+# The first that the webhook reviews is sent. A pod proves the most, since only it can escape Kueue.
+_SPECS: dict[str, Json] = {
+    "Pod": _POD,
+    "Job": _JOB,
+    "LeaderWorkerSet": {"leaderWorkerTemplate": {"workerTemplate": {"spec": _POD}}},
+    "JobSet": {"replicatedJobs": [{"name": "main", "template": {"spec": _JOB}}]},
+}
+
+
+async def submit_probe(api: Api, facts: Facts) -> DryRun:
+    namespace, must_be_queued = choose_namespace(facts)
+    reviewed = need(facts.policy).kinds & need(facts.served_kinds)
+    kinds = {kind.name: kind for kind in KINDS.values()}
+    if not (kind := next((kinds[name] for name in _SPECS if name in reviewed), None)):
+        raise UnknownError(f"none of {', '.join(_SPECS)} is both installed and in webhook.kinds")
+    probe = {
+        "apiVersion": kind.api_version,
+        "kind": kind.name,
+        "metadata": {"generateName": "usher-doctor-", "annotations": {keys.PREFIX + "enabled": "true"}},
+        "spec": _SPECS[kind.name],
+    }
+    path = Resource(kind.api_version, f"{kind.name.lower()}s").path(namespace)
+    try:
+        answer = await api.request("POST", path, probe, query={"dryRun": "All"}, timeout=CREATE_TIMEOUT)
+    except ApiError as error:
+        if _DENIAL in str(error) or "failed calling webhook" in str(error):
+            return DryRun(kind.name, namespace, must_be_queued, {}, str(error), error.status >= 500)
+        # RBAC, a quota or another admission policy stopped it, which says nothing about us.
+        raise UnknownError(str(error).rpartition("is forbidden: ")[2]) from None
+    return DryRun(kind.name, namespace, must_be_queued, decode(answer, Json))
+
+
+def choose_namespace(facts: Facts) -> tuple[str, bool]:
+    """Prefer one in which the probe must come back with a queue, and say whether this is one."""
+    if not (scopes := facts.list_opted_in()):
+        raise UnknownError("it needs an opted-in namespace")
+    certain = next((scope for scope in scopes if _must_queue(facts, scope)), None)
+    return (certain or scopes[0]).namespace.key, certain is not None
+
+
+def _must_queue(facts: Facts, scope: Scope) -> bool:
+    has_queue = "queue" in need(facts.policy).resolve_namespace(scope)
+    return has_queue and all(choice.value != "audit" for choice in facts.list_choices(scope, "mode"))
+
+
+def check_dry_run(facts: Facts) -> Iterator[Diagnosis]:
+    run = need(facts.dry_run)
+    subject, created = f"namespace/{run.namespace}", convert(run.created, Pod)
+    revive = f"see that the replicas are ready and the API server can reach them: {spell_logs_command(facts)}"
+    if run.is_outage:
+        is_ours = f'{WEBHOOK_DOMAIN}"' in run.refusal
+        fix = revive if is_ours else "repair the webhook that it names, which is not kueue-usher's"
+        yield fault(f"creating a {run.kind} fails: {run.refusal}", fix, subject)
+    elif run.refusal:
+        yield warning(
+            f"the webhook answers, but denies a small {run.kind} with no accelerator: "
+            + run.refusal.partition(_DENIAL)[2],
+            "do as that says, unless the namespace is not meant for such work",
+            subject,
+        )
+    elif keys.DECISION_ANNOTATION in created.metadata.annotations:
+        if run.kind == "Pod" and not is_gated(created) and facts.list_kueue_webhooks():
+            yield fault(
+                "a Pod was given its queue, but Kueue did not hold it back, so it would run past quota",
+                "see that Kueue's pod webhook selects this namespace and runs after ours, and that Kueue was "
+                "restarted with its pod integration on",
+                subject,
+            )
+    elif run.must_be_queued:
+        yield fault(
+            f"a {run.kind} came back without a queue, so the webhook was not called or did not answer",
+            revive,
+            subject,
+        )
+    elif any(entry.failure_policy == "Ignore" for entry in facts.need_our_webhooks().webhooks):
+        raise UnknownError(
+            "with audit mode or no queue, and failurePolicy Ignore, an outage looks like success"
+        )
+
+
+def describe_dry_run(facts: Facts) -> str:
+    run = need(facts.dry_run)
+    queue = convert(run.created, Pod).metadata.labels.get(keys.QUEUE_LABEL)
+    outcome = f"got queue {quote(queue)}" if queue else "was admitted with no queue"
+    return f"a {run.kind} in namespace {run.namespace} {outcome}"

@@ -1,0 +1,155 @@
+"""Each subject goes through the server's `Reviewer`, and the answer is laid out with its reasons."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from kueue_usher import keys
+from kueue_usher.admission.answer import Answer
+from kueue_usher.admission.patch import apply_patch
+from kueue_usher.admission.review import GroupKind, Request
+from kueue_usher.admission.reviewer import Reviewer
+from kueue_usher.decision.edit import read_record
+from kueue_usher.decision.model import Decision, User
+from kueue_usher.explain.subjects import Subject
+from kueue_usher.objects.meta import Json, Object, convert
+from kueue_usher.offline.files import USUAL_CONFIG, FileSource
+from kueue_usher.policy.model import Settings
+from kueue_usher.policy.settings import SETTINGS, Choice
+from kueue_usher.text import list_names, quote
+from kueue_usher.workloads.kinds import POD
+
+_FIELDS = tuple(dict.fromkeys([*Settings.__struct_fields__, *(setting.field for setting in SETTINGS)]))
+
+
+class Offer(msgspec.Struct):
+    value: Any
+    source: str
+
+
+class Outcome(Offer):
+    """One setting. Its value is None if no source has it, or if none of theirs applies."""
+
+    overrode: list[Offer]
+
+
+class Explanation(msgspec.Struct, kw_only=True):
+    """An entry of `explain -o json`."""
+
+    kind: str
+    name: str
+    namespace: str
+    allowed: bool
+    message: str  # Why it is denied.
+    warnings: list[str]
+    untouched: str  # Why it is none of the webhook's business.
+    problems: list[Json]
+    settings: dict[str, Outcome]
+    notes: list[str]
+    unchecked: list[str]
+    patch: list[Json]
+    object: Json
+
+
+async def explain_subjects(subjects: Sequence[Subject], source: FileSource, user: User) -> list[Explanation]:
+    """Review them as one burst, in order: each finds the group places and the quota that the others took."""
+    started = time.time()
+    reviewer = Reviewer(source, clock=lambda: started)
+    explanations = []
+    for number, subject in enumerate(subjects):
+        request = Request(
+            uid=f"explain-{number}",
+            kind=GroupKind(subject.kind.name, subject.kind.group),
+            operation="CREATE",
+            namespace=subject.namespace,
+            user_info=subject.user or user,
+            object=msgspec.Raw(msgspec.json.encode(subject.object)),
+        )
+        explanation = _lay_out(subject, await reviewer.review(request), source, request.user_info)
+        meta = convert(explanation.object, Object).metadata
+        if explanation.allowed and subject.kind is POD and not meta.uid:
+            name = meta.name or f"{meta.generate_name}{number}"
+            source.add_pod(msgspec.structs.replace(meta, name=name, namespace=subject.namespace))
+        explanations.append(explanation)
+    return explanations
+
+
+def _lay_out(subject: Subject, answer: Answer, source: FileSource, user: User) -> Explanation:
+    response, decision = answer.response, answer.decision
+    return Explanation(
+        kind=subject.manifest.kind,
+        name=subject.name,
+        namespace=subject.namespace,
+        allowed=response.allowed,
+        message=response.status.message if response.status else "",
+        warnings=list(response.warnings),
+        untouched=decision.untouched,
+        problems=[{"reason": each.reason, "message": each.message} for each in decision.problems],
+        settings={_camelize(field): _trace(decision, field) for field in _FIELDS if decision.settings},
+        notes=[*subject.notes, *_list_notes(subject, answer, source)],
+        unchecked=list(dict.fromkeys(_list_unchecked(decision, source, user))),
+        patch=msgspec.json.decode(response.patch or b"[]"),
+        object=apply_patch(subject.object, response.patch),
+    )
+
+
+def _trace(decision: Decision, field: str) -> Outcome:
+    def offer(choice: Choice) -> Offer:
+        # A number that was copied from a sibling is still text.
+        is_number = field in ("max_run_time", "group_size") and str(choice.value).isdecimal()
+        return Offer(int(choice.value) if is_number else choice.value, choice.source)
+
+    choice = decision.settings.get(field)
+    if field == "group_size" and not choice and decision.edit and "group" in decision.settings:
+        copied = decision.edit.annotations.get(keys.GROUP_COUNT_ANNOTATION)
+        choice = decision.settings["group"]._replace(value=copied) if copied else None
+    winner = offer(choice) if choice else Offer(None, "")
+    offers = [offer(layer[field]) for layer in decision.layers if field in layer]
+    return Outcome(winner.value, winner.source, [each for each in offers if each.value != winner.value])
+
+
+def _list_notes(subject: Subject, answer: Answer, source: FileSource) -> Iterator[str]:
+    decision, namespace = answer.decision, quote(subject.namespace)
+    if subject.namespace in source.assumed and decision.settings:
+        yield f"namespace {namespace} is not in the files, so it is taken as opted in, and otherwise bare"
+    elif source.cluster and subject.namespace not in source.view.namespaces:
+        yield f"namespace {namespace} does not exist"
+    if decision.edit and decision.edit.why:
+        yield decision.edit.why
+    if decision.edit and decision.edit.labels.get(keys.GROUP_LABEL, "").endswith("-00000000"):
+        yield "the real group's name will end in the start of the head Service's UID"
+    if answer.workload and (record := read_record(answer.workload.meta)):
+        given = list_names(f"{setting} from {where}" for setting, where in record.sources.items())
+        yield f"when it was created it got: {given}" + (f"; {record.why}" if record.why else "")
+
+
+def _list_unchecked(decision: Decision, source: FileSource, user: User) -> Iterator[str]:
+    view, rules = source.view, source.policy.source.rules
+
+    def blame(line: str) -> str:
+        """On a cluster, a fact is lacking only for want of a permission."""
+        return f"{line.rpartition(': ')[0]}: you may not read what that takes" if source.cluster else line
+
+    yield from map(blame, decision.unchecked)
+    if (
+        decision.settings
+        and not user.username
+        and any(rule.match.users or rule.match.groups for rule in rules)
+    ):
+        yield "the rules that ask who submits it: say who with --as and --as-group"
+    if decision.untouched or not decision.read("queue"):
+        return
+    if view.kueue_config is None or view.kueue_config is USUAL_CONFIG:
+        cause = "cannot be read" if source.cluster else "was not given"
+        yield f"Kueue's integrations and resource settings: its ConfigMap {cause}"
+    if "ResourceFlavor" in view.unknown and "ClusterQueue" not in view.unknown:
+        yield blame("whether a flavor's nodes suit it: no ResourceFlavors were given")
+    if decision.placement in ("local", "overflow") and not source.cluster:
+        yield "how full the local queue is now: a queue with no status in the files is taken as idle"
+
+
+def _camelize(field: str) -> str:
+    first, *rest = field.split("_")
+    return first + "".join(word.title() for word in rest)

@@ -1,0 +1,110 @@
+"""What the API server would ask the webhook about, were these manifests applied."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from kueue_usher import keys
+from kueue_usher.decision.model import User
+from kueue_usher.documents import FieldPath
+from kueue_usher.objects.meta import Json, Meta, Object, drop_nulls
+from kueue_usher.offline.manifests import Manifest
+from kueue_usher.text import quote
+from kueue_usher.workloads.kinds import JOB, KINDS, POD, Kind
+
+_PLACEHOLDER_UID = "00000000-0000-0000-0000-000000000000"
+
+
+class Maker(NamedTuple):
+    """A kind that we never see, but whose controller makes objects that we do."""
+
+    api_version: str
+    template: str  # Its field in `spec`.
+    makes: Kind
+    owner: str  # The kind that owns what is made.
+
+
+MAKERS = {
+    ("batch", "CronJob"): Maker("batch/v1", "jobTemplate", JOB, "CronJob"),
+    ("apps", "Deployment"): Maker("apps/v1", "template", POD, "ReplicaSet"),
+    ("apps", "ReplicaSet"): Maker("apps/v1", "template", POD, "ReplicaSet"),
+    ("apps", "StatefulSet"): Maker("apps/v1", "template", POD, "StatefulSet"),
+}
+
+
+class Subject(NamedTuple):
+    manifest: Manifest
+    name: str
+    namespace: str
+    kind: Kind  # Of `object`.
+    object: Json
+    user: User | None = None  # A controller. None: whoever applies the manifest.
+    notes: tuple[str, ...] = ()
+
+
+def find_subjects(manifests: Sequence[Manifest], namespace: str) -> list[Subject]:
+    """Raise an InputError for a workload that the API server would not take for one."""
+    subjects = []
+    for manifest in manifests:
+        key = (manifest.group, manifest.kind)
+        if key not in KINDS and key not in MAKERS:
+            continue
+        meta = manifest.convert(Object).metadata
+        if not (name := meta.name or meta.generate_name):
+            raise manifest.blame(
+                ("metadata",), f"this {manifest.kind} has no name; give it a name or a generateName"
+            )
+        if key in KINDS:
+            manifest.convert(KINDS[key].model)
+            subjects.append(Subject(manifest, name, meta.namespace or namespace, KINDS[key], manifest.value))
+        else:
+            subjects.append(_make_child(manifest, meta, MAKERS[key], name, meta.namespace or namespace))
+    return subjects
+
+
+def list_lookalikes(manifests: Sequence[Manifest]) -> Iterator[str]:
+    """Describe what is skipped although it was probably meant to be a workload."""
+    kinds: dict[tuple[str, str], Kind | Maker] = {**KINDS, **MAKERS}
+    known = {kind.casefold(): f"{each.api_version} {kind}" for (_, kind), each in kinds.items()}
+    for each in manifests:
+        if (each.group, each.kind) not in kinds and (meant := known.get(each.kind.casefold())):
+            found = f"{quote(each.value['apiVersion'])} {quote(each.kind)}"
+            yield str(each.blame((), f"{found} is skipped, since it is not {meant}"))
+
+
+def _make_child(manifest: Manifest, meta: Meta, maker: Maker, name: str, namespace: str) -> Subject:
+    path: FieldPath = ("spec", maker.template)
+    spec = manifest.value.get("spec")
+    if not isinstance(spec, dict) or spec.get(maker.template) is None:
+        raise manifest.blame(path, f"is missing; a {manifest.kind} needs it")
+    manifest.convert(maker.makes.model, path)
+    template = drop_nulls(spec[maker.template])
+    owner = {"apiVersion": maker.api_version, "kind": maker.owner, "name": name, "uid": _PLACEHOLDER_UID}
+    metadata: Json = {"generateName": f"{name}-", "ownerReferences": [owner | {"controller": True}]}
+    metadata |= {
+        key: value for key, value in template.get("metadata", {}).items() if key in ("labels", "annotations")
+    }
+
+    notes = [
+        f"{quote(key)} on the {manifest.kind} itself has no effect; move it to spec.{maker.template}.metadata"
+        for key in meta.labels | meta.annotations
+        if key.startswith(keys.PREFIX)
+    ]
+    if maker.makes is POD and keys.QUEUE_LABEL in meta.labels and manifest.kind != "ReplicaSet":
+        notes.append(f"it has the label {keys.QUEUE_LABEL}, so Kueue itself marks and queues its pods")
+        marker = {keys.SUSPENDING_PARENT_ANNOTATION: manifest.kind.lower()}
+        metadata["annotations"] = metadata.get("annotations", {}) | marker
+
+    child = {"apiVersion": maker.makes.api_version, "kind": maker.makes.name, "metadata": metadata}
+    controller = User(
+        f"system:serviceaccount:kube-system:{maker.owner.lower()}-controller",
+        ("system:serviceaccounts", "system:serviceaccounts:kube-system", "system:authenticated"),
+    )
+    return Subject(
+        manifest,
+        name,
+        namespace,
+        maker.makes,
+        child | {"spec": template.get("spec")},
+        controller,
+        tuple(notes),
+    )

@@ -1,0 +1,1 @@
+"""Manifests and values that stand for a cluster, for `explain` and `demo`."""

@@ -1,0 +1,36 @@
+"""Import paths of earlier releases whose modules have moved. Our own code uses none of them."""
+
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from pkgutil import resolve_name
+from types import ModuleType
+
+# The old path gives the very module that is now at the new one.
+MOVED = {
+    "kueue_usher.cluster.charted": "kueue_usher.offline.charted",
+    "kueue_usher.cluster.events": "kueue_usher.controllers.events",
+    "kueue_usher.cluster.files": "kueue_usher.offline.files",
+    "kueue_usher.cluster.manifests": "kueue_usher.offline.manifests",
+    "kueue_usher.cluster.throttle": "kueue_usher.kube.throttle",
+}
+# For a module that was split up, where each name that it offered is now.
+SPLIT: dict[str, dict[str, str]] = {}
+
+
+class _Importer:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in MOVED or name in SPLIT else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if (name := module.__name__) in MOVED:
+            sys.modules[name] = import_module(MOVED[name])
+        else:
+            vars(module).update({old: resolve_name(new) for old, new in SPLIT[name].items()})
+
+
+def install() -> None:
+    sys.meta_path.insert(0, _Importer())

@@ -1,0 +1,89 @@
+"""One shape for an object of any kind, as Kueue has in its GenericJob, so that the rules are written once."""
+
+import msgspec
+
+from kueue_usher.memo import Memo
+from kueue_usher.objects.meta import Meta, Owner, decode
+from kueue_usher.objects.pods import PodSpec, sum_requests
+from kueue_usher.workloads.kinds import LEADER_WORKER_SET, POD, SERVING_OWNERS, Kind, Path, Spec
+from kueue_usher.workloads.size import check_size
+from kueue_usher.workloads.submitters import detect_submitters
+
+NO_META = Meta()
+NO_SPEC = Spec()
+
+_measured = Memo()  # A cluster sees the same few shapes of pod again and again.
+
+
+class PodSet(msgspec.Struct, gc=False):
+    """Pods made from one template. A Pod is its own template."""
+
+    name: str
+    path: Path
+    meta: Meta  # NO_META if the template has none.
+    spec: PodSpec
+    count: int
+    requests: dict[str, int] = {}
+
+
+class GenericJob(msgspec.Struct, gc=False):
+    kind: Kind
+    meta: Meta
+    spec: Spec
+    pod_sets: list[PodSet]
+    is_pod: bool
+    owner: Owner | None  # Its controller.
+    serving_owner: str  # Deployment or StatefulSet, for one of their pods.
+    submitters: tuple[str, ...]
+    data: bytes | msgspec.Raw
+
+    @property
+    def name(self) -> str:
+        return self.meta.name or self.meta.generate_name
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether it is meant to run for ever."""
+        return self.kind is LEADER_WORKER_SET or bool(self.serving_owner)
+
+    def merge_metadata(self) -> tuple[dict[str, str], dict[str, str]]:
+        """Return the object's labels and annotations, over those of its pod templates."""
+        if self.is_pod:
+            return self.meta.labels, self.meta.annotations
+        labels: dict[str, str] = {}
+        annotations: dict[str, str] = {}
+        for meta in (*[each.meta for each in reversed(self.pod_sets)], self.meta):
+            labels |= meta.labels
+            annotations |= meta.annotations
+        return labels, annotations
+
+
+def read_workload(kind: Kind, data: bytes | msgspec.Raw) -> GenericJob:
+    """Raise `ValueError`, which names the field or the quantity, for an object that we cannot read."""
+    manifest = decode(data, kind.model)
+    meta, spec = manifest.metadata or NO_META, manifest.spec or NO_SPEC
+    if isinstance(spec, PodSpec):
+        pod_sets, spec = [PodSet("pod", (), meta, spec, 1)], NO_SPEC
+    else:
+        pod_sets = [
+            PodSet(name, ("spec", *path), each.metadata or NO_META, each.spec, max(count, 0))
+            for name, path, each, count in (() if spec is NO_SPEC else spec.list_templates())
+            if each and each.spec
+        ]
+    specs = [each.spec for each in pod_sets]
+    for pod_set, requests in zip(pod_sets, _measured.recall(specs, _measure, specs), strict=True):
+        pod_set.requests = requests
+    owner = (
+        next((each for each in meta.owner_references if each.controller), None)
+        if meta.owner_references
+        else None
+    )
+    serving_owner = SERVING_OWNERS.get(owner.group_kind, "") if owner and kind is POD else ""
+    return GenericJob(
+        kind, meta, spec, pod_sets, kind is POD, owner, serving_owner, detect_submitters(meta), data
+    )
+
+
+def _measure(specs: list[PodSpec]) -> list[dict[str, int]]:
+    check_size(specs)
+    return [sum_requests(each) for each in specs]
