@@ -15,7 +15,19 @@ MOVED = {
     "kueue_usher.cluster.throttle": "kueue_usher.kube.throttle",
 }
 # For a module that was split up, where each name that it offered is now.
-SPLIT: dict[str, dict[str, str]] = {}
+SPLIT: dict[str, dict[str, str]] = {
+    "kueue_usher.doctor.models": {
+        "ClientConfig": "kueue_usher.objects.webhooks:WebhookClientConfig",
+        "Node": "kueue_usher.objects.nodes:Node",
+        "NodeStatus": "kueue_usher.objects.nodes:NodeStatus",
+        "Pod": "kueue_usher.doctor.objects:Pod",
+        "PodSpec": "kueue_usher.objects.pods:PodSpec",
+        "PodStatus": "kueue_usher.doctor.objects:PodStatus",
+        "ServiceRef": "kueue_usher.objects.webhooks:ServiceRef",
+        "Webhook": "kueue_usher.objects.webhooks:MutatingWebhook",
+        "WebhookConfiguration": "kueue_usher.objects.webhooks:MutatingWebhookConfiguration",
+    },
+}
 
 
 class _Importer:

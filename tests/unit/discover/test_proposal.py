@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kueue_usher.discover import schemes
-from kueue_usher.discover.nodes import Node
 from kueue_usher.discover.proposal import propose_values
 from kueue_usher.documents import read_document
 from kueue_usher.objects.meta import convert
+from kueue_usher.objects.nodes import Node
 from kueue_usher.policy.parse import parse_values
 from kueue_usher.policy.spellings import ACCELERATOR_KEYS
 from tests.unit.discover.nodes import CLUSTERS, CPU, GPU_TAINT, build_nodes, gke

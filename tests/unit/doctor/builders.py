@@ -5,11 +5,19 @@ from datetime import UTC, datetime, timedelta
 
 from kueue_usher import keys
 from kueue_usher.certs.issue import issue_ca, issue_leaf
-from kueue_usher.doctor import models
 from kueue_usher.doctor.facts import INSTANCE_LABEL, DryRun, Facts, ServingCertificate
+from kueue_usher.doctor.objects import Pod, PodStatus
 from kueue_usher.objects.kueue_config import KueueConfig
 from kueue_usher.objects.meta import ConfigMap, LabelSelector, Meta, convert
+from kueue_usher.objects.nodes import Node, NodeStatus
+from kueue_usher.objects.pods import PodSpec
 from kueue_usher.objects.view import TABLES, View
+from kueue_usher.objects.webhooks import (
+    MutatingWebhook,
+    MutatingWebhookConfiguration,
+    ServiceRef,
+    WebhookClientConfig,
+)
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import merge_values, parse_values
 from tests.harness import manifests, queues
@@ -45,18 +53,18 @@ def flavor(name="h100", value="h100", **spec):
 
 def node(labels=None, gpus="8"):
     meta = Meta("gpu-1", labels={GKE: "h100", RACK: "a"} if labels is None else labels)
-    return models.Node(meta, models.NodeStatus({GPU: gpus}))
+    return Node(meta, NodeStatus({GPU: gpus}))
 
 
 def our_webhooks(ca=CA, failure_policy="Fail"):
-    config = models.ClientConfig(models.ServiceRef("usher-system", "usher"), ca.cert_pem if ca else b"")
+    config = WebhookClientConfig(ServiceRef("usher-system", "usher"), ca.cert_pem if ca else b"")
     selector = LabelSelector({keys.MANAGED_LABEL: "true"})
-    entry = models.Webhook("create.kueue-usher.io", config, failure_policy, selector)
-    return models.WebhookConfiguration(Meta("00-usher", labels=RELEASE), (entry,))
+    entry = MutatingWebhook("create.kueue-usher.io", config, failure_policy, selector)
+    return MutatingWebhookConfiguration(Meta("00-usher", labels=RELEASE), (entry,))
 
 
 def other_webhooks(name="kueue-mutating-webhook-configuration", entry="mworkload.kb.io"):
-    return models.WebhookConfiguration(Meta(name), (models.Webhook(entry),))
+    return MutatingWebhookConfiguration(Meta(name), (MutatingWebhook(entry),))
 
 
 def certificate(age=1, life=90, source="self", ca=CA, name="usher.usher-system.svc"):
@@ -74,7 +82,7 @@ def grouped_pod(minutes=10, size=3, gated=True, phase="Pending", annotations=Non
         **meta,
     )
     gates = ({"name": keys.ADMISSION_GATE},) if gated else ()
-    return models.Pod(metadata, models.PodSpec(scheduling_gates=gates), models.PodStatus(phase))
+    return Pod(metadata, PodSpec(scheduling_gates=gates), PodStatus(phase))
 
 
 def dry_run(labelled=True, gated=True, must_be_queued=True, **refusal):

@@ -28,16 +28,17 @@ def discover(
 ) -> None:
     """Read the nodes and print values for the chart: accelerators, pools, quotas and topology."""
     from kueue_usher.cli.terminal import fail, print_data, read_files, report_errors
-    from kueue_usher.discover.nodes import Node
     from kueue_usher.discover.proposal import propose_values
     from kueue_usher.documents import read_document
+    from kueue_usher.objects.nodes import Node
     from kueue_usher.offline.manifests import list_manifests
 
     if not files:
         from kueue_usher.cli.session import ask_cluster
+        from kueue_usher.kube.api import NODES
 
         listing = ask_cluster(
-            lambda api: api.list("/api/v1/nodes", Node, timeout=60, labelSelector=selector),
+            lambda api: api.list(NODES.path(), Node, timeout=60, labelSelector=selector),
             kubeconfig,
             context,
         )

@@ -9,9 +9,9 @@ import msgspec
 
 from kueue_usher import keys
 from kueue_usher.documents import InputError, read_document
-from kueue_usher.kube.api import NAMESPACES, Api, Resource
+from kueue_usher.kube.api import NAMESPACES, Api, Resource, list_resources
 from kueue_usher.objects.kueue_config import CONFIG_KEY, KueueConfig
-from kueue_usher.objects.meta import ConfigMap, Model, convert
+from kueue_usher.objects.meta import ConfigMap, convert
 from kueue_usher.objects.view import TABLES
 
 log = logging.getLogger(__name__)
@@ -25,21 +25,11 @@ class Served(NamedTuple):
     versions: tuple[str, ...] = ()
 
 
-class _ApiResource(Model, frozen=True):
-    name: str
-    storage_version_hash: str = ""
-
-
-class _ApiResources(Model, frozen=True):
-    resources: tuple[_ApiResource, ...] = ()
-
-
 async def discover_kueue(api: Api) -> Served:
     """Prefer the stored version: the other goes through Kueue's conversion webhook, which may be down."""
     hashes = {}
     for version in VERSIONS:
-        listed = await api.find(f"/apis/{keys.KUEUE_GROUP}/{version}", _ApiResources)
-        for resource in listed.resources if listed else ():
+        for resource in await list_resources(api, f"{keys.KUEUE_GROUP}/{version}"):
             if resource.name == TABLES["LocalQueue"].plural:
                 hashes[version] = resource.storage_version_hash
     stored = [version for version, digest in hashes.items() if digest == _hash_storage(version)]

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kueue_usher import keys
 from kueue_usher.discover import schemes
-from kueue_usher.discover.nodes import Node
 from kueue_usher.discover.survey import Fleet, Pool, find_fleets, find_levels
 from kueue_usher.documents import type_scalar
+from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pods import Taint
 from kueue_usher.objects.quantity import format_quantity
 from kueue_usher.offline.charted import COVERED

@@ -51,16 +51,6 @@ NODE_GROUP_KEYS = (
 
 # Taints that only keep other work away from accelerators and from spot nodes.
 EXPECTED_TAINTS = {*RESOURCES, "sku", *(key for key, _ in TIER_BY_LABEL)}
-# Starts of the taints that say a node is starting, failing or leaving. No workload should tolerate one.
-PASSING_TAINTS = (
-    "node.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    "node.cilium.io/",
-    "karpenter.sh/disrupt",
-    "karpenter.sh/unregistered",
-    "cloud.google.com/impending-node-termination",
-    "ToBeDeletedByClusterAutoscaler",
-)
 
 ZONE_KEY = "topology.kubernetes.io/zone"
 # Each network's levels, widest first.

@@ -8,7 +8,8 @@ from itertools import count
 
 from kueue_usher import keys
 from kueue_usher.discover import schemes
-from kueue_usher.discover.nodes import Identity, Node, identify
+from kueue_usher.discover.nodes import Device, identify
+from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pods import Taint
 from kueue_usher.policy.spellings import is_accelerator, normalize
 
@@ -51,7 +52,7 @@ class Fleet:
 
 
 def find_fleets(nodes: Iterable[Node]) -> list[Fleet]:
-    found: dict[tuple[str, str], list[tuple[Node, Identity]]] = defaultdict(list)
+    found: dict[tuple[str, str], list[tuple[Node, Device]]] = defaultdict(list)
     for node in sorted(nodes, key=lambda node: node.key):
         for resource in filter(is_accelerator, node.resources):
             identity = identify(node, resource)
@@ -99,7 +100,7 @@ def _find_tier(node: Node) -> tuple[str, Labels]:
     return "on-demand", {}
 
 
-def _split_pools(members: list[tuple[Node, Identity]]) -> list[Pool]:
+def _split_pools(members: list[tuple[Node, Device]]) -> list[Pool]:
     """Split by tier where labels can tell the tiers apart: a flavor cannot select on an absent label."""
 
     def split(pick: Callable[[Node], Labels], tiered: bool = True) -> list[Pool]:

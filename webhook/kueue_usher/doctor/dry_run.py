@@ -7,7 +7,7 @@ from kueue_usher.doctor.diagnosis import Diagnosis, fault, warning
 from kueue_usher.doctor.facts import WEBHOOK_DOMAIN, DryRun, Facts, UnknownError, need
 from kueue_usher.doctor.groups import is_gated
 from kueue_usher.doctor.installation import spell_logs_command
-from kueue_usher.doctor.models import Pod
+from kueue_usher.doctor.objects import Pod
 from kueue_usher.kube.api import Api, ApiError, Resource
 from kueue_usher.objects.meta import Json, convert, decode
 from kueue_usher.policy.compiled import Scope

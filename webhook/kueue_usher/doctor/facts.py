@@ -5,9 +5,11 @@ from datetime import datetime, timedelta
 from typing import NamedTuple, TypeVar
 
 from kueue_usher import keys
-from kueue_usher.doctor.models import Node, Pod, WebhookConfiguration
+from kueue_usher.doctor.objects import Pod
 from kueue_usher.objects.meta import ConfigMap, Json
+from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.view import View
+from kueue_usher.objects.webhooks import MutatingWebhookConfiguration
 from kueue_usher.policy.compiled import CompiledPolicy, Scope
 from kueue_usher.policy.settings import Choice
 from kueue_usher.text import list_names
@@ -68,7 +70,7 @@ class Facts:
     policy: CompiledPolicy | UnknownError
     view: View | UnknownError
     served_kinds: frozenset[str] | UnknownError
-    webhooks: list[WebhookConfiguration] | UnknownError
+    webhooks: list[MutatingWebhookConfiguration] | UnknownError
     certificate: ServingCertificate | UnknownError
     nodes: list[Node] | UnknownError
     grouped_pods: list[Pod] | UnknownError
@@ -103,7 +105,7 @@ class Facts:
         layers = (policy.resolve_namespace(scope), *rules, *entries)
         return list(dict.fromkeys(layer[field] for layer in layers if field in layer))
 
-    def find_our_webhooks(self) -> WebhookConfiguration | None:
+    def find_our_webhooks(self) -> MutatingWebhookConfiguration | None:
         release = need(self.config_map).metadata
         for each in need(self.webhooks):
             if each.metadata.labels.get(INSTANCE_LABEL) == release.labels.get(INSTANCE_LABEL) and any(
@@ -114,8 +116,8 @@ class Facts:
                 return each
         return None
 
-    def need_our_webhooks(self) -> WebhookConfiguration:
+    def need_our_webhooks(self) -> MutatingWebhookConfiguration:
         return need(self.find_our_webhooks() or UnknownError("the webhook is not registered"))
 
-    def list_kueue_webhooks(self) -> list[WebhookConfiguration]:
+    def list_kueue_webhooks(self) -> list[MutatingWebhookConfiguration]:
         return [each for each in need(self.webhooks) if each.is_kueue]

@@ -5,10 +5,8 @@ from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from kueue_usher import keys
-from kueue_usher.certs.store import SECRETS, WEBHOOK_CONFIGURATIONS
 from kueue_usher.cluster.installed import NotInstalledError, find_policy
 from kueue_usher.cluster.snapshot import read_snapshot
-from kueue_usher.doctor import models
 from kueue_usher.doctor.dry_run import submit_probe
 from kueue_usher.doctor.facts import (
     INSTANCE_LABEL,
@@ -19,9 +17,21 @@ from kueue_usher.doctor.facts import (
     UnknownError,
     need,
 )
-from kueue_usher.kube.api import PODS, Api, ApiError, Resource
+from kueue_usher.doctor.objects import Deployment, Pod, PublicSecret
+from kueue_usher.kube.api import (
+    NODES,
+    PODS,
+    SECRETS,
+    WEBHOOK_CONFIGURATIONS,
+    Api,
+    ApiError,
+    Resource,
+    list_resources,
+)
 from kueue_usher.objects.meta import ConfigMap
+from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.view import View
+from kueue_usher.objects.webhooks import MutatingWebhookConfiguration
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import parse_config_map
 from kueue_usher.policy.values import Values
@@ -29,7 +39,6 @@ from kueue_usher.workloads.kinds import KINDS
 
 T = TypeVar("T")
 
-NODES = Resource("v1", "nodes")
 DEPLOYMENTS = Resource("apps/v1", "deployments")
 LIST_TIMEOUT = 60.0
 
@@ -50,11 +59,9 @@ async def gather_facts(
         served_kinds=await _attempt(_discover_kinds(api)),
         # A renewal writes the Secret and then the caBundle, so this order gives it the most time.
         certificate=await _attempt(_read_certificate(api, config_map)),
-        webhooks=await _attempt(_list(api, WEBHOOK_CONFIGURATIONS.path(), models.WebhookConfiguration)),
-        nodes=await _attempt(_list(api, NODES.path(), models.Node)),
-        grouped_pods=await _attempt(
-            _list(api, PODS.path(namespace), models.Pod, labelSelector=keys.GROUP_LABEL)
-        ),
+        webhooks=await _attempt(_list(api, WEBHOOK_CONFIGURATIONS.path(), MutatingWebhookConfiguration)),
+        nodes=await _attempt(_list(api, NODES.path(), Node)),
+        grouped_pods=await _attempt(_list(api, PODS.path(namespace), Pod, labelSelector=keys.GROUP_LABEL)),
         now=datetime.now(UTC),
         dry_run=UnknownError("it has not been sent"),
     )
@@ -108,22 +115,17 @@ async def _read_view(api: Api, policy: CompiledPolicy | UnknownError, namespace:
 
 
 async def _discover_kinds(api: Api) -> frozenset[str]:
-    served = set()
-    for version in {kind.api_version for kind in KINDS.values()}:
-        listed = await api.find(f"/{'apis' if '/' in version else 'api'}/{version}", models.ApiResources)
-        served |= {each.kind for each in listed.resources} if listed else set()
-    return frozenset(served)
+    versions = {kind.api_version for kind in KINDS.values()}
+    return frozenset([each.kind for version in versions for each in await list_resources(api, version)])
 
 
 async def _read_certificate(api: Api, config_map: ConfigMap | UnknownError) -> ServingCertificate:
     """Only the server's flags name the Secret, which may be the admin's own."""
     release = need(config_map).metadata
     selector = f"{INSTANCE_LABEL}={release.labels.get(INSTANCE_LABEL, '')}"
-    for each in await _list(
-        api, DEPLOYMENTS.path(release.namespace), models.Deployment, labelSelector=selector
-    ):
+    for each in await _list(api, DEPLOYMENTS.path(release.namespace), Deployment, labelSelector=selector):
         if name := each.read_flag("--cert-secret"):
-            secret = await api.find(SECRETS.path(release.namespace, name), models.Secret)
+            secret = await api.find(SECRETS.path(release.namespace, name), PublicSecret)
             pem = secret.data.certificate if secret else b""
             return ServingCertificate(name, each.read_flag("--cert-source"), pem)
     raise UnknownError(f"no Deployment in namespace {release.namespace} names the certificate's Secret")

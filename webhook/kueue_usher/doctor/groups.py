@@ -7,7 +7,7 @@ from datetime import datetime
 from kueue_usher import keys
 from kueue_usher.doctor.diagnosis import Diagnosis, fault
 from kueue_usher.doctor.facts import Facts, need
-from kueue_usher.doctor.models import Pod
+from kueue_usher.doctor.objects import Pod
 from kueue_usher.text import quote
 
 # Kueue makes the Workload of such a group without waiting for all of its pods.

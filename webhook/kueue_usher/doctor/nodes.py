@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from kueue_usher.capacity import Demand, is_multikueue, list_flavors
 from kueue_usher.doctor.diagnosis import Diagnosis, fault, warning
 from kueue_usher.doctor.facts import Facts, need
-from kueue_usher.doctor.models import Node
 from kueue_usher.doctor.namespaces import describe_choice, list_named
 from kueue_usher.objects.kueue import ResourceFlavor
+from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.quantity import parse_quantity
 from kueue_usher.objects.view import View
 from kueue_usher.policy.accelerators import Entry

@@ -36,16 +36,18 @@ class Resource(NamedTuple):
     def path(self, namespace: str = "", name: str = "") -> str:
         parts = ["namespaces", namespace] if namespace else []
         parts += [self.plural, name] if name else [self.plural]
-        root = "apis" if "/" in self.api_version else "api"
         # Names come from reviews, so none may lead to another path.
         escaped = (quote(part, safe="") if part.strip(".") else "-" for part in parts)
-        return f"/{root}/{self.api_version}/{'/'.join(escaped)}"
+        return f"{_locate_version(self.api_version)}/{'/'.join(escaped)}"
 
 
 NAMESPACES = Resource("v1", "namespaces")
 CONFIG_MAPS = Resource("v1", "configmaps")
 SERVICES = Resource("v1", "services")
 PODS = Resource("v1", "pods")
+NODES = Resource("v1", "nodes")
+SECRETS = Resource("v1", "secrets")
+WEBHOOK_CONFIGURATIONS = Resource("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
 
 
 class ListMeta(Model, rename={"next_page": "continue", "resource_version": "resourceVersion"}, frozen=True):
@@ -61,6 +63,16 @@ class Listing(Model, Generic[T], frozen=True):
 class Status(Model, frozen=True):
     code: int = 500
     message: str = ""
+
+
+class ApiResource(Model, frozen=True):
+    name: str
+    kind: str = ""
+    storage_version_hash: str = ""
+
+
+class ApiResourceList(Model, frozen=True):
+    resources: tuple[ApiResource, ...] = ()
 
 
 class Api:
@@ -182,12 +194,22 @@ async def connect(kubeconfig: str | None = None, context: str | None = None) -> 
         yield Api(api_client, credentials)
 
 
+async def list_resources(api: Api, api_version: str) -> tuple[ApiResource, ...]:
+    """Return what the cluster serves in an API version, which is nothing if it lacks that version."""
+    listed = await api.find(_locate_version(api_version), ApiResourceList)
+    return listed.resources if listed else ()
+
+
 def read_answer(data: bytes | msgspec.Raw, model: type[T]) -> T:
     """Decode what the API server sent, or what a proxy sent in its place."""
     try:
         return decode(data, model)
     except (ValueError, RecursionError) as error:
         raise ApiError(0, f"the API server's answer is unreadable: {error}") from error
+
+
+def _locate_version(api_version: str) -> str:
+    return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
 
 
 def _accept(partial_kind: str) -> str:

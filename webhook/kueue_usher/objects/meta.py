@@ -9,6 +9,9 @@ import msgspec
 T = TypeVar("T")
 Json = dict[str, Any]
 
+LABEL_VALUE_PATTERN = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$"
+LABEL_KEY_PATTERN = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
+
 
 class Model(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True, gc=False):
     """Part of an object. Fields that it does not name are skipped, never built."""

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable
 from fractions import Fraction
 
-from kueue_usher.policy.model import DURATION_PATTERN, LABEL_KEY_PATTERN, NAME_PATTERN
+from kueue_usher.objects.meta import LABEL_KEY_PATTERN
+from kueue_usher.policy.model import DURATION_PATTERN, NAME_PATTERN
 from kueue_usher.text import suggest
 
 MAX_INT32 = 2**31 - 1  # Kueue ignores a larger time limit in silence.

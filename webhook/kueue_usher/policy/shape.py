@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import inspect
 
 from kueue_usher.documents import FieldPath
+from kueue_usher.objects.meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN
 from kueue_usher.objects.quantity import parse_quantity
 from kueue_usher.policy import model
 from kueue_usher.policy.scalars import parse_duration
@@ -17,8 +18,8 @@ from kueue_usher.text import list_names, quote, suggest
 _ENDS = "with a letter or digit at each end"
 _PATTERNS = {
     model.NAME_PATTERN: f"a name; write lower-case letters, digits, '-' and '.', {_ENDS}",
-    model.LABEL_VALUE_PATTERN: f"a label value; write letters, digits, '-', '_' and '.', {_ENDS}",
-    model.LABEL_KEY_PATTERN: "a label key; write one such as team or example.com/team",
+    LABEL_VALUE_PATTERN: f"a label value; write letters, digits, '-', '_' and '.', {_ENDS}",
+    LABEL_KEY_PATTERN: "a label key; write one such as team or example.com/team",
 }
 # For the fields that have a pattern of their own.
 _FORMS = {

@@ -4,10 +4,8 @@ from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, field
 
-from kueue_usher.objects.meta import Json, LabelSelector
+from kueue_usher.objects.meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN, Json, LabelSelector
 from kueue_usher.policy.model import (
-    LABEL_KEY_PATTERN,
-    LABEL_VALUE_PATTERN,
     NAME_PATTERN,
     Duration,
     KindName,

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from kueue_usher import keys
 from kueue_usher.objects import kueue
-from kueue_usher.objects.meta import Meta
-from kueue_usher.policy.model import LABEL_VALUE_PATTERN
+from kueue_usher.objects.meta import LABEL_VALUE_PATTERN, Meta
 from kueue_usher.text import quote
 from kueue_usher.workloads.job import GenericJob
 

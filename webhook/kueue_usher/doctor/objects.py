@@ -1,0 +1,35 @@
+"""The parts of Kubernetes' objects that only `doctor` reads."""
+
+from msgspec import field
+
+from kueue_usher.certs.secret import TLS_CERT
+from kueue_usher.objects.meta import Json, Model, Object
+from kueue_usher.objects.pods import PodSpec
+
+
+class PodStatus(Model, frozen=True):
+    phase: str = ""
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+
+
+class Deployment(Object, frozen=True, kw_only=True):
+    spec: Json
+
+    def read_flag(self, flag: str) -> str:
+        containers = self.spec["template"]["spec"]["containers"]
+        args = (arg.partition("=") for each in containers for arg in each.get("args", ()))
+        return next((value for name, _, value in args if name == flag), "")
+
+
+class PublicData(Model, frozen=True):
+    certificate: bytes = field(default=b"", name=TLS_CERT)
+
+
+class PublicSecret(Object, frozen=True):
+    """A TLS Secret, whose keys are never decoded."""
+
+    data: PublicData = field(default_factory=PublicData)

@@ -1,0 +1,43 @@
+"""A MutatingWebhookConfiguration: which requests the API server sends to whom."""
+
+from msgspec import field
+
+from kueue_usher.objects.meta import LabelSelector, Model, Object
+
+
+class ServiceRef(Model, frozen=True):
+    namespace: str = ""
+    name: str = ""
+
+
+class WebhookClientConfig(Model, frozen=True):
+    service: ServiceRef = field(default_factory=ServiceRef)  # Empty where the entry has a URL.
+    ca_bundle: bytes = b""
+
+
+class RuleWithOperations(Model, frozen=True):
+    """In each list, `*` stands for all."""
+
+    operations: tuple[str, ...] = ()
+    api_groups: tuple[str, ...] = ()
+    api_versions: tuple[str, ...] = ()
+    resources: tuple[str, ...] = ()
+
+
+class MutatingWebhook(Model, frozen=True):
+    name: str
+    client_config: WebhookClientConfig = field(default_factory=WebhookClientConfig)
+    failure_policy: str = "Fail"
+    namespace_selector: LabelSelector = field(default_factory=LabelSelector)
+    rules: tuple[RuleWithOperations, ...] = ()
+
+
+class MutatingWebhookConfiguration(Object, frozen=True):
+    webhooks: tuple[MutatingWebhook, ...] = ()
+
+    @property
+    def is_kueue(self) -> bool:
+        # Helm puts a release's name in front, and JobSet and LWS use some of the same entry names.
+        return self.metadata.name.endswith("kueue-mutating-webhook-configuration") or any(
+            each.name == "mworkload.kb.io" for each in self.webhooks
+        )
