@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.harness import history
 from tests.harness.tools import Tools
 
 settings.register_profile(
@@ -45,6 +46,14 @@ def pytest_collection_modifyitems(items):
 def tools():
     """Paths of helm, helm3, kubectl, promtool and the rest. One that cannot be had skips, or fails in CI."""
     return Tools(on_unavailable=pytest.fail if os.environ.get("CI") else pytest.skip)
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """The last release: `released.chart`, and `released.command` for its server."""
+    if not history.is_in_history():
+        pytest.skip(f"needs git, and commit {history.COMMIT} in its history: run git fetch --unshallow")
+    return history.Checkout(tmp_path_factory.mktemp("released"))
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,7 @@ Fixtures
     namespace        The name of a new opted-in namespace.
     make_namespace   `make_namespace("vision-{}", managed=False, labels=, annotations=)`. Namespaces made
                      during a test go when it ends, and with them the quota that they held.
+    released         The last release, from git history. Give `install` its `.chart` and its `.command`.
     make_cluster     `make_cluster(kueue="v1beta1", ...)`: a private Cluster, to the module's end or `stop()`.
     tools, samples   In tests/conftest.py, with the markers real_kueue, real_jobset, real_lws, real_crds.
 Without pytest: `with Cluster() as cluster: release = Release(cluster, values)`.
@@ -42,6 +43,7 @@ Cluster(kueue="v1beta2" | "v1beta1" | None, kueue_config={}, real=True, controll
 
 Release(cluster, values, replicas=1, helm=4, wait=True, env=, command=, server=)
     upgrade(values, *helm_flags)  returns once the new policy is in force
+    rollback()                    likewise. With `roll=False`, either leaves the replicas as they are
     wait_for_policy()             does the same after a direct edit of the ConfigMap
     uninstall(purge=True), roll(), add_replica(...), replicas, replica (the only one), address, notes
     find(kind), find_policy()     the chart's objects

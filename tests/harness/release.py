@@ -92,24 +92,25 @@ class Release:
             message=f"policy version {version} is not in force",
         )
 
-    def upgrade(self, values, *flags, wait=True):
-        """`helm upgrade` to exactly these values. A changed pod template rolls the replicas."""
-        template = self.find("Deployment")["spec"]["template"]
-        self._deploy("upgrade", values, "--reset-values", *flags)
-        if self.find("Deployment")["spec"]["template"] != template:
-            self.roll()
-        if wait:
-            self.wait_for_policy()
+    def upgrade(self, values, *flags, wait=True, chart=None, roll=True):
+        """`helm upgrade` to exactly these values. A changed pod template rolls the replicas, if `roll`."""
+        self._chart = chart or self._chart
+        self._change(lambda: self._deploy("upgrade", values, "--reset-values", *flags), wait, roll)
 
-    def roll(self):
+    def rollback(self, *, wait=True, roll=True):
+        """`helm rollback` to the revision before this one."""
+        self._change(lambda: self._helm("rollback", self.name), wait, roll)
+
+    def roll(self, **options):
         """Replace each replica. Behind the balancer, a new one is ready before an old one gets SIGTERM."""
         for old in self._running():
             if self._balancer:
-                self.add_replica(**old.options)
+                self.add_replica(**old.options | options)
                 old.stop()
                 self.replicas.remove(old)
             else:
                 old.kill()
+                old.options |= options
                 old.start().wait_ready()
 
     def read_metric(self, name, /, **labels):
@@ -143,6 +144,14 @@ class Release:
 
     def _running(self):
         return [replica for replica in self.replicas if replica.is_running]
+
+    def _change(self, run_helm, wait, roll):
+        template = self.find("Deployment")["spec"]["template"]
+        run_helm()
+        if roll and self.find("Deployment")["spec"]["template"] != template:
+            self.roll()
+        if wait:
+            self.wait_for_policy()
 
     def _deploy(self, verb, values, *flags):
         result = self._helm(verb, self.name, self._chart, "--values=-", *flags, input=values or {})

@@ -1,0 +1,177 @@
+"""From the last release to the working tree and back, under steady creates and with work in every state."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from kueue_usher import keys
+from tests.e2e.pod_groups import H100, PATIENCE, Sky, read_group
+from tests.e2e.scheduling import LEVELS, add_gpu_nodes, wait_for_nodes, wait_for_queues
+from tests.e2e.submitting import QUEUE, build_values
+from tests.harness import CHART, consistently, eventually
+from tests.harness.cluster import USHER
+from tests.harness.manifests import GKE, GPU, job, ours
+
+NODE_TAINT = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
+VALUES = build_values(
+    defaults={"queue": "main", "priority": "normal", "maxRunTime": "12h"},
+    accelerators={
+        "H100": {"nodeLabels": {GKE: H100}, "tolerations": [NODE_TAINT], "quota": 32, "topology": "rack"}
+    },
+) | {"drainSeconds": 1}
+VALUES["kueue"]["topologyLevels"] = LEVELS
+ON_H100 = {"labels": ours(accelerator="H100"), "gpus": 8}
+# A list of its own replaces ours when the manifest is applied again.
+OWN_TOLERATIONS = [{"key": "example.com/maintenance", "operator": "Exists"}]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _nodes(cluster):
+    add_gpu_nodes(cluster, {"a": 12}, {GKE: H100})  # Three times the quota.
+
+
+class Work:
+    """A Job and a SkyPilot cluster that fill the quota between them, and a Job that waits."""
+
+    def __init__(self, cluster, namespace):
+        self.cluster, self.namespace, self.sky = cluster, namespace, Sky(cluster, namespace)
+        eventually(lambda: cluster.get("LocalQueue", "main", namespace))
+        self.apply("running")
+        self.head, self.worker = self.sky.launch(2, **ON_H100)
+        if self.sky.has_kueue:
+            wait_for_nodes(cluster, namespace, 4)
+        self.added = {name: self.apply(name) for name in ("running", "waiting")}
+
+    def apply(self, name):
+        """Apply the Job's manifest, and return what must come of that each time."""
+        manifest = job(name, count=2, tolerations=OWN_TOLERATIONS, **ON_H100)
+        if not self.sky.has_kueue and name == "waiting":
+            manifest["spec"]["suspend"] = True  # As Kueue would.
+        self.cluster.kubectl("apply", "-n", self.namespace, "-f", "-", input=manifest)
+        found = self.cluster.get("Job", name, self.namespace)
+        assert NODE_TAINT in found["spec"]["template"]["spec"]["tolerations"]
+        return found.labels, found.annotations[keys.DECISION_ANNOTATION], found["spec"]["template"]
+
+    def check_applying_again(self):
+        assert {name: self.apply(name) for name in self.added} == self.added
+
+    def check_replacing_the_worker(self):
+        self.sky.remove(self.worker)
+        (new,) = self.sky.make_pods([1], **ON_H100)
+        assert read_group([self.head, new])[1] == 2
+        assert new.labels == self.worker.labels
+        for field in ("tolerations", "nodeSelector", "affinity"):
+            assert new["spec"].get(field) == self.worker["spec"].get(field)
+        self.sky.assert_started([self.head, new], workloads=[2, 2, 2])
+
+
+@contextmanager
+def creating(cluster, namespace):
+    """Keep creating Jobs. One that is refused or gets no queue fails the test."""
+    done = threading.Event()
+
+    def keep_creating():
+        queues = []
+        while not done.wait(0.1):
+            queues.append(cluster.create(job(), namespace, dry_run=True).labels.get(QUEUE))
+        return queues
+
+    with ThreadPoolExecutor(1) as thread:
+        queues = thread.submit(keep_creating)
+        try:
+            yield
+        finally:
+            done.set()
+    assert set(queues.result()) == {"main"}
+
+
+def walk_there_and_back(release, released):
+    """Yield in each state that an upgrade and a rollback pass through."""
+    release.upgrade(VALUES, chart=CHART, roll=False)
+    yield "old replicas, new chart"
+    release.roll(command=(USHER,))
+    yield "new replicas, new chart"
+    release.rollback(roll=False)
+    restarted = release.replicas[0]
+    restarted.stop()
+    restarted.start().wait_ready()
+    yield "new replicas, old chart"
+    release.roll(command=released.command)
+    yield "old replicas, old chart"
+
+
+def read_lasting(release, namespace):
+    """Return the CA, and the objects that quota is counted on. One that is made anew starts from nothing."""
+    cluster = release.cluster
+    kinds = {"ClusterQueue": None, "ResourceFlavor": None, "Topology": None, "LocalQueue": namespace}
+    webhooks = release.find("MutatingWebhookConfiguration")["webhooks"]
+    return {
+        "trusted": {each["clientConfig"]["caBundle"] for each in webhooks},
+        "secret": release.find("Secret")["data"],
+        "quota": cluster.get("ClusterQueue", "shared")["spec"]["resourceGroups"],
+        "objects": {
+            (kind, each.name, each["metadata"]["uid"], each["spec"].get("topologyName"))
+            for kind, where in kinds.items()
+            for each in cluster.list(kind, where)
+        },
+    }
+
+
+def is_released_code(replica):
+    """Only the working tree's package has a folder named `controllers`, so its loggers tell them apart."""
+    (logger,) = {each["logger"] for each in replica.read_logs() if "made LocalQueue" in each["message"]}
+    return ".controllers." not in logger
+
+
+@pytest.mark.parametrize("helm", [3, 4], ids=["helm-3", "helm-4"])
+def test_an_upgrade_and_a_rollback_disturb_nothing(
+    cluster, install, released, namespace, make_namespace, helm
+):
+    release = install(VALUES, replicas=2, helm=helm, chart=released.chart, command=released.command)
+    work = Work(cluster, namespace)
+    before = read_lasting(release, namespace)
+    assert any(topology for *_, topology in before["objects"])
+
+    with creating(cluster, namespace):
+        for state in walk_there_and_back(release, released):
+            assert release.read_metric("usher_policy_valid") == 2, state
+            assert read_lasting(release, namespace) == before, state
+            work.check_applying_again()
+            work.check_replacing_the_worker()
+            fresh = Sky(cluster, make_namespace())
+            assert read_group(fresh.launch(2))[1] == 2, state
+            eventually(lambda fresh=fresh: cluster.get("LocalQueue", "main", fresh.namespace))
+            makers = eventually(
+                lambda: [each for each in release.replicas if "made LocalQueue" in each.log_file.read_text()]
+            )
+            assert {is_released_code(each) for each in makers} == {state.startswith("old")}, state
+            assert [each for each in release.read_logs() if each["level"] == "error"] == [], state
+
+
+@pytest.mark.real_kueue
+def test_no_quota_is_given_twice_and_nothing_is_evicted(cluster, install, released, namespace):
+    release = install(VALUES, replicas=2, chart=released.chart, command=released.command)
+    wait_for_queues(cluster)
+    work = Work(cluster, namespace)
+    eventually(lambda: work.sky.list_workloads() == [2, 2, 2], PATIENCE)
+
+    def read_admitted():
+        workloads = cluster.list("Workload", namespace)
+        pods = cluster.list("Pod", namespace, labels="batch.kubernetes.io/job-name")
+        admitted = [each for each in workloads if each.has_condition("QuotaReserved")]
+        return sorted(each["metadata"]["uid"] for each in (*admitted, *pods))
+
+    before = read_admitted()
+    assert len(before) == 2 + 2
+    for state in walk_there_and_back(release, released):
+        work.check_replacing_the_worker()
+        work.check_applying_again()
+        consistently(lambda: read_admitted() == before, 1, message=state)
+
+    # What the release labelled can still start under the new chart.
+    release.upgrade(VALUES, chart=CHART, roll=False)
+    cluster.kubectl("delete", "job", "running", "-n", namespace, "--wait=false")
+    with cluster.kubelet.running(namespace):
+        wait_for_nodes(cluster, namespace, 2, "batch.kubernetes.io/job-name=waiting")
