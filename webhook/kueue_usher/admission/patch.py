@@ -17,7 +17,7 @@ from kueue_usher.memo import Memo
 from kueue_usher.objects.meta import Json, Meta
 from kueue_usher.objects.pods import PodSpec
 from kueue_usher.workloads.job import NO_META, GenericJob
-from kueue_usher.workloads.kinds import Path
+from kueue_usher.workloads.layout import Path
 
 _ZERO_REQUEST = {"ephemeral-storage": "0"}  # Not CPU or memory, which a LimitRange may fill in.
 Operations = list[Json]

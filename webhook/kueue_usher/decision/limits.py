@@ -3,46 +3,17 @@
 from kueue_usher import keys
 from kueue_usher.decision.model import Case, Decision, Severity
 from kueue_usher.decision.resolve import Resolved
-from kueue_usher.objects.kueue_config import KueueConfig
-from kueue_usher.objects.meta import Owner
 from kueue_usher.policy.rules import compile_patterns
 from kueue_usher.policy.settings import Choice, Layer, Level
 from kueue_usher.text import list_names, quote
-from kueue_usher.workloads.kinds import PARENT_KINDS
+from kueue_usher.workloads.signs import find_skip_reason
 
 _LIMITED = {"queue": "allowed_queues", "remote_queue": "allowed_queues", "priority": "allowed_priorities"}
 _CHECKED = (*_LIMITED, "enabled", "on_problem")
 
 
 def find_sign(case: Case) -> str:
-    """Say what marks an object as one that we never touch. The chart's `matchConditions` know most."""
-    workload, config = case.workload, case.view.kueue_config
-    meta, owner = workload.meta, workload.owner
-    # MultiKueue's copies have no owner. On an object with one, the label came from a user's template.
-    if keys.MULTIKUEUE_ORIGIN_LABEL in meta.labels and not owner:
-        return f"it has the label {keys.MULTIKUEUE_ORIGIN_LABEL}"
-    if owner and (owner.group_kind in PARENT_KINDS or (config and _is_external(config, owner))):
-        return f"its owner is a {owner.kind}"
-    # Kueue ends a prebuilt Workload whose pods differ from it, as ours would.
-    if keys.QUEUE_LABEL in meta.labels and (
-        keys.PREBUILT_LABEL in meta.labels or keys.PREBUILT_LABEL in meta.annotations
-    ):
-        return f"it has {keys.PREBUILT_LABEL}"
-    if not workload.is_pod:
-        return ""
-    if keys.LWS_NAME_LABEL in meta.labels:
-        return f"it has the label {keys.LWS_NAME_LABEL}"
-    if keys.SUSPENDING_PARENT_ANNOTATION in meta.annotations:
-        return f"it has the annotation {keys.SUSPENDING_PARENT_ANNOTATION}"
-    # By the time of an update, the scheduler has named a node for any pod.
-    is_bound = not case.old and any(each.spec.node_name for each in workload.pod_sets)
-    return "it has a nodeName" if is_bound else ""
-
-
-def _is_external(config: KueueConfig, owner: Owner) -> bool:
-    """Kueue names a controller of someone else's as `Kind.version.group`."""
-    group, _, version = owner.api_version.rpartition("/")
-    return f"{owner.kind}.{version}.{group}" in config.integrations.external_frameworks
+    return find_skip_reason(case.workload, case.view.kueue_config, is_update=bool(case.old))
 
 
 def is_believed(case: Case, decision: Decision) -> bool:

@@ -1,12 +1,13 @@
 """The policy, as an admin writes it. The chart's JSON schema is generated from this model."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 from msgspec import Meta, field
 
 from kueue_usher.objects.meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN, LabelSelector
 from kueue_usher.objects.quantity import Quantity
+from kueue_usher.workloads.kinds import KINDS, SERVING_OWNERS
 
 NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
 DURATION_PATTERN = r"^ *([0-9]+(\.[0-9]+)? *[smhdwSMHDW] *)+$"
@@ -20,11 +21,13 @@ Duration = Annotated[str, Meta(pattern=DURATION_PATTERN)]
 # One name or any of several; `*` stands for any text.
 Patterns = str | Annotated[list[str], Meta(min_length=1)]
 
-KindName = Literal[
-    "Pod", "Job", "JobSet", "LeaderWorkerSet", "PyTorchJob", "TFJob", "MPIJob", "RayJob", "RayCluster"
-]
-# A pod of a Deployment or StatefulSet also matches its owner's kind.
-MatchedKind = Literal[KindName, "Deployment", "StatefulSet"]
+if TYPE_CHECKING:  # A type checker cannot follow a Literal that is computed.
+    KindName = str
+    MatchedKind = str
+else:
+    KindName = Literal[*(kind.name for kind in KINDS.values())]
+    # A pod of a Deployment or StatefulSet also matches its owner's kind.
+    MatchedKind = Literal[KindName, *SERVING_OWNERS.values()]
 Submitter = Literal["skypilot", "metaflow", "flyte", "argo", "other"]
 TopologyMode = Literal["preferred", "required"]
 

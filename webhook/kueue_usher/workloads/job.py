@@ -5,7 +5,8 @@ import msgspec
 from kueue_usher.memo import Memo
 from kueue_usher.objects.meta import Meta, Owner, decode
 from kueue_usher.objects.pods import PodSpec, sum_requests
-from kueue_usher.workloads.kinds import LEADER_WORKER_SET, POD, SERVING_OWNERS, Kind, Path, Spec
+from kueue_usher.workloads.kinds import LEADER_WORKER_SET, POD, SERVING_OWNERS, Kind
+from kueue_usher.workloads.layout import Path, Spec
 from kueue_usher.workloads.size import check_size
 from kueue_usher.workloads.submitters import detect_submitters
 
@@ -60,14 +61,17 @@ class GenericJob(msgspec.Struct, gc=False):
 
 def read_workload(kind: Kind, data: bytes | msgspec.Raw) -> GenericJob:
     """Raise `ValueError`, which names the field or the quantity, for an object that we cannot read."""
-    manifest = decode(data, kind.model)
-    meta, spec = manifest.metadata or NO_META, manifest.spec or NO_SPEC
-    if isinstance(spec, PodSpec):
-        pod_sets, spec = [PodSet("pod", (), meta, spec, 1)], NO_SPEC
+    decoded = decode(data, kind.model)
+    meta, layout = decoded.metadata or NO_META, kind.layout
+    if decoded.spec is None:
+        pod_sets, spec = [], NO_SPEC
+    elif layout is None:
+        pod_sets, spec = [PodSet("pod", (), meta, decoded.spec, 1)], NO_SPEC
     else:
+        spec = layout.read_spec(decoded.spec)
         pod_sets = [
-            PodSet(name, ("spec", *path), each.metadata or NO_META, each.spec, max(count, 0))
-            for name, path, each, count in (() if spec is NO_SPEC else spec.list_templates())
+            PodSet(name, path, each.metadata or NO_META, each.spec, max(count, 0))
+            for name, path, each, count in layout.list_templates(decoded.spec)
             if each and each.spec
         ]
     specs = [each.spec for each in pod_sets]

@@ -1,0 +1,44 @@
+"""The signs by which an object is none of our business. The chart's `matchConditions` read the same data."""
+
+from kueue_usher import keys
+from kueue_usher.objects.kueue_config import KueueConfig
+from kueue_usher.objects.meta import Owner
+from kueue_usher.workloads.job import GenericJob
+from kueue_usher.workloads.kinds import PARENT_KINDS
+
+# On MultiKueue's copies, which have no owner. On an object with one, the label came from a user's template.
+COPY_LABEL = keys.MULTIKUEUE_ORIGIN_LABEL
+# On a pod that Kueue queues through its parent.
+CHILD_POD_LABELS = (keys.LWS_NAME_LABEL,)
+CHILD_POD_ANNOTATIONS = (keys.SUSPENDING_PARENT_ANNOTATION,)
+
+
+def find_skip_reason(job: GenericJob, kueue_config: KueueConfig | None, *, is_update: bool) -> str:
+    """Say what marks an object as one that we never touch, or nothing."""
+    meta, owner = job.meta, job.owner
+    if COPY_LABEL in meta.labels and not owner:
+        return f"it has the label {COPY_LABEL}"
+    if owner and (owner.group_kind in PARENT_KINDS or (kueue_config and _is_external(kueue_config, owner))):
+        return f"its owner is a {owner.kind}"
+    # Kueue ends a prebuilt Workload whose pods differ from it, as ours would.
+    if keys.QUEUE_LABEL in meta.labels and (
+        keys.PREBUILT_LABEL in meta.labels or keys.PREBUILT_LABEL in meta.annotations
+    ):
+        return f"it has {keys.PREBUILT_LABEL}"
+    if not job.is_pod:
+        return ""
+    for key in CHILD_POD_LABELS:
+        if key in meta.labels:
+            return f"it has the label {key}"
+    for key in CHILD_POD_ANNOTATIONS:
+        if key in meta.annotations:
+            return f"it has the annotation {key}"
+    # By the time of an update, the scheduler has named a node for any pod.
+    is_bound = not is_update and any(each.spec.node_name for each in job.pod_sets)
+    return "it has a nodeName" if is_bound else ""
+
+
+def _is_external(config: KueueConfig, owner: Owner) -> bool:
+    """Kueue names a controller of someone else's as `Kind.version.group`."""
+    group, _, version = owner.api_version.rpartition("/")
+    return f"{owner.kind}.{version}.{group}" in config.integrations.external_frameworks
