@@ -8,6 +8,7 @@ RUN python3 -m venv --without-pip /opt/kueue-usher \
  && python3 -m pip --python /opt/kueue-usher/bin/python install --no-cache-dir --no-compile \
     --only-binary :all: --require-hashes --requirement requirements/runtime.txt
 COPY pyproject.toml README.md LICENSE ./
+COPY certs certs
 COPY webhook webhook
 # A read-only container cannot cache bytecode, and compiling at every start costs time and memory.
 RUN python3 -m pip --python /opt/kueue-usher/bin/python install --no-cache-dir --no-compile --no-deps . \

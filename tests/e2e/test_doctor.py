@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from kueue_usher import keys
-from kueue_usher.certs.issue import issue_ca, issue_leaf
 from kueue_usher.policy.parse import merge_values
+from kueue_usher_certs.issue import issue_ca, issue_leaf
 from tests.harness import CHART, Release, eventually, manifests, queues
 from tests.harness.manifests import GKE, GPU, ours
 

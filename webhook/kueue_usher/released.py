@@ -8,6 +8,14 @@ from types import ModuleType
 
 # The old path gives the very module that is now at the new one.
 MOVED = {
+    "kueue_usher.certs.issue": "kueue_usher_certs.issue",
+    "kueue_usher.certs.keeper": "kueue_usher_certs.keeper",
+    "kueue_usher.certs.rotation": "kueue_usher_certs.rotation",
+    "kueue_usher.certs.secret": "kueue_usher_certs.secret",
+    "kueue_usher.certs.serving": "kueue_usher_certs.serving",
+    "kueue_usher.certs.settings": "kueue_usher_certs.settings",
+    "kueue_usher.certs.store": "kueue_usher_certs.store",
+    "kueue_usher.certs.trust": "kueue_usher_certs.trust",
     "kueue_usher.cluster.charted": "kueue_usher.offline.charted",
     "kueue_usher.cluster.events": "kueue_usher.controllers.events",
     "kueue_usher.cluster.files": "kueue_usher.offline.files",

@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import pytest
 
-from kueue_usher.certs import CertificateKeeper, check_trust, keeper
-from kueue_usher.certs.store import ClientConfig, Secret, Webhook, WebhookConfiguration
-from kueue_usher.certs.trust import read_certificates
 from kueue_usher.kube.api import ApiError
+from kueue_usher_certs import CertificateKeeper, check_trust, keeper
+from kueue_usher_certs.store import ClientConfig, Secret, Webhook, WebhookConfiguration
+from kueue_usher_certs.trust import read_certificates
 from tests.unit.certs.builders import DAY, NAME, NOW, build_own_data, build_settings, sign
 
 SECOND = timedelta(seconds=1)

@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, PrivateFormat
 
-from kueue_usher.certs import CertificateError, ServingContext, issue_standalone
+from kueue_usher_certs import CertificateError, ServingContext, issue_standalone
 from tests.unit.certs.builders import NAME, sign
 
 CA = sign(ca=True)

@@ -4,7 +4,6 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from kueue_usher import keys
-from kueue_usher.certs.issue import issue_ca, issue_leaf
 from kueue_usher.doctor.facts import INSTANCE_LABEL, DryRun, Facts, ServingCertificate
 from kueue_usher.doctor.objects import Pod, PodStatus
 from kueue_usher.objects.kueue_config import KueueConfig
@@ -20,6 +19,7 @@ from kueue_usher.objects.webhooks import (
 )
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import merge_values, parse_values
+from kueue_usher_certs.issue import issue_ca, issue_leaf
 from tests.harness import manifests, queues
 from tests.harness.manifests import GKE, GPU
 

@@ -7,10 +7,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
 from kueue_usher import keys
-from kueue_usher.certs.issue import issue_ca
 from kueue_usher.doctor.checks import CHECKS, run_check, run_checks
 from kueue_usher.doctor.dry_run import choose_namespace
 from kueue_usher.doctor.facts import AbsentError
+from kueue_usher_certs.issue import issue_ca
 from tests.harness.manifests import GKE
 from tests.unit.doctor.builders import (
     CA,

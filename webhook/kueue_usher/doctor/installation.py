@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from kueue_usher.certs import check_trust
-from kueue_usher.certs.issue import BACKDATE
-from kueue_usher.certs.trust import read_certificates
 from kueue_usher.doctor.diagnosis import Diagnosis, fault, warning
 from kueue_usher.doctor.facts import INSTANCE_LABEL, AbsentError, Facts, InvalidPolicyError, need
+from kueue_usher_certs.issue import BACKDATE
+from kueue_usher_certs.trust import read_certificates
 
 NOTICE = timedelta(days=14)
 _RENEWALS = {

@@ -2,9 +2,9 @@
 
 from msgspec import field
 
-from kueue_usher.certs.secret import TLS_CERT
 from kueue_usher.objects.meta import Json, Model, Object
 from kueue_usher.objects.pods import PodSpec
+from kueue_usher_certs.secret import TLS_CERT
 
 
 class PodStatus(Model, frozen=True):

@@ -1,8 +1,8 @@
 """Requests to the API server, each with a timeout, and one exception for all that can go wrong."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote
 
 import aiohttp
@@ -12,6 +12,9 @@ from aiohttp.http import HttpProcessingError
 from kueue_usher.kube.credentials import Credentials
 from kueue_usher.kube.library import ApiClient
 from kueue_usher.objects.meta import Json, Model, decode
+
+if TYPE_CHECKING:
+    from kueue_usher.kube.watch import Watch
 
 T = TypeVar("T")
 
@@ -114,6 +117,20 @@ class Api:
             if not page.metadata.next_page:
                 return Listing(page.metadata, items)
             query["continue"] = page.metadata.next_page
+
+    def watch(self, path: str, model: type[Any], on_change: Callable[[], None], **query: str) -> "Watch[Any]":
+        """For code that is handed this client, and cannot import `Watch`."""
+        from kueue_usher.kube.watch import Watch
+
+        return Watch(
+            self,
+            path,
+            model,
+            on_change=lambda old, new: on_change(),
+            items=None,
+            metadata_only=False,
+            **query,
+        )
 
     async def create(self, path: str, body: Json, **query: str) -> Json:
         return read_answer(await self.request("POST", path, body, query=query), Json)

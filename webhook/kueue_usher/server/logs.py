@@ -19,7 +19,8 @@ _encode = msgspec.json.Encoder().encode_lines
 
 def configure_logging(level: str) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[_JsonHandler()], force=True)
-    logging.getLogger("kueue_usher").setLevel(level.upper())
+    for package in ("kueue_usher", "kueue_usher_certs"):
+        logging.getLogger(package).setLevel(level.upper())
     logging.captureWarnings(True)
 
 

@@ -4,6 +4,7 @@ cryptography's own verifier follows the rules of the public web. It refuses what
 cert-manager issues, such as an Ed25519 key, and a replica that wrongly distrusts itself is never ready.
 """
 
+import json
 import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -16,12 +17,11 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509 import Certificate
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from kueue_usher.text import list_names, quote
-
 E = TypeVar("E", bound=x509.ExtensionType)
 
 _PEM_BLOCK = re.compile(rb"^-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----", re.MULTILINE)
 _MALFORMED = (ValueError, x509.InvalidVersion, x509.DuplicateExtension, x509.UnsupportedGeneralNameType)
+_MAX_LISTED = 8
 _SERVER_USAGES = {ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE}
 
 
@@ -70,7 +70,7 @@ def find_fault(leaf: Certificate, name: str, now: datetime) -> str:
     alternatives = _find_extension(leaf, x509.SubjectAlternativeName)
     names = alternatives.get_values_for_type(x509.DNSName) if alternatives else []
     if not {name, "*." + name.partition(".")[2]} & {each.lower() for each in names}:
-        return f"is not for {name} (its DNS names: {list_names(map(quote, names))})"
+        return f"is not for {name} (its DNS names: {_list_names(names)})"
     usages = _find_extension(leaf, x509.ExtendedKeyUsage)
     if usages and _SERVER_USAGES.isdisjoint(usages):
         return "lacks the extended key usage serverAuth"
@@ -97,6 +97,12 @@ def is_ca(certificate: Certificate) -> bool:
     constraints = _find_extension(certificate, x509.BasicConstraints)
     # The first version of X.509 has no extensions, and `openssl x509 -req` still makes such roots.
     return constraints.ca if constraints else certificate.version is x509.Version.v1
+
+
+def _list_names(names: Collection[str]) -> str:
+    """A certificate may hold any text, and a log line must stay one short line."""
+    shown = ", ".join(json.dumps(each[:80]) for each in sorted(names)[:_MAX_LISTED]) or "none"
+    return f"{shown} and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else shown
 
 
 def _has_signed(ca: Certificate, certificate: Certificate) -> bool:

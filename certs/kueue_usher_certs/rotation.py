@@ -10,9 +10,9 @@ from datetime import datetime
 
 from cryptography.x509 import Certificate
 
-from kueue_usher.certs.secret import Identity
-from kueue_usher.certs.settings import CertificateSettings
-from kueue_usher.certs.trust import is_trusted
+from kueue_usher_certs.secret import Identity
+from kueue_usher_certs.settings import CertificateSettings
+from kueue_usher_certs.trust import is_trusted
 
 
 class Rotation:

@@ -10,9 +10,9 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from cryptography.x509 import Certificate
 
-from kueue_usher.certs.issue import BACKDATE, Issued, issue_ca, issue_leaf
-from kueue_usher.certs.settings import CertificateSettings
-from kueue_usher.certs.trust import CertificateError, find_fault, is_ca, is_trusted, read_certificates
+from kueue_usher_certs.issue import BACKDATE, Issued, issue_ca, issue_leaf
+from kueue_usher_certs.settings import CertificateSettings
+from kueue_usher_certs.trust import CertificateError, find_fault, is_ca, is_trusted, read_certificates
 
 TLS_CERT = "tls.crt"
 TLS_KEY = "tls.key"

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-from kueue_usher.certs.rotation import Rotation
-from kueue_usher.certs.secret import Identity, plan_renewal, read_identity
-from kueue_usher.certs.serving import ServingContext
-from kueue_usher.certs.settings import CertificateSettings
-from kueue_usher.certs.store import Store, WebhookConfiguration
-from kueue_usher.certs.trust import CertificateError, read_certificates, write_certificates
-from kueue_usher.kube.api import Api, ApiError
+from kueue_usher_certs.client import Client, Refusal
+from kueue_usher_certs.rotation import Rotation
+from kueue_usher_certs.secret import Identity, plan_renewal, read_identity
+from kueue_usher_certs.serving import ServingContext
+from kueue_usher_certs.settings import CertificateSettings
+from kueue_usher_certs.store import Store, WebhookConfiguration
+from kueue_usher_certs.trust import CertificateError, read_certificates, write_certificates
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _TRUST_FIXES = {
 class CertificateKeeper:
     """`trusted`: every webhook entry trusts what is served. `ready`: and every API server knows it."""
 
-    def __init__(self, api: Api, settings: CertificateSettings, serving: ServingContext) -> None:
+    def __init__(self, api: Client, settings: CertificateSettings, serving: ServingContext) -> None:
         self.ready = False
         self.trusted = False
         self.errors = 0
@@ -137,8 +137,10 @@ class CertificateKeeper:
         """A failure is reported and left for the next round. Losing a race is none."""
         try:
             yield
-        except (ApiError, CertificateError) as error:
-            if not (isinstance(error, ApiError) and error.status in (404, 409)):
+        except Exception as error:
+            if not isinstance(error, Refusal | CertificateError):
+                raise
+            if not (isinstance(error, Refusal) and error.status in (404, 409)):
                 self._report(f"cannot {action}: {error}")
 
     def _report(self, problem: str) -> None:

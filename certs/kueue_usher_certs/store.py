@@ -3,58 +3,68 @@
 import asyncio
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 
-from kueue_usher.certs.secret import Data
-from kueue_usher.certs.settings import CertificateSettings
-from kueue_usher.kube.api import Api, Resource
-from kueue_usher.kube.watch import Watch
-from kueue_usher.objects.meta import Model, Object
+from kueue_usher_certs.client import Cache, Client
+from kueue_usher_certs.secret import Data
+from kueue_usher_certs.settings import CertificateSettings
 
-SECRETS = Resource("v1", "secrets")
-WEBHOOK_CONFIGURATIONS = Resource("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
-
+_CONFIGURATIONS_PATH = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 # What Helm knows its objects by. A label that changes with the version would make an upgrade conflict.
 _RELEASE_LABELS = ("app.kubernetes.io/name", "app.kubernetes.io/instance", "app.kubernetes.io/managed-by")
 _RELEASE_ANNOTATIONS = ("meta.helm.sh/release-name", "meta.helm.sh/release-namespace")
 
 
-class Secret(Object, frozen=True):
+class ObjectMeta(msgspec.Struct, rename="camel", frozen=True):
+    name: str = ""
+    namespace: str = ""
+    resource_version: str = ""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class Stored(msgspec.Struct, frozen=True):
+    metadata: ObjectMeta = msgspec.field(default_factory=ObjectMeta)
+
+    @property
+    def key(self) -> str:
+        return f"{self.metadata.namespace}/{self.metadata.name}".removeprefix("/")
+
+
+class Secret(Stored, frozen=True):
     data: dict[str, bytes] = {}
 
 
-class ClientConfig(Model, frozen=True):
+class ClientConfig(msgspec.Struct, rename="camel", frozen=True):
     ca_bundle: bytes = b""
 
 
-class Webhook(Model, frozen=True):
-    client_config: ClientConfig = msgspec.field(default_factory=ClientConfig)
+class Webhook(msgspec.Struct, rename="camel", frozen=True):
+    client_config: ClientConfig = ClientConfig()
 
 
-class WebhookConfiguration(Object, frozen=True):
+class WebhookConfiguration(Stored, frozen=True):
     webhooks: tuple[Webhook, ...] = ()
 
 
 class Store:
     """Each write names the version that it was planned from, so the loser of a race gets a 409."""
 
-    def __init__(self, api: Api, settings: CertificateSettings, on_change: Callable[[], None]) -> None:
+    def __init__(self, api: Client, settings: CertificateSettings, on_change: Callable[[], None]) -> None:
         self._api = api
         self._settings = settings
+        secrets_path = f"/api/v1/namespaces/{quote(settings.namespace, safe='')}/secrets"
+        self._secret_path = f"{secrets_path}/{quote(settings.secret, safe='')}"
         # RBAC that is limited to a name allows a list or a watch only with this selector.
-        self._secrets = Watch(
-            api,
-            SECRETS.path(settings.namespace),
-            Secret,
-            on_change=lambda old, new: on_change(),
-            fieldSelector=f"metadata.name={settings.secret}",
+        self._secrets: Cache[Secret] = api.watch(
+            secrets_path, Secret, on_change, fieldSelector=f"metadata.name={settings.secret}"
         )
-        self._configurations = Watch(
-            api,
-            WEBHOOK_CONFIGURATIONS.path(),
+        self._configurations: Cache[WebhookConfiguration] = api.watch(
+            _CONFIGURATIONS_PATH,
             WebhookConfiguration,
-            on_change=lambda old, new: on_change(),
+            on_change,
             fieldSelector=f"metadata.name={settings.webhook_configuration}",
         )
 
@@ -80,7 +90,7 @@ class Store:
         await self._secrets.synced.wait()
         await self._configurations.synced.wait()
 
-    async def recreate_secret(self, sibling: Object) -> None:
+    async def recreate_secret(self, sibling: Stored) -> None:
         """Make the Secret again, in the Helm release of `sibling`.
 
         RBAC cannot limit a POST to a name, but it can limit an apply. An apply has no "only if absent",
@@ -109,12 +119,7 @@ class Store:
             {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": bundle}
             for index in range(len(configuration.webhooks))
         ]
-        path = WEBHOOK_CONFIGURATIONS.path(name=configuration.metadata.name)
-        await self._patch(path, "json-patch+json", patch)
-
-    @property
-    def _secret_path(self) -> str:
-        return SECRETS.path(self._settings.namespace, self._settings.secret)
+        await self._patch(f"{_CONFIGURATIONS_PATH}/{configuration.metadata.name}", "json-patch+json", patch)
 
     async def _patch(self, path: str, style: str, body: object) -> None:
         await self._api.request(

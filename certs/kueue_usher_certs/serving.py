@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kueue_usher.certs.trust import CertificateError
+from kueue_usher_certs.trust import CertificateError
 
 
 class ServingContext:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
 
-from kueue_usher.certs.trust import CertificateError
+from kueue_usher_certs.trust import CertificateError
 
 # Certificates count whole seconds, so a shorter one could be due for renewal as it is issued.
 MIN_LIFETIME = timedelta(seconds=3)
