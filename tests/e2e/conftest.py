@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.harness import Cluster, Release
-from tests.harness.cluster import running
+from tests.harness.cluster import missed, running
 
 
 @pytest.hookimpl(wrapper=True)
@@ -23,6 +23,15 @@ def pytest_runtest_makereport():
 def _require_linux():
     if sys.platform != "linux":
         pytest.skip("needs Linux, where all of 127.0.0.0/8 is loopback")
+
+
+@pytest.fixture(autouse=True)
+def _report_unchecked():
+    """A skip at teardown is counted beside the test's own result, so that both halves show."""
+    missed.clear()
+    yield
+    if missed:
+        pytest.skip(f"opt-in: the rest of a test that ran needs the real {' and '.join(sorted(missed))}")
 
 
 @pytest.fixture(scope="session")

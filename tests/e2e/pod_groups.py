@@ -47,7 +47,7 @@ class Runs:
 
     def __init__(self, cluster, namespace):
         self.cluster, self.namespace = cluster, namespace
-        self.has_kueue = bool(cluster.kueue.controller)
+        self.has_kueue = bool(cluster.kueue.controller)  # For setting up. Assertions ask `cluster.can_check`.
 
     def create(self, manifest, **options):
         return self.cluster.create(manifest, self.namespace, **options)
@@ -70,8 +70,23 @@ class Runs:
             if not each.has_condition("Finished")
         )
 
+    def list_declared_workloads(self):
+        """Return the sizes of the Workloads that the live pods' labels ask Kueue for, smallest first."""
+        sizes = {}
+        live = "status.phase!=Failed,status.phase!=Succeeded"
+        for each in self.cluster.list("Pod", self.namespace, labels=keys.QUEUE_LABEL, fields=live):
+            if "deletionTimestamp" not in each["metadata"]:
+                group = each.labels.get(keys.GROUP_LABEL, each["metadata"]["uid"])
+                workload = (group, each.labels[keys.QUEUE_LABEL])
+                size = int(each.annotations.get(keys.GROUP_COUNT_ANNOTATION, 1))
+                sizes[workload] = max(size, sizes.get(workload, 0))  # A Workload never shrinks.
+        return sorted(sizes.values())
+
     def assert_started(self, pods, workloads):
-        """These very pods get nodes and keep them. The real Kueue makes Workloads of exactly these sizes."""
+        """These very pods get nodes, and the namespace's pods ask for Workloads of exactly these sizes.
+
+        That Kueue makes those Workloads, and deletes none of the pods, is checked or reported as skipped.
+        """
 
         def list_bound():
             found = self.cluster.list("Pod", self.namespace, fields="spec.nodeName!=")
@@ -79,7 +94,8 @@ class Runs:
 
         uids = {each["metadata"]["uid"] for each in pods}
         eventually(lambda: uids <= list_bound(), PATIENCE, message="some pods have no node, or were deleted")
-        if self.has_kueue:
+        assert self.list_declared_workloads() == sorted(workloads)
+        if self.cluster.can_check("kueue"):
             eventually(lambda: self.list_workloads() == sorted(workloads), PATIENCE)
             consistently(lambda: uids <= list_bound(), 1, message="Kueue deleted a pod")
 

@@ -206,7 +206,7 @@ def test_the_guides_lws_gets_a_rack_for_each_replica(cluster, shell):
     shell.write("llm.yaml", find_block("docs/tas-for-lws.md", "yaml", "apiVersion:"))
     shell.follow()
     assert cluster.get("LeaderWorkerSet", "llm", "serving").labels[keys.QUEUE_LABEL] == "tas"
-    if cluster.kueue.controller and "lws" in cluster.controllers:
+    if cluster.can_check("kueue", "lws"):
         replicas = (f"leaderworkerset.sigs.k8s.io/group-index={index}" for index in range(2))
         racks = [list_racks(wait_for_nodes(cluster, "serving", 3, replica)) for replica in replicas]
         assert racks in ([{"a"}, {"b"}], [{"b"}, {"a"}])

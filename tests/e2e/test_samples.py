@@ -79,7 +79,7 @@ def test_a_sample_comes_back_labelled(samples, runs, name):
         assert read_group(created)[1] == size
     if name.startswith("skypilot"):
         runs.assert_started(created, workloads)
-    elif runs.has_kueue and not created[0]["metadata"].get("ownerReferences"):
+    elif not created[0]["metadata"].get("ownerReferences") and runs.cluster.can_check("kueue"):
         # Where a pod's owner is absent, the garbage collector may come before Kueue.
         eventually(lambda: runs.list_workloads() == workloads, PATIENCE)
         eventually(

@@ -31,6 +31,8 @@ Cluster(kueue="v1beta2" | "v1beta1" | None, kueue_config={}, real=True, controll
         A refusal raises ApiError, with .status, .reason, .message and .warnings.
     as_user(name, groups=())      the same client, impersonating
     kubectl / helm / usher(*args, input=None, check=True)      a CompletedProcess, or ProcessError
+    can_check("kueue", "lws")     whether those real controllers run; if not, the test also reports a skip.
+        An assertion that needs one goes under `if cluster.can_check(...)`, and under no other condition.
     kubelet.add_node(name, capacity=, labels=, taints=["nvidia.com/gpu:NoSchedule"])
     kubelet.set_phase(pod, "Failed"), .finish_terminating(ns), .sync(ns); `with kubelet.running(ns):`
     kueue.api_version, .controller (None unless real), .configure({key: value}), .remove(), .install(version)

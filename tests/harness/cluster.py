@@ -30,6 +30,7 @@ _CONTENT_KINDS = (
 )
 
 running = []
+missed = set()  # The controllers for want of which the current test has left something unchecked.
 
 WORKER_LABEL = "multikueue-worker"  # On the Secrets that `reset` removes.
 
@@ -105,6 +106,13 @@ class Cluster(Client):
 
     def __exit__(self, *_):
         self.stop()
+
+    def can_check(self, *projects):
+        """Return whether these real controllers run. If not, a skip is reported beside the test's result."""
+        started = self.controllers | {"kueue": self.kueue.controller}
+        absent = {project for project in projects if not started.get(project)}
+        missed.update(absent)
+        return not absent
 
     def kubectl(self, *args, input=None, check=True):
         """Return the CompletedProcess. `input` is text, or a manifest for `-f -`."""
