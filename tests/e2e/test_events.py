@@ -8,6 +8,7 @@ from tests.harness.manifests import job, ours
 
 VALUES = build_values()
 MISSPELT = ours(queue="mian")
+CONTROLS = "\x9b\u202e\u2028\x7f\x1b"
 
 pytestmark = pytest.mark.usefixtures("release")
 
@@ -83,3 +84,16 @@ def test_a_review_does_not_depend_on_its_event(cluster, release, namespace):
         eventually(an_event_was_forbidden, interval=0.5)
     finally:
         cluster.patch(role, {"rules": role["rules"]})
+
+
+def test_control_characters_reach_no_event_log_line_or_answer_raw(cluster, release, namespace):
+    name = f"run-{CONTROLS}"
+    manifest = job(name, MISSPELT, ours(priority=name, **{name: "a"}))
+    refusal = refuse(cluster.create, manifest, namespace)
+
+    events = read_events(cluster, namespace)
+    assert {each["involvedObject"]["name"] for each in events} == {r"run-\x9b\u202e\u2028\x7f\x1b"}
+    assert all(each.isprintable() for each in (refusal.message, *refusal.warnings))
+    assert all(each["message"].isprintable() for each in events)
+    assert name in [each.get("name") for each in release.read_logs()]
+    assert not set(CONTROLS) & set(release.replica.log_file.read_text())

@@ -2,10 +2,12 @@
 
 import difflib
 import json
+import re
 from collections.abc import Iterable
 
 MAX_QUOTED = 80
 MAX_LISTED = 8
+_BEYOND_ASCII = re.compile("[^\x00-\x7e]")
 
 
 def quote(value: object) -> str:
@@ -19,6 +21,15 @@ def make_printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def make_json_printable(encoded: bytes) -> bytes:
+    """Escape the control characters that JSON allows in a string. It still decodes to the same values."""
+    if encoded.isascii() and b"\x7f" not in encoded:
+        return encoded
+    return _BEYOND_ASCII.sub(
+        lambda found: found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1], encoded.decode()
+    ).encode()
 
 
 def list_names(names: Iterable[str]) -> str:

@@ -9,12 +9,14 @@ from typing import NamedTuple, NoReturn
 
 from kueue_usher.kube.api import Api, ApiError, Resource
 from kueue_usher.kube.throttle import Throttle
+from kueue_usher.text import make_printable
 
 log = logging.getLogger(__name__)
 
 EVENTS = Resource("v1", "events")
 REPEAT_SECONDS = 300
 MAX_REMEMBERED = 4096
+MAX_NAME = 253
 MAX_MESSAGE = 1024
 
 
@@ -51,7 +53,9 @@ class EventRecorder:
             self.dropped += 1
             return
         self._sent_at[identity] = now
-        self._queue.put_nowait(notice._replace(name=notice.name[:253], message=notice.message[:MAX_MESSAGE]))
+        # The API server checks a name only after its review, and takes any text in an Event.
+        name, message = _fit(notice.name, MAX_NAME), _fit(notice.message, MAX_MESSAGE)
+        self._queue.put_nowait(notice._replace(name=name, message=message))
 
     async def run(self) -> NoReturn:
         while True:
@@ -78,3 +82,7 @@ class EventRecorder:
             except ApiError as error:
                 self.dropped += 1
                 log.debug("cannot record an Event in %s: %s", notice.namespace, error)
+
+
+def _fit(text: str, limit: int) -> str:
+    return make_printable(text[:limit])[:limit]

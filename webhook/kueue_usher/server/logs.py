@@ -1,4 +1,4 @@
-"""One JSON object a line on standard error. Encoding keeps users' text inside its string."""
+"""One JSON object a line on standard error. Users' text stays inside its string, and is escaped."""
 
 import logging
 import sys
@@ -10,6 +10,7 @@ import msgspec
 
 from kueue_usher.admission.answer import Answer, Reviewed
 from kueue_usher.admission.review import Request
+from kueue_usher.text import make_json_printable
 
 log = logging.getLogger("kueue_usher.review")
 MAX_NAME = 320
@@ -74,7 +75,7 @@ class _JsonHandler(logging.Handler):
 
 def _write(lines: list[dict[str, Any]]) -> None:
     try:
-        sys.stderr.buffer.write(_encode(lines))
+        sys.stderr.buffer.write(make_json_printable(_encode(lines)))
         sys.stderr.buffer.flush()
     except OSError:
         return  # A full disk is no reason to refuse a pod.
