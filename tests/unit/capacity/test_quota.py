@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.unit.capacity.builders import check, cohort, gpus, group, judge, make_view, pods, queue
+from tests.unit.capacity.builders import check, cohort, flavor, gpus, group, judge, make_view, pods, queue
 
 
 def member(name, *limits, of="all", **named):
@@ -108,3 +108,23 @@ MESSAGES = {
 @pytest.mark.parametrize(("resources", "demands", "expected"), MESSAGES.values(), ids=MESSAGES)
 def test_a_refusal_has_the_numbers(resources, demands, expected):
     assert expected in check(make_view(queue(resources)), *demands).message
+
+
+def orchestrate(obj, *groups):
+    return obj | {"status": {"effectiveQuotas": {"orchestratorRef": {"name": "x"}, "resourceGroups": groups}}}
+
+
+EFFECTIVE = {
+    "above the spec": (12, [orchestrate(queue(gpus(8)), gpus(12))]),
+    "below the spec": (4, [orchestrate(queue(gpus(8)), gpus(4))]),
+    "with none in the spec": (4, [orchestrate(queue(), gpus(4)), flavor("H100")]),
+    "of a lender": (10, [member("team", 8), orchestrate(member("other", 0), gpus(2))]),
+    "of the cohort": (13, [member("team", 8), orchestrate(cohort("all", gpus(1)), gpus(5))]),
+    "empty": (8, [member("team", 8), orchestrate(cohort("all", gpus(5)))]),
+}
+
+
+@pytest.mark.parametrize(("most", "objects"), EFFECTIVE.values(), ids=EFFECTIVE)
+def test_effective_quotas_take_the_place_of_the_specs(most, objects):
+    view = make_view(*objects)
+    assert [judge(view, pods(count, gpu=1)) for count in (most, most + 1)] == ["starts", "ExceedsQuota"]

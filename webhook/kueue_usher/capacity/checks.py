@@ -130,7 +130,7 @@ def _doubt(finding: Finding, why: str) -> Finding:
 
 def _check_flavors_exist(view: View, name: str, queue: ClusterQueue) -> Finding | None:
     if "ResourceFlavor" not in view.unknown:
-        for group in queue.spec.resource_groups:
+        for group in queue.resource_groups:
             for flavor in group.flavors:
                 if flavor.name not in view.flavors:
                     return _report_inactive(

@@ -41,7 +41,7 @@ def read_config(view: View) -> KueueConfig:
 def list_needs(view: View, queue: ClusterQueue, demands: Sequence[Demand], *, topology: bool = True) -> Needs:
     config = read_config(view)
     topology = topology and config.allows("TopologyAwareScheduling")
-    groups = queue.spec.resource_groups
+    groups = queue.resource_groups
     covered = {name for group in groups for name in group.covered_resources}
     for_any_pod = {"pods": ONE} if "pods" in covered else {}
     implied = topology and _has_only_topologies(view, groups)

@@ -93,7 +93,7 @@ def map_queues(view: View) -> dict[str, Member]:
 
 
 def _build_trees(view: View) -> dict[str, Member]:
-    cohorts = {name: Member(name, cohort.spec.resource_groups) for name, cohort in view.cohorts.items()}
+    cohorts = {name: Member(name, cohort.resource_groups) for name, cohort in view.cohorts.items()}
 
     def attach(member: Member, parent_name: str) -> None:
         if not parent_name:
@@ -109,7 +109,7 @@ def _build_trees(view: View) -> dict[str, Member]:
         attach(cohorts[name], cohort.spec.parent_name)
     queues = {}
     for name, queue in view.cluster_queues.items():
-        member = queues[name] = Member(name, queue.spec.resource_groups)
+        member = queues[name] = Member(name, queue.resource_groups)
         attach(member, queue.spec.cohort_name or queue.spec.cohort)
         member.root.queues.append(member)
     return queues

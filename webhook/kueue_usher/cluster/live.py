@@ -141,7 +141,9 @@ class LiveCluster:
             meta = (new or old).metadata
             if kind in ("Namespace", "LocalQueue"):
                 self.on_change(meta.namespace or meta.name)
-            elif not (old and new) or getattr(old, "spec", None) != getattr(new, "spec", None):
+            elif not (old and new) or any(
+                getattr(old, part, None) != getattr(new, part, None) for part in ("spec", "resource_groups")
+            ):
                 self.view.derived.clear()
 
         path, table = locate(kind, version).path(), TABLES[kind]

@@ -88,7 +88,7 @@ def _list_local_flavors(view: View) -> list[ResourceFlavor]:
         flavor.name
         for queue in view.cluster_queues.values()
         if not is_multikueue(view, queue)
-        for group in queue.spec.resource_groups
+        for group in queue.resource_groups
         for flavor in group.flavors
     }
     return [view.flavors[name] for name in sorted(used & view.flavors.keys())]

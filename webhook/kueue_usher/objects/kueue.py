@@ -47,6 +47,12 @@ class ResourceGroup(Model, frozen=True):
     flavors: tuple[FlavorQuotas, ...] = ()
 
 
+class EffectiveQuotas(Model, frozen=True):
+    """What an orchestrator has put in place of the spec's resource groups. Even none replaces them."""
+
+    resource_groups: tuple[ResourceGroup, ...] = ()
+
+
 class CheckRule(Model, frozen=True):
     name: str
 
@@ -85,6 +91,7 @@ class ClusterQueueStatus(Model, frozen=True):
     conditions: tuple[Condition, ...] = ()
     flavors_reservation: tuple[FlavorUsage, ...] = ()
     pending_workloads: int = 0
+    effective_quotas: EffectiveQuotas | None = None
 
     @property
     def inactive(self) -> Condition | None:
@@ -99,14 +106,29 @@ class ClusterQueue(Object, frozen=True):
     spec: ClusterQueueSpec = field(default_factory=ClusterQueueSpec)
     status: ClusterQueueStatus = field(default_factory=ClusterQueueStatus)
 
+    @property
+    def resource_groups(self) -> tuple[ResourceGroup, ...]:
+        """The quota that Kueue schedules by."""
+        return (self.status.effective_quotas or self.spec).resource_groups
+
 
 class CohortSpec(Model, frozen=True):
     parent_name: str = ""
     resource_groups: tuple[ResourceGroup, ...] = ()
 
 
+class CohortStatus(Model, frozen=True):
+    effective_quotas: EffectiveQuotas | None = None
+
+
 class Cohort(Object, frozen=True):
     spec: CohortSpec = field(default_factory=CohortSpec)
+    status: CohortStatus = field(default_factory=CohortStatus)
+
+    @property
+    def resource_groups(self) -> tuple[ResourceGroup, ...]:
+        """The quota that Kueue schedules by."""
+        return (self.status.effective_quotas or self.spec).resource_groups
 
 
 class FlavorSpec(Model, frozen=True):

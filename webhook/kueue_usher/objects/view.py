@@ -61,7 +61,8 @@ class View:
     def derive(self, key: object, compute: Callable[[], T]) -> T:
         """Compute once what follows from the configuration and the specs of the cluster-wide Kueue objects.
 
-        Whoever changes one of those clears `derived`. A status, Namespace or LocalQueue is not covered.
+        Whoever changes one of those, or its effective quotas, clears `derived`. The rest of a status is not
+        covered, nor is a Namespace or LocalQueue.
         """
         return self.derived.recall(key, compute)
 
