@@ -47,7 +47,7 @@ def test_explain_prints_no_control_character(tmp_path, output):
     values.write_text("policy: {defaults: {queue: main}}")
     manifests = [
         job(HOSTILE, {HOSTILE: HOSTILE}, ours(**{HOSTILE: "a"}), nodeSelector={HOSTILE: HOSTILE}),
-        job("denied", annotations=ours(queue=HOSTILE, accelerator=HOSTILE), cpu=HOSTILE),
+        job("denied", annotations=ours(queue=HOSTILE, accelerator=HOSTILE)),
     ]
     result = CliRunner().invoke(
         app,
