@@ -140,6 +140,22 @@ def test_connections_that_asked_once_are_limited_too(served, monkeypatch):
     assert all(map(is_hung_up, crowd[:4]))
 
 
+@pytest.mark.parametrize("under_way", [7, 8], ids=["some room", "no room"])
+def test_a_review_under_way_is_never_hung_up_on_to_make_room(served, monkeypatch, under_way):
+    monkeypatch.setattr(intake, "MAX_CONNECTIONS", 8)
+    monkeypatch.setattr(intake, "FIRST_REQUEST_SECONDS", 600)
+    waiting = served.hold_lookups()
+    missing = manifests.pod(labels=manifests.ours(queue="absent"))
+    request = build_post(json.dumps(build_review(missing)).encode(), line="POST /mutate?timeout=30s")
+    busy = [served.connect(request) for _ in range(under_way)]
+    eventually(lambda: len(waiting) == under_way)
+    crowd = [served.connect() for _ in range(3)]
+    assert all(map(is_hung_up, crowd[:2]))
+
+    served.release_lookups()
+    assert [read_reply(each)[0] for each in busy] == [200] * under_way
+
+
 def test_stalled_uploads_take_bounded_memory_and_give_way(served, monkeypatch):
     monkeypatch.setattr(intake, "BODY_SECONDS", 600)
     unfinished = build_post(b" " * 6 * MIB)[:-1]

@@ -99,20 +99,11 @@ def _refuse_size() -> BadRequestError:
 
 
 class GuardedServer(web.Server):
-    """aiohttp's bare server, which also limits connections and hangs up on those that never ask."""
+    """aiohttp's bare server, with two limits that it lacks: on connections, and on their first silence."""
 
     def __init__(self, handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
-        def handle_heard(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-            self._forget(request.protocol)
-            if request.transport:
-                self._heard[request.protocol] = None
-            return handle(request)
-
-        # Each with the longest quiet first.
-        self._silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}
-        self._heard: dict[web.RequestHandler, None] = {}
         super().__init__(
-            handle_heard,
+            self._attend,
             access_log=None,
             auto_decompress=False,
             keepalive_timeout=KEEP_ALIVE_SECONDS,
@@ -120,22 +111,31 @@ class GuardedServer(web.Server):
             max_headers=MAX_HEADERS,
             max_field_size=MAX_HEADER_SIZE,
         )
+        self._handle = handle
+        # Each has the longest quiet first. A connection with a request under way is in neither.
+        self._silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}
+        self._idle: dict[web.RequestHandler, None] = {}
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
-        if len(self._silent) + len(self._heard) >= MAX_CONNECTIONS:
+        self._silent[handler] = self._loop.call_later(FIRST_REQUEST_SECONDS, self._hang_up, handler)
+        if len(self.connections) > MAX_CONNECTIONS:
             # From the larger crowd, so that neither kind can push out all of the other.
-            self._hang_up(next(iter(self._silent if len(self._silent) > len(self._heard) else self._heard)))
-        self._silent[handler] = asyncio.get_running_loop().call_later(
-            FIRST_REQUEST_SECONDS, self._hang_up, handler
-        )
+            self._hang_up(next(iter(self._silent if len(self._silent) > len(self._idle) else self._idle)))
 
     def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
         self._forget(handler)
         super().connection_lost(handler, exc)
 
+    async def _attend(self, request: web.BaseRequest) -> web.StreamResponse:
+        self._forget(request.protocol)
+        response = await self._handle(request)
+        if request.transport:
+            self._idle[request.protocol] = None
+        return response
+
     def _forget(self, handler: web.RequestHandler) -> None:
-        self._heard.pop(handler, None)
+        self._idle.pop(handler, None)
         if timer := self._silent.pop(handler, None):
             timer.cancel()
 
