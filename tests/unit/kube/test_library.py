@@ -14,10 +14,16 @@ def test_the_library_still_loads_its_generated_code_eagerly():
     assert int(run(f"import kubernetes_asyncio.config; {COUNT}")) > 500
 
 
-def test_the_server_loads_none_of_it():
-    assert run(f"import kueue_usher.server.replica; {COUNT}") == "0"
+def test_the_server_loads_none_of_it(tmp_path):
+    """It gets as far as the credentials, which are missing."""
+    serve = (
+        f"import os; os.environ['KUBECONFIG'] = {str(tmp_path / 'absent')!r}; "
+        "from kueue_usher.cli.main import app; app(['serve'], standalone_mode=False)"
+    )
+    has_loaders = "print('kubernetes_asyncio.config' in sys.modules)"
+    assert run(f"{serve}; {COUNT}; {has_loaders}").split() == ["0", "True"]
 
 
-def test_other_code_in_the_process_can_still_use_it():
-    imports = "import kueue_usher.kube.api; from kubernetes_asyncio import client, watch"
-    assert run(f"{imports}; print(client.V1Pod(kind='Pod').kind)") == "Pod"
+def test_importing_our_code_leaves_the_library_alone():
+    imports = "import sys, kueue_usher.kube.library, kueue_usher.server.replica"
+    assert run(f"{imports}; print('kubernetes_asyncio' in sys.modules)") == "False"

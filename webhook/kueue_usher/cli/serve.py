@@ -82,6 +82,7 @@ def serve(
     from kueue_usher.certs import CertificateError, CertificateSettings
     from kueue_usher.cluster.live import ObjectName
     from kueue_usher.kube.api import ApiError, connect
+    from kueue_usher.kube.library import skip_generated_code
     from kueue_usher.server.logs import configure_logging
     from kueue_usher.server.replica import Options, Replica
 
@@ -117,6 +118,7 @@ def serve(
             await Replica(api, options).run()
 
     configure_logging(log_level)
+    skip_generated_code()
     try:
         uvloop.run(run())
     except* (ApiError, CertificateError, OSError) as errors:

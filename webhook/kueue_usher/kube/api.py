@@ -9,11 +9,12 @@ import aiohttp
 import msgspec
 from aiohttp.http import HttpProcessingError
 
-from kueue_usher.kube.credentials import Credentials
-from kueue_usher.kube.library import ApiClient
 from kueue_usher.objects.meta import Json, Model, decode
 
 if TYPE_CHECKING:
+    from kubernetes_asyncio.client.rest import RESTClientObject
+
+    from kueue_usher.kube.credentials import Credentials
     from kueue_usher.kube.watch import Watch
 
 T = TypeVar("T")
@@ -63,7 +64,7 @@ class Listing(Model, Generic[T], frozen=True):
     items: list[T] = []
 
 
-class Status(Model, frozen=True):
+class FailureStatus(Model, frozen=True):
     code: int = 500
     message: str = ""
 
@@ -81,8 +82,9 @@ class ApiResourceList(Model, frozen=True):
 class Api:
     """Keyword arguments that a method does not name are query parameters, such as `labelSelector`."""
 
-    def __init__(self, api_client: ApiClient, credentials: Credentials) -> None:
-        self._client = api_client
+    def __init__(self, host: str, client: "RESTClientObject", credentials: "Credentials") -> None:
+        self._host = host
+        self._client = client
         self._credentials = credentials
 
     async def get(self, path: str, model: type[T], *, timeout: float = TIMEOUT, **query: str) -> T:
@@ -150,7 +152,8 @@ class Api:
         timeout: float = TIMEOUT,
     ) -> bytes:
         headers = {"Accept": accept, "Content-Type": content_type}
-        async with self._open(method, path, query or {}, headers, body, timeout) as response:
+        with _explain_silence(self._host, timeout):
+            response = await self._send(method, path, query, headers, body, timeout)
             return await response.read()
 
     async def stream(
@@ -158,57 +161,58 @@ class Api:
     ) -> AsyncGenerator[bytes]:
         """Yield the lines of a watch."""
         headers = {"Accept": _accept("PartialObjectMetadata" if metadata_only else "")}
-        async with self._open("GET", path, query | {"watch": "true"}, headers, None, timeout) as response:
-            while line := await response.content.readline(max_line_length=MAX_EVENT_SIZE):
-                yield line
+        with _explain_silence(self._host, timeout):
+            response = await self._send("GET", path, query | {"watch": "true"}, headers, None, timeout)
+            async with response:
+                while line := await response.content.readline(max_line_length=MAX_EVENT_SIZE):
+                    yield line
 
-    @asynccontextmanager
-    async def _open(
+    async def _send(
         self,
         method: str,
         path: str,
-        query: dict[str, str],
+        query: dict[str, str] | None,
         headers: dict[str, str],
         body: Any,
         timeout: float,
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    ) -> aiohttp.ClientResponse:
         async def send(authorization: dict[str, str]) -> aiohttp.ClientResponse:
-            response: aiohttp.ClientResponse = await self._client.call_api(
-                path,
-                method,
-                query_params=list(query.items()),
-                header_params=headers | authorization,
-                body=body,
-                _preload_content=False,  # The generated models cost ten times our own.
-                _request_timeout=timeout,
+            sent = {"User-Agent": "kueue-usher", **headers, **authorization}
+            response: aiohttp.ClientResponse = await self._client.request(
+                method, self._host + path, query, sent, body, _preload_content=False, _request_timeout=timeout
             )
             return response
 
-        with _explain_silence(str(self._client.configuration.host), timeout):
-            shown = await self._credentials.build_headers()
-            response = await send(shown)
-            if response.status == 401:  # The token may have been replaced a moment ago.
-                await self._credentials.reread()
-                if (fresh := await self._credentials.build_headers()) != shown:
-                    response.release()
-                    response = await send(fresh)
-            async with response:
-                if response.status >= 400:
-                    raise await _read_refusal(response)
-                yield response
+        shown = await self._credentials.build_headers()
+        response = await send(shown)
+        if response.status == 401:  # The token may have been replaced a moment ago.
+            await self._credentials.reread()
+            if (fresh := await self._credentials.build_headers()) != shown:
+                response.release()
+                response = await send(fresh)
+        if response.status >= 400:
+            raise await _read_refusal(response)
+        return response
 
 
 @asynccontextmanager
 async def connect(kubeconfig: str | None = None, context: str | None = None) -> AsyncIterator[Api]:
     """Connect with the given kubeconfig or `KUBECONFIG`, else as the pod, else with `~/.kube/config`."""
+    # Not imported earlier, so that a server can first call `library.skip_generated_code`.
+    from kubernetes_asyncio.client.rest import RESTClientObject
+
+    from kueue_usher.kube.credentials import Credentials
+
     credentials = Credentials(kubeconfig, context)
     try:
-        api_client = ApiClient(await credentials.load())
+        configuration = await credentials.load()
+        client = RESTClientObject(configuration)
     except Exception as error:
         raise ApiError(0, f"cannot load the cluster's credentials: {error}") from error
-    async with api_client:
-        api_client.user_agent = "kueue-usher"
-        yield Api(api_client, credentials)
+    try:
+        yield Api(str(configuration.host), client, credentials)
+    finally:
+        await client.close()
 
 
 async def list_resources(api: Api, api_version: str) -> tuple[ApiResource, ...]:
@@ -246,6 +250,6 @@ def _explain_silence(host: str, timeout: float) -> Iterator[None]:
 async def _read_refusal(response: aiohttp.ClientResponse) -> ApiError:
     message = f"{response.status} {response.reason}"
     with suppress(ApiError):
-        message = read_answer(await response.read(), Status).message or message
+        message = read_answer(await response.read(), FailureStatus).message or message
     retry_after = response.headers.get("Retry-After", "")
     return ApiError(response.status, message, int(retry_after) if retry_after.isdecimal() else 0)

@@ -7,7 +7,8 @@ import time
 from contextlib import suppress
 from urllib.request import getproxies_environment
 
-from kueue_usher.kube.library import Configuration, config
+from kubernetes_asyncio import config
+from kubernetes_asyncio.client import Configuration
 
 log = logging.getLogger(__name__)
 

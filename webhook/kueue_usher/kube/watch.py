@@ -10,7 +10,7 @@ from typing import Generic, NoReturn, TypeVar
 
 import msgspec
 
-from kueue_usher.kube.api import Api, ApiError, Status, read_answer
+from kueue_usher.kube.api import Api, ApiError, FailureStatus, read_answer
 from kueue_usher.objects.meta import Model, Object, decode
 
 T = TypeVar("T", bound=Object)
@@ -117,7 +117,7 @@ class Watch(Generic[T]):
 
     def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":
-            status = read_answer(event.object, Status)
+            status = read_answer(event.object, FailureStatus)
             raise ApiError(status.code, status.message)
         subject = read_answer(event.object, Object)
         if event.type != "BOOKMARK":
