@@ -332,6 +332,24 @@ class TestOneRelease:
         doctor.expect_health()
 
 
+@pytest.mark.parametrize("where", ["usher-system", "other-system"], ids=["together", "apart"])
+def test_two_releases_select_one_namespace(cluster, doctor, install, make_namespace, where):
+    install(replicas=0)
+    selector = {"matchLabels": {"second": "true"}}
+    install({"policy": {"namespaceSelector": selector}}, replicas=0, name="second", namespace=where)
+    make_namespace()
+    make_namespace(managed=False, labels=selector["matchLabels"])
+    done = doctor.run()
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "there are several policies" in done.stderr
+
+    shared = make_namespace(labels=selector["matchLabels"])
+    words = f"release second in namespace {where} and release usher in namespace usher-system both select"
+    for args in ((), ("--release-namespace", where)):
+        finding = doctor.expect("installation", words, "--skip", "dry-run", *args)
+        assert finding["subjects"] == [f"namespace/{shared}"]
+
+
 def test_nothing_is_installed(doctor):
     doctor.expect("installation", "is not installed")
 

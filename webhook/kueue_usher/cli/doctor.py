@@ -36,7 +36,7 @@ def doctor(
     from kueue_usher.cli.terminal import EXIT_NO_VERDICT, fail, make_console, print_data
     from kueue_usher.doctor.checks import CHECKS, run_checks
     from kueue_usher.doctor.diagnosis import Status
-    from kueue_usher.doctor.facts import UnknownError
+    from kueue_usher.doctor.facts import AmbiguousError, UnknownError
     from kueue_usher.doctor.gather import gather_facts
     from kueue_usher.doctor.table import print_table
     from kueue_usher.policy.scalars import parse_duration
@@ -58,11 +58,14 @@ def doctor(
         context,
     )
     results = run_checks(facts, skip or ())
+    has_fault = any(each.status is Status.FAULT for each in results)
+    if isinstance(facts.config_map, AmbiguousError) and not has_fault:
+        fail(str(facts.config_map))
     if output is Format.TABLE:
         print_table(make_console(), results)
     else:
         print_data(msgspec.to_builtins(results), output)
-    if any(each.status is Status.FAULT for each in results):
+    if has_fault:
         raise typer.Exit(EXIT_FAULT)
     if isinstance(facts.config_map, UnknownError):
         raise typer.Exit(EXIT_NO_VERDICT)

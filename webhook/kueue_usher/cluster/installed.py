@@ -14,6 +14,10 @@ class NotInstalledError(InputError):
     pass
 
 
+class SeveralReleasesError(InputError):
+    pass
+
+
 async def find_policy(api: Api, namespace: str) -> ConfigMap:
     """Return the one release's policy. With no namespace, look in all."""
     try:
@@ -32,5 +36,7 @@ async def find_policy(api: Api, namespace: str) -> ConfigMap:
         )
     if len(found) > 1:
         policies = list_names(each.key for each in found)
-        raise InputError(where, f"there are several policies ({policies}); choose with --release-namespace")
+        is_apart = len({each.metadata.namespace for each in found}) > 1
+        fix = "choose with --release-namespace" if is_apart else "give each release a namespace of its own"
+        raise SeveralReleasesError(where, f"there are several policies ({policies}); {fix}")
     return found[0]

@@ -34,6 +34,10 @@ class AbsentError(UnknownError):
         self.place = place
 
 
+class AmbiguousError(UnknownError):
+    """There are several releases, and none was chosen."""
+
+
 class InvalidPolicyError(UnknownError):
     def __init__(self, mistake: str) -> None:
         super().__init__("the policy is invalid")

@@ -5,12 +5,13 @@ from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from kueue_usher import keys
-from kueue_usher.cluster.installed import NotInstalledError, find_policy
+from kueue_usher.cluster.installed import NotInstalledError, SeveralReleasesError, find_policy
 from kueue_usher.cluster.snapshot import read_snapshot
 from kueue_usher.doctor.dry_run import submit_probe
 from kueue_usher.doctor.facts import (
     INSTANCE_LABEL,
     AbsentError,
+    AmbiguousError,
     Facts,
     InvalidPolicyError,
     ServingCertificate,
@@ -91,6 +92,8 @@ async def _find_config_map(api: Api, namespace: str) -> ConfigMap:
         return await find_policy(api, namespace)
     except NotInstalledError as error:
         raise AbsentError(error.name) from None
+    except SeveralReleasesError as error:
+        raise AmbiguousError(str(error)) from None
 
 
 def _compile(config_map: ConfigMap | UnknownError) -> CompiledPolicy | UnknownError:

@@ -2,10 +2,21 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from itertools import combinations
 
 from kueue_usher.certs import check_trust
 from kueue_usher.doctor.diagnosis import Diagnosis, fault, warning
-from kueue_usher.doctor.facts import INSTANCE_LABEL, AbsentError, Facts, InvalidPolicyError, need
+from kueue_usher.doctor.facts import (
+    INSTANCE_LABEL,
+    WEBHOOK_DOMAIN,
+    AbsentError,
+    Facts,
+    InvalidPolicyError,
+    UnknownError,
+    need,
+)
+from kueue_usher.objects.meta import Meta
+from kueue_usher.objects.webhooks import MutatingWebhook
 from kueue_usher_certs.issue import BACKDATE
 from kueue_usher_certs.trust import read_certificates
 
@@ -24,27 +35,50 @@ def spell_logs_command(facts: Facts) -> str:
 
 def describe_release(facts: Facts) -> str:
     release = need(facts.config_map).metadata
-    return f"release {release.labels.get(INSTANCE_LABEL)} in namespace {release.namespace}"
+    return _name_release(release, release.namespace)
+
+
+def _name_release(part: Meta, namespace: str) -> str:
+    return f"release {part.labels.get(INSTANCE_LABEL)} in namespace {namespace}"
 
 
 def check_installed(facts: Facts) -> Iterator[Diagnosis]:
     if isinstance(facts.config_map, AbsentError):
         yield fault(
             f"kueue-usher is not installed: {facts.config_map.place} has no policy ConfigMap",
-            "install the chart with `helm upgrade --install`, or say where it is with --release-namespace",
+            "install or restore it with `helm upgrade --install`, or say where with --release-namespace",
         )
-    elif not facts.find_our_webhooks():
+    elif not isinstance(facts.config_map, UnknownError) and not facts.find_our_webhooks():
         yield fault(
             f"{describe_release(facts)} has no MutatingWebhookConfiguration, so nothing is labelled",
             "restore it with `helm upgrade`",
         )
+    for (first, one), (second, other) in combinations(_list_releases(facts).items(), 2):
+        for name, namespace in facts.need_view("Namespace").namespaces.items():
+            if all(each.namespace_selector.matches(namespace.metadata.labels) for each in (one, other)):
+                yield fault(
+                    f"{first} and {second} both select a namespace, and the first one's policy prevails",
+                    "set each one's policy.namespaceSelector so that they do not overlap, or uninstall one",
+                    f"namespace/{name}",
+                )
+
+
+def _list_releases(facts: Facts) -> dict[str, MutatingWebhook]:
+    """Return an entry of each release, by its description, in the order in which they are called."""
+    configurations = [] if isinstance(facts.webhooks, UnknownError) else facts.webhooks
+    return {
+        _name_release(each.metadata, entry.client_config.service.namespace): entry
+        for each in sorted(configurations, key=lambda each: each.metadata.name)
+        for entry in each.webhooks
+        if entry.name == f"create.{WEBHOOK_DOMAIN}"
+    }
 
 
 def check_policy(facts: Facts) -> Iterator[Diagnosis]:
     config_map = need(facts.config_map)
     if isinstance(facts.policy, InvalidPolicyError):
         yield fault(
-            f"the policy is invalid, so it is not in force and no new replica starts: {facts.policy.mistake}",
+            f"the policy is invalid, so the last good one stays in force: {facts.policy.mistake}",
             "correct the chart's values and run `helm upgrade`",
             f"configmap/{config_map.metadata.name}",
         )
