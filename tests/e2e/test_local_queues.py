@@ -3,9 +3,10 @@
 import pytest
 
 from kueue_usher import keys
+from kueue_usher.policy.parse import merge_values
 from tests.e2e.submitting import QUEUE, list_warnings, make_queues, refuse, wait_for_admission
 from tests.harness import Release, eventually, queues
-from tests.harness.manifests import job, ours
+from tests.harness.manifests import job, ours, pod, template
 
 ENTRIES = [
     {"name": "main", "clusterQueue": "vision", "namespaces": ["vision-*"]},
@@ -171,6 +172,50 @@ def test_a_changed_target_waits_until_the_queue_is_empty_and_is_reported(cluster
     eventually(lambda: release.read_metric("usher_local_queues_blocked") == 0)
     wait_for_a_removal(cluster)
     assert list_writes(release, namespace) == ["create", "delete", "create"]
+
+
+def test_a_stopped_queue_stays_and_its_work_stays_held(cluster, make_namespace):
+    changes = {make_namespace(): OPT_OUT, make_namespace(): MOVE}
+    before = {}
+    for namespace, change in changes.items():
+        queue = eventually(lambda namespace=namespace: cluster.get("LocalQueue", "main", namespace))
+        before[namespace] = cluster.patch(queue, {"spec": {"stopPolicy": "Hold"}})["metadata"]["uid"]
+        if change is MOVE and cluster.kueue.controller:
+            eventually(lambda queue=queue: "Stopped" in str(cluster.get(queue).get("status")))
+            cluster.create(job(), namespace)
+        cluster.patch("Namespace", change, namespace)
+    wait_for_a_removal(cluster)
+    assert {each: cluster.get("LocalQueue", "main", each)["metadata"]["uid"] for each in changes} == before
+    opted_out, moved = changes
+    assert cluster.list("Pod", moved) == []
+    event, *_ = eventually(lambda: cluster.list("Event", moved, fields="reason=QueueBusy"))
+    assert "it is stopped" in event["message"]
+
+    cluster.patch("LocalQueue", {"spec": {"stopPolicy": "None"}}, "main", opted_out)
+    wait_for_targets(cluster, opted_out)
+
+
+def test_work_that_the_status_does_not_count_keeps_its_queue(cluster, make_namespace):
+    """No Kueue counts a deactivated Workload or an incomplete group, and an absent one counts nothing."""
+    pod_set = {"name": "main", "count": 1, "template": template()}
+    spec = {"queueName": "main", "active": False, "podSets": [pod_set]}
+    grouped = pod("run", {QUEUE: "main", keys.GROUP_LABEL: "run"}, {keys.GROUP_COUNT_ANNOTATION: "2"})
+    manifests = [queues.kueue_object("Workload", "run", spec=spec), grouped]
+    if not cluster.kueue.controller:
+        manifests.append(merge_values(job(), {"spec": {"suspend": True}}))
+    made = [cluster.create(each, make_namespace()) for each in manifests]
+    for each in made:
+        wait_for_targets(cluster, each.namespace, main="shared")
+        cluster.patch("Namespace", MOVE, each.namespace)
+    for each in made:
+        event, *_ = eventually(
+            lambda each=each: cluster.list("Event", each.namespace, fields="reason=QueueBusy")
+        )
+        assert f'{each["kind"]} "run" names it' in event["message"]
+        assert list_targets(cluster, each.namespace) == {"main": "shared"}
+        cluster.purge([each["kind"]], each.namespace)
+    for each in made:
+        wait_for_targets(cluster, each.namespace, main="vision")
 
 
 @pytest.mark.real_kueue

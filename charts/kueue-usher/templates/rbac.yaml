@@ -39,7 +39,13 @@ rules:
     verbs: [get, list, watch, create, delete]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
-    verbs: [get]
+    verbs: [get, list]
+  # A LocalQueue is deleted only when no Workload names it, nor any work that has yet to get one.
+  {{- range omit (include "usher.kinds" . | fromYaml) "Pod" }}
+  - apiGroups: [{{ .group }}]
+    resources: [{{ .resource }}]
+    verbs: [list]
+  {{- end }}
   # To publish the CA, unless cert-manager does.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]

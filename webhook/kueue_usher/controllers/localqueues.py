@@ -10,23 +10,36 @@ import logging
 import time
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NoReturn
 
 from kueue_usher import keys
 from kueue_usher.cluster.kueue import locate
 from kueue_usher.cluster.live import LiveCluster
 from kueue_usher.controllers.events import EventRecorder, Notice
+from kueue_usher.controllers.occupants import Occupant, find_occupant
 from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, Api, ApiError, Resource
 from kueue_usher.objects.kueue import LocalQueue
 from kueue_usher.objects.meta import Object
+from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.text import quote
 
 log = logging.getLogger(__name__)
 
-# A queue's status counts a workload a moment after it is submitted.
+# Work that was given the queue just before a change is stored a moment after it.
 SETTLE_SECONDS = 3.0
+RECHECK_SECONDS = 10.0
 RETRY_SECONDS = 2.0
 MIN_PAUSE = 0.05
+_ONCE_EMPTY = "it moves once its work has finished or been deleted"
+
+
+@dataclass
+class _Removal:
+    """Of a queue that is unwanted, and that its status calls empty."""
+
+    due: float
+    occupant: Occupant | None = None  # What was in the way last time.
 
 
 class LocalQueueController:
@@ -43,7 +56,7 @@ class LocalQueueController:
         }
         self._dirty: set[str] = set()
         self._woken = asyncio.Event()
-        self._idle_since: dict[str, dict[str, float]] = {}  # By namespace and UID: unwanted and empty.
+        self._removals: dict[str, dict[str, _Removal]] = {}  # By namespace and UID.
         cluster.on_change = self._mark
 
     def _mark(self, namespace: str | None) -> None:
@@ -81,7 +94,7 @@ class LocalQueueController:
 
     async def _reconcile(self, name: str, ours: list[LocalQueue]) -> None:
         policy, view = self._cluster.policy, self._cluster.view
-        idle_since = self._idle_since.pop(name, {})
+        earlier = self._removals.pop(name, {})
         self.blocked.pop(name, None)
         namespace = view.namespaces.get(name)
         if not namespace or namespace.metadata.deletion_timestamp:
@@ -93,19 +106,37 @@ class LocalQueueController:
         for queue_name, target in wanted.items():
             if f"{name}/{queue_name}" not in view.local_queues:
                 await self._create(name, queue_name, target)
+        idle = []
         for queue in ours:
             meta, target = queue.metadata, wanted.get(queue.metadata.name, "")
             if target == queue.spec.cluster_queue or meta.deletion_timestamp:
                 continue
-            if _holds_workloads(queue):
-                if target:
-                    self._report_blocked(queue, target)
-                continue
-            since = idle_since.get(meta.uid, time.monotonic())
-            self._idle_since.setdefault(name, {})[meta.uid] = since
+            if queue.spec.is_stopped:
+                self._report_blocked(queue, target, "it is stopped; it moves once its stopPolicy is cleared")
+            elif _counts_workloads(queue):
+                self._report_blocked(queue, target, f"it holds workloads; {_ONCE_EMPTY}")
+            else:
+                removal = earlier.get(meta.uid) or _Removal(time.monotonic() + SETTLE_SECONDS)
+                self._removals.setdefault(name, {})[meta.uid] = removal
+                idle.append((queue, removal))
+                if occupant := removal.occupant:
+                    cause = f"{occupant.kind} {quote(occupant.name)} names it; {_ONCE_EMPTY}"
+                    self._report_blocked(queue, target, cause)
+        for queue, removal in idle:
             self._dirty.add(name)
-            if time.monotonic() - since >= SETTLE_SECONDS and await self._is_up_to_date(namespace):
-                await self._delete(queue)
+            if time.monotonic() >= removal.due:
+                await self._remove_if_empty(policy, namespace, queue, removal)
+
+    async def _remove_if_empty(
+        self, policy: CompiledPolicy, namespace: Object, queue: LocalQueue, removal: _Removal
+    ) -> None:
+        """If anything cannot be read, the queue stays."""
+        removal.due = time.monotonic() + RECHECK_SECONDS
+        removal.occupant = await find_occupant(
+            self._api, queue, self._resource.api_version, policy.values.kinds, removal.occupant
+        )
+        if not removal.occupant and await self._is_up_to_date(namespace) and policy is self._cluster.policy:
+            await self._delete(queue)
 
     @property
     def _resource(self) -> Resource:
@@ -147,12 +178,14 @@ class LocalQueueController:
             if error.status not in (404, 409):
                 raise
 
-    def _report_blocked(self, queue: LocalQueue, target: str) -> None:
+    def _report_blocked(self, queue: LocalQueue, target: str, cause: str) -> None:
+        if not target:  # A queue that is merely unwanted harms nobody by staying.
+            return
         meta = queue.metadata
         self.blocked.setdefault(meta.namespace, set()).add(meta.name)
         message = (
             f"kueue-usher: queue {quote(meta.name)} should lead to ClusterQueue {quote(target)}, but that "
-            "cannot change while it holds workloads; it moves once they have finished or been deleted"
+            f"cannot change while {cause}"
         )
         api_version = self._resource.api_version
         self._events.record(
@@ -160,6 +193,6 @@ class LocalQueueController:
         )
 
 
-def _holds_workloads(queue: LocalQueue) -> bool:
+def _counts_workloads(queue: LocalQueue) -> bool:
     status = queue.status
     return bool(status.pending_workloads or status.reserving_workloads or status.admitted_workloads)

@@ -67,6 +67,8 @@ def _check_kept(facts: Facts, scope: Scope, queues: Queues) -> Iterator[Diagnosi
             )
             if keys.OWNER_LABEL in queue.metadata.labels:
                 fix = "it moves once it is empty: let its workloads finish, or delete them"
+                if queue.spec.is_stopped:
+                    fix = f"clear its stopPolicy, which starts its work; {fix}"
                 yield fault(f"{stray}, and is waiting to move", fix, subject)
             else:
                 fix = "kueue-usher did not make it and leaves it alone: delete it once it is empty"
