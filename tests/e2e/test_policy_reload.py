@@ -1,10 +1,13 @@
 """The policy changes under a running server."""
 
+import json
+
 import pytest
 
 from tests.e2e.submitting import PRIORITY, QUEUE, build_values, is_untouched, list_warnings
-from tests.harness import eventually, queues
+from tests.harness import ApiError, eventually, queues
 from tests.harness.manifests import job
+from tests.harness.process import run
 
 VALUES = build_values(defaults={"queue": "main", "priority": "normal"})
 
@@ -61,6 +64,47 @@ def test_the_policy_outlives_its_configmap(cluster, release, submit):
     cluster.delete(release.find_policy())
     eventually(lambda: release.read_metric("usher_policy_valid") == 0)
     assert submit().labels[PRIORITY] == "normal"
+
+
+def find_copy(release):
+    return release.cluster.find("ConfigMap", "usher-kueue-usher-policy-last-good", release.namespace)
+
+
+def wait_for_copy(release):
+    data = release.find_policy()["data"]
+    return eventually(lambda: (copy := find_copy(release)) and copy.get("data") == data and copy)
+
+
+@pytest.mark.parametrize("mishap", ["broken", "deleted"])
+def test_a_new_replica_starts_with_the_last_good_policy(cluster, release, submit, write_policy, mishap):
+    write_policy(json.dumps(VALUES["policy"] | {"defaults": {"queue": "main", "priority": "high"}}))
+    wait_for_copy(release)
+    release.replica.kill()
+    if mishap == "broken":
+        write_policy("defaults: [")
+    else:
+        cluster.delete(release.find_policy())
+    release.replica.start().wait_ready()
+    assert submit().labels[PRIORITY] == "high"
+    assert release.read_metric("usher_policy_valid") == 0
+
+    copy = find_copy(release)
+    cluster.delete(copy)
+    eventually(lambda: cluster.get(copy).get("data") == copy["data"])
+
+
+def test_the_copy_is_no_second_policy_and_the_only_configmap_that_can_be_written(cluster, release, released):
+    wait_for_copy(release)
+    done = run(
+        [*released.command, "doctor", "-o", "json"], env={"KUBECONFIG": cluster.kubeconfig}, check=False
+    )
+    assert json.loads(done.stdout)[0]["detail"] == "release usher in namespace usher-system"
+
+    server = cluster.as_user(release.user, authorized=False)
+    for name in ("another", release.find_policy().name):
+        for send in (server.create, server.apply):
+            with pytest.raises(ApiError, match="forbidden"):
+                send({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}, release.namespace)
 
 
 def test_with_no_queue_at_any_level_work_goes_to_default_or_is_left_with_a_warning(

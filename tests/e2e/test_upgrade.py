@@ -35,13 +35,13 @@ def _nodes(cluster):
 class Work:
     """A Job and a SkyPilot cluster that fill the quota between them, and a Job that waits."""
 
-    def __init__(self, cluster, namespace):
-        self.cluster, self.namespace, self.sky = cluster, namespace, Sky(cluster, namespace)
+    def __init__(self, cluster, namespace, sky_namespace):
+        self.cluster, self.namespace, self.sky = cluster, namespace, Sky(cluster, sky_namespace)
         eventually(lambda: cluster.get("LocalQueue", "main", namespace))
         self.apply("running")
         self.head, self.worker = self.sky.launch(2, **ON_H100)
-        if self.sky.has_kueue:
-            wait_for_nodes(cluster, namespace, 4)
+        self.sky.assert_started([self.head, self.worker], workloads=[2])
+        wait_for_nodes(cluster, namespace, 2)
         self.added = {name: self.apply(name) for name in ("running", "waiting")}
 
     def apply(self, name):
@@ -64,7 +64,7 @@ class Work:
         assert new.labels == self.worker.labels
         for field in ("tolerations", "nodeSelector", "affinity"):
             assert new["spec"].get(field) == self.worker["spec"].get(field)
-        self.sky.assert_started([self.head, new], workloads=[2, 2, 2])
+        self.sky.assert_started([self.head, new], workloads=[2])
 
 
 @contextmanager
@@ -130,7 +130,7 @@ def test_an_upgrade_and_a_rollback_disturb_nothing(
     cluster, install, released, namespace, make_namespace, helm
 ):
     release = install(VALUES, replicas=2, helm=helm, chart=released.chart, command=released.command)
-    work = Work(cluster, namespace)
+    work = Work(cluster, namespace, make_namespace())
     before = read_lasting(release, namespace)
     assert any(topology for *_, topology in before["objects"])
 
@@ -149,16 +149,26 @@ def test_an_upgrade_and_a_rollback_disturb_nothing(
             assert {is_released_code(each) for each in makers} == {state.startswith("old")}, state
             assert [each for each in release.read_logs() if each["level"] == "error"] == [], state
 
+    # The new replicas made this one, so Helm does not know of it.
+    assert cluster.get("ConfigMap", "usher-kueue-usher-policy-last-good", release.namespace)["data"]
+    release.uninstall()
+    eventually(
+        lambda: not [each for each in cluster.list("ConfigMap", release.namespace) if "usher" in each.name],
+        PATIENCE,
+    )
+
 
 @pytest.mark.real_kueue
-def test_no_quota_is_given_twice_and_nothing_is_evicted(cluster, install, released, namespace):
+def test_no_quota_is_given_twice_and_nothing_is_evicted(
+    cluster, install, released, namespace, make_namespace
+):
     release = install(VALUES, replicas=2, chart=released.chart, command=released.command)
     wait_for_queues(cluster)
-    work = Work(cluster, namespace)
-    eventually(lambda: work.sky.list_workloads() == [2, 2, 2], PATIENCE)
+    work = Work(cluster, namespace, make_namespace())
+    eventually(lambda: len(cluster.list("Workload", namespace)) == 2, PATIENCE)
 
     def read_admitted():
-        workloads = cluster.list("Workload", namespace)
+        workloads = [*cluster.list("Workload", namespace), *cluster.list("Workload", work.sky.namespace)]
         pods = cluster.list("Pod", namespace, labels="batch.kubernetes.io/job-name")
         admitted = [each for each in workloads if each.has_condition("QuotaReserved")]
         return sorted(each["metadata"]["uid"] for each in (*admitted, *pods))

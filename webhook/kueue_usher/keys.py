@@ -5,6 +5,7 @@ PREFIX = "kueue-usher.io/"
 MANAGED_LABEL = PREFIX + "managed"  # Opts a namespace in.
 DECISION_ANNOTATION = PREFIX + "decision"  # What we added, and from which source.
 OWNER_LABEL = PREFIX + "owner"  # On a LocalQueue that we made: which installation did.
+POLICY_VERSION_ANNOTATION = PREFIX + "policy-version"  # On the last good policy: what it is a copy of.
 ACCELERATOR_TAINT = PREFIX + "accelerator"  # On the chart's flavors, and on no node.
 
 # Kueue's.

@@ -38,8 +38,8 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: kueue-usher's policy is invalid.
-          description: Running replicas keep the last good one, but a new replica will not become ready. Run `kueue-usher doctor`.
+          summary: kueue-usher's policy is invalid or missing.
+          description: The last good one is in force, and no edit applies until it is mended. Run `kueue-usher doctor`.
       - alert: KueueUsherKueueMissing
         expr: min(usher_kueue_installed{job="kueue-usher"}) == 0
         for: 10m
@@ -74,4 +74,4 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Some LocalQueues cannot be brought in line with the policy.
-          description: A queue is replaced only when it holds no workloads. The log names them.
+          description: A queue is replaced only when it is not stopped and holds no workloads. Each has a QueueBusy Event.

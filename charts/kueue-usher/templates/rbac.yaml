@@ -72,7 +72,11 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ include "usher.policyName" . }}]
     verbs: [get, list, watch]
-  # With a name, `create` allows only a server-side apply of this Secret, should it be deleted.
+  # With a name, `create` allows only a server-side apply of that object.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "usher.policyName" . }}-last-good]
+    verbs: [list, watch, create, patch]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ include "usher.secretName" . | quote }}]

@@ -1,5 +1,6 @@
 """The policy in force: the last good one that the ConfigMap held."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 
@@ -14,14 +15,17 @@ log = logging.getLogger(__name__)
 class PolicyHolder:
     def __init__(self, namespace: str, name: str, on_change: Callable[[], None]) -> None:
         self.current: CompiledPolicy | None = None
-        self.resource_version = ""  # Of the ConfigMap that `current` came from.
+        self.data: dict[str, str] = {}  # Of the ConfigMap that `current` came from.
+        self.resource_version = ""  # Likewise.
         self.is_valid = False  # Whether that is the ConfigMap as it stands.
+        self.changed = asyncio.Event()  # Set by each `load`, valid or not.
         self.errors = 0
         self.namespace = namespace
         self.name = name
         self._on_change = on_change
 
     def load(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
+        self.changed.set()
         try:
             if new is None:
                 raise InputError(self.name, "the ConfigMap was deleted; run helm upgrade to restore it")
@@ -30,10 +34,26 @@ class PolicyHolder:
         except Exception as error:  # Even a bug: every replica reads this, and all would crash at once.
             self.is_valid = False
             self.errors += 1
-            outcome = "the last good one stays" if self.current else "this replica cannot become ready"
+            outcome = "the last good one stays" if self.current else "its last good copy is needed"
             is_bug = not isinstance(error, ValueError)
             log.error("the policy is invalid, so %s: %s", outcome, error, exc_info=is_bug)
             return
-        self.is_valid, self.resource_version = True, new.metadata.resource_version
+        self.is_valid, self.data, self.resource_version = True, new.data, new.metadata.resource_version
         log.info("the policy of resourceVersion %s is in force", self.resource_version)
+        self._on_change()
+
+    def fall_back(self, data: dict[str, str], resource_version: str) -> None:
+        """Put an earlier version of the ConfigMap in force. The policy still counts as invalid."""
+        try:
+            self.current = CompiledPolicy(parse_config_map(data), self.namespace)
+        except Exception as error:
+            is_bug = not isinstance(error, ValueError)
+            log.error("the copy of the last good policy is invalid too: %s", error, exc_info=is_bug)
+            return
+        self.data, self.resource_version = data, resource_version
+        log.error(
+            "ConfigMap %s is invalid or missing, so the last good policy, of resourceVersion %s, is in force",
+            self.name,
+            resource_version,
+        )
         self._on_change()

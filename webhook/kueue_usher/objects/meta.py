@@ -22,6 +22,7 @@ class Owner(Model, frozen=True):
     kind: str = ""
     name: str = ""
     controller: bool = False
+    uid: str = ""
 
     @property
     def group_kind(self) -> tuple[str, str]:

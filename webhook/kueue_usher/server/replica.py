@@ -15,6 +15,7 @@ from kueue_usher.admission.reviewer import Reviewer
 from kueue_usher.certs import CertificateKeeper, CertificateSettings, ServingContext
 from kueue_usher.cluster.live import LiveCluster, ObjectName
 from kueue_usher.controllers.events import EventRecorder, Notice
+from kueue_usher.controllers.lastgood import LastGoodPolicyKeeper
 from kueue_usher.controllers.localqueues import LocalQueueController
 from kueue_usher.kube.api import Api
 from kueue_usher.server.logs import log_reviews
@@ -47,6 +48,7 @@ class Replica:
         self._cluster = LiveCluster(api, options.policy, options.kueue_config)
         self._events = EventRecorder(api)
         self._local_queues = LocalQueueController(api, self._cluster, self._events)
+        self._last_good = LastGoodPolicyKeeper(api, self._cluster, options.certificates.service)
         self._serving = ServingContext(options.client_ca)
         self._keeper = CertificateKeeper(api, options.certificates, self._serving)
         self._metrics = Metrics()
@@ -80,7 +82,7 @@ class Replica:
         ):
             parts = [
                 tasks.create_task(each.run())
-                for each in (self._cluster, self._keeper, self._local_queues, self._events)
+                for each in (self._cluster, self._keeper, self._last_good, self._local_queues, self._events)
             ]
             await self._wait_until_able(stop)
             if not stop.is_set():
