@@ -164,7 +164,11 @@ def _find_json_lines(text: str, first_line: int) -> dict[FieldPath, int]:
 
 
 class _YamlReader:
-    """Builds values from the parser's events, so that each limit stops the reading as it is passed."""
+    """Builds values from the parser's events, so that each limit stops the reading as it is passed.
+
+    PyYAML's composer has no limit on depth or aliases, refuses an anchor that is given twice, and its
+    nodes triple the time and memory that a large file takes.
+    """
 
     def __init__(self, text: str, name: str) -> None:
         self._text, self._name = text, name

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kueue_usher import keys
 from kueue_usher.discover import schemes
-from kueue_usher.discover.survey import Fleet, Pool, find_fleets, find_levels
+from kueue_usher.discover.survey import Fleet, NodePool, find_fleets, find_levels
 from kueue_usher.documents import type_scalar
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pods import Taint
@@ -91,7 +91,7 @@ def _write_toleration(taint: Taint) -> str:
     return _mapping({"key": taint.key, **test, "effect": taint.effect})
 
 
-def _write_quota(fleet: Fleet, pool: Pool) -> Iterator[str]:
+def _write_quota(fleet: Fleet, pool: NodePool) -> Iterator[str]:
     def add_up(nodes: list[Node]) -> int:
         return sum(node.count(fleet.resource) for node in nodes) // 1000
 

@@ -18,7 +18,7 @@ MAX_NAME = 40  # Of an accelerator in the policy.
 
 
 @dataclass
-class Pool:
+class NodePool:
     """Nodes that one set of labels selects."""
 
     labels: Labels
@@ -34,7 +34,7 @@ class Fleet:
     name: str
     resource: str
     aliases: list[str]
-    pools: list[Pool]
+    pools: list[NodePool]
     tolerated: frozenset[Taint]
 
     @property
@@ -55,14 +55,14 @@ def find_fleets(nodes: Iterable[Node]) -> list[Fleet]:
     found: dict[tuple[str, str], list[tuple[Node, Device]]] = defaultdict(list)
     for node in sorted(nodes, key=lambda node: node.key):
         for resource in filter(is_accelerator, node.resources):
-            identity = identify(node, resource)
-            found[identity.name, resource].append((node, identity))
+            device = identify(node, resource)
+            found[device.name, resource].append((node, device))
     # No spelling may mean two accelerators, nor give a flavor the name of the chart's plain one.
     taken = {"cpu"}
     names = {key: _claim_name(key[0], taken) for key in sorted(found)}
     fleets = []
     for key, name in names.items():
-        others = {_slug(each): each for _, identity in found[key] for each in identity.spellings}
+        others = {_slug(each): each for _, device in found[key] for each in device.spellings}
         aliases = sorted(each for plain, each in others.items() if plain not in taken)
         taken.update(others)
         pools = _split_pools(found[key])
@@ -100,15 +100,15 @@ def _find_tier(node: Node) -> tuple[str, Labels]:
     return "on-demand", {}
 
 
-def _split_pools(members: list[tuple[Node, Device]]) -> list[Pool]:
+def _split_pools(members: list[tuple[Node, Device]]) -> list[NodePool]:
     """Split by tier where labels can tell the tiers apart: a flavor cannot select on an absent label."""
 
-    def split(pick: Callable[[Node], Labels], tiered: bool = True) -> list[Pool]:
-        pools: dict[frozenset[tuple[str, str]], Pool] = {}
-        for node, identity in members:
-            labels = identity.labels | pick(node)
+    def split(pick: Callable[[Node], Labels], tiered: bool = True) -> list[NodePool]:
+        pools: dict[frozenset[tuple[str, str]], NodePool] = {}
+        for node, device in members:
+            labels = device.labels | pick(node)
             tier = _find_tier(node)[0] if tiered else ""
-            pools.setdefault(frozenset(labels.items()), Pool(labels, tier)).nodes.append(node)
+            pools.setdefault(frozenset(labels.items()), NodePool(labels, tier)).nodes.append(node)
         return _name_pools(list(pools.values()))
 
     def pick_group(node: Node) -> Labels:
@@ -127,7 +127,7 @@ def _split_pools(members: list[tuple[Node, Device]]) -> list[Pool]:
     return split(lambda node: {}, tiered=False)
 
 
-def _name_pools(pools: list[Pool]) -> list[Pool]:
+def _name_pools(pools: list[NodePool]) -> list[NodePool]:
     pools.sort(key=lambda pool: (("", *schemes.TIERS).index(pool.tier), sorted(pool.labels.items())))
     taken: set[str] = set()
     for pool in pools:
@@ -137,7 +137,7 @@ def _name_pools(pools: list[Pool]) -> list[Pool]:
     return pools
 
 
-def _choose_taints(pools: list[Pool]) -> frozenset[Taint]:
+def _choose_taints(pools: list[NodePool]) -> frozenset[Taint]:
     """Tolerate what marks a whole pool. A taint on only some of its nodes was put there to keep work off."""
     tolerated: set[Taint] = set()
     for pool in pools:

@@ -64,7 +64,7 @@ class Webhook:
             refusal = web.Response(status=error.status, text=f"kueue-usher: {make_printable(str(error))}\n")
             refusal.force_close()
             return refusal
-        answer = await self._reviewer.review(request, _read_patience(query))
+        answer = await self._reviewer.review(request, _read_timeout(query))
         response = web.Response(body=write_response(answer.response), headers=_HEADERS)
         if not self._unobserved:
             asyncio.get_running_loop().call_soon(self._observe)
@@ -105,7 +105,7 @@ def _read_client_name(http: web.BaseRequest) -> str:
 
 
 @lru_cache(maxsize=64)
-def _read_patience(query: str) -> float:
+def _read_timeout(query: str) -> float:
     """The API server says how long it will wait. An answer from the cache is better than none."""
     try:
         timeout = parse_duration(parse_qs(query)["timeout"][0])
