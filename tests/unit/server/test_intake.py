@@ -140,6 +140,18 @@ def test_connections_that_asked_once_are_limited_too(served, monkeypatch):
     assert all(map(is_hung_up, crowd[:4]))
 
 
+def test_a_burst_of_new_connections_takes_the_room_of_idle_ones(served, monkeypatch):
+    monkeypatch.setattr(intake, "MAX_CONNECTIONS", 12)
+    monkeypatch.setattr(intake, "FEW_IDLE", 2)
+    monkeypatch.setattr(intake, "FIRST_REQUEST_SECONDS", 600)
+    for _ in range(5):
+        assert read_reply(served.connect(build_post(REVIEW)))[0] == 200
+    burst = [served.connect() for _ in range(10)]
+    for connection in burst:
+        connection.sendall(build_post(REVIEW))
+        assert read_reply(connection)[0] == 200
+
+
 @pytest.mark.parametrize("under_way", [7, 8], ids=["some room", "no room"])
 def test_a_review_under_way_is_never_hung_up_on_to_make_room(served, monkeypatch, under_way):
     monkeypatch.setattr(intake, "MAX_CONNECTIONS", 8)

@@ -18,6 +18,8 @@ BODY_SECONDS = 5.0
 FIRST_REQUEST_SECONDS = 10.0
 # An API server opens one for each create that it has under way.
 MAX_CONNECTIONS = 1024
+# Silent connections cannot push out the API servers' last few.
+FEW_IDLE = 16
 MAX_HEADERS = 24
 MAX_HEADER_SIZE = 4096
 # The API server keeps idle connections for 90 s. If we closed first, that could race with a request.
@@ -120,8 +122,9 @@ class GuardedServer(web.Server):
         super().connection_made(handler, transport)
         self._silent[handler] = self._loop.call_later(FIRST_REQUEST_SECONDS, self._hang_up, handler)
         if len(self.connections) > MAX_CONNECTIONS:
-            # From the larger crowd, so that neither kind can push out all of the other.
-            self._hang_up(next(iter(self._silent if len(self._silent) > len(self._idle) else self._idle)))
+            # Idle ones go first, since in a burst each silent one is about to send a review.
+            has_spare = len(self._idle) >= min(len(self._silent), FEW_IDLE)
+            self._hang_up(next(iter(self._idle if has_spare else self._silent)))
 
     def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
         self._forget(handler)
