@@ -1,4 +1,7 @@
-"""The guide's manager and worker: two control planes, each with the real Kueue and with kueue-usher."""
+"""The guide's manager and worker: two control planes, each with the real Kueue and with kueue-usher.
+
+test_multikueue_routing.py has the part of these tests that needs only an API server.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -44,6 +47,7 @@ def namespace(manager, worker, make_namespace):
     name = make_namespace()
     metadata = {"name": name, "labels": {keys.MANAGED_LABEL: "true"}}
     worker.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    worker.kueue.wait_for_namespace(name)
     eventually(lambda: worker.get("LocalQueue", "remote", name))
     # The test before may have left claims, or a status that is not yet back at zero.
     empty = job(count=2, gpus=8)

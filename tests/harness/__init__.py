@@ -35,6 +35,7 @@ Cluster(kueue="v1beta2" | "v1beta1" | None, kueue_config={}, real=True, controll
         An assertion that needs one goes under `if cluster.can_check(...)`, and under no other condition.
     kubelet.add_node(name, capacity=, labels=, taints=["nvidia.com/gpu:NoSchedule"])
     kubelet.set_phase(pod, "Failed"), .finish_terminating(ns), .sync(ns); `with kubelet.running(ns):`
+    kueue.wait_for_namespace(name)   after a plain `create` of one; `make_namespace` does it itself
     kueue.api_version, .controller (None unless real), .configure({key: value}), .remove(), .install(version)
     control_plane.stop_apiserver(), .start_apiserver(), .restart_apiserver(), .port, .write_kubeconfig(...)
     connect_worker(other_cluster, secret)                      the Secret that MultiKueue's manager needs
@@ -54,6 +55,7 @@ Replica
     terminate(), stop(), kill(), start(), wait_ready(), probe(), fetch(path), pid, host, port, token_file
     read_metrics(), read_metric(name, **labels), read_logs(), log_file
 
+recording.py keeps the real Kueue's verdicts on generated cases, for a unit test to replay.
 eventually(check, timeout=30) returns the first truthy `check()`; consistently(check, duration=2).
 """
 

@@ -132,10 +132,12 @@ class Cluster(Client):
         metadata = {"name": unique, "labels": labels, "annotations": annotations}
         self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
         self.namespaces.append(unique)
+        self.kueue.wait_for_namespace(unique)
         return unique
 
     def ensure_namespace(self, name):
         self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+        self.kueue.wait_for_namespace(name)
 
     def remove_namespace(self, name):
         """Remove a namespace at once and free its quota, where Kubernetes would take many seconds."""

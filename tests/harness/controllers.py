@@ -1,12 +1,15 @@
 """The real Kueue, JobSet and LWS controllers as local processes, under the names of a real install."""
 
 import base64
+import json
 import os
 import socket
+from contextlib import closing
 
 import yaml
 
 from tests.harness import crds, loopback
+from tests.harness.client import Client
 from tests.harness.loopback import LOCALHOST
 from tests.harness.process import Process
 
@@ -38,6 +41,10 @@ class Controller:
         self._health_port = loopback.pick_port()
         self.port = loopback.pick_port()
         self.process = None
+
+    @property
+    def is_running(self):
+        return bool(self.process) and self.process.alive
 
     def build_client_config(self, path):
         return {
@@ -81,6 +88,14 @@ class Controller:
     def stop(self):
         if self.process:
             self.process.kill()
+
+    def review(self, path, manifest):
+        """Return its webhook's response to a create. A dry run would also reach the webhook under test."""
+        request = {"uid": "probe", "operation": "CREATE", "object": manifest, "dryRun": True}
+        review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
+        with closing(Client(f"https://{LOCALHOST}:{self.port}", self._cluster.pki.ca, [])) as webhook:
+            reply = webhook.request("POST", path, review)
+        return json.loads(reply["message"])["response"]  # It is sent as plain text.
 
     def _is_ready(self):
         with socket.socket() as probe:  # LWS reports ready before its webhook listens.

@@ -4,6 +4,7 @@ import yaml
 
 from tests.harness import crds
 from tests.harness.controllers import Controller, encode_file, find_binary
+from tests.harness.waiting import eventually
 
 NAMESPACE = "kueue-system"
 FRAMEWORKS = (
@@ -74,6 +75,17 @@ class Kueue:
                 config | {"featureGates": gates, "internalCertManagement": {"enable": True}}
             )
             self.controller.wait_ready()
+
+    def wait_for_namespace(self, name):
+        """Until a new namespace is in its cache, Kueue's webhook refuses every pod there."""
+        if self.controller and self.controller.is_running:
+            pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "probe", "namespace": name}}
+            eventually(
+                lambda: self.controller.review("/mutate--v1-pod", pod)["allowed"],
+                60,
+                interval=0.02,
+                message=f"Kueue has not seen the namespace {name}",
+            )
 
     def _install_controller(self):
         self.controller = Controller(self._cluster, "kueue")
