@@ -1,4 +1,4 @@
-"""What the real Kueue and scheduler made of a namespace's work."""
+"""What we asked for a namespace's work, and what the real Kueue and scheduler made of it."""
 
 from kueue_usher import keys
 from tests.harness import eventually
@@ -21,7 +21,34 @@ def add_gpu_nodes(cluster, racks, labels, *, resource=GPU, taint=None):
 
 
 def wait_for_queues(cluster):
-    eventually(lambda: all(queue.has_condition("Active") for queue in cluster.list("ClusterQueue")))
+    """Wait until the real Kueue, if it runs, can admit work to every ClusterQueue."""
+    if cluster.kueue.controller:
+        eventually(lambda: all(queue.has_condition("Active") for queue in cluster.list("ClusterQueue")))
+
+
+def wait_until_idle(cluster):
+    def list_busy():
+        return [q for q in cluster.list("ClusterQueue") if q.get("status", {}).get("reservingWorkloads")]
+
+    eventually(lambda: not list_busy())
+
+
+def list_templates(obj):
+    """Return the pod templates of a Pod, Job, JobSet or LeaderWorkerSet, with a leader's first."""
+    spec = obj["spec"]
+    if group := spec.get("leaderWorkerTemplate"):
+        return [group[role] for role in ("leaderTemplate", "workerTemplate") if role in group]
+    if "replicatedJobs" in spec:
+        return [each["template"]["spec"]["template"] for each in spec["replicatedJobs"]]
+    return [spec.get("template", obj)]
+
+
+def list_selectors(obj):
+    return [each["spec"].get("nodeSelector", {}) for each in list_templates(obj)]
+
+
+def list_annotations(obj, key):
+    return [each.get("metadata", {}).get("annotations", {}).get(key) for each in list_templates(obj)]
 
 
 def wait_for_nodes(cluster, namespace, count, labels=None):
@@ -40,14 +67,17 @@ def list_racks(nodes):
     return {node.rpartition("-")[0] for node in nodes.values()}
 
 
-def wait_for_refusal(cluster, namespace):
-    """Wait until Kueue has tried a Workload and found no room, and return what it said."""
+def wait_for_refusal(cluster, namespace, words):
+    """Wait until Kueue has found no room for a Workload, in these words. It may say something else first."""
 
-    def read_message():
-        for workload in cluster.list("Workload", namespace):
-            for condition in workload.get("status", {}).get("conditions", []):
-                if (condition["type"], condition["status"]) == ("QuotaReserved", "False"):
-                    return condition["message"]
-        return None
+    def has_refused():
+        messages = [
+            condition["message"]
+            for workload in cluster.list("Workload", namespace)
+            for condition in workload.get("status", {}).get("conditions", [])
+            if (condition["type"], condition["status"]) == ("QuotaReserved", "False")
+        ]
+        assert any(words in each for each in messages), messages
+        return True
 
-    return eventually(read_message)
+    eventually(has_refused, 60)

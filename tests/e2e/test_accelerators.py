@@ -1,21 +1,25 @@
-"""The example's accelerator map, with the real Kueue and scheduler on tainted nodes."""
+"""The example's accelerator map, with the real scheduler on tainted nodes. Pools and racks need Kueue."""
 
 import copy
 
 import pytest
 
+from bench import lookalikes
 from kueue_usher import keys
 from tests.chart.rendering import EXAMPLES
 from tests.e2e.scheduling import (
     LEVELS,
     RACK,
     add_gpu_nodes,
+    list_annotations,
     list_racks,
+    list_selectors,
     wait_for_nodes,
     wait_for_queues,
     wait_for_refusal,
+    wait_until_idle,
 )
-from tests.harness import ApiError, Release, eventually
+from tests.harness import ApiError, Release
 from tests.harness.manifests import (
     GKE,
     GPU,
@@ -30,9 +34,8 @@ from tests.harness.manifests import (
     template,
 )
 
-pytestmark = pytest.mark.real_kueue
-
 H100, A100 = "nvidia-h100-80gb", "nvidia-tesla-a100"
+H100_POOLS = ("reserved", "spot")
 FLYTE_KEY = "k8s.amazonaws.com/accelerator"
 MORE_ACCELERATORS = {
     "A100-80GB": {"nodeLabels": {"gpu.nvidia.com/class": "A100_NVLINK_80GB"}, "priority": "high"},
@@ -76,9 +79,7 @@ def release(cluster, levels):
 
 @pytest.fixture(autouse=True)
 def _start_idle(cluster, release):
-    eventually(
-        lambda: not any(each["status"].get("reservingWorkloads") for each in cluster.list("ClusterQueue"))
-    )
+    wait_until_idle(cluster)
 
 
 def h100_job(name, count, **more):
@@ -91,6 +92,7 @@ def run(cluster, namespace, manifest, count=1):
     return list_racks(wait_for_nodes(cluster, namespace, count, f"job-name={created.name}"))
 
 
+@pytest.mark.real_kueue
 @pytest.mark.parametrize(
     ("sample", "pods", "where"),
     [
@@ -119,20 +121,38 @@ def test_a_recorded_sample_is_admitted_and_scheduled(cluster, namespace, samples
     assert workload.has_condition("Admitted")
 
 
+@pytest.mark.parametrize(
+    ("build", "where"),
+    [(lookalikes.build_skypilot_pod, H100_POOLS), (lookalikes.build_flyte_pod, "a100-0")],
+    ids=["skypilot", "flyte"],
+)
+def test_a_look_alike_of_a_submitters_pod_is_scheduled(cluster, namespace, build, where):
+    manifest = build()
+    if launch := manifest["metadata"]["labels"].get(keys.SKYPILOT_CLUSTER_LABEL):
+        for service in sky_services(launch, 1):
+            cluster.create(service, namespace)
+    created = cluster.create(manifest, namespace)
+    assert created.labels[keys.QUEUE_LABEL] == "main"
+    assert wait_for_nodes(cluster, namespace, 1)[created.name].startswith(where)
+
+
+@pytest.mark.real_kueue
 def test_h100_work_takes_the_reserved_pool_and_then_spot(cluster, namespace):
     assert run(cluster, namespace, h100_job("first", 8), 8) == {"reserved-a", "reserved-b"}
     assert run(cluster, namespace, h100_job("second", 1)) == {"spot"}
 
 
+@pytest.mark.real_kueue
 def test_with_the_cpu_quota_full_cpu_work_waits_and_gpu_work_does_not(cluster, make_namespace):
     namespace = make_namespace("vision-{}")
     assert run(cluster, namespace, job("all", cpu=500)) == {"cpu"}
     late = cluster.create(job("late"), namespace)
-    assert "insufficient unused quota for cpu" in wait_for_refusal(cluster, namespace)
+    wait_for_refusal(cluster, namespace, "insufficient unused quota for cpu")
     assert run(cluster, namespace, h100_job("gpu", 1)) <= {"reserved-a", "reserved-b"}
     assert cluster.get(late)["spec"]["suspend"]
 
 
+@pytest.mark.real_kueue
 def test_a_team_borrows_idle_gpus_and_their_owner_gets_them_back(cluster, make_namespace):
     other, vision = make_namespace(), make_namespace("vision-{}")
     run(cluster, other, h100_job("borrower", 8), 8)
@@ -157,14 +177,22 @@ def test_a_team_borrows_idle_gpus_and_their_owner_gets_them_back(cluster, make_n
     ],
 )
 def test_pods_land_on_their_accelerator(cluster, namespace, pods, node):
-    cluster.create(pod(**pods), namespace)
-    assert wait_for_nodes(cluster, namespace, 1)["run"].startswith(node)
+    assert cluster.create(pod(**pods), namespace).labels[keys.QUEUE_LABEL] == "main"
+    landed = wait_for_nodes(cluster, namespace, 1)["run"]
+    assert landed.startswith(H100_POOLS if node == "reserved" else node)
+    if node == "reserved" and cluster.can_check("kueue"):  # It is Kueue that prefers the first pool.
+        assert landed.startswith(node)
 
 
 def test_a_workload_that_accepts_several_takes_whichever_is_free(cluster, namespace):
     either = {"gpus": 8, "affinity": require({GKE: [A100, H100]})}
-    assert run(cluster, namespace, job("first", **either)) == {"a100"}
-    assert run(cluster, namespace, job("second", **either)) <= {"reserved-a", "reserved-b"}
+    spec = cluster.create(pod(**either), namespace, dry_run=True)["spec"]
+    assert (spec["affinity"], spec.get("nodeSelector")) == (either["affinity"], None)
+    flavors = {each["value"] for each in spec["tolerations"] if each["key"] == keys.ACCELERATOR_TAINT}
+    assert flavors == {"A100", "H100"}
+    if cluster.can_check("kueue"):
+        assert run(cluster, namespace, job("first", **either)) == {"a100"}
+        assert run(cluster, namespace, job("second", **either)) <= {"reserved-a", "reserved-b"}
 
 
 def test_an_entrys_settings_apply(cluster, namespace):
@@ -178,15 +206,13 @@ def test_replacing_a_key_keeps_the_other_terms(cluster, namespace):
     assert cluster.create(manifest, namespace)["spec"]["affinity"] == require(partition | {GKE: A100})
 
 
-@pytest.mark.real_jobset
 def test_only_the_templates_that_request_the_resource_are_steered(cluster, namespace):
     roles = {"driver": (1, template()), "worker": (1, template(gpus=8))}
-    cluster.create(jobset(labels=ours(accelerator="A100"), roles=roles), namespace)
-    nodes = wait_for_nodes(cluster, namespace, 2)
-    assert {name.split("-")[1]: node for name, node in nodes.items()} == {
-        "driver": "cpu-0",
-        "worker": "a100-0",
-    }
+    created = cluster.create(jobset(labels=ours(accelerator="A100"), roles=roles), namespace)
+    assert list_selectors(created) == [{}, {GKE: A100}]
+    if cluster.can_check("kueue", "jobset"):
+        nodes = {name.split("-")[1]: node for name, node in wait_for_nodes(cluster, namespace, 2).items()}
+        assert nodes == {"driver": "cpu-0", "worker": "a100-0"}
 
 
 @pytest.mark.parametrize(
@@ -209,11 +235,12 @@ def test_a_doubtful_accelerator_is_refused_with_those_on_offer(cluster, namespac
     assert [word for word in words if word not in refusal.value.message] == [], refusal.value.message
 
 
-@pytest.mark.real_lws
 def test_an_lws_with_a_cpu_leader_is_scheduled(cluster, namespace):
-    cluster.create(lws(labels=ours(accelerator="H100"), size=3, leader={}, gpus=8), namespace)
-    nodes = wait_for_nodes(cluster, namespace, 3)
-    assert all(nodes[worker].startswith("reserved") for worker in ("run-0-1", "run-0-2"))
+    created = cluster.create(lws(labels=ours(accelerator="H100"), size=3, leader={}, gpus=8), namespace)
+    assert list_selectors(created) == [{}, {GKE: H100}]
+    if cluster.can_check("kueue", "lws"):
+        nodes = wait_for_nodes(cluster, namespace, 3)
+        assert all(nodes[worker].startswith("reserved") for worker in ("run-0-1", "run-0-2"))
 
 
 def test_cpu_work_runs_under_a_default_topology_that_its_flavor_lacks(cluster, make_namespace):
@@ -238,38 +265,42 @@ def list_racked(kind):
 
 
 @pytest.mark.parametrize(
-    "kind",
-    [
-        "job",
-        "skypilot",
-        pytest.param("jobset", marks=pytest.mark.real_jobset),
-        pytest.param("lws", marks=pytest.mark.real_lws),
-        pytest.param("lws-with-a-leader", marks=pytest.mark.real_lws),
-    ],
+    ("kind", "controllers"),
+    [("job", []), ("skypilot", []), ("jobset", ["jobset"]), ("lws", ["lws"]), ("lws-with-a-leader", ["lws"])],
+    ids=["job", "skypilot", "jobset", "lws", "lws-with-a-leader"],
 )
 @with_topology
-def test_a_run_is_kept_in_one_rack(cluster, make_namespace, kind):
+def test_a_run_is_kept_in_one_rack(cluster, make_namespace, kind, controllers):
     namespace = make_namespace("racked")
     for manifest in list_racked(kind):
-        cluster.create(manifest, namespace)
-    assert list_racks(wait_for_nodes(cluster, namespace, 3)) == {"reserved-b"}
-    (workload,) = cluster.list("Workload", namespace)
-    assert {each["topologyRequest"]["required"] for each in workload["spec"]["podSets"]} == {RACK}
+        created = cluster.create(manifest, namespace)
+        if created["kind"] != "Service":
+            assert set(list_annotations(created, keys.REQUIRED_TOPOLOGY_ANNOTATION)) == {RACK}
+    if cluster.can_check("kueue", *controllers):
+        assert list_racks(wait_for_nodes(cluster, namespace, 3)) == {"reserved-b"}
+        (workload,) = cluster.list("Workload", namespace)
+        assert {each["topologyRequest"]["required"] for each in workload["spec"]["podSets"]} == {RACK}
 
 
-@pytest.mark.real_lws
 @with_topology
 def test_a_cpu_leader_shares_its_workers_rack(cluster, make_namespace):
     namespace = make_namespace("racked")
-    cluster.create(lws(labels=ours(accelerator="H100"), size=4, leader={}, gpus=8), namespace)
-    assert list_racks(wait_for_nodes(cluster, namespace, 4)) == {"reserved-b"}
+    created = cluster.create(lws(labels=ours(accelerator="H100"), size=4, leader={}, gpus=8), namespace)
+    assert list_annotations(created, keys.PREFERRED_TOPOLOGY_ANNOTATION) == [RACK, RACK]
+    assert list_annotations(created, keys.PODSET_GROUP_ANNOTATION) == ["kueue-usher"] * 2
+    if cluster.can_check("kueue", "lws"):
+        assert list_racks(wait_for_nodes(cluster, namespace, 4)) == {"reserved-b"}
 
 
 @with_topology
 def test_required_waits_where_preferred_spreads(cluster, namespace):
     def make(name, **settings):
-        return job(name, ours(accelerator="H100", **settings), count=7, gpus=8)
+        return job(name, ours(accelerator="H100", topology="rack", **settings), count=7, gpus=8)
 
-    cluster.create(make("required", topology="rack", topology_mode="required"), namespace)
-    assert "topology" in wait_for_refusal(cluster, namespace)
-    assert run(cluster, namespace, make("preferred", topology="rack"), 7) == {"reserved-a", "reserved-b"}
+    required = cluster.create(make("required", topology_mode="required"), namespace)
+    preferred = cluster.create(make("preferred"), namespace, dry_run=True)
+    assert list_annotations(required, keys.REQUIRED_TOPOLOGY_ANNOTATION) == [RACK]
+    assert list_annotations(preferred, keys.PREFERRED_TOPOLOGY_ANNOTATION) == [RACK]
+    if cluster.can_check("kueue"):
+        wait_for_refusal(cluster, namespace, "topology")
+        assert run(cluster, namespace, make("preferred"), 7) == {"reserved-a", "reserved-b"}

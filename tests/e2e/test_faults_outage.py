@@ -33,6 +33,30 @@ def list_started(cluster, namespace):
     return [each for each in cluster.list("Pod", namespace) if not each["spec"].get("schedulingGates")]
 
 
+def test_new_work_is_refused_but_what_kueue_does_to_queued_work_is_not(
+    release, cluster, namespace, make_namespace
+):
+    # A gate, a finalizer and a suspension like Kueue's, but ones that the real Kueue leaves alone.
+    gated = manifests.pod("gated", schedulingGates=[{"name": "example.com/gate"}])
+    gated["metadata"]["finalizers"] = ["example.com/finalizer"]
+    suspended = manifests.job("suspended")
+    suspended["spec"]["suspend"] = True
+    pod, job = (cluster.create(each, namespace) for each in (gated, suspended))
+    assert [each.labels[keys.QUEUE_LABEL] for each in (pod, job)] == ["main", "main"]
+
+    release.stop()
+    for new in (manifests.pod("new"), manifests.job("new")):
+        with pytest.raises(ApiError, match="failed calling webhook"):
+            cluster.create(new, namespace)
+    cluster.create(manifests.pod(), make_namespace(managed=False))
+
+    cluster.patch(pod, {"spec": {"schedulingGates": None}})
+    cluster.kubelet.set_phase(pod, "Succeeded")
+    assert "finalizers" not in cluster.patch(pod, {"metadata": {"finalizers": None}})["metadata"]
+    cluster.patch(job, {"spec": {"suspend": False}})
+    eventually(lambda: cluster.list("Pod", namespace, labels=f"job-name={job.name}"), 60)
+
+
 @pytest.mark.real_kueue
 def test_queued_work_starts_and_finishes(release, cluster, namespace, make_namespace):
     first = cluster.create(manifests.pod("first", cpu=2), namespace)

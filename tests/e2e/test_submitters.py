@@ -2,8 +2,16 @@
 
 import pytest
 
+from bench import lookalikes
 from kueue_usher import keys
-from tests.e2e.submitting import PRIORITY, QUEUE, build_values, is_untouched, wait_for_admission
+from tests.e2e.submitting import (
+    PRIORITY,
+    QUEUE,
+    build_values,
+    is_untouched,
+    list_warnings,
+    wait_for_admission,
+)
 from tests.harness import build_crd
 from tests.harness.manifests import job, jobset, kubeflow_job, ours, owned_by, pod
 
@@ -123,3 +131,17 @@ def test_a_recorded_object_is_queued(submit, samples, name):
     recorded = samples(name)
     (manifest,) = recorded if isinstance(recorded, list) else recorded.get("items", [recorded])
     assert submit(manifest).labels[QUEUE] in ("main", "training")
+
+
+@pytest.mark.parametrize(
+    ("build", "priority"),
+    [
+        (lookalikes.build_metaflow_job, None),
+        (lookalikes.build_metaflow_jobset, None),
+        (lookalikes.build_flyte_pod, "high"),
+    ],
+    ids=["metaflow-job", "metaflow-jobset", "flyte-task-pod"],
+)
+def test_a_look_alike_of_a_recorded_object_is_queued(submit, build, priority):
+    made = submit(build())
+    assert (made.labels[QUEUE], made.labels.get(PRIORITY), list_warnings(made)) == ("main", priority, [])

@@ -1,14 +1,24 @@
-"""`tas.levels` and `tas.accelerator` alone, with the real Kueue, LWS controller and scheduler."""
+"""`tas.levels` and `tas.accelerator` alone. Where the pods land takes the real Kueue and LWS controller."""
+
+from contextlib import contextmanager
 
 import pytest
 
 from kueue_usher import keys
 from tests.chart.rendering import EXAMPLES
-from tests.e2e.scheduling import add_gpu_nodes, list_racks, wait_for_nodes, wait_for_queues, wait_for_refusal
+from tests.e2e.scheduling import (
+    RACK,
+    add_gpu_nodes,
+    list_annotations,
+    list_racks,
+    list_templates,
+    wait_for_nodes,
+    wait_for_queues,
+    wait_for_refusal,
+    wait_until_idle,
+)
 from tests.harness import ApiError, eventually
-from tests.harness.manifests import job, lws, ours
-
-pytestmark = [pytest.mark.real_kueue, pytest.mark.real_lws]
+from tests.harness.manifests import job, lws, ours, pod
 
 VALUES = EXAMPLES["tas"]
 LABEL = {"nvidia.com/gpu.present": "true"}
@@ -26,7 +36,13 @@ def _nodes(cluster, release):
 
 @pytest.fixture(autouse=True)
 def _start_idle(cluster, release):
-    eventually(lambda: not cluster.get("ClusterQueue", "tas")["status"].get("reservingWorkloads"))
+    wait_until_idle(cluster)
+
+
+def assert_racked(created, key=keys.PREFERRED_TOPOLOGY_ANNOTATION):
+    """It is queued, and each of its templates asks for a rack."""
+    assert (created.labels[keys.QUEUE_LABEL], created.warnings) == ("tas", [])
+    assert set(list_annotations(created, key)) == {RACK}
 
 
 def list_replica_racks(cluster, namespace, replica, size):
@@ -44,28 +60,37 @@ def list_replica_racks(cluster, namespace, replica, size):
 )
 def test_each_replica_of_an_unedited_lws_is_in_one_rack(cluster, namespace, leader, size):
     created = cluster.create(lws(replicas=2, size=size, leader=leader, gpus=8), namespace)
-    assert created.warnings == []
-    racks = [list_replica_racks(cluster, namespace, replica, size) for replica in range(2)]
-    assert racks in ([{"a"}, {"b"}], [{"b"}, {"a"}])
+    assert_racked(created)
+    paired = [None] if leader is None else ["kueue-usher"] * 2
+    assert list_annotations(created, keys.PODSET_GROUP_ANNOTATION) == paired
+    assert all(each["spec"]["containers"][0]["resources"]["requests"] for each in list_templates(created))
+    if cluster.can_check("kueue", "lws"):
+        racks = [list_replica_racks(cluster, namespace, replica, size) for replica in range(2)]
+        assert racks in ([{"a"}, {"b"}], [{"b"}, {"a"}])
 
 
 @pytest.mark.parametrize(("resource", "rack"), [("google.com/tpu", "tpu"), ("amd.com/gpu", "aks")])
 def test_other_accelerators_and_their_taints_work(cluster, namespace, resource, rack):
-    cluster.create(lws(requests={resource: "8"}), namespace)
-    assert list_racks(wait_for_nodes(cluster, namespace, 2)) == {rack}
+    assert_racked(cluster.create(lws(requests={resource: "8"}), namespace))
+    if cluster.can_check("kueue", "lws"):
+        assert list_racks(wait_for_nodes(cluster, namespace, 2)) == {rack}
 
 
 def test_a_replica_too_large_for_a_rack_spreads_unless_it_requires_one(cluster, namespace):
-    cluster.create(lws("strict", ours(topology_mode="required"), size=5, gpus=8), namespace)
-    assert "topology" in wait_for_refusal(cluster, namespace)
-    cluster.create(lws(size=5, gpus=8), namespace)
-    assert len(list_racks(wait_for_nodes(cluster, namespace, 5))) == 2
+    strict = cluster.create(lws("strict", ours(topology_mode="required"), size=5, gpus=8), namespace)
+    assert_racked(strict, keys.REQUIRED_TOPOLOGY_ANNOTATION)
+    if cluster.can_check("kueue", "lws"):
+        wait_for_refusal(cluster, namespace, "topology")
+    assert_racked(cluster.create(lws(size=5, gpus=8), namespace))
+    if cluster.can_check("kueue", "lws"):
+        assert len(list_racks(wait_for_nodes(cluster, namespace, 5))) == 2
 
 
 def test_an_lws_without_an_accelerator_is_not_queued(cluster, namespace):
     created = cluster.create(lws(), namespace)
     assert (created.labels, created.warnings) == ({}, [])
-    assert list_racks(wait_for_nodes(cluster, namespace, 2)) == {"cpu"}
+    if cluster.can_check("lws"):
+        assert list_racks(wait_for_nodes(cluster, namespace, 2)) == {"cpu"}
 
 
 def test_an_lws_can_stay_out(cluster, namespace):
@@ -78,38 +103,56 @@ def test_an_lws_can_stay_out(cluster, namespace):
 def test_a_new_image_and_more_replicas_are_accepted_but_new_requests_are_not(cluster, namespace):
     manifest = lws(leader={}, gpus=8)
     cluster.apply(manifest, namespace)
-    wait_for_nodes(cluster, namespace, 2)
+    if cluster.can_check("kueue", "lws"):
+        wait_for_nodes(cluster, namespace, 2)
+        with pytest.raises(ApiError, match="immutable"):
+            cluster.apply(lws(leader={}, gpus=4), namespace)
 
-    with pytest.raises(ApiError, match="immutable"):
-        cluster.apply(lws(leader={}, gpus=4), namespace)
     manifest["spec"]["replicas"] = 2
     (container,) = manifest["spec"]["leaderWorkerTemplate"]["workerTemplate"]["spec"]["containers"]
     container["image"] = "example.com/new"
-    assert cluster.apply(manifest, namespace).labels[keys.QUEUE_LABEL] == "tas"
-    assert len(list_replica_racks(cluster, namespace, 1, 2)) == 1
+    assert_racked(cluster.apply(manifest, namespace))
+    if cluster.can_check("kueue", "lws"):
+        assert len(list_replica_racks(cluster, namespace, 1, 2)) == 1
 
 
 def test_replacing_an_lws_by_its_manifest_keeps_what_was_added(cluster, namespace):
     manifest = lws(leader={"cpu": None}, gpus=8)
     created = cluster.create(manifest, namespace)
-    wait_for_nodes(cluster, namespace, 2)
+    assert_racked(created)
+    if cluster.can_check("kueue", "lws"):
+        wait_for_nodes(cluster, namespace, 2)
     eventually(
         lambda: cluster.kubectl("replace", "-n", namespace, "-f", "-", input=manifest, check=False).stdout
     )
     assert cluster.get(created)["spec"] == created["spec"]
 
 
-def test_with_no_replica_other_kinds_are_created_and_an_lws_replaces_a_lost_pod(cluster, release, namespace):
-    cluster.create(lws(size=3, leader={}, gpus=8), namespace)
-    wait_for_nodes(cluster, namespace, 3)
+@contextmanager
+def without_replica(release):
     release.replica.kill()
     try:
-        with cluster.kubelet.running(namespace):
-            lost = cluster.get("Pod", "run-0-1", namespace)
-            cluster.delete(lost)
-            eventually(lambda: cluster.get(lost)["metadata"]["uid"] != lost["metadata"]["uid"], 60)
-            eventually(lambda: cluster.get(lost)["status"]["phase"] == "Running", 60)
-            assert len(list_racks(wait_for_nodes(cluster, namespace, 3))) == 1
-        assert keys.QUEUE_LABEL not in cluster.create(job(gpus=8), namespace).labels
+        yield
     finally:
         release.replica.start().wait_ready()
+
+
+def test_with_no_replica_only_an_lws_is_refused(cluster, release, namespace):
+    with without_replica(release):
+        assert keys.QUEUE_LABEL not in cluster.create(job(gpus=8), namespace).labels
+        assert keys.QUEUE_LABEL not in cluster.create(pod(gpus=8), namespace).labels
+        with pytest.raises(ApiError, match="failed calling webhook"):
+            cluster.create(lws(gpus=8), namespace)
+
+
+@pytest.mark.real_kueue
+@pytest.mark.real_lws
+def test_with_no_replica_an_lws_replaces_a_lost_pod(cluster, release, namespace):
+    cluster.create(lws(size=3, leader={}, gpus=8), namespace)
+    wait_for_nodes(cluster, namespace, 3)
+    with without_replica(release), cluster.kubelet.running(namespace):
+        lost = cluster.get("Pod", "run-0-1", namespace)
+        cluster.delete(lost)
+        eventually(lambda: cluster.get(lost)["metadata"]["uid"] != lost["metadata"]["uid"], 60)
+        eventually(lambda: cluster.get(lost)["status"]["phase"] == "Running", 60)
+        assert len(list_racks(wait_for_nodes(cluster, namespace, 3))) == 1
