@@ -1,24 +1,30 @@
 # Needs only make and Python 3.11 or later. Each target sets up the environment that it runs in.
 PYTHON ?= python3
+# Processes that share the test modules. With ARGS there is one, so that -s and --pdb work.
+JOBS ?= $(if $(ARGS),0,3)
 
 DEV := .venv
 DEMO := .cache/demo
 UV := .cache/uv
 SCHEMA := charts/kueue-usher/values.schema.json
 PIP := -m pip install --quiet --disable-pip-version-check
+PYTEST := $(DEV)/bin/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 LOCK := $(UV)/bin/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--no-header --no-annotate pyproject.toml
 
-.PHONY: help demo test lint bench schema lock check-python
+.PHONY: help demo test test-fast lint bench schema lock check-python
 
 help:
-	@sed -n 's/^\([a-z]*\):.*## /make \1\t/p' Makefile
+	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile
 
 demo: $(DEMO)/installed ## Show the webhook at work, with no cluster
 	@$(DEMO)/bin/kueue-usher demo
 
 test: $(DEV)/installed ## Run every test; ARGS goes to pytest
-	$(DEV)/bin/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-fast: $(DEV)/installed ## Run the tests that need no control plane
+	$(PYTEST) -m "not e2e" $(ARGS)
 
 lint: $(DEV)/installed ## Check style, types and the direction of imports
 	$(DEV)/bin/ruff check

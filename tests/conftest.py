@@ -16,6 +16,21 @@ settings.register_profile(
 settings.load_profile("repeatable")
 
 E2E = Path(__file__).parent / "e2e"
+# Modules are handed to the processes in order, so the slow ones go first and none is left running alone.
+# Most of these have a control plane of their own, which then does not run beside an idle shared one.
+FIRST = (
+    "test_faults.py",
+    "test_capacity_differential.py",
+    "test_bench.py",
+    "test_certificates.py",
+    "test_chart.py",
+    "test_chart_conditions.py",
+    "test_capacity_overflow.py",
+    "test_multikueue_routing.py",
+    "test_kueue_versions.py",
+    "test_manual.py",
+    "test_doctor.py",
+)
 
 # Marker -> the variables without which its tests are skipped.
 OPT_IN = {
@@ -33,7 +48,10 @@ def pytest_configure(config):
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects by marker.
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):  # A process of pytest-xdist.
+        ranks = {E2E / name: rank for rank, name in enumerate(FIRST)}
+        items.sort(key=lambda item: (not item.path.is_relative_to(E2E), ranks.get(item.path, len(FIRST))))
     for item in items:
         if item.path.is_relative_to(E2E):
             item.add_marker(pytest.mark.e2e)
