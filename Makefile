@@ -6,7 +6,6 @@ JOBS ?= $(if $(ARGS),0,3)
 DEV := .venv
 DEMO := .cache/demo
 UV := .cache/uv
-SCHEMA := charts/kueue-usher/values.schema.json
 PIP := -m pip install --quiet --disable-pip-version-check
 PYTEST := $(DEV)/bin/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 LOCK := $(UV)/bin/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
@@ -35,9 +34,8 @@ lint: $(DEV)/installed ## Check style, types and the direction of imports
 bench: $(DEV)/installed ## Measure speed and memory; ARGS goes to the benchmark
 	$(DEV)/bin/python -m bench $(ARGS)
 
-schema: $(DEV)/installed ## Generate the chart's values.schema.json from the policy model
-	$(DEV)/bin/python -m kueue_usher.policy.schema > $(DEV)/values.schema.json
-	mv $(DEV)/values.schema.json $(SCHEMA)
+schema: $(DEV)/installed ## Generate the chart's schema, and what its templates take from the server's code
+	$(DEV)/bin/python -m kueue_usher.offline.generate charts/kueue-usher
 
 lock: $(UV)/bin/uv ## Bring requirements/ into line with pyproject.toml; ARGS=--upgrade moves the pins
 	$(LOCK) $(ARGS) --output-file requirements/runtime.txt

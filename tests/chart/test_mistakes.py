@@ -1,12 +1,17 @@
-"""A mistaken value fails the install, and the message names it."""
+"""A mistaken value fails the install and `explain --values` alike, and the message names it."""
+
+import re
 
 import pytest
 import yaml
 
 from tests.chart.rendering import RenderError
+from tests.harness.manifests import job
+from tests.unit.explain.commands import run
 
 H100 = "policy: {accelerators: {H100: {pools: [{name: reserved, quota: 64}, {name: spot}]}}}\n"
 TAS = "levels: [example.com/rack], accelerator: gpu=yes"
+LONG = "a" * 320 + "/rack"
 
 # Values -> what the message must hold. Helm's versions write a path with dots or with slashes.
 AGAINST_THE_SCHEMA = {
@@ -26,6 +31,8 @@ AGAINST_THE_SCHEMA = {
     "tas: {levels: [a, a], accelerator: gpu=yes}": ["levels"],
     "tas: {levels: [a], accelerator: gpu}": ["accelerator"],
     "webhook: {timeoutSeconds: 31}": ["timeoutSeconds", "30"],
+    "kueue: {clusterQueues: {main: null}}": ["main"],
+    "policy: {rules: [{match: null}]}": ["match"],
     "certificates: {source: acme}": ["source", "cert-manager"],
 }
 
@@ -87,6 +94,18 @@ ACROSS_FIELDS = {
     "kueue: {topologyLevels: [kubernetes.io/hostname, rack]}": (
         "kueue.topologyLevels: kubernetes.io/hostname must"
     ),
+    "policy: {defaults: {accelerator: a100}, accelerators: {A100-40GB: {}, A100-80GB: {}}}": (
+        'policy.defaults.accelerator: "a100" could be A100-40GB or A100-80GB'
+    ),
+    'policy: {accelerators: {A: {aliases: ["a\\_ß"]}, B: {aliases: [A-SS]}}}': (
+        'policy.accelerators.B.aliases: "A-SS" already means A'
+    ),
+    f"policy: {{defaults: {{topology: {LONG}}}}}": "policy.defaults.topology: has 325 characters",
+    f"tas: {{levels: [{LONG}], accelerator: gpu=yes}}": "tas.topology: has 325 characters",
+    "kueue: {clusterQueues: {a: {quota: {cpu: 1.0e+300}}}}": "kueue.clusterQueues.a.quota.cpu: 1e+300 is not",
+    f"tas: {{{TAS}, tolerations: [{{key: a, effect: NoExecute, tolerationSeconds: 1.0e+30}}]}}": (
+        "tas.tolerations[0].tolerationSeconds: is too large"
+    ),
     "kueue: {remote: {quota: {cpu: 1}}}": "kueue.remote.workers: is empty",
     "kueue: {remote: {workers: [{name: a, kubeconfigSecret: a}], quota: {H100: 1}}}": (
         "kueue.remote.quota.H100: no"
@@ -128,3 +147,12 @@ def test_the_schema_names_a_mistake(render_with_each, values):
 @pytest.mark.parametrize("values", ACROSS_FIELDS)
 def test_values_that_do_not_go_together_are_named(render_with_each, values):
     assert f"): {ACROSS_FIELDS[values]}" in read_refusal(render_with_each, values)
+
+
+@pytest.mark.parametrize("values", [*AGAINST_THE_SCHEMA, *ACROSS_FIELDS])
+def test_explain_refuses_the_same_values(tmp_path, values):
+    result = run(tmp_path, job(), values=values)
+    assert result.exit_code == 2, result.output
+    # Helm names a toleration's missing key, and we name the toleration.
+    named = AGAINST_THE_SCHEMA.get(values) or [ACROSS_FIELDS[values].partition(":")[0].removesuffix(".key")]
+    assert named[0] in re.sub(r'\["(.*?)"\]', r".\1", result.output)

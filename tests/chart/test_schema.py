@@ -7,7 +7,10 @@ import msgspec
 import pytest
 import yaml
 
+from kueue_usher.documents import read_documents
+from kueue_usher.offline.generate import build_files
 from kueue_usher.policy.expand import expand_policy
+from kueue_usher.policy.installable import build_installable_values
 from kueue_usher.policy.parse import parse_config_map, parse_values
 from kueue_usher.policy.schema import build_schema
 from kueue_usher.policy.values import Values
@@ -17,9 +20,9 @@ from tests.harness import CHART
 DEFAULTS = (CHART / "values.yaml").read_text()
 
 
-def test_the_schema_is_the_generated_one():
-    fix = "python -m kueue_usher.policy.schema > charts/kueue-usher/values.schema.json"
-    assert json.loads((CHART / "values.schema.json").read_text()) == build_schema(), f"run: {fix}"
+def test_no_generated_file_is_stale():
+    stale = [path.name for path, text in build_files(CHART).items() if path.read_text("utf-8") != text]
+    assert stale == [], "run `make schema`"
 
 
 def test_the_schema_is_valid():
@@ -55,15 +58,6 @@ def test_the_server_reads_from_the_configmap_what_the_values_say(render_with_eac
 
 
 @pytest.mark.parametrize(
-    "text", ["{{ .Release.Name }}", "a\nb: c\n---\n", "'\"\\", "no", "1e3", "12:30", "=", "é☃"]
-)
-def test_text_reaches_the_server_as_it_was_written(render, text):
-    rendered = render({"policy": {"rules": [{"match": {"annotations": {"note": text}}}]}})
-    (rule,) = parse_config_map(rendered.find("ConfigMap")["data"]).policy.rules
-    assert rule.match.annotations == {"note": text}
-
-
-@pytest.mark.parametrize(
     "values",
     [
         pytest.param({"global": {"anything": 1}}, id="as-a-subchart"),
@@ -87,8 +81,16 @@ def test_text_reaches_the_server_as_it_was_written(render, text):
             },
             id="alias",
         ),
+        pytest.param(
+            {"policy": {"defaults": {"accelerator": "nvidia-h100-80gb"}, "accelerators": {"H100": {}}}},
+            id="a-clouds-spelling",
+        ),
+        pytest.param(
+            {"policy": {"accelerators": {"A": {"tolerations": [{"operator": "Exists", "value": ""}]}}}},
+            id="an-empty-value",
+        ),
     ],
 )
-def test_helm_and_the_server_both_accept(render_with_each, values):
+def test_helm_explain_and_the_server_all_accept(render_with_each, values):
     served = parse_config_map(render_with_each(values).find("ConfigMap")["data"])
-    assert served.policy == parse_values(json.dumps(values), "values").policy
+    assert served.policy == build_installable_values(read_documents(json.dumps(values), "values")).policy

@@ -94,7 +94,7 @@ def test_the_webhook_is_sent_the_kinds_that_the_server_knows(render, values, kin
 
 
 def test_the_chart_and_the_server_skip_the_children_of_the_same_kinds(render):
-    (condition,) = render().webhooks[0]["matchConditions"]
+    condition, _ = render().webhooks[0]["matchConditions"]
     listed = json.loads(re.search(r"owner\.kind in (\[.*?\])", condition["expression"])[1])
     assert {tuple(each.split("/")) for each in listed} == PARENT_KINDS
 

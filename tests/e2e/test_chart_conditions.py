@@ -150,8 +150,7 @@ TOPMOST = {
         labels={keys.MULTIKUEUE_ORIGIN_LABEL: "multikueue"},
         ownerReferences=owned_by("batch", "CronJob"),
     ),
-    "of-a-deployment": make("Pod", ownerReferences=owned_by("apps", "ReplicaSet")),
-    "of-a-statefulset": make("Pod", ownerReferences=owned_by("apps", "StatefulSet")),
+    "of-a-job-with-no-group": make("Pod", ownerReferences=[owned_by("", "Job")[0] | {"apiVersion": "batch"}]),
     "of-another-groups-job": make("Pod", ownerReferences=owned_by("batch.volcano.sh", "Job")),
     "owned-but-not-controlled": make("Pod", ownerReferences=owned_by("batch", "Job", controller=False)),
 }

@@ -6,6 +6,7 @@ MANAGED_LABEL = PREFIX + "managed"  # Opts a namespace in.
 DECISION_ANNOTATION = PREFIX + "decision"  # What we added, and from which source.
 OWNER_LABEL = PREFIX + "owner"  # On a LocalQueue that we made: which installation did.
 POLICY_VERSION_ANNOTATION = PREFIX + "policy-version"  # On the last good policy: what it is a copy of.
+POLICY_DIGEST_ANNOTATION = PREFIX + "policy-digest"  # On the webhook configuration: what it was made from.
 ACCELERATOR_TAINT = PREFIX + "accelerator"  # On the chart's flavors, and on no node.
 
 # Kueue's.
@@ -35,6 +36,8 @@ TOPOLOGY_ANNOTATIONS = (
     SLICE_TOPOLOGY_ANNOTATION,
     SLICE_CONSTRAINTS_ANNOTATION,
 )
+SLICE_SIZE_ANNOTATION = KUEUE_PREFIX + "podset-slice-size"
+WORKLOAD_ANNOTATION = KUEUE_PREFIX + "workload"  # On the pod templates of an admitted object.
 PODSET_LABEL = KUEUE_PREFIX + "podset"  # On the pod templates of an admitted object.
 ADMISSION_GATE = KUEUE_PREFIX + "admission"
 MULTIKUEUE_CONTROLLER = KUEUE_PREFIX + "multikueue"

@@ -17,19 +17,19 @@ in the place of a map is an error, and validation would refuse that object anywa
   dyn(type({{ $optional }}.orValue(null)) == {{ last . }} ? {{ $optional }}.value() : dyn([]))
 {{- end -}}
 
-{{/* Takes an entry of a kind's `templates`. Gives a list of {old, new}, each a pod template or null. */}}
+{{/* Takes one of a kind's `roles`. Gives a list of {old, new}, each a pod template or null. */}}
 {{- define "usher.cel.pairs" -}}
-  {{- $path := include "usher.cel.at" (printf "spec.%s" (coalesce .list .roles .template)) -}}
-  {{- if .list -}}
-    {{- $template := include "usher.cel.at" .template -}}
+  {{- $path := include "usher.cel.at" (printf "spec.%s" (coalesce .each .template)) -}}
+  {{- $template := include "usher.cel.at" .template -}}
+  {{- if .key -}}
 {{ include "usher.cel.each" (list (print "object" $path) "list") }}.map(item, {
   'new': item{{ $template }}.orValue(null),
   'old': {{ include "usher.cel.each" (list (print "oldObject" $path) "list") }}
     .filter(was, was.?{{ .key }} == item.?{{ .key }})[?0]{{ $template }}.orValue(null)})
-  {{- else if .roles -}}
+  {{- else if .each -}}
 {{ include "usher.cel.each" (list (print "object" $path) "map") }}.map(role, {
-  'new': object{{ $path }}[?role].?template.orValue(null),
-  'old': oldObject{{ $path }}[?role].?template.orValue(null)})
+  'new': object{{ $path }}[?role]{{ $template }}.orValue(null),
+  'old': oldObject{{ $path }}[?role]{{ $template }}.orValue(null)})
   {{- else -}}
 [{'new': object{{ $path }}.orValue(null),
   'old': oldObject{{ $path }}.orValue(null)}]
@@ -38,8 +38,8 @@ in the place of a map is an error, and validation would refuse that object anywa
 
 {{/* The pairs of the object under review, whatever its kind. */}}
 {{- define "usher.cel.templates" -}}
-  {{- range $kind, $entry := include "usher.kinds" . | fromYaml -}}
-    {{- with $entry.templates -}}
+  {{- range $kind, $entry := include "usher.kinds" . | fromJson -}}
+    {{- with $entry.roles -}}
 request.kind.kind == '{{ $kind }}' ?
       {{- range $index, $place := . -}}
         {{- include "usher.cel.pairs" $place | printf "%s%s" (ternary "+ " "" (gt $index 0)) | nindent 2 -}}
@@ -52,7 +52,7 @@ request.kind.kind == '{{ $kind }}' ?
 {{/* Whether the old and the new object are suspended. A kind that Kueue does not unsuspend counts as suspended. */}}
 {{- define "usher.cel.suspensions" -}}
   {{- $paths := dict -}}
-  {{- range $kind, $entry := include "usher.knownKinds" . | fromYaml -}}
+  {{- range $kind, $entry := include "usher.knownKinds" . | fromJson -}}
     {{- with $entry.suspend }}{{ $_ := set $paths . (append (get $paths . | default list) $kind) }}{{ end -}}
   {{- end -}}
 [oldObject, object].map(each,
@@ -68,28 +68,23 @@ request.kind.kind == '{{ $kind }}' ?
 ['labels', 'annotations'].exists(field, pair.old.?metadata[?field] != pair.new.?metadata[?field]
   && [pair.old.?metadata[?field], pair.new.?metadata[?field]].exists(side,
     {{ include "usher.cel.each" (list "side" "map") }}.exists(key,
-      (key.startsWith('kueue-usher.io/') || key in ['kueue.x-k8s.io/queue-name',
-        'kueue.x-k8s.io/priority-class', 'kueue.x-k8s.io/max-exec-time-seconds'])
+      (key.startsWith('{{ include "usher.key.prefix" . }}') || key in {{ include "usher.settingLabels" . }})
       && pair.old.?metadata[?field][?key] != pair.new.?metadata[?field][?key])))
 {{- end -}}
 
 {{/* Kueue itself adds the unconstrained annotation along with `workload`, and removes both on eviction. */}}
 {{- define "usher.cel.keyWasLost" -}}
 ['labels', 'annotations'].exists(field, pair.old.?metadata[?field] != pair.new.?metadata[?field]
-  && ['kueue.x-k8s.io/pod-group-name', 'kueue.x-k8s.io/pod-group-total-count',
-    'kueue.x-k8s.io/retriable-in-group', 'kueue.x-k8s.io/podset-group-name',
-    'kueue.x-k8s.io/podset-required-topology', 'kueue.x-k8s.io/podset-preferred-topology',
-    'kueue.x-k8s.io/podset-slice-required-topology', 'kueue.x-k8s.io/podset-slice-size',
-    'kueue.x-k8s.io/podset-unconstrained-topology'
-  ].exists(key, pair.old.?metadata[?field][?key].hasValue() && !pair.new.?metadata[?field][?key].hasValue()
-    && !(key.endsWith('unconstrained-topology') && request.kind.kind != 'Pod'
-      && pair.old.?metadata.?annotations[?'kueue.x-k8s.io/workload'].hasValue())))
+  && {{ include "usher.addedKeys" . }}
+  .exists(key, pair.old.?metadata[?field][?key].hasValue() && !pair.new.?metadata[?field][?key].hasValue()
+    && !(key == '{{ include "usher.key.unconstrained" . }}' && request.kind.kind != 'Pod'
+      && pair.old.?metadata.?annotations[?'{{ include "usher.key.workload" . }}'].hasValue())))
 {{- end -}}
 
 {{- define "usher.cel.tolerationWasLost" -}}
 [pair.old.?spec.?tolerations, pair.new.?spec.?tolerations].map(side,
   {{ include "usher.cel.each" (list "side" "list") }}.exists(toleration,
-    toleration.?key == optional.of('kueue-usher.io/accelerator'))) == [true, false]
+    toleration.?key == optional.of('{{ include "usher.key.accelerator" . }}'))) == [true, false]
 {{- end -}}
 
 {{/* Kueue only adds to a pod's selector, and never a key that the nodes lack. */}}
@@ -109,7 +104,7 @@ a change of `suspend`, or take its podset label off a suspended object.
 pair.old != pair.new && [{{ include "usher.cel.suspensions" . }}].exists(suspended,
   suspended == [false, false]
   || suspended == [true, true]
-    && !pair.old.?metadata.?labels[?'kueue.x-k8s.io/podset'].hasValue()
+    && !pair.old.?metadata.?labels[?'{{ include "usher.key.podset" . }}'].hasValue()
     && ['nodeSelector', 'affinity', 'tolerations'].exists(field, pair.old.?spec[?field] != pair.new.?spec[?field]))
 {{- end -}}
 
@@ -128,7 +123,7 @@ pair.old != pair.new && [{{ include "usher.cel.suspensions" . }}].exists(suspend
       : {{ include "usher.cel.templates" . | indent 6 | trim }}
     )).exists(pair,
       {{- include "usher.cel.settingDiffers" . | nindent 6 }}
-      || oldObject.metadata.?annotations[?'kueue-usher.io/decision'].hasValue() && (
+      || oldObject.metadata.?annotations[?'{{ include "usher.key.decision" . }}'].hasValue() && (
         {{- include "usher.cel.keyWasLost" . | nindent 8 }}
         || {{ include "usher.cel.tolerationWasLost" . | indent 8 | trim }}
         || request.kind.kind == 'Pod' && (

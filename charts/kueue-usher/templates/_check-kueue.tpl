@@ -22,6 +22,8 @@
       {{- include "usher.check.count" (list $path $amount) -}}
     {{- else if not (has $key $resources) -}}
       {{- fail (printf "%s: no accelerator, pool or resource to limit has this name; use one of %s. More come from policy.accelerators and kueue.extraResources" $path (concat $pools $resources | join ", ")) -}}
+    {{- else if include "usher.quantity" $amount | regexMatch "[0-9]{31}|e[-+][0-9]{3}" -}}
+      {{- fail (printf "%s: %v is not a quantity; write one such as 8, 500m or 16Gi" $path $amount) -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}
@@ -107,6 +109,10 @@
   {{- range $tas.levels }}{{ $spellings = concat $spellings (list . (base .)) }}{{ end -}}
   {{- if not (has ($tas.topology | default "") $spellings) -}}
     {{- fail (printf "tas.topology: %q is not in tas.levels; use one of %s" $tas.topology (join ", " $tas.levels)) -}}
+  {{- end -}}
+  {{- if not (.Values.policy.defaults | default dict).topology -}}
+    {{- $narrowest := without $tas.levels "kubernetes.io/hostname" | last | default "" -}}
+    {{- include "usher.check.level" (list "tas.topology" ($tas.topology | default $narrowest)) -}}
   {{- end -}}
   {{- include "usher.check.tolerations" (list "tas.tolerations" $tas.tolerations) -}}
 {{- end -}}

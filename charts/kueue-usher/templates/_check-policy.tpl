@@ -25,17 +25,26 @@
   {{- end -}}
 {{- end -}}
 
+{{/* Takes a path and a topology level. */}}
+{{- define "usher.check.level" -}}
+  {{- if gt (last . | len) 317 -}}
+    {{- fail (printf "%s: has %d characters; write at most 317" (first .) (last . | len)) -}}
+  {{- end -}}
+{{- end -}}
+
 {{/* Takes a path and a list. The API server would refuse every pod that was given such a toleration. */}}
 {{- define "usher.check.tolerations" -}}
   {{- range $index, $each := last . -}}
     {{- $path := printf "%s[%d]" (first $) $index -}}
     {{- $exists := eq ($each.operator | default "") "Exists" -}}
-    {{- if and $exists (hasKey $each "value") -}}
+    {{- if and $exists $each.value -}}
       {{- fail (printf "%s.value: the operator Exists takes no value; remove it" $path) -}}
     {{- else if not (or $exists $each.key) -}}
       {{- fail (printf "%s.key: is missing; give one, or set the operator to Exists" $path) -}}
-    {{- else if and (hasKey $each "tolerationSeconds") (ne ($each.effect | default "") "NoExecute") -}}
+    {{- else if and (not (kindIs "invalid" $each.tolerationSeconds)) (ne ($each.effect | default "") "NoExecute") -}}
       {{- fail (printf "%s.tolerationSeconds: needs the effect NoExecute; set that, or remove it" $path) -}}
+    {{- else if toJson $each.tolerationSeconds | regexMatch "[0-9]{20}|e" -}}
+      {{- fail (printf "%s.tolerationSeconds: is too large; remove it to tolerate the taint for ever" $path) -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}
@@ -56,13 +65,23 @@
   {{- $names := dict -}}
   {{- range $path, $settings := include "usher.settings" . | fromJson -}}
     {{- with $settings.maxRunTime }}{{ include "usher.check.duration" (list (print $path ".maxRunTime") .) }}{{ end -}}
+    {{- with $settings.topology }}{{ include "usher.check.level" (list (print $path ".topology") .) }}{{ end -}}
     {{- with $settings.name }}{{ include "usher.check.unique" (dict "seen" $names "name" . "path" (print $path ".name")) }}{{ end -}}
   {{- end -}}
 {{- end -}}
 
-{{/* As in the server: case, the kind of separator and the vendor never tell two accelerators apart. */}}
-{{- define "usher.normalize" -}}
-  {{ regexReplaceAll "^(nvidia|amd)-" (regexReplaceAll "[\\s_]+" (trim . | lower) "-") "" }}
+{{/* Takes a path, a name that is no entry's own, and the entries. It must mean exactly one of them. */}}
+{{- define "usher.check.spelling" -}}
+  {{- $typed := index . 1 -}}
+  {{- $found := list -}}
+  {{- range $name, $entry := last . -}}
+    {{- if include "usher.answersTo" (list $name $entry (include "usher.normalize" $typed)) }}{{ $found = append $found $name }}{{ end -}}
+  {{- end -}}
+  {{- if not $found -}}
+    {{- fail (printf "%s: %q is not in policy.accelerators, which has %v; name an entry, or add one" (first .) $typed (last . | keys | sortAlpha)) -}}
+  {{- else if gt (len $found) 1 -}}
+    {{- fail (printf "%s: %q could be %s; name one of them" (first .) $typed (join " or " $found)) -}}
+  {{- end -}}
 {{- end -}}
 
 {{- define "usher.check.accelerators" -}}
@@ -84,7 +103,7 @@
   {{- end -}}
   {{- range $path, $settings := include "usher.settings" . | fromJson -}}
     {{- if and (kindIs "string" $settings.accelerator) (not (hasKey $owners (include "usher.normalize" $settings.accelerator))) -}}
-      {{- fail (printf "%s.accelerator: %q is not a name or an alias in policy.accelerators, which has %v" $path $settings.accelerator (keys $accelerators | sortAlpha)) -}}
+      {{- include "usher.check.spelling" (list (print $path ".accelerator") $settings.accelerator $accelerators) -}}
     {{- end -}}
   {{- end -}}
   {{- range include "usher.localFlavors" . | fromJsonArray -}}

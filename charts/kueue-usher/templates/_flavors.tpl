@@ -27,11 +27,11 @@ The ResourceFlavors, as JSON lists in the order in which Kueue is to try them. A
 
 {{/* No node has this taint. It keeps other work off the flavor, since only the webhook adds the toleration. */}}
 {{- define "usher.acceleratorTaints" -}}
-  [{"key": "kueue-usher.io/accelerator", "value": {{ toJson . }}, "effect": "NoSchedule"}]
+  [{"key": "{{ include "usher.key.accelerator" . }}", "value": {{ toJson . }}, "effect": "NoSchedule"}]
 {{- end -}}
 
 {{- define "usher.resourceOf" -}}
-  {{ .resource | default "nvidia.com/gpu" }}
+  {{ .resource | default (include "usher.key.defaultResource" .) }}
 {{- end -}}
 
 {{- define "usher.localFlavors" -}}

@@ -5,14 +5,9 @@
   {{ toJson . | trimAll "\"" }}
 {{- end -}}
 
-{{- define "usher.acceleratorResources" -}}
-  ["nvidia.com/gpu", "amd.com/gpu", "google.com/tpu"]
-{{- end -}}
-
 {{/* Kueue never admits a request for a resource that the queue does not cover. */}}
 {{- define "usher.coveredResources" -}}
-  {{- $covered := list "cpu" "memory" "ephemeral-storage" "hugepages-1Gi" "hugepages-2Mi" "rdma/ib"
-    "rdma/hca_shared_devices_a" "rdma/rdma_shared_device_a" "vpc.amazonaws.com/efa" -}}
+  {{- $covered := include "usher.baseResources" . | fromJsonArray -}}
   {{- range .Values.policy.accelerators }}{{ $covered = append $covered (include "usher.resourceOf" .) }}{{ end -}}
   {{- concat $covered (.Values.kueue.extraResources | default list) | uniq | toJson -}}
 {{- end -}}

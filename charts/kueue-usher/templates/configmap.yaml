@@ -4,7 +4,11 @@ metadata:
   name: {{ include "usher.policyName" . }}
   {{- include "usher.metadata" . | nindent 2 }}
 data:
-  policy.yaml: |
-    {{- toYaml .Values.policy | nindent 4 }}
-  chart.yaml: |
-    {{- dict "kueue" .Values.kueue "tas" .Values.tas "webhook" (pick .Values.webhook "kinds") | toYaml | nindent 4 }}
+  {{- range $key, $text := include "usher.policyData" . | fromJson }}
+  {{- if hasPrefix "{" $text }}
+  {{ $key }}: {{ printf "%+q" $text }}
+  {{- else }}
+  {{ $key }}: |
+    {{- trimSuffix "\n" $text | nindent 4 }}
+  {{- end }}
+  {{- end }}

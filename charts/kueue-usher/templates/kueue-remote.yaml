@@ -18,7 +18,7 @@ spec:
 ---
 {{ include "usher.kueueObject" (list . "AdmissionCheck" $name) }}
 spec:
-  controllerName: kueue.x-k8s.io/multikueue
+  controllerName: {{ include "usher.key.multikueue" . }}
   parameters: {apiGroup: kueue.x-k8s.io, kind: MultiKueueConfig, name: {{ $name }}}
 ---
 {{ include "usher.kueueObject" (list . "ClusterQueue" "remote") }}

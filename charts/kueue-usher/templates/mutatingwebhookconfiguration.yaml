@@ -1,6 +1,6 @@
 {{- $selector := .Values.policy.namespaceSelector -}}
 {{- if not (kindIs "map" $selector) -}}
-  {{- $selector = dict "matchLabels" (dict "kueue-usher.io/managed" "true") -}}
+  {{- $selector = dict "matchLabels" (dict (include "usher.key.managed" .) "true") -}}
 {{- end -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -8,10 +8,11 @@ metadata:
   name: {{ include "usher.webhookName" . }}
   labels:
     {{- include "usher.labels" . | nindent 4 }}
-  {{- if eq .Values.certificates.source "cert-manager" }}
   annotations:
+    {{ include "usher.key.policyDigest" . }}: {{ include "usher.policyDigest" . | quote }}
+    {{- if eq .Values.certificates.source "cert-manager" }}
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "usher.fullname" . }}
-  {{- end }}
+    {{- end }}
 webhooks:
   {{- range $operation := list "create" "update" }}
   - name: {{ $operation }}.kueue-usher.io
@@ -41,10 +42,10 @@ webhooks:
           operator: NotIn
           values: {{ list "kube-system" $.Values.kueue.namespace $.Release.Namespace | uniq | toJson }}
     rules:
-      {{- range include "usher.kinds" $ | fromYaml }}
+      {{- range include "usher.kinds" $ | fromJson }}
       - operations: [{{ upper $operation }}]
         apiGroups: [{{ quote .group }}]
-        apiVersions: {{ toJson .versions }}
+        apiVersions: [{{ .version }}]
         resources: [{{ .resource }}]
         scope: Namespaced
       {{- end }}

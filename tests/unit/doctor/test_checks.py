@@ -5,11 +5,13 @@ from datetime import timedelta
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
+from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.doctor.checks import CHECKS, run_check, run_checks
 from kueue_usher.doctor.dry_run import choose_namespace
 from kueue_usher.doctor.facts import AbsentError
+from kueue_usher.policy.parse import digest_config_map
 from kueue_usher_certs.issue import issue_ca
 from tests.harness.manifests import GKE
 from tests.unit.doctor.builders import (
@@ -37,6 +39,13 @@ INACTIVE = {"status": {"conditions": [{"type": "Active", "status": "False", "mes
 POOLS = [{"name": "own"}, {"name": "spot", "nodeLabels": {"pool": "spot"}}]
 TAS = {"tas": {"levels": [RACK], "accelerator": "gpu=yes"}}
 DENIAL = 'admission webhook "create.kueue-usher.io" denied the request: kueue-usher: no cpu here'
+
+
+def made_from(data):
+    ours = our_webhooks()
+    annotations = {keys.POLICY_DIGEST_ANNOTATION: digest_config_map(data)}
+    return replace(ours, metadata=replace(ours.metadata, annotations=annotations))
+
 
 # By id: the check, words of its message, and the facts that differ from health.
 FAULTS = {
@@ -108,6 +117,11 @@ FAULTS = {
     "not gated": ("dry-run", "did not hold it back", {"dry_run": dry_run(gated=False)}),
 }
 WARNINGS = {
+    "policy edited": (
+        "policy",
+        "by hand",
+        {"webhooks": [made_from({"policy.yaml": "{}"}), other_webhooks()]},
+    ),
     "own certificate": ("certificate", "expires", {"certificate": certificate(20, 30, "secret")}),
     "only CRDs": ("kueue", "not found", {"webhooks": [our_webhooks()], "dry_run": dry_run(gated=False)}),
     "label True": ("namespaces", "managed=True", {"objects": [namespace("other", "True")]}),
@@ -148,6 +162,7 @@ WARNINGS = {
     "denied": ("dry-run", "accelerator: no cpu here", {"dry_run": dry_run(refusal=DENIAL)}),
 }
 HEALTHY = {
+    "policy as Helm left it": {"webhooks": [made_from({}), other_webhooks()]},
     "as built": {},
     "due for renewal": {"certificate": certificate(age=61)},
     "short-lived": {"certificate": certificate(age=0.5, life=1, source="cert-manager")},

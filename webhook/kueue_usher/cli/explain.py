@@ -53,7 +53,7 @@ def explain(
     from kueue_usher.offline.files import FileSource
     from kueue_usher.offline.manifests import list_manifests
     from kueue_usher.policy.compiled import CompiledPolicy
-    from kueue_usher.policy.parse import build_values
+    from kueue_usher.policy.installable import build_installable_values
 
     if [*files, *(values or ())].count(Path("-")) > 1:
         fail("standard input can be read only once; save one of the two to a file")
@@ -72,7 +72,7 @@ def explain(
         user = User(as_user, tuple(as_groups or ()))
 
         if values:
-            policy = CompiledPolicy(build_values(read_files(values)), release_namespace)
+            policy = CompiledPolicy(build_installable_values(read_files(values)), release_namespace)
             found = asyncio.run(explain_subjects(subjects, FileSource(policy, manifests, default), user))
         else:
             from kueue_usher.cli.session import ask_cluster

@@ -12,7 +12,7 @@ from kueue_usher.documents import type_scalar
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pods import Taint
 from kueue_usher.objects.quantity import format_quantity
-from kueue_usher.offline.charted import COVERED
+from kueue_usher.policy.flavors import COVERED
 from kueue_usher.policy.model import Accelerator
 from kueue_usher.policy.spellings import ACCELERATOR_KEYS, is_accelerator
 from kueue_usher.text import list_names, make_printable

@@ -15,8 +15,10 @@ from kueue_usher.doctor.facts import (
     UnknownError,
     need,
 )
+from kueue_usher.keys import POLICY_DIGEST_ANNOTATION
 from kueue_usher.objects.meta import Meta
 from kueue_usher.objects.webhooks import MutatingWebhook
+from kueue_usher.policy.parse import digest_config_map
 from kueue_usher_certs.issue import BACKDATE
 from kueue_usher_certs.trust import read_certificates
 
@@ -82,6 +84,19 @@ def check_policy(facts: Facts) -> Iterator[Diagnosis]:
             "correct the chart's values and run `helm upgrade`",
             f"configmap/{config_map.metadata.name}",
         )
+    elif _is_edited(facts):
+        yield warning(
+            "the policy was edited by hand, and the API server still filters requests by the one before, "
+            "so work that only the new one covers may never be reviewed",
+            "put the change in the chart's values and run `helm upgrade`",
+            f"configmap/{config_map.metadata.name}",
+        )
+
+
+def _is_edited(facts: Facts) -> bool:
+    ours = None if isinstance(facts.webhooks, UnknownError) else facts.find_our_webhooks()
+    digest = ours.metadata.annotations.get(POLICY_DIGEST_ANNOTATION) if ours else None
+    return digest is not None and digest != digest_config_map(need(facts.config_map).data)
 
 
 def check_webhook_order(facts: Facts) -> Iterator[Diagnosis]:

@@ -3,9 +3,7 @@
 This follows the chart's templates, and a test compares the two. Names lack the chart's content hashes.
 """
 
-import re
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import msgspec
 
@@ -13,30 +11,21 @@ from kueue_usher import keys
 from kueue_usher.objects.meta import Json
 from kueue_usher.objects.quantity import Quantity, parse_quantity
 from kueue_usher.policy.expand import REMOTE_QUEUE, TAS_QUEUE
-from kueue_usher.policy.model import Pool
+from kueue_usher.policy.flavors import (
+    NAME,
+    ChartFlavor,
+    list_covered,
+    list_local_flavors,
+    list_remote_flavors,
+)
 from kueue_usher.policy.parse import merge_values
 from kueue_usher.policy.spellings import RESOURCES
 from kueue_usher.policy.values import Values
 
-NAME = "usher"
-COVERED = (
-    *("cpu", "memory", "ephemeral-storage", "hugepages-1Gi", "hugepages-2Mi"),
-    *("rdma/ib", "rdma/hca_shared_devices_a", "rdma/rdma_shared_device_a", "vpc.amazonaws.com/efa"),
-)
-
-
-class _Flavor(NamedTuple):
-    name: str
-    spec: Json
-    resource: str = ""  # The accelerator resource that it alone gives.
-    key: str = ""  # Its name in a queue's `quota`.
-    total: Quantity | None = None
-
 
 def list_charted(values: Values) -> Iterator[Json]:
     kueue = values.kueue
-    own = [entry.resource for entry in values.policy.accelerators.values()]
-    covered = list(dict.fromkeys([*COVERED, *own, *kueue.extra_resources]))
+    covered = list_covered(values)
     for name in kueue.priority_classes:
         yield _build("WorkloadPriorityClass", name, {})
     if levels := values.tas.levels or kueue.topology_levels:
@@ -51,16 +40,7 @@ def list_charted(values: Values) -> Iterator[Json]:
 
 
 def _list_local(values: Values, covered: list[str]) -> Iterator[Json]:
-    flavors = [_Flavor(f"{NAME}-cpu", {})]
-    for name, entry in sorted(values.policy.accelerators.items()):
-        for pool in entry.pools or [Pool(name="", quota=entry.quota)]:
-            key = f"{name}/{pool.name}" if pool.name else name
-            spec = _reserve(name) | {
-                "nodeLabels": entry.node_labels | pool.node_labels,
-                "tolerations": msgspec.to_builtins(entry.tolerations),
-                "topologyName": NAME if values.kueue.topology_levels else "",
-            }
-            flavors.append(_Flavor(_name_flavor(key), spec, entry.resource, key, pool.quota))
+    flavors = list_local_flavors(values)
     yield from (_build("ResourceFlavor", flavor.name, flavor.spec) for flavor in flavors)
 
     queues = values.kueue.cluster_queues
@@ -78,13 +58,7 @@ def _list_local(values: Values, covered: list[str]) -> Iterator[Json]:
 
 
 def _list_remote(values: Values, covered: list[str]) -> Iterator[Json]:
-    entries, quota = values.policy.accelerators, values.kueue.remote.quota
-    flavors = [_Flavor(f"{NAME}-remote", {})]
-    if not entries.keys().isdisjoint(quota):
-        flavors += [
-            _Flavor(_name_flavor(f"remote/{name}"), _reserve(name), entry.resource, name)
-            for name, entry in sorted(entries.items())
-        ]
+    flavors, quota = list_remote_flavors(values), values.kueue.remote.quota
     yield from (_build("ResourceFlavor", flavor.name, flavor.spec) for flavor in flavors)
     yield _build("AdmissionCheck", NAME, {"controllerName": keys.MULTIKUEUE_CONTROLLER})
     checks = {"admissionChecksStrategy": {"admissionChecks": [{"name": NAME}]}}
@@ -98,7 +72,7 @@ def _list_tas(values: Values, covered: list[str]) -> Iterator[Json]:
         {"key": "sku", "operator": "Equal", "value": "gpu"},
         *msgspec.to_builtins(values.tas.tolerations),
     ]
-    flavor = _Flavor(
+    flavor = ChartFlavor(
         f"{NAME}-tas", {"nodeLabels": {key: value}, "tolerations": tolerations, "topologyName": NAME}
     )
     yield _build("ResourceFlavor", flavor.name, flavor.spec)
@@ -106,11 +80,11 @@ def _list_tas(values: Values, covered: list[str]) -> Iterator[Json]:
 
 
 def _allot(
-    flavors: list[_Flavor], covered: list[str], quota: Mapping[str, Quantity], *, in_cohort: bool = False
+    flavors: list[ChartFlavor], covered: list[str], quota: Mapping[str, Quantity], *, in_cohort: bool = False
 ) -> Json:
     """Return a ClusterQueue's spec, with one resource group."""
 
-    def limit(flavor: _Flavor, resource: str) -> Json:
+    def limit(flavor: ChartFlavor, resource: str) -> Json:
         is_own = resource == flavor.resource
         key = flavor.key if is_own else resource
         if not is_own and any(resource == each.resource for each in flavors):
@@ -125,14 +99,6 @@ def _allot(
         for flavor in flavors
     ]
     return {"namespaceSelector": {}, "resourceGroups": [{"coveredResources": covered, "flavors": quotas}]}
-
-
-def _reserve(accelerator: str) -> Json:
-    return {"nodeTaints": [{"key": keys.ACCELERATOR_TAINT, "value": accelerator, "effect": "NoSchedule"}]}
-
-
-def _name_flavor(key: str) -> str:
-    return f"{NAME}-{re.sub('[^a-z0-9]+', '-', key.lower())}"
 
 
 def _count(amount: Quantity) -> int:

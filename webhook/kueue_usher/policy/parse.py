@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, reduce
+from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -9,7 +10,9 @@ import msgspec
 from kueue_usher.documents import Document, FieldPath, InputError, read_documents
 from kueue_usher.objects.meta import drop_nulls
 from kueue_usher.policy.accelerators import Catalog
+from kueue_usher.policy.expand import expand_policy
 from kueue_usher.policy.model import Policy, Settings, TolerationEntry
+from kueue_usher.policy.scalars import MAX_LEVEL
 from kueue_usher.policy.shape import FieldError, check_shape
 from kueue_usher.policy.spellings import normalize
 from kueue_usher.policy.values import Values
@@ -30,6 +33,11 @@ def parse_config_map(data: Mapping[str, str]) -> Values:
     return build_values([*read_documents(data.get(CHART_KEY, ""), CHART_KEY), *policies])
 
 
+def digest_config_map(data: Mapping[str, str]) -> str:
+    """The chart notes the same on the webhook configuration that it makes from this policy."""
+    return sha256((data.get(CHART_KEY, "") + data.get(POLICY_KEY, "")).encode()).hexdigest()
+
+
 def build_values(documents: Sequence[Document]) -> Values:
     """Merge the documents as Helm merges values files: maps key by key, and otherwise the last wins."""
     for document in documents:
@@ -37,24 +45,29 @@ def build_values(documents: Sequence[Document]) -> Values:
             raise document.blame((), "expected a map of the chart's values, with keys such as `policy`")
     merged = drop_nulls(reduce(merge_values, (document.value for document in documents), {}))
     try:
-        check_shape(merged, _describe_values())
+        check_shape(merged, describe_values())
         values = msgspec.convert(merged, Values)
         _check_levels(("kueue", "topologyLevels"), values.kueue.topology_levels)
         _check_levels(("tas", "levels"), values.tas.levels)
         _check_tolerations(("tas",), values.tas.tolerations)
         _check_rule_names(values.policy)
+        _check_topologies(values)
         _check_accelerators(values.policy)
     except FieldError as error:
-        path = error.path
-        culprit = max(reversed(documents), key=lambda document: _follow(document.value, path))
-        raise culprit.blame(path, str(error)) from None
+        raise blame_field(documents, error) from None
     except msgspec.ValidationError as error:
         raise InputError(documents[-1].name, str(error).replace("`$.", "`")) from None
     return values
 
 
+def blame_field(documents: Sequence[Document], error: FieldError) -> InputError:
+    """Return the error with its place in the last document that has the most of its path."""
+    culprit = max(reversed(documents), key=lambda document: _follow(document.value, error.path))
+    return culprit.blame(error.path, str(error))
+
+
 @cache
-def _describe_values() -> msgspec.inspect.Type:
+def describe_values() -> msgspec.inspect.Type:
     return msgspec.inspect.type_info(Values)
 
 
@@ -99,6 +112,15 @@ def _check_tolerations(owner: FieldPath, tolerations: list[TolerationEntry]) -> 
             raise FieldError(
                 (*path, "tolerationSeconds"), "needs the effect NoExecute; set that, or remove it"
             )
+
+
+def _check_topologies(values: Values) -> None:
+    policy = expand_policy(values)
+    for path, settings in _list_settings(policy):
+        if (length := len(settings.topology or "")) > MAX_LEVEL:
+            is_implied = settings is policy.defaults and not values.policy.defaults.topology
+            place = ("tas",) if is_implied else ("policy", *path)
+            raise FieldError((*place, "topology"), f"has {length} characters; write at most {MAX_LEVEL}")
 
 
 def _check_rule_names(policy: Policy) -> None:

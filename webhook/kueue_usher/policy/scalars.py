@@ -10,6 +10,7 @@ from kueue_usher.policy.model import DURATION_PATTERN, NAME_PATTERN
 from kueue_usher.text import suggest
 
 MAX_INT32 = 2**31 - 1  # Kueue ignores a larger time limit in silence.
+MAX_LEVEL = 317  # The longest key of a label.
 
 _BOOLEANS = dict.fromkeys(("true", "yes", "y", "on", "1"), True)
 _BOOLEANS |= dict.fromkeys(("false", "no", "n", "off", "0"), False)
@@ -51,7 +52,7 @@ def parse_name(text: str, limit: int = 63) -> str:
 
 def parse_level(text: str) -> str:
     level = text.strip()
-    if len(level) > 317 or not re.fullmatch(LABEL_KEY_PATTERN, level):
+    if len(level) > MAX_LEVEL or not re.fullmatch(LABEL_KEY_PATTERN, level):
         raise ValueError("write a topology level's node label, the part after its '/', or none")
     return "none" if level.casefold() == "none" else level
 

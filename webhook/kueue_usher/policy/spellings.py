@@ -57,7 +57,7 @@ def normalize(spelling: str) -> str:
     return re.sub(r"^(nvidia|amd)-", "", re.sub(r"[\s_]+", "-", spelling.strip().casefold()))
 
 
-_MODEL_BY_SPELLING = {normalize(name): model for model, names in MODELS.items() for name in (model, *names)}
+MODEL_BY_SPELLING = {normalize(name): model for model, names in MODELS.items() for name in (model, *names)}
 
 
 def find_models(spelling: str, key: str = "") -> tuple[str, ...]:
@@ -65,7 +65,7 @@ def find_models(spelling: str, key: str = "") -> tuple[str, ...]:
     name = normalize(spelling)
     if name == "a100" and key != SKYPILOT_KEY:
         return tuple(A100_BY_MEMORY.values())
-    return (_MODEL_BY_SPELLING[name],) if name in _MODEL_BY_SPELLING else ()
+    return (MODEL_BY_SPELLING[name],) if name in MODEL_BY_SPELLING else ()
 
 
 def is_accelerator(resource: str) -> bool:

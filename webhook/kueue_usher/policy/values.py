@@ -29,6 +29,8 @@ Amount = (
 )
 Labels = dict[LabelKey, LabelValue]
 
+TAS_KINDS = ("LeaderWorkerSet",)  # What `tas` reviews, unless `webhook.kinds` says otherwise.
+
 
 class ClusterQueue(Strict, kw_only=True):
     quota: dict[str, Amount] = {}
@@ -162,5 +164,5 @@ class Values(Strict, kw_only=True):
     @property
     def kinds(self) -> tuple[str, ...]:
         """The kinds that reach the webhook."""
-        default = ("LeaderWorkerSet",) if self.tas.levels else get_args(KindName)
+        default = TAS_KINDS if self.tas.levels else get_args(KindName)
         return tuple(self.webhook.kinds or default)

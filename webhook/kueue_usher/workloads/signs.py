@@ -12,6 +12,38 @@ COPY_LABEL = keys.MULTIKUEUE_ORIGIN_LABEL
 CHILD_POD_LABELS = (keys.LWS_NAME_LABEL,)
 CHILD_POD_ANNOTATIONS = (keys.SUSPENDING_PARENT_ANNOTATION,)
 
+# The pod of a Deployment or StatefulSet needs a review if it has one of these, or a key of ours that is not
+# passive. A passive one has no effect until something else queues the pod.
+ENABLED_KEY = keys.PREFIX + "enabled"
+QUEUEING_KEYS = (keys.QUEUE_LABEL, keys.PRIORITY_LABEL, keys.GROUP_LABEL)
+PASSIVE_KEYS = tuple(
+    keys.PREFIX + name
+    for name in [
+        "priority",
+        "max-run-time",
+        "accelerator",
+        "topology",
+        "topology-mode",
+        "remote-queue",
+        "placement",
+    ]
+)
+
+# An update needs a review if it changes one of these or a key of ours,
+SETTING_LABELS = (keys.QUEUE_LABEL, keys.PRIORITY_LABEL, keys.MAX_TIME_LABEL)
+# or drops one of these from an object that we decided on.
+ADDED_KEYS = (
+    keys.GROUP_LABEL,
+    keys.GROUP_COUNT_ANNOTATION,
+    keys.RETRIABLE_ANNOTATION,
+    keys.PODSET_GROUP_ANNOTATION,
+    keys.REQUIRED_TOPOLOGY_ANNOTATION,
+    keys.PREFERRED_TOPOLOGY_ANNOTATION,
+    keys.SLICE_TOPOLOGY_ANNOTATION,
+    keys.SLICE_SIZE_ANNOTATION,
+    keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION,
+)
+
 
 def find_skip_reason(job: GenericJob, kueue_config: KueueConfig | None, *, is_update: bool) -> str:
     """Say what marks an object as one that we never touch, or nothing."""

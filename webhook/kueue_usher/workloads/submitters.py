@@ -1,26 +1,38 @@
-"""How each submitter is recognised. A new one is a row in `_SIGNS`, and a name in the policy's model."""
+"""How each submitter is recognised. A new one is a row in `MARKS`, and a name in the policy's model."""
 
-from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 from kueue_usher import keys
 from kueue_usher.objects.meta import Meta
 
-_SIGNS: dict[str, Callable[[Meta], bool]] = {
-    "skypilot": lambda meta: keys.SKYPILOT_CLUSTER_LABEL in meta.labels,
-    "metaflow": lambda meta: (
-        "metaflow/flow_name" in meta.annotations or meta.labels.get("app.kubernetes.io/part-of") == "metaflow"
-    ),
-    "flyte": lambda meta: (
-        "flyte.org/managed" in meta.labels or ("execution-id" in meta.labels and "node-id" in meta.labels)
-    ),
-    "argo": lambda meta: "workflows.argoproj.io/workflow" in meta.labels,
-}
+
+class Mark(NamedTuple):
+    submitter: str
+    field: Literal["labels", "annotations"]
+    key: str
+    value: str = ""  # Empty for any.
+    beside: str = ""  # A second key that must be there.
+
+
+MARKS = (
+    Mark("skypilot", "labels", keys.SKYPILOT_CLUSTER_LABEL),
+    Mark("metaflow", "annotations", "metaflow/flow_name"),
+    Mark("metaflow", "labels", "app.kubernetes.io/part-of", "metaflow"),
+    Mark("flyte", "labels", "flyte.org/managed"),
+    Mark("flyte", "labels", "execution-id", beside="node-id"),
+    Mark("argo", "labels", "workflows.argoproj.io/workflow"),
+)
 _SKYPILOT_CONTROLLERS = ("sky-jobs-controller-", "sky-serve-controller-")
 
 
 def detect_submitters(meta: Meta) -> tuple[str, ...]:
     """A Metaflow step that Argo runs has two."""
-    return tuple([name for name, is_theirs in _SIGNS.items() if is_theirs(meta)]) or ("other",)
+    found: tuple[str, ...] = ()
+    for submitter, field, key, value, beside in MARKS:
+        entries = meta.labels if field == "labels" else meta.annotations
+        if key in entries and value in ("", entries[key]) and (beside or key) in entries:
+            found += () if submitter in found else (submitter,)
+    return found or ("other",)
 
 
 def describe_launcher(meta: Meta) -> str:

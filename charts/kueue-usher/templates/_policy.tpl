@@ -1,0 +1,20 @@
+{{/* What the server is told. */}}
+
+{{/*
+People read the ConfigMap, so it is YAML where all of its text is plain. Helm's YAML is not safe for any other: it
+leaves a non-breaking space, `<<` and `.5_` unquoted, changes U+0085, and gives nothing for a DEL. JSON is exact.
+*/}}
+{{- define "usher.document" -}}
+  {{- if toJson . | regexMatch `[^ -~]|\\|"\.[-+0-9eE]*_` }}{{ toPrettyJson . }}{{ else }}{{ toYaml . }}{{ end }}
+{{ end -}}
+
+{{- define "usher.policyData" -}}
+  {{- $chart := dict "kueue" .Values.kueue "tas" .Values.tas "webhook" (pick .Values.webhook "kinds") -}}
+  {{- dict "policy.yaml" (include "usher.document" .Values.policy) "chart.yaml" (include "usher.document" $chart) | toJson -}}
+{{- end -}}
+
+{{/* By this, `doctor` knows whether the ConfigMap still holds the policy that the conditions were made from. */}}
+{{- define "usher.policyDigest" -}}
+  {{- $data := include "usher.policyData" . | fromJson -}}
+  {{- print (get $data "chart.yaml") (get $data "policy.yaml") | sha256sum -}}
+{{- end -}}

@@ -1,0 +1,113 @@
+"""The parts of the chart that follow from our code. `make schema` writes them."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from kueue_usher import keys
+from kueue_usher.objects.meta import Json
+from kueue_usher.policy import flavors, model, spellings
+from kueue_usher.policy.schema import build_schema
+from kueue_usher.policy.values import TAS_KINDS
+from kueue_usher.workloads import signs
+from kueue_usher.workloads.kinds import KINDS, PARENT_KINDS, SERVING_OWNERS, Kind
+from kueue_usher.workloads.submitters import MARKS
+
+_HEADER = "{{/* Generated from the server's code by `make schema`. Do not edit. */}}\n"
+_KEYS = {
+    "prefix": keys.PREFIX,
+    "enabled": signs.ENABLED_KEY,
+    "managed": keys.MANAGED_LABEL,
+    "decision": keys.DECISION_ANNOTATION,
+    "policyDigest": keys.POLICY_DIGEST_ANNOTATION,
+    "accelerator": keys.ACCELERATOR_TAINT,
+    "podset": keys.PODSET_LABEL,
+    "workload": keys.WORKLOAD_ANNOTATION,
+    "unconstrained": keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION,
+    "multikueue": keys.MULTIKUEUE_CONTROLLER,
+    "copy": signs.COPY_LABEL,
+    "defaultResource": model.Accelerator().resource,
+    "skypilotAccelerator": spellings.SKYPILOT_KEY,
+}
+
+
+def build_files(chart: Path) -> dict[Path, str]:
+    """Return what each generated file should hold. Of values.yaml, that is one list."""
+    values = chart / "values.yaml"
+    users = "".join(f"    - {user}\n" for user in model.DEFAULT_TRUSTED_USERS)
+    return {
+        chart / "values.schema.json": json.dumps(build_schema(), indent=2) + "\n",
+        chart / "templates" / "_generated.tpl": _HEADER + "".join(_list_definitions()),
+        values: re.sub(r"(?<=\n  trustedUsers:\n)(    - .*\n)*", users, values.read_text("utf-8")),
+    }
+
+
+def _list_definitions() -> Iterator[str]:
+    yield "\n"
+    for name, key in _KEYS.items():
+        yield f'{{{{- define "usher.key.{name}" }}}}{key}{{{{ end }}}}\n'
+    for name, fact in _collect_facts().items():
+        yield f'\n{{{{- define "usher.{name}" -}}}}\n{_format(fact)}\n{{{{- end }}}}\n'
+
+
+def _format(fact: object) -> str:
+    """JSON, with a line for each entry of a table."""
+    if isinstance(fact, dict) and all(isinstance(each, dict | list) for each in fact.values()):
+        return "{\n" + ",\n".join(f'  "{key}": {json.dumps(each)}' for key, each in fact.items()) + "\n}"
+    return json.dumps(fact)
+
+
+def _collect_facts() -> Json:
+    return {
+        "knownKinds": {kind.name: _describe_kind(kind) for kind in KINDS.values()},
+        "tasKinds": TAS_KINDS,
+        "parentKinds": sorted(map("/".join, PARENT_KINDS)),
+        "servingOwners": {"/".join(owner): name for owner, name in SERVING_OWNERS.items()},
+        "childPodKeys": {"labels": [*signs.CHILD_POD_LABELS], "annotations": [*signs.CHILD_POD_ANNOTATIONS]},
+        "queueingKeys": signs.QUEUEING_KEYS,
+        "passiveKeys": signs.PASSIVE_KEYS,
+        "settingLabels": signs.SETTING_LABELS,
+        "addedKeys": signs.ADDED_KEYS,
+        "submitters": _describe_submitters(),
+        "baseResources": flavors.COVERED,
+        "acceleratorResources": spellings.RESOURCES,
+        "acceleratorPrefixes": [spellings.MIG_PREFIX],
+        "acceleratorKeys": spellings.ACCELERATOR_KEYS,
+        # What a spelling can mean alone, and what it means where it has to be one model.
+        "models": {
+            name: {"alone": spellings.find_models(name), "exact": meant}
+            for name, meant in spellings.MODEL_BY_SPELLING.items()
+        },
+        "caseFolds": _list_case_folds(),
+    }
+
+
+def _describe_kind(kind: Kind) -> Json:
+    version = kind.api_version.rpartition("/")[2]
+    described: Json = {"group": kind.group, "version": version, "resource": kind.resource}
+    if layout := kind.layout:
+        roles = [{"template": role.template, "each": role.each, "key": role.key} for role in layout.roles]
+        described |= {"suspend": layout.suspend, "roles": roles}
+    return described
+
+
+def _describe_submitters() -> dict[str, list[Json]]:
+    """Each is known by any of several marks, which are written as a rule's `match`."""
+    described: dict[str, list[Json]] = {}
+    for submitter, field, key, value, beside in MARKS:
+        wanted = {key: value or "*"} | ({beside: "*"} if beside else {})
+        described.setdefault(submitter, []).append({field: wanted})
+    return described
+
+
+def _list_case_folds() -> dict[str, str]:
+    """Helm can only make text lower case. For these letters the server's folding does more."""
+    folds = ((letter, letter.casefold()) for letter in map(chr, range(0x10000)))
+    return {letter: fold for letter, fold in folds if len(fold) > 1 or fold.lower() != letter.lower()}
+
+
+if __name__ == "__main__":
+    for path, text in build_files(Path(sys.argv[1])).items():
+        path.write_text(text, "utf-8")
