@@ -1,15 +1,20 @@
 """Which requests the API server sends to the webhook. No replica runs, so one that is sent fails."""
 
 import copy
+import json
 import secrets
+from functools import reduce
+from operator import getitem
 
 import pytest
 
 from kueue_usher import keys
+from kueue_usher.workloads.job import read_workload
 from kueue_usher.workloads.kinds import KINDS, PARENT_KINDS
 from tests.harness import ApiError, Release, eventually
-from tests.harness.manifests import require
+from tests.harness.manifests import BUILDERS, KUBEFLOW, require
 
+BY_NAME = {kind.name: kind for kind in KINDS.values()}
 API_VERSIONS = {kind.name: kind.api_version for kind in KINDS.values()}
 MARKER = {"key": keys.ACCELERATOR_TAINT, "operator": "Exists"}
 WORKLOAD_ANNOTATION = "kueue.x-k8s.io/workload"
@@ -26,32 +31,18 @@ def make_template(labels=None, annotations=None, **spec):
 
 def make(kind, template=None, *, suspend=False, **metadata):
     """Where a kind has several templates, the given one is the last."""
-    template, plain = template or make_template(), make_template()
-    ray = {
-        "headGroupSpec": {"template": plain},
-        "workerGroupSpecs": [{"groupName": "a", "template": plain}, {"groupName": "b", "template": template}],
-    }
-    roles = {"Master": {"template": plain}, "Worker": {"template": template}}
-    jobs = [
-        {"name": name, "template": {"spec": {"template": each}}}
-        for name, each in [("a", plain), ("b", template)]
-    ]
-    # Or the API server would add labels to the stored template.
-    selector = {
-        "manualSelector": True,
-        "selector": {"matchExpressions": [{"key": "a", "operator": "DoesNotExist"}]},
-    }
-    spec = {
-        "Pod": template["spec"],
-        "Job": {"template": template, "suspend": suspend, **selector},
-        "JobSet": {"replicatedJobs": jobs, "suspend": suspend},
-        "LeaderWorkerSet": {"leaderWorkerTemplate": {"leaderTemplate": plain, "workerTemplate": template}},
-        "PyTorchJob": {"pytorchReplicaSpecs": roles, "runPolicy": {"suspend": suspend}},
-        "TFJob": {"tfReplicaSpecs": roles, "runPolicy": {"suspend": suspend}},
-        "MPIJob": {"mpiReplicaSpecs": roles, "runPolicy": {"suspend": suspend}},
-        "RayJob": {"rayClusterSpec": ray, "suspend": suspend},
-        "RayCluster": ray | {"suspend": suspend},
-    }[kind]
+    template = template or make_template()
+    manifest = BUILDERS[kind](**({"leader": {}} if kind == "LeaderWorkerSet" else {}))
+    *_, last = read_workload(BY_NAME[kind], json.dumps(manifest).encode()).pod_sets
+    reduce(getitem, last.path, manifest).update(template)
+    spec = manifest["spec"]
+    if kind in KUBEFLOW:
+        spec["runPolicy"] = {"suspend": suspend}
+    elif kind in SUSPENDABLE:
+        spec["suspend"] = suspend
+    if kind == "Job":  # Or the API server would add labels to the stored template.
+        spec["manualSelector"] = True
+        spec["selector"] = {"matchExpressions": [{"key": "a", "operator": "DoesNotExist"}]}
     if kind == "Pod":
         own = template["metadata"]
         metadata |= {field: own[field] | metadata.get(field, {}) for field in own}

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import yaml
 
+from kueue_usher.workloads.kinds import KINDS
+
 KUEUE_GROUP = "kueue.x-k8s.io"
 # Kind -> plural.
 KUEUE_NAMESPACED_KINDS = {"Workload": "workloads", "LocalQueue": "localqueues"}
@@ -20,15 +22,7 @@ KUEUE_CLUSTER_KINDS = {
 }
 KUEUE_KINDS = KUEUE_NAMESPACED_KINDS | KUEUE_CLUSTER_KINDS
 # Kind -> apiVersion.
-WORKLOAD_KINDS = {
-    "JobSet": "jobset.x-k8s.io/v1alpha2",
-    "LeaderWorkerSet": "leaderworkerset.x-k8s.io/v1",
-    "PyTorchJob": "kubeflow.org/v1",
-    "TFJob": "kubeflow.org/v1",
-    "MPIJob": "kubeflow.org/v2beta1",
-    "RayJob": "ray.io/v1",
-    "RayCluster": "ray.io/v1",
-}
+WORKLOAD_KINDS = {kind.name: kind.api_version for kind in KINDS.values() if "." in kind.group}
 
 
 def build_crd(api_version, kind, plural=None, *, namespaced=True):

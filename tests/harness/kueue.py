@@ -2,24 +2,13 @@
 
 import yaml
 
+from kueue_usher.workloads.kinds import KINDS
 from tests.harness import crds
 from tests.harness.controllers import Controller, encode_file, find_binary
 from tests.harness.waiting import eventually
 
 NAMESPACE = "kueue-system"
-FRAMEWORKS = (
-    "batch/job",
-    "jobset.x-k8s.io/jobset",
-    "pod",
-    "deployment",
-    "statefulset",
-    "leaderworkerset.x-k8s.io/leaderworkerset",
-    "kubeflow.org/pytorchjob",
-    "kubeflow.org/tfjob",
-    "kubeflow.org/mpijob",
-    "ray.io/rayjob",
-    "ray.io/raycluster",
-)
+FRAMEWORKS = (*(kind.framework for kind in KINDS.values()), "deployment", "statefulset")
 # Kueue does not start until it has put its CA into the conversion webhooks of these.
 _CONVERTED_KINDS = {"ClusterQueue", "Cohort", "LocalQueue", "MultiKueueCluster", "Workload"}
 

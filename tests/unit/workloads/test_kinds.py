@@ -1,0 +1,61 @@
+"""What is read of each kind follows from its entry."""
+
+import json
+
+import pytest
+
+from kueue_usher.policy.settings import WORKLOAD_KEYS
+from kueue_usher.workloads import signs
+from kueue_usher.workloads.job import read_workload
+from kueue_usher.workloads.kinds import KINDS
+from tests.harness.manifests import BUILDERS, job, jobset, lws, ray
+
+
+def read(manifest):
+    kind = KINDS[manifest["apiVersion"].rpartition("/")[0], manifest["kind"]]
+    return read_workload(kind, json.dumps(manifest).encode())
+
+
+def change(manifest, *path, **fields):
+    target = manifest["spec"]
+    for step in path:
+        target = target[step]
+    target.update(fields)
+    return manifest
+
+
+@pytest.mark.parametrize("kind", KINDS.values(), ids=lambda kind: kind.name)
+def test_every_template_of_every_kind_is_found_where_it_is(kind):
+    manifest = BUILDERS[kind.name]()
+    pod_sets = read(manifest).pod_sets
+    assert len(pod_sets) == json.dumps(manifest).count('"containers"')
+    for pod_set in pod_sets:
+        template = manifest
+        for step in pod_set.path:
+            template = template[step]
+        assert "containers" in template["spec"]
+
+
+@pytest.mark.parametrize(
+    ("manifest", "counts"),
+    [
+        (change(job(count=8), completions=3), {"main": 3}),
+        (change(job(count=8), completions=None), {"main": 8}),
+        (change(job(), parallelism=-1), {"main": 0}),
+        (
+            change(jobset(), "replicatedJobs", 1, "template", "spec", parallelism=4, completions=2),
+            {"control": 1, "worker": 6},
+        ),
+        (lws(size=4), {"worker": 4}),
+        (lws(size=4, leader={}), {"leader": 1, "worker": 3}),
+        (change(ray("RayCluster"), "workerGroupSpecs", 0, numOfHosts=4), {"head": 1, "gpu": 8}),
+        (change(ray("RayJob"), "rayClusterSpec", "workerGroupSpecs", 0, numOfHosts=0), {"head": 1, "gpu": 2}),
+        (change(ray("RayJob"), rayClusterSpec=None), {}),
+    ],
+)
+def test_pods_are_counted_as_kueue_counts_them(manifest, counts):
+    assert {each.name: each.count for each in read(manifest).pod_sets} == counts
+
+
+def test_a_passive_key_is_one_of_our_settings():
+    assert {signs.ENABLED_KEY, *signs.PASSIVE_KEYS} < WORKLOAD_KEYS.keys()
