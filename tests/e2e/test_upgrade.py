@@ -12,7 +12,7 @@ from tests.e2e.scheduling import LEVELS, add_gpu_nodes, wait_for_nodes, wait_for
 from tests.e2e.submitting import QUEUE, build_values
 from tests.harness import CHART, consistently, eventually
 from tests.harness.cluster import USHER
-from tests.harness.manifests import GKE, GPU, job, ours
+from tests.harness.manifests import GKE, GPU, job, kubeflow_job, ours
 
 NODE_TAINT = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
 VALUES = build_values(
@@ -140,6 +140,9 @@ def test_an_upgrade_and_a_rollback_disturb_nothing(
             assert read_lasting(release, namespace) == before, state
             work.check_applying_again()
             work.check_replacing_the_worker()
+            # The release does not know this kind, and lets it through.
+            jax = cluster.create(kubeflow_job("JAXJob"), namespace, dry_run=True)
+            assert (QUEUE in jax.labels) == (state == "new replicas, new chart"), state
             fresh = Sky(cluster, make_namespace())
             assert read_group(fresh.launch(2))[1] == 2, state
             eventually(lambda fresh=fresh: cluster.get("LocalQueue", "main", fresh.namespace))

@@ -91,6 +91,7 @@ KUBEFLOW = {
     "PyTorchJob": ("v1", "pytorchReplicaSpecs", "Master"),
     "TFJob": ("v1", "tfReplicaSpecs", "Chief"),
     "MPIJob": ("v2beta1", "mpiReplicaSpecs", "Launcher"),
+    "JAXJob": ("v1", "jaxReplicaSpecs", "Worker"),
 }
 
 

@@ -23,6 +23,7 @@
   "PyTorchJob": {"group": "kubeflow.org", "version": "v1", "resource": "pytorchjobs", "suspend": "runPolicy.suspend", "roles": [{"template": "template", "each": "pytorchReplicaSpecs", "key": ""}]},
   "TFJob": {"group": "kubeflow.org", "version": "v1", "resource": "tfjobs", "suspend": "runPolicy.suspend", "roles": [{"template": "template", "each": "tfReplicaSpecs", "key": ""}]},
   "MPIJob": {"group": "kubeflow.org", "version": "v2beta1", "resource": "mpijobs", "suspend": "runPolicy.suspend", "roles": [{"template": "template", "each": "mpiReplicaSpecs", "key": ""}]},
+  "JAXJob": {"group": "kubeflow.org", "version": "v1", "resource": "jaxjobs", "suspend": "runPolicy.suspend", "roles": [{"template": "template", "each": "jaxReplicaSpecs", "key": ""}]},
   "RayJob": {"group": "ray.io", "version": "v1", "resource": "rayjobs", "suspend": "suspend", "roles": [{"template": "rayClusterSpec.headGroupSpec.template", "each": "", "key": ""}, {"template": "template", "each": "rayClusterSpec.workerGroupSpecs", "key": "groupName"}]},
   "RayCluster": {"group": "ray.io", "version": "v1", "resource": "rayclusters", "suspend": "suspend", "roles": [{"template": "headGroupSpec.template", "each": "", "key": ""}, {"template": "template", "each": "workerGroupSpecs", "key": "groupName"}]}
 }

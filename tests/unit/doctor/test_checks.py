@@ -117,6 +117,7 @@ FAULTS = {
     "not gated": ("dry-run", "did not hold it back", {"dry_run": dry_run(gated=False)}),
 }
 WARNINGS = {
+    "JAXJobs off": ("integrations", "off for JAXJob,", {"served_kinds": {"Pod", "JAXJob"}}),
     "policy edited": (
         "policy",
         "by hand",

@@ -22,12 +22,14 @@ def check_kueue(facts: Facts) -> Iterator[Diagnosis]:
 def check_integrations(facts: Facts) -> Iterator[Diagnosis]:
     config, labelled = _need_config(facts), need(facts.policy).kinds & need(facts.served_kinds)
     off = [kind for kind in KINDS.values() if kind.name in labelled and not config.integrates(kind.framework)]
-    if off:
-        yield fault(
-            f"Kueue's integration is off for {list_names(kind.name for kind in off)}, which it never queues",
-            f"add {', '.join(kind.framework for kind in off)} to integrations.frameworks in Kueue's "
-            "configuration and restart Kueue, or list only the other kinds in webhook.kinds",
-        )
+    for report, is_optional in ((fault, False), (warning, True)):
+        if kinds := [kind for kind in off if kind.integration_is_optional is is_optional]:
+            names, frameworks = list_names(each.name for each in kinds), (each.framework for each in kinds)
+            yield report(
+                f"Kueue's integration is off for {names}, which it never queues",
+                f"add {', '.join(frameworks)} to integrations.frameworks in Kueue's "
+                "configuration and restart Kueue, or list only the other kinds in webhook.kinds",
+            )
 
 
 def check_reach(facts: Facts) -> Iterator[Diagnosis]:

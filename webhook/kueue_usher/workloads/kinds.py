@@ -93,6 +93,14 @@ _ENTRIES = (
         "kubeflow.org/mpijob",
         _lay_out_kubeflow("mpiReplicaSpecs"),
     ),
+    Kind(
+        "JAXJob",
+        "kubeflow.org/v1",
+        "jaxjobs",
+        "kubeflow.org/jaxjob",
+        _lay_out_kubeflow("jaxReplicaSpecs"),
+        integration_is_optional=True,
+    ),
     Kind("RayJob", "ray.io/v1", "rayjobs", "ray.io/rayjob", _lay_out_ray("rayClusterSpec.")),
     Kind("RayCluster", "ray.io/v1", "rayclusters", "ray.io/raycluster", _lay_out_ray("")),
 )
@@ -101,7 +109,6 @@ KINDS = {(kind.group, kind.name): kind for kind in _ENTRIES}
 # Owners whose children we never touch. Kueue queues the owner; a DaemonSet's pods are never queued.
 PARENT_KINDS = frozenset(key for key, kind in KINDS.items() if kind is not POD) | {
     ("apps", "DaemonSet"),
-    ("kubeflow.org", "JAXJob"),
     ("kubeflow.org", "PaddleJob"),
     ("kubeflow.org", "XGBoostJob"),
     ("ray.io", "RayService"),
