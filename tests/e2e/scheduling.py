@@ -67,8 +67,12 @@ def list_racks(nodes):
     return {node.rpartition("-")[0] for node in nodes.values()}
 
 
-def wait_for_refusal(cluster, namespace, words):
-    """Wait until Kueue has found no room for a Workload, in these words. It may say something else first."""
+def wait_for_refusal(cluster, namespace, words=""):
+    """Wait until Kueue has tried a Workload and found no room for it, and says so in these words.
+
+    Ask only for words that last. When a topology has no room, Kueue goes on to the queue's later flavors, and
+    at once replaces its message with one that is only about those.
+    """
 
     def has_refused():
         messages = [
@@ -76,6 +80,7 @@ def wait_for_refusal(cluster, namespace, words):
             for workload in cluster.list("Workload", namespace)
             for condition in workload.get("status", {}).get("conditions", [])
             if (condition["type"], condition["status"]) == ("QuotaReserved", "False")
+            if condition["reason"] != "PendingEvaluation"
         ]
         assert any(words in each for each in messages), messages
         return True

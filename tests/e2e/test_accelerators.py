@@ -302,5 +302,7 @@ def test_required_waits_where_preferred_spreads(cluster, namespace):
     assert list_annotations(required, keys.REQUIRED_TOPOLOGY_ANNOTATION) == [RACK]
     assert list_annotations(preferred, keys.PREFERRED_TOPOLOGY_ANNOTATION) == [RACK]
     if cluster.can_check("kueue"):
-        wait_for_refusal(cluster, namespace, "topology")
+        # The two differ only in their mode, so it is the rack that keeps the first waiting.
+        wait_for_refusal(cluster, namespace)
         assert run(cluster, namespace, make("preferred"), 7) == {"reserved-a", "reserved-b"}
+        assert cluster.get(required)["spec"]["suspend"]
