@@ -3,7 +3,7 @@
 Places are dotted paths below `spec`. The decoder knows those fields alone, and skips the rest unbuilt.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -101,25 +101,34 @@ class Layout:
     workloads: str = ""  # How many Workloads Kueue makes of one object, each with all the roles.
 
     def build_spec_model(self) -> type[Model]:
-        fields: Fields = {self.suspend: (bool, False), self.managed_by: (str, ""), self.workloads: (int, 1)}
+        fields = self._list_spec_fields()
         for role in self.roles:
             fields |= role.list_fields()
         return _build_model("Spec", fields)
 
-    def list_templates(self, decoded: Model) -> Iterator[PlacedTemplate]:
+    def list_templates(self, decoded: Model) -> list[PlacedTemplate]:
+        templates: list[PlacedTemplate] = []
         for read in self._role_readers:
-            yield from read(decoded)
+            templates += read(decoded)
+        return templates
 
     def read_spec(self, decoded: Model) -> Spec:
-        return Spec(**{name: read(decoded) for name, read in self._spec_readers})
+        return Spec(*self._spec_reader(decoded))
 
     @cached_property
     def _role_readers(self) -> list[Callable[[Any], list[PlacedTemplate]]]:
         return [role.build_reader() for role in self.roles]
 
     @cached_property
-    def _spec_readers(self) -> list[tuple[str, Callable[[Any], Any]]]:
-        return [(name, attrgetter(path)) for name in Spec.__struct_fields__ if (path := getattr(self, name))]
+    def _spec_reader(self) -> Callable[[Any], tuple[Any, ...]]:
+        return attrgetter(*self._list_spec_fields())
+
+    def _list_spec_fields(self) -> Fields:
+        """Those of `Spec`. One that the kind lacks gets a name that no object has, and so its default."""
+        return {
+            getattr(self, field.name) or f"absent_{field.name}": (field.type, field.default)
+            for field in msgspec.structs.fields(Spec)
+        }
 
 
 class Decoded(Model, frozen=True):
