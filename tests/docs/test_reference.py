@@ -13,8 +13,8 @@ from msgspec.structs import fields
 
 from kueue_usher import capacity
 from kueue_usher.cli.main import app
-from kueue_usher.decision import model as decision
 from kueue_usher.decision.edit import Edit
+from kueue_usher.decision.report import ProblemReason
 from kueue_usher.policy import model
 from kueue_usher.policy.settings import SETTINGS
 from kueue_usher.server.metrics import Metrics, StateCollector
@@ -50,7 +50,7 @@ TABLES = {
     "reasons": (
         "docs/troubleshooting.md",
         "Reason",
-        lambda: {*get_args(decision.Reason), *capacity.Reason, "QueueBusy"},
+        lambda: {*get_args(ProblemReason), *capacity.Reason, "QueueBusy"},
     ),
 }
 

@@ -24,6 +24,7 @@ MOVED = {
 }
 # For a module that was split up, where each name that it offered is now.
 SPLIT: dict[str, dict[str, str]] = {
+    "kueue_usher.decision.model": {"Reason": "kueue_usher.decision.report:ProblemReason"},
     "kueue_usher.doctor.models": {
         "ClientConfig": "kueue_usher.objects.webhooks:WebhookClientConfig",
         "Node": "kueue_usher.objects.nodes:Node",

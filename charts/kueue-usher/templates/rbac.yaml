@@ -46,6 +46,10 @@ rules:
     resources: [{{ .resource }}]
     verbs: [list]
   {{- end }}
+  # To leave alone what another release has labelled.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    verbs: [list, watch]
   # To publish the CA, unless cert-manager does.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
@@ -72,6 +76,10 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ include "usher.policyName" . }}]
     verbs: [get, list, watch]
+  # One for each namespace, in which the replicas agree on new pod groups.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create, patch]
   # With a name, `create` allows only a server-side apply of that object.
   - apiGroups: [""]
     resources: [configmaps]

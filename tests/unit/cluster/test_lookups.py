@@ -1,12 +1,15 @@
 import asyncio
 import time
+from datetime import UTC, datetime
 from functools import partial
 
 import pytest
 
+from kueue_usher import keys
 from kueue_usher.cluster import lookups
 from kueue_usher.cluster.lookups import Lookups
 from kueue_usher.kube.throttle import Throttle
+from kueue_usher.objects.meta import Object
 from kueue_usher.objects.view import Ref, View
 from kueue_usher.workloads.groups import GroupKey
 from tests.unit.kube.fake import HANG, FakeApi, listing, named, refuse
@@ -76,3 +79,61 @@ async def test_a_flood_makes_few_reads_and_holds_up_no_launch(fake, monkeypatch,
     )
     assert 50 <= len(fake.requests) <= 70  # The burst, and a second's queue. The clock stands still.
     assert await reader.read_group(LAUNCH, "v1beta2", within()) is not None
+
+
+async def test_a_flood_of_mistyped_queues_leaves_another_namespace_its_reads(fake, monkeypatch):
+    monkeypatch.setattr(lookups, "Throttle", partial(Throttle, clock=lambda: 100))
+    view, reader = View(namespaces={"noisy": Object(), "quiet": Object()}), Lookups(fake.api)
+
+    def confirm(namespace, name):
+        return reader.confirm(view, [Ref("LocalQueue", f"{namespace}/{name}")], within(), namespace)
+
+    *flood, (_, failed) = await asyncio.gather(
+        *(confirm("noisy", n) for n in range(200)), confirm("quiet", 0)
+    )
+    assert (failed, bool(flood[-1][1])) == ([], True)
+
+
+def serve_launches(fake, count, *, created, pods=()):
+    def build(name):
+        labels = {keys.SKYPILOT_CLUSTER_LABEL: name.rpartition("-")[0]}
+        return {"metadata": {"name": name, "labels": labels, "creationTimestamp": created}}
+
+    names = {
+        "services": [f"sky{i}-{role}" for i in range(count) for role in ("head", "worker1")],
+        "pods": pods,
+    }
+
+    def answer(request):
+        plural = request.path.split("/")[-1]
+        return listing(*map(build, names.get(plural, ()))) if plural.endswith("s") else refuse(404)
+
+    fake.answer = answer
+    return [LAUNCH._replace(launch=f"sky{i}") for i in range(count)]
+
+
+def list_reads(fake):
+    return [(each.path.split("/")[-1], "resourceVersion" in each.query) for each in fake.requests]
+
+
+async def test_a_few_reads_serve_all_of_a_namespaces_launches(fake):
+    launches = serve_launches(fake, 500, created="2020-01-01T00:00:00Z", pods=["sky7-head"])
+    reader = Lookups(fake.api)
+
+    found = await asyncio.gather(*(reader.read_group(each, "v1beta2", within()) for each in launches))
+
+    assert [each.services[1].name for each in found] == [f"sky{i}-worker1" for i in range(500)]
+    assert {i: each.pods[0].name for i, each in enumerate(found) if each.pods} == {7: "sky7-head"}
+    assert list_reads(fake) == [("services", False), ("pods", False), ("workloads", False)]
+
+
+@pytest.mark.parametrize(("pods", "more"), [([], []), (["sky0-head"], ["pods", "sky0-00000000"])])
+async def test_only_a_new_launch_with_no_pods_is_judged_by_the_api_servers_cache(
+    fake, monkeypatch, pods, more
+):
+    monkeypatch.setattr("kueue_usher.cluster.members.NEW_SECONDS", 600)
+    (launch,) = serve_launches(fake, 1, created=datetime.now(UTC).isoformat(), pods=pods)
+
+    await Lookups(fake.api).read_group(launch, "v1beta2", within())
+
+    assert list_reads(fake) == [("services", False), ("pods", True), *((each, False) for each in more)]

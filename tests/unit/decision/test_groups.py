@@ -147,6 +147,7 @@ def test_a_worker_of_a_shrunken_launch_joins_with_a_warning():
         pytest.param({"queue": "other", "priority": "high", "maxRunTime": "1h"}, id="other settings"),
         pytest.param({"queue": "gone"}, id="a missing queue"),
         pytest.param({"queue": "main", "enabled": False}, id="switched off"),
+        pytest.param({"queue": "other", "mode": "audit"}, id="an audit"),
         pytest.param({"queue": "other", "allowedQueues": ["other"]}, id="a new limit"),
     ],
 )

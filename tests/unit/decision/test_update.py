@@ -159,7 +159,8 @@ def test_a_changed_key_gets_a_warning_and_a_new_mistake_is_refused(usher):
     assert usher.update(mistaken, mistaken).allowed
 
 
-def test_an_audit_restores_nothing(usher):
+def test_an_audit_keeps_whole_what_was_queued_before_it(usher):
     audit = Offline(objects=[namespace(annotations=ours(mode="audit"))])
-    result = audit.update(usher.create(job()).object, job())
-    assert (result.allowed, result.patch) == (True, [])
+    queued = usher.create(job()).object
+    assert audit.update(queued, job()).object == queued
+    assert audit.update(job(), job(labels={"a": "b"})).patch == []

@@ -2,16 +2,18 @@
 
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from kueue_usher.admission.patch import build_patch
 from kueue_usher.admission.review import Request, Response, Status
 from kueue_usher.decision.edit import write_record
-from kueue_usher.decision.model import Decision, Problem, Severity
+from kueue_usher.decision.report import Problem, Report, Severity
+from kueue_usher.decision.result import Decision
 from kueue_usher.text import make_printable
 from kueue_usher.workloads.job import GenericJob
 
 Outcome = Literal["patched", "unchanged", "warned", "denied", "audited", "error"]
 MAX_PROBLEMS = 5  # In one response. The API server drops warnings past 4096 characters.
-_FORBIDDEN = ("NotAllowed", "UntrustedSign")
 
 
 class Answer(NamedTuple):
@@ -31,12 +33,13 @@ def answer_decision(request: Request, workload: GenericJob | None, decision: Dec
     if decision.is_audit:
         return _answer_audit(request, workload, decision, objections, warnings)
     if objections:
-        code, reason = (403, "Forbidden") if objections[0].reason in _FORBIDDEN else (400, "BadRequest")
+        is_forbidden = objections[0].severity is Severity.FORBIDDEN
+        code, reason = (403, "Forbidden") if is_forbidden else (400, "BadRequest")
         status = Status(code, reason, _join(objections).message)
         return Answer(Response(request.uid, False, status, warnings=warnings), "denied", decision, workload)
-    patch = build_patch(workload, decision, record=request.operation == "CREATE") if workload else None
-    response = Response(request.uid, True, None, patch, "JSONPatch" if patch else None, warnings)
-    return Answer(response, "warned" if warnings else "patched" if patch else "unchanged", decision, workload)
+    response = _allow(request, workload, decision, warnings)
+    outcome: Outcome = "warned" if warnings else "patched" if response.patch else "unchanged"
+    return Answer(response, outcome, decision, workload)
 
 
 def answer_failure(request: Request, workload: GenericJob | None, text: str, *, fail_open: bool) -> Answer:
@@ -45,9 +48,9 @@ def answer_failure(request: Request, workload: GenericJob | None, text: str, *, 
         problem = Problem("Unavailable", f"admitted unchanged: {text}", Severity.WARNING)
         response = Response(request.uid, True, warnings=(problem.message,))
     else:
-        problem = Problem("Unavailable", text, Severity.REFUSAL)
+        problem = Problem("Unavailable", text, Severity.FAILURE)
         response = Response(request.uid, False, Status(503, "ServiceUnavailable", problem.message))
-    return Answer(response, "error", Decision(problems=[problem]), workload)
+    return Answer(response, "error", Decision(Report((problem,))), workload)
 
 
 def _answer_audit(
@@ -57,16 +60,23 @@ def _answer_audit(
     objections: list[Problem],
     warnings: tuple[str, ...],
 ) -> Answer:
+    mended = workload if decision.mends else None
     if objections:
         report = "would deny: " + _join(objections).text
-    elif decision.edit:
+    elif decision.edit and not decision.mends:
         report = "would add " + write_record(decision.edit)
     else:
-        return Answer(Response(request.uid, True, warnings=warnings), "audited", decision, workload)
+        return Answer(_allow(request, mended, decision, warnings), "audited", decision, workload)
     report = make_printable(report)
-    warnings = (f"kueue-usher: audit: {report}", *warnings)
-    response = Response(request.uid, True, warnings=warnings, audit_annotations={"audit": report})
-    return Answer(response, "audited", decision, workload)
+    response = _allow(request, mended, decision, (f"kueue-usher: audit: {report}", *warnings))
+    return Answer(replace(response, audit_annotations={"audit": report}), "audited", decision, workload)
+
+
+def _allow(
+    request: Request, patched: GenericJob | None, decision: Decision, warnings: tuple[str, ...]
+) -> Response:
+    patch = build_patch(patched, decision, record=request.operation == "CREATE") if patched else None
+    return Response(request.uid, True, None, patch, "JSONPatch" if patch else None, warnings)
 
 
 def _join(problems: list[Problem]) -> Problem:

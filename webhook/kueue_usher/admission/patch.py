@@ -12,7 +12,7 @@ from jsonpatch import JsonPatch, JsonPointer
 
 from kueue_usher import keys
 from kueue_usher.decision.edit import Edit, PodEdit, Restored, write_record
-from kueue_usher.decision.model import Decision
+from kueue_usher.decision.result import Decision
 from kueue_usher.memo import Memo
 from kueue_usher.objects.meta import Json, Meta
 from kueue_usher.objects.pods import PodSpec

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from kueue_usher.decision.model import User
+from kueue_usher.decision.case import User
 from kueue_usher.objects.meta import Model
 
 ABSENT = msgspec.Raw(b"null")

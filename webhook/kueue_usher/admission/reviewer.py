@@ -1,35 +1,49 @@
 """One review: decide from the caches, and go to the API server only where the decision calls for it."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
 
 from kueue_usher.admission.answer import Answer, answer_decision, answer_failure
 from kueue_usher.admission.review import Request
 from kueue_usher.capacity import Ledger
 from kueue_usher.cluster.source import Source
+from kueue_usher.decision.case import Case
 from kueue_usher.decision.create import decide_create
-from kueue_usher.decision.model import Case, Decision, Problem, Severity
+from kueue_usher.decision.report import Report, Severity, report
+from kueue_usher.decision.result import Decision
 from kueue_usher.decision.update import decide_update
 from kueue_usher.objects.view import Ref
+from kueue_usher.policy.settings import Choices
 from kueue_usher.text import quote
-from kueue_usher.workloads.groups import find_group_key
-from kueue_usher.workloads.job import read_workload
+from kueue_usher.workloads.groups import Founding, GroupFacts, GroupKey, find_group_key
+from kueue_usher.workloads.job import GenericJob, read_workload
 from kueue_usher.workloads.kinds import KINDS
 
 log = logging.getLogger(__name__)
 
-# Conclusions about a group that are too grave to draw from an answer that was shared.
-_DOUBTFUL = ("GroupEnded", "GroupFull", "GroupMismatch", "GroupSizeUnknown", "QueuedAlone", "Unavailable")
+# Given a deadline, says whether no pod is founding this group on other terms. None: that cannot be known.
+Agree = Callable[[Founding, float], Awaitable[bool | None]]
+RETRY_SECONDS = 0.25
+LAST_TRY_SECONDS = 1.5  # A launch is read at most once a second.
 
 
 class Reviewer:
     def __init__(
-        self, source: Source, *, fail_open: bool = False, clock: Callable[[], float] = time.time
+        self,
+        source: Source,
+        *,
+        fail_open: bool = False,
+        clock: Callable[[], float] = time.time,
+        agree: Agree | None = None,
     ) -> None:
         self._source = source
         self._fail_open = fail_open
         self._clock = clock
+        self._agree = agree
         self._ledger = Ledger()
 
     async def review(self, request: Request, patience: float = 8) -> Answer:
@@ -51,49 +65,83 @@ class Reviewer:
         except (ValueError, RecursionError) as error:
             return answer_decision(request, None, self._refuse_unreadable(request, error))
 
-        source = self._source
-        case = Case(
-            workload, request.namespace, request.user_info, source.policy, source.view, self._ledger, 0, old
-        )
-        case.group_key = None if old else find_group_key(request.namespace, workload)
-        decision = await self._decide(case, deadline)
-        if not decision.is_audit:
-            for problem in decision.problems:
-                if problem.reason == "Unavailable":
-                    return answer_failure(request, workload, problem.text, fail_open=self._fail_open)
+        key = None if old else find_group_key(request.namespace, workload)
+        group = await self._source.recall_group(key, workload.meta.name, deadline) if key else None
+        decision = await self._decide(request, workload, old, key, group, deadline)
+        if key and decision.founding and not request.dry_run:
+            decision = await self._found_group(request, workload, key, decision, deadline)
+        if decision.report.reaches(Severity.FAILURE) and not decision.is_audit:
+            failure = max(decision.problems, key=lambda each: each.severity)
+            return answer_failure(request, workload, failure.text, fail_open=self._fail_open)
         answer = answer_decision(request, workload, decision)
         if decision.claim and answer.response.allowed and not (request.dry_run or decision.is_audit):
-            self._ledger.hold(decision.claim, case.now)
+            self._ledger.hold(decision.claim, self._clock())
         return answer
 
-    async def _decide(self, case: Case, deadline: float) -> Decision:
+    async def _decide(
+        self,
+        request: Request,
+        workload: GenericJob,
+        old: GenericJob | None,
+        key: GroupKey | None,
+        group: GroupFacts | None,
+        deadline: float,
+    ) -> Decision:
         """The last thing that this does is decide, so no other review comes between that and the ledger."""
-        source, key = self._source, case.group_key
-        if key:
-            case.group = await source.recall_group(key, case.workload.meta.name, deadline)
-        has_read_group = False
-        confirmed: set[Ref] = set()
+        source, namespace, user = self._source, request.namespace, request.user_info
+        view = source.view
+        settled: set[Ref | GroupKey] = set()
         while True:
-            case.now = self._clock()
-            decision = decide_update(case, case.old) if case.old else decide_create(case)
-            is_unsure = case.group is None or any(each.reason in _DOUBTFUL for each in decision.problems)
-            if key and decision.asked_group and is_unsure and not has_read_group:
-                case.group, has_read_group = await source.read_group(key, deadline), True
-            elif missing := [each for each in decision.missing if each not in confirmed]:
-                confirmed.update(missing)
-                case.view, failed = await source.confirm(case.view, missing, deadline)
-                if Ref("Namespace", case.namespace) in failed:
-                    text = f"cannot read namespace {quote(case.namespace)} now; try again"
-                    return Decision(problems=[Problem("Unavailable", text, Severity.REFUSAL)])
-            else:
+            case = Case(
+                workload, namespace, user, source.policy, view, self._ledger, self._clock(), key, group
+            )
+            decision = decide_update(case, old) if old else decide_create(case)
+            if not (
+                doubts := [each for each in dict.fromkeys(decision.report.doubts) if each not in settled]
+            ):
                 return decision
+            if key and key in doubts:
+                settled.add(key)
+                group = await source.read_group(key, deadline)
+                continue
+            settled.update(doubts)
+            refs = [each for each in doubts if isinstance(each, Ref)]
+            view, failed = await source.confirm(view, refs, deadline, namespace)
+            if Ref("Namespace", namespace) in failed:
+                text = f"cannot read namespace {quote(namespace)} now; try again"
+                return Decision(report("Unavailable", text, Severity.FAILURE))
+
+    async def _found_group(
+        self, request: Request, pod: GenericJob, key: GroupKey, decision: Decision, deadline: float
+    ) -> Decision:
+        """Hold a pod back while a sibling is on its way on other terms. Once that is stored, it is copied."""
+        while self._agree and decision.founding and (decision.is_audit or not decision.list_objections()):
+            if is_agreed := await self._agree(decision.founding, deadline):
+                break
+            if is_agreed is None or time.monotonic() + LAST_TRY_SECONDS > deadline:
+                found = _report_disagreement(key, is_known=is_agreed is not None)
+                return replace(decision, report=decision.report + found)
+            await asyncio.sleep(RETRY_SECONDS)
+            if group := await self._source.read_group(key, deadline):
+                decision = await self._decide(request, pod, None, key, group, deadline)
+        return decision
 
     def _refuse_unreadable(self, request: Request, error: Exception) -> Decision:
         policy, namespace = self._source.policy, self._source.view.namespaces.get(request.namespace)
         scope = namespace and policy.scope(namespace)
         if scope and not scope.selected:
             return Decision(untouched="its namespace has not opted in")
-        decision = Decision(settings=policy.resolve_namespace(scope) if scope else policy.defaults)
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:300]
-        decision.report("InvalidObject", f"cannot read this {request.kind.kind}: {cause}", Severity.REFUSAL)
-        return decision
+        found = report("InvalidObject", f"cannot read this {request.kind.kind}: {cause}", Severity.REFUSAL)
+        return Decision(found, Choices(**(policy.resolve_namespace(scope) if scope else policy.defaults)))
+
+
+def _report_disagreement(key: GroupKey, *, is_known: bool) -> Report:
+    if not is_known:
+        text = f"cannot make sure now that all pods of {key.title} get one queue; try again"
+        return report("Unavailable", text, Severity.FAILURE)
+    text = (
+        f"another pod of {key.title} was just given another queue, priority, time limit or size, "
+        "and Kueue would never start the two together; try again in a minute"
+    )
+    return report("GroupMismatch", text, Severity.REFUSAL)

@@ -47,7 +47,7 @@ def explain(
 
     from kueue_usher.cli.kubeconfig import find_target
     from kueue_usher.cli.terminal import fail, make_console, print_data, read_files, report_errors, warn
-    from kueue_usher.decision.model import User
+    from kueue_usher.decision.case import User
     from kueue_usher.explain.explanation import explain_subjects
     from kueue_usher.explain.subjects import find_subjects, list_lookalikes
     from kueue_usher.offline.files import FileSource

@@ -7,7 +7,7 @@ from kueue_usher.policy.parse import POLICY_KEY
 from kueue_usher.text import list_names
 
 USUAL_NAMESPACE = "usher-system"
-_SELECTOR = "app.kubernetes.io/name=kueue-usher"
+CHART_SELECTOR = "app.kubernetes.io/name=kueue-usher"
 
 
 class NotInstalledError(InputError):
@@ -21,7 +21,7 @@ class SeveralReleasesError(InputError):
 async def find_policy(api: Api, namespace: str) -> ConfigMap:
     """Return the one release's policy. With no namespace, look in all."""
     try:
-        listing = await api.list(CONFIG_MAPS.path(namespace), ConfigMap, labelSelector=_SELECTOR)
+        listing = await api.list(CONFIG_MAPS.path(namespace), ConfigMap, labelSelector=CHART_SELECTOR)
     except ApiError as error:
         if error.status != 403 or namespace:
             raise

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 
 from kueue_usher import keys
 from kueue_usher.cluster.groups import SharedGroups
+from kueue_usher.cluster.installed import CHART_SELECTOR
 from kueue_usher.cluster.kueue import KUEUE_KINDS, Served, discover_kueue, locate, read_kueue_config
 from kueue_usher.cluster.lookups import CONFIRM_SECONDS, Lookups
 from kueue_usher.cluster.policy import PolicyHolder
-from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, SERVICES, Api, ApiError
+from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, SERVICES, WEBHOOK_CONFIGURATIONS, Api, ApiError
 from kueue_usher.kube.watch import Watch
 from kueue_usher.objects.meta import ConfigMap, Object
 from kueue_usher.objects.view import TABLES, Ref, View
+from kueue_usher.objects.webhooks import MutatingWebhookConfiguration
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.workloads.groups import GroupFacts, GroupKey
 
@@ -31,7 +33,8 @@ class ObjectName(NamedTuple):
 
 
 class LiveCluster:
-    def __init__(self, api: Api, policy: ObjectName, kueue_config: ObjectName) -> None:
+    def __init__(self, api: Api, policy: ObjectName, kueue_config: ObjectName, webhook: str) -> None:
+        """`webhook` is the name of this release's MutatingWebhookConfiguration."""
         self.view = View(kueue_version=None, kueue_versions=())
         self.holder = PolicyHolder(*policy, on_change=lambda: self.on_change(None))
         self.lookups = Lookups(api)
@@ -49,6 +52,7 @@ class LiveCluster:
             "policy": self._watch_config_map(policy, self.holder.load),
             "kueue-config": self._watch_config_map(kueue_config, self._load_kueue_config),
             NAMESPACES.plural: self._watch_table("Namespace", None),
+            "releases": self._watch_releases(webhook),
             SERVICES.plural: Watch(
                 api,
                 SERVICES.path(),
@@ -82,14 +86,16 @@ class LiveCluster:
     async def read_group(self, key: GroupKey, deadline: float) -> GroupFacts | None:
         return await self._groups.read(key, deadline)
 
-    async def confirm(self, view: View, refs: Sequence[Ref], deadline: float) -> tuple[View, list[Ref]]:
+    async def confirm(
+        self, view: View, refs: Sequence[Ref], deadline: float, namespace: str = ""
+    ) -> tuple[View, list[Ref]]:
         if view.kueue_version is None and any(ref.kind in KUEUE_KINDS for ref in refs):
             self._rediscover.set()  # It may have come a moment ago.
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(deadline - time.monotonic(), CONFIRM_SECONDS / 2)):
                     await self._installed.wait()
             view.kueue_version, view.kueue_versions = self.view.kueue_version, self.view.kueue_versions
-        return await self.lookups.confirm(view, refs, deadline)
+        return await self.lookups.confirm(view, refs, deadline, namespace)
 
     async def run(self) -> None:
         """Run until cancelled."""
@@ -148,6 +154,16 @@ class LiveCluster:
 
         path, table = locate(kind, version).path(), TABLES[kind]
         return Watch(self._api, path, table.model, on_change=note, items=self.view.table(kind))
+
+    def _watch_releases(self, own: str) -> Watch[MutatingWebhookConfiguration]:
+        def note(old: MutatingWebhookConfiguration | None, new: MutatingWebhookConfiguration | None) -> None:
+            if old:
+                self.view.earlier_releases.pop(old.key, None)
+            if new and new.key < own:  # The API server calls them in the order of their names.
+                self.view.earlier_releases[new.key] = new
+
+        path, model = WEBHOOK_CONFIGURATIONS.path(), MutatingWebhookConfiguration
+        return Watch(self._api, path, model, on_change=note, labelSelector=CHART_SELECTOR)
 
     def _watch_config_map(
         self, which: ObjectName, load: Callable[[ConfigMap | None, ConfigMap | None], None]

@@ -23,8 +23,10 @@ class Snapshot:
     async def read_group(self, key: GroupKey, deadline: float) -> GroupFacts | None:
         return await self._lookups.read_group(key, self.view.kueue_version, deadline)
 
-    async def confirm(self, view: View, refs: Sequence[Ref], deadline: float) -> tuple[View, list[Ref]]:
-        return await self._lookups.confirm(view, refs, deadline)
+    async def confirm(
+        self, view: View, refs: Sequence[Ref], deadline: float, namespace: str = ""
+    ) -> tuple[View, list[Ref]]:
+        return await self._lookups.confirm(view, refs, deadline, namespace)
 
 
 async def read_snapshot(api: Api, policy: CompiledPolicy, namespaces: Sequence[str] = ("",)) -> Snapshot:

@@ -23,5 +23,10 @@ class Source(Protocol):
     async def read_group(self, key: GroupKey, deadline: float) -> GroupFacts | None:
         """Return facts that are no older than this call, or None if they cannot be had."""
 
-    async def confirm(self, view: View, refs: Sequence[Ref], deadline: float) -> tuple[View, list[Ref]]:
-        """Return the view with those of these objects that do exist, and the ones that could not be read."""
+    async def confirm(
+        self, view: View, refs: Sequence[Ref], deadline: float, namespace: str = ""
+    ) -> tuple[View, list[Ref]]:
+        """Return the view with those of these objects that do exist, and the ones that could not be read.
+
+        The reads count against the limit of `namespace`.
+        """

@@ -1,1 +1,1 @@
-"""What we write to the cluster: the LocalQueues that the policy calls for, its last good copy, and Events."""
+"""What we write to the cluster: LocalQueues, Events, and what the replicas have to share."""

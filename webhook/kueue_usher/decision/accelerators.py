@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from kueue_usher import keys
+from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import NO_POD_EDIT, PodEdit
-from kueue_usher.decision.model import Case, Problem
+from kueue_usher.decision.report import Problem
 from kueue_usher.decision.selectors import Selection
 from kueue_usher.objects.pods import PodSpec, Toleration
 from kueue_usher.policy.accelerators import Catalog, Entry
@@ -25,7 +26,7 @@ class Steering(NamedTuple):
     problem: Problem | None = None
 
 
-def steer_pods(case: Case, asked: Choice | None) -> list[Steering]:
+def steer_pods(case: Case, asked: Choice[str] | None) -> list[Steering]:
     """Return a steering for each pod set."""
     catalog, recall = case.policy.catalog, case.policy.memo.recall
     return [
@@ -34,7 +35,7 @@ def steer_pods(case: Case, asked: Choice | None) -> list[Steering]:
     ]
 
 
-def _steer(catalog: Catalog, spec: PodSpec, requests: Iterable[str], asked: Choice | None) -> Steering:
+def _steer(catalog: Catalog, spec: PodSpec, requests: Iterable[str], asked: Choice[str] | None) -> Steering:
     resources = [name for name in requests if catalog.is_accelerator(name)]
     candidates = [each for each in catalog.entries.values() if each.resource in resources]
     selection = Selection(catalog, spec)
@@ -58,8 +59,8 @@ def _steer(catalog: Catalog, spec: PodSpec, requests: Iterable[str], asked: Choi
     if asked:
         steering = _steer_as_asked(catalog, spec, selection, resources, asked)
         # A default gives way to the pod, but a misspelt one is still worth a word.
-        is_elsewhere = steering.entry and pooled and steering.entry not in pooled
-        if not is_elsewhere and not (steering.problem and steering.problem.reason == "AcceleratorConflict"):
+        is_misspelt = len(catalog.find(asked.value)) != 1
+        if is_misspelt or (steering.entry and (steering.entry in pooled or not pooled)):
             return steering
     if 0 < len(pooled) < len(candidates):
         return _steer_as_selected(spec, selection, pooled, wider=False)
@@ -68,7 +69,7 @@ def _steer(catalog: Catalog, spec: PodSpec, requests: Iterable[str], asked: Choi
 
 
 def _steer_as_asked(
-    catalog: Catalog, spec: PodSpec, selection: Selection, resources: Sequence[str], asked: Choice
+    catalog: Catalog, spec: PodSpec, selection: Selection, resources: Sequence[str], asked: Choice[str]
 ) -> Steering:
     found = catalog.find(asked.value)
     subject = f"accelerator {quote(asked.value)} (from {asked.describe_source()})"

@@ -1,135 +1,84 @@
-"""The decision on a new object."""
+"""The decision on a new object: resolve, group, route, place, check, and build the edit."""
+
+from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.capacity import Reason
-from kueue_usher.decision import groups, limits, queues, routing, siblings
-from kueue_usher.decision.asks import NO_ASKS
-from kueue_usher.decision.demands import describe_pods
-from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, PodEdit
-from kueue_usher.decision.model import Case, Decision, Severity
-from kueue_usher.decision.resolve import Resolved, find_scope, report_mistakes, resolve_settings
-from kueue_usher.objects.meta import Meta
-from kueue_usher.objects.view import Ref
-from kueue_usher.policy.expand import TAS_RULE
-from kueue_usher.policy.settings import Choice, Level
+from kueue_usher.decision.additions import build_edit, build_joining_edit
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.checks import check_kueue, check_priority, check_steering
+from kueue_usher.decision.groups import describe_founding, form_group
+from kueue_usher.decision.limits import check_limits
+from kueue_usher.decision.pods import describe_pods
+from kueue_usher.decision.queues import choose_queue, plan_queue
+from kueue_usher.decision.report import CLEAN, Report, Severity, warn
+from kueue_usher.decision.resolve import Resolved, check_keys, resolve
+from kueue_usher.decision.result import Decision
+from kueue_usher.decision.routing import Route, choose_route
+from kueue_usher.decision.siblings import Siblings, check_lookup, find_siblings
+from kueue_usher.decision.skipping import is_enabled, skip
 
 
 def decide_create(case: Case) -> Decision:
-    decision = Decision()
-    if not (scope := find_scope(case, decision)):
-        return decision
-    resolved = resolve_settings(case, decision, scope)
-    workload = case.workload
-
-    if sign := limits.find_sign(case):
-        if limits.believe_sign(case, decision, sign):
-            decision.untouched = sign
-        return decision
-    if not workload.pod_sets:
-        decision.untouched = "it has no pods of its own"
-        return decision
-
-    edit = Edit(FORMAT_VERSION, role=siblings.compute_role(case, resolved) if case.group_key else "")
-    enabled = decision.settings["enabled"]
+    resolved = resolve(case)
+    if isinstance(resolved, Decision):
+        return resolved
+    if skipped := skip(case, resolved):
+        return skipped
+    enabled = resolved.choices.enabled
+    if not case.group_key or (enabled.is_own and not enabled.value):
+        return _queue(case, resolved, CLEAN)
     # A pod joins its siblings even if the policy has since switched it off.
-    decision.asked_group = bool(case.group_key and (enabled.value or not enabled.is_own))
-    if decision.asked_group and (members := siblings.find_siblings(case, decision)):
-        _join_group(case, decision, resolved, edit, members)
-    else:
-        if resolved.own is not NO_ASKS or scope.asks != NO_ASKS.ours:
-            report_mistakes(decision, resolved)
-            limits.check_limits(decision, resolved)
-        if enabled.value or _is_forged_rollout(case, decision, enabled):
-            _queue(case, decision, resolved, edit)
-        else:
-            decision.untouched = f"it is not enabled (from {enabled.describe_source()})"
-    if edit.adds_anything():
-        decision.edit = edit
-    return decision
+    if siblings := find_siblings(case, resolved):
+        return _join(case, resolved, siblings)
+    decision = _queue(case, resolved, check_lookup(case, resolved.choices))
+    return replace(decision, founding=describe_founding(case, None if decision.is_audit else decision.edit))
 
 
-def _is_forged_rollout(case: Case, decision: Decision, enabled: Choice) -> bool:
-    """Whether a pod is left out only on its own word that a Deployment or StatefulSet made it."""
-    by_kind = bool(case.workload.serving_owner) and enabled.level is Level.KIND
-    return by_kind and not limits.is_believed(case, decision)
-
-
-def _join_group(case: Case, decision: Decision, resolved: Resolved, edit: Edit, members: list[Meta]) -> None:
-    siblings.copy_siblings(case, decision, edit, members)
-    placement = siblings.find_placement(members, edit.role)
-    if placement is not None:
-        edit.pods = {} if siblings.is_placed(case, placement) else placement
-    elif queue := decision.settings.get("queue"):
-        pods = describe_pods(case, resolved.steerings, 1)
-        plan = queues.plan_queue(case, decision, resolved.scope, queue, pods)
-        _take_plan(case, decision, resolved, edit, plan)
-
-
-def _queue(case: Case, decision: Decision, resolved: Resolved, edit: Edit) -> None:
-    workload, settings, scope = case.workload, decision.settings, resolved.scope
-    remote = settings.get("remote_queue") if settings["placement"].value == "remote" else None
-    queue = settings.get("queue") or remote or queues.find_default_queue(case, decision, scope)
+def _queue(case: Case, resolved: Resolved, found: Report) -> Decision:
+    choices = resolved.choices
+    found += check_keys(resolved) + check_limits(resolved)
+    if not is_enabled(case, choices):
+        return resolved.leave(f"it is not enabled (from {choices.enabled.describe_source()})", found)
+    queue, searched = choose_queue(case, resolved)
+    found += searched
     if not queue:
-        text = (
-            f"no queue is set, so this {workload.kind.name} is not queued; name one with {keys.PREFIX}queue"
-        )
-        decision.report("NoQueue", text, Severity.WARNING)
-        return
+        kind = case.workload.kind.name
+        text = f"no queue is set, so this {kind} is not queued; name one with {keys.PREFIX}queue"
+        return resolved.leave(found=found + warn("NoQueue", text))
 
-    copies = groups.form_group(case, decision, edit) if workload.is_pod else 1
-    if not workload.is_pod and "group" in resolved.own.ours.layer:
-        text = (
-            f"{keys.PREFIX}group is ignored: it is for plain pods, and a {workload.kind.name} is one Workload"
-        )
-        decision.report("KeyIgnored", text, Severity.WARNING)
-    pods = describe_pods(case, resolved.steerings, copies)
+    group = form_group(case, resolved)
+    found += group.report
+    if found.reaches(Severity.FAILURE):
+        return resolved.leave(found=found)
+    route = choose_route(case, resolved, queue, describe_pods(case, resolved.steerings, group.copies))
+    found += check_kueue(case, resolved) + route.report
+    if _is_for_other_nodes(case, resolved, route):
+        return resolved.leave("it cannot run on the nodes of tas.accelerator", found + route.plan.doubts)
+    priority, checked = check_priority(case, choices.priority)
+    found += checked + route.handover.report + check_steering(resolved, route.plan)
 
-    if case.view.kueue_version is None:
-        decision.missing.append(Ref("LocalQueue", f"{case.namespace}/{queue.value}"))
-        decision.report(
-            "KueueMissing", "Kueue is not installed, so no queue exists; ask an admin to install it"
-        )
-        plan = queues.Plan(queue, pods, [])
-    else:
-        queues.check_kueue(case, decision, scope)
-        plan = routing.choose_queue(case, decision, scope, edit, queue, pods)
-        if _is_for_other_nodes(decision, plan):
-            decision.untouched = "it cannot run on the nodes of tas.accelerator"
-            return
-        if not queues.check_priority(case, decision):
-            del settings["priority"]  # Under `onProblem: warn` it had better run without.
-        if plan.is_remote and (problem := routing.hand_over(case, plan, edit)):
-            decision.problems.append(problem)
-
-    settings["queue"] = plan.queue
-    for field, key in siblings.SHARED_LABELS.items():
-        if (choice := settings.get(field)) and key not in workload.meta.labels:
-            edit.labels[key] = str(choice.value)
-            edit.sources[field.replace("_", "-")] = choice.source
-    _take_plan(case, decision, resolved, edit, plan)
-
-
-def _is_for_other_nodes(decision: Decision, plan: queues.Plan) -> bool:
-    """With `tas` alone, nobody asked for a queue. What does not suit its nodes runs as it did before."""
-    return bool(plan.problems) and (
-        decision.settings["enabled"].source == f"rule {TAS_RULE}"
-        and any(each.reason == Reason.NO_MATCHING_FLAVOR for each in plan.problems)
+    given = replace(
+        choices,
+        queue=route.plan.queue,
+        priority=priority,
+        group=group.name or choices.group,
+        group_size=group.size or choices.group_size,
     )
+    edit = build_edit(case, resolved, given, group, route)
+    return Decision(found, given, resolved.layers, edit, placement=route.placement, claim=route.claim)
 
 
-def _take_plan(case: Case, decision: Decision, resolved: Resolved, edit: Edit, plan: queues.Plan) -> None:
-    mistakes = dict.fromkeys([each.problem for each in resolved.steerings if each.problem])
-    # Pods that could not be steered fit no flavor, which is no news.
-    decision.problems += mistakes or plan.problems
-    for pod_set, placed in zip(case.workload.pod_sets, plan.pods, strict=True):
-        if placed.edit != NO_POD_EDIT:
-            edit.pods[pod_set.name] = placed.edit
-            _note_sources(decision, edit, placed.edit)
+def _join(case: Case, resolved: Resolved, siblings: Siblings) -> Decision:
+    """A pod takes what its siblings have, whatever the policy says by now: Kueue needs them alike."""
+    given, found, plan = siblings.choices, siblings.report, None
+    if siblings.placement is None and given.queue:
+        plan = plan_queue(case, resolved, given.queue, describe_pods(case, resolved.steerings, 1))
+        found += check_steering(resolved, plan)
+    edit = build_joining_edit(case, siblings, plan)
+    layers = [siblings.layer, *resolved.layers]
+    return Decision(found, given, layers, edit, mends=not siblings.report.reaches(Severity.REFUSAL))
 
 
-def _note_sources(decision: Decision, edit: Edit, added: PodEdit) -> None:
-    if added.tolerations and (choice := decision.settings.get("accelerator")):
-        edit.sources["accelerator"] = choice.source
-    chosen = added.annotations and keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION not in added.annotations
-    if chosen and (choice := decision.settings.get("topology")):
-        edit.sources["topology"] = choice.source
+def _is_for_other_nodes(case: Case, resolved: Resolved, route: Route) -> bool:
+    """With `tas` alone, nobody asked for a queue. What does not suit its nodes runs as it did before."""
+    return resolved.choices.enabled is case.policy.enabled_by_tas and route.plan.suits_no_flavor

@@ -29,7 +29,10 @@ NO_POD_EDIT = PodEdit()
 
 
 class Edit(
-    msgspec.Struct, rename={"version": "v", "sources": "from", "managed_by": "managedBy"}, omit_defaults=True
+    msgspec.Struct,
+    rename={"version": "v", "sources": "from", "managed_by": "managedBy"},
+    omit_defaults=True,
+    frozen=True,
 ):
     """The decision annotation is this, as JSON. Every later release has to read it."""
 

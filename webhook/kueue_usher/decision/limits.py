@@ -1,83 +1,64 @@
-"""What the admin allows, and the signs by which an object is none of our business."""
+"""What the admin allows a workload or its namespace to override."""
 
 from kueue_usher import keys
-from kueue_usher.decision.model import Case, Decision, Severity
+from kueue_usher.decision.report import CLEAN, Report, Severity, report
 from kueue_usher.decision.resolve import Resolved
 from kueue_usher.policy.rules import compile_patterns
-from kueue_usher.policy.settings import Choice, Layer, Level
+from kueue_usher.policy.settings import Choice, Choices, Level
 from kueue_usher.text import list_names, quote
-from kueue_usher.workloads.signs import find_skip_reason
-
-_LIMITED = {"queue": "allowed_queues", "remote_queue": "allowed_queues", "priority": "allowed_priorities"}
-_CHECKED = (*_LIMITED, "enabled", "on_problem")
 
 
-def find_sign(case: Case) -> str:
-    return find_skip_reason(case.workload, case.view.kueue_config, is_update=bool(case.old))
-
-
-def is_believed(case: Case, decision: Decision) -> bool:
-    """Anyone can write a sign, so where opting out is forbidden only a trusted user's counts."""
-    return bool(decision.read("allow_opt_out") or case.policy.is_trusted(case.user.username))
-
-
-def believe_sign(case: Case, decision: Decision, sign: str) -> bool:
-    """Refuse a sign that would be a way around the queue."""
-    if is_believed(case, decision):
-        return True
-    text = (
-        f"this {case.workload.kind.name} may escape its queue because {sign}; with allowOptOut: false only "
-        f"trustedUsers may submit that, so remove it, or ask an admin to trust {quote(case.user.username)}"
-    )
-    decision.report("UntrustedSign", text, Severity.REFUSAL)
-    return False
-
-
-def check_limits(decision: Decision, resolved: Resolved) -> None:
-    """Refuse a new object for what it or its namespace may not ask."""
-    check_asks(decision, resolved, decision.settings)
+def check_limits(resolved: Resolved) -> Report:
+    """Refuse a new object for what it or its namespace may not override."""
+    choices = resolved.choices
+    found = check_overrides(resolved, choices)
     # We may not replace Kueue's label, and Kueue takes an empty one for none.
-    if (complaint := resolved.own.kueue.invalid.get("queue")) and decision.read("on_problem") == "warn":
-        refuse_unqueueing(decision, f"the {complaint.source} names no queue", "correct it")
+    if (complaint := resolved.own.kueue.invalid.get("queue")) and choices.on_problem.value == "warn":
+        found += refuse_unqueueing(choices, f"the {complaint.source} names no queue", "correct it")
+    return found
 
 
-def check_asks(decision: Decision, resolved: Resolved, layer: Layer) -> None:
-    """Asking for what the policy would give anyway is always fine."""
-    for field in _CHECKED:
-        choice = layer.get(field)
-        if not choice or not (choice.is_own or choice.level is Level.NAMESPACE):
-            continue
-        if field in _LIMITED:
-            # On a workload that is not enabled, only Kueue's own label has any effect.
-            if decision.read("enabled") or choice.level is Level.KUEUE:
-                _check_list(decision, resolved, field, choice)
-        elif choice.value == resolved.given[field].value:
-            continue
-        elif field == "enabled" and not choice.value:
-            refuse_unqueueing(decision, f"the {choice.source} opts out of queueing", "remove it")
-        elif field == "on_problem" and choice.is_own:
-            refuse_unqueueing(decision, f"the {choice.source} overrides onProblem", "remove it")
+def check_overrides(resolved: Resolved, asked: Choices) -> Report:
+    """Check the overrides in `asked`. Asking for what the policy would give anyway is always fine."""
+    limits, given, found = resolved.choices, resolved.given, CLEAN
+    for name, choice, allowed, alike in (
+        ("queue", asked.queue, limits.allowed_queues, ("queue", "remote_queue")),
+        ("remote queue", asked.remote_queue, limits.allowed_queues, ("queue", "remote_queue")),
+        ("priority", asked.priority, limits.allowed_priorities, ("priority",)),
+    ):
+        # On a workload that is not enabled, only Kueue's own label has any effect.
+        if (
+            allowed
+            and choice
+            and choice.is_override
+            and (limits.enabled.value or choice.level is Level.KUEUE)
+        ):
+            usual = [given[each].value for each in alike if each in given]
+            if choice is asked.queue and "queue" not in given:
+                usual.append(keys.DEFAULT_QUEUE)
+            if choice.value not in usual:
+                found += _check_list(name, choice, allowed)
+    enabled, on_problem = asked.enabled, asked.on_problem
+    if not enabled.value and enabled.is_override and given["enabled"].value:
+        found += refuse_unqueueing(limits, f"the {enabled.source} opts out of queueing", "remove it")
+    if on_problem.is_own and on_problem.value != given["on_problem"].value:
+        found += refuse_unqueueing(limits, f"the {on_problem.source} overrides onProblem", "remove it")
+    return found
 
 
-def _check_list(decision: Decision, resolved: Resolved, field: str, choice: Choice) -> None:
-    allowed = decision.settings.get(_LIMITED[field])
-    if not allowed or compile_patterns(allowed.value)(choice.value):
-        return
-    alike = ("priority",) if field == "priority" else ("queue", "remote_queue")
-    given = [resolved.given[each].value for each in alike if each in resolved.given]
-    if field == "queue" and "queue" not in resolved.given:
-        given.append(keys.DEFAULT_QUEUE)
-    if choice.value not in given:
-        text = (
-            f"{field.replace('_', ' ')} {quote(choice.value)} (from the {choice.source}) is not allowed here "
-            f"by the policy ({allowed.source}); allowed: {list_names(allowed.value)}"
-        )
-        decision.report("NotAllowed", text, Severity.REFUSAL)
+def _check_list(name: str, choice: Choice[str], allowed: Choice[list[str]]) -> Report:
+    if compile_patterns(allowed.value)(choice.value):
+        return CLEAN
+    text = (
+        f"{name} {quote(choice.value)} (from the {choice.source}) is not allowed here "
+        f"by the policy ({allowed.source}); allowed: {list_names(allowed.value)}"
+    )
+    return report("NotAllowed", text, Severity.FORBIDDEN)
 
 
-def refuse_unqueueing(decision: Decision, what: str, fix: str) -> None:
+def refuse_unqueueing(choices: Choices, what: str, fix: str) -> Report:
     """Refuse a way out of the queue, unless opting out is allowed."""
-    limit = decision.settings["allow_opt_out"]
-    if not limit.value:
-        text = f"{what}, which allowOptOut: false in the policy ({limit.source}) forbids; {fix}"
-        decision.report("NotAllowed", text, Severity.REFUSAL)
+    if (limit := choices.allow_opt_out).value:
+        return CLEAN
+    text = f"{what}, which allowOptOut: false in the policy ({limit.source}) forbids; {fix}"
+    return report("NotAllowed", text, Severity.FORBIDDEN)

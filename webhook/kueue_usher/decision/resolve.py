@@ -3,59 +3,67 @@
 from typing import NamedTuple
 
 from kueue_usher.decision.accelerators import UNTYPED, Steering, steer_pods
-from kueue_usher.decision.asks import OwnAsks, read_own_asks
-from kueue_usher.decision.model import Case, Decision, Severity
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.overrides import OwnOverrides, read_overrides
+from kueue_usher.decision.report import CLEAN, Report, doubt, report, warn
+from kueue_usher.decision.result import Decision
 from kueue_usher.objects.view import Ref
 from kueue_usher.policy.compiled import Scope
-from kueue_usher.policy.settings import Choice, Layer, Level
+from kueue_usher.policy.settings import Choice, Choices, Layer, Level
 from kueue_usher.workloads.submitters import describe_launcher
 
 
 class Resolved(NamedTuple):
+    choices: Choices
+    layers: list[Layer]  # What each source says, the strongest first.
+    given: Layer  # What the policy alone would give, were nothing overridden.
     scope: Scope
-    own: OwnAsks
+    own: OwnOverrides
     steerings: list[Steering]  # By pod set.
-    given: Layer  # What the policy alone would give, were nothing asked.
+
+    def leave(self, untouched: str = "", found: Report = CLEAN) -> Decision:
+        """Return the decision to add nothing."""
+        return Decision(found, self.choices, self.layers, untouched=untouched)
 
 
-def find_scope(case: Case, decision: Decision) -> Scope | None:
-    """Return None, with the reason in the decision, for a workload that the policy does not cover."""
+def resolve(case: Case) -> Resolved | Decision:
+    """For a workload that the policy does not cover, return the decision to leave it alone."""
     namespace = case.view.namespaces.get(case.namespace)
     scope = namespace and case.policy.scope(namespace)
     if not scope or not scope.selected:
-        decision.missing.append(Ref("Namespace", case.namespace))
-        decision.untouched = "its namespace has not opted in"
-    elif case.workload.kind.name not in case.policy.kinds:
-        decision.untouched = "webhook.kinds leaves its kind out"
-    else:
-        return scope
-    return None
+        return Decision(doubt(Ref("Namespace", case.namespace)), untouched="its namespace has not opted in")
+    if case.workload.kind.name not in case.policy.kinds:
+        return Decision(untouched="webhook.kinds leaves its kind out")
 
-
-def resolve_settings(case: Case, decision: Decision, scope: Scope) -> Resolved:
-    """Fill in the decision's layers and settings."""
-    workload, rules = case.workload, case.policy.rules
-    own = read_own_asks(workload)
-    if mask := scope.rules:
-        kinds = (workload.kind.name, workload.serving_owner)
-        mask &= rules.select_by_workload(kinds, workload.submitters, *workload.merge_metadata())
-        mask &= rules.select_by_user(case.user.username, case.user.groups)
-
+    own, mask = read_overrides(case.workload), _select_rules(case, scope)
+    resolved = _stack_layers(case, scope, own, mask, steer_pods(case, own.ours.layer.get("accelerator")))
     # Rules may ask about the accelerator and also set it, so the second case takes two rounds.
-    steerings = steer_pods(case, own.ours.layer.get("accelerator"))
-    given = _stack_layers(case, decision, scope, own, mask, steerings)
-    accelerator = decision.settings.get("accelerator")
-    if accelerator and not accelerator.is_own and any(each.names == UNTYPED for each in steerings):
-        steerings = steer_pods(case, accelerator)
-        given = _stack_layers(case, decision, scope, own, mask, steerings)
-        decision.settings["accelerator"] = accelerator
-    return Resolved(scope, own, steerings, given)
+    accelerator = resolved.choices.accelerator
+    if accelerator and not accelerator.is_own and any(each.names == UNTYPED for each in resolved.steerings):
+        return _stack_layers(
+            case, scope, own, mask, steer_pods(case, accelerator), {"accelerator": accelerator}
+        )
+    return resolved
+
+
+def _select_rules(case: Case, scope: Scope) -> int:
+    if not scope.rules:
+        return 0
+    workload, rules = case.workload, case.policy.rules
+    kinds = (workload.kind.name, workload.serving_owner)
+    by_workload = rules.select_by_workload(kinds, workload.submitters, *workload.merge_metadata())
+    return scope.rules & by_workload & rules.select_by_user(case.user.username, case.user.groups)
 
 
 def _stack_layers(
-    case: Case, decision: Decision, scope: Scope, own: OwnAsks, mask: int, steerings: list[Steering]
-) -> Layer:
-    policy = case.policy
+    case: Case,
+    scope: Scope,
+    own: OwnOverrides,
+    mask: int,
+    steerings: list[Steering],
+    settled: Layer | None = None,
+) -> Resolved:
+    policy, from_namespace = case.policy, scope.overrides.layer
     steered = [each for each in steerings if each.names]
     if mask:
         mask &= policy.rules.select_by_accelerators([name for each in steered for name in each.names])
@@ -64,22 +72,21 @@ def _stack_layers(
     entry = steered[0].entry if steered and all(each.entry is steered[0].entry for each in steered) else None
     from_entry = entry.layer if entry else {}
 
-    asked = own.ours.layer | own.kueue.layer
+    overridden = own.ours.layer | own.kueue.layer
     implied: Layer = {}
-    if queue := asked.get("queue"):
+    if queue := overridden.get("queue"):
         implied["enabled"] = Choice(True, queue.source, Level.WORKLOAD)
     if entry and steered[0].source:
         implied["accelerator"] = Choice(entry.name, steered[0].source, Level.WORKLOAD)
     by_kind = _default_by_kind(case, uses_accelerator=bool(steered))
 
     base = policy.defaults | from_entry
-    decision.settings = {**base, **scope.asks.layer, **by_kind, **from_rules, **implied, **asked}
-    decision.layers = [own.kueue.layer, own.ours.layer, implied, *rule_layers, by_kind]
-    decision.layers += [scope.asks.layer, from_entry, policy.defaults]
-    limit = decision.settings.get("max_run_time")
-    if limit and not limit.is_own and case.workload.is_serving:
-        del decision.settings["max_run_time"]
-    return {**base, **by_kind, **from_rules}
+    merged = {**base, **from_namespace, **by_kind, **from_rules, **implied, **overridden, **(settled or {})}
+    if case.workload.is_serving and "max_run_time" not in overridden:
+        merged.pop("max_run_time", None)
+    layers = [own.kueue.layer, own.ours.layer, implied, *rule_layers, by_kind]
+    layers += [from_namespace, from_entry, policy.defaults]
+    return Resolved(Choices(**merged), layers, {**base, **by_kind, **from_rules}, scope, own, steerings)
 
 
 def _default_by_kind(case: Case, *, uses_accelerator: bool) -> Layer:
@@ -96,17 +103,18 @@ def _default_by_kind(case: Case, *, uses_accelerator: bool) -> Layer:
     return {"enabled": Choice(False, f"default for {what}", Level.KIND)} if what else {}
 
 
-def report_mistakes(decision: Decision, resolved: Resolved) -> None:
+def check_keys(resolved: Resolved) -> Report:
     """Report the keys that would have counted, had they been right."""
-    own, enabled = resolved.own, decision.read("enabled")
-    for asks in (own.kueue, own.ours, resolved.scope.asks):
-        for text in asks.ignored:
-            decision.report("KeyIgnored", text, Severity.WARNING)
-        for field, complaint in asks.invalid.items():
-            winner = decision.settings.get(field)
+    own, enabled, found = resolved.own, resolved.choices.enabled.value, CLEAN
+    for overrides in (own.kueue, own.ours, resolved.scope.overrides):
+        for text in overrides.ignored:
+            found += warn("KeyIgnored", text)
+        for field, complaint in overrides.invalid.items():
+            winner = resolved.choices.find(field)
             would_count = not winner or complaint.level <= winner.level
             if would_count and (enabled or field == "enabled" or (field == "queue" and complaint.is_own)):
-                decision.report("InvalidValue", complaint.value)
+                found += report("InvalidValue", complaint.value)
     for field, text in own.disagreements.items():
         if enabled or field == "enabled":
-            decision.report("TemplatesDisagree", text)
+            found += report("TemplatesDisagree", text)
+    return found

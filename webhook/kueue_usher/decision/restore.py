@@ -5,15 +5,13 @@ from itertools import dropwhile
 from typing import Any
 
 from kueue_usher import keys
-from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, PodEdit, Restored, read_record
+from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, PodEdit, Restored
 from kueue_usher.objects.pods import Toleration
 from kueue_usher.workloads.job import GenericJob, PodSet
 
 
-def restore_additions(old: GenericJob, new: GenericJob) -> tuple[Edit | None, Restored]:
+def restore_additions(record: Edit, old: GenericJob, new: GenericJob) -> tuple[Edit | None, Restored]:
     """Values come from the old object, never from the record, so a forged record gains nothing."""
-    if not (record := read_record(old.meta)):
-        return None, {}
     annotations = [*record.annotations, keys.DECISION_ANNOTATION]
     edit = Edit(
         FORMAT_VERSION,

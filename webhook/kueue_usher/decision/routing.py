@@ -2,24 +2,33 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.capacity import Claim, Reason
-from kueue_usher.decision.edit import Edit
-from kueue_usher.decision.model import Case, Decision, Problem, Severity
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.handover import NO_HANDOVER, Handover, check_dispatched, hand_over
 from kueue_usher.decision.queues import Plan, plan_queue
+from kueue_usher.decision.report import CLEAN, Report, report, warn
+from kueue_usher.decision.resolve import Resolved
+from kueue_usher.decision.result import Placement
 from kueue_usher.decision.topology import Placed
-from kueue_usher.policy.compiled import Scope
-from kueue_usher.policy.settings import Choice
+from kueue_usher.policy.settings import Choice, Choices
 from kueue_usher.text import quote
-from kueue_usher.workloads.kinds import JOB
 from kueue_usher.workloads.references import list_references
 
-# Kueue replaces these with its own when the queue is MultiKueue's.
-BUILT_IN_CONTROLLERS = ("kubernetes.io/job-controller", "jobset.sigs.k8s.io/jobset-controller")
 MAX_SEPARATE_REPLICAS = 32
+
+
+class Route(NamedTuple):
+    plan: Plan  # It holds the problems of the chosen queue alone.
+    placement: Placement = ""
+    why: str = ""
+    claim: Claim | None = None
+    report: Report = CLEAN
+    handover: Handover = NO_HANDOVER
 
 
 class Outlook(IntEnum):
@@ -38,75 +47,61 @@ _OBSTACLES = {
 }
 
 
-def choose_queue(
-    case: Case, decision: Decision, scope: Scope, edit: Edit, queue: Choice, pods: Sequence[Placed]
-) -> Plan:
-    """Route first; the plan holds the problems of the chosen queue alone."""
-    plan = _route(case, decision, scope, edit, queue, pods)
+def choose_route(case: Case, resolved: Resolved, queue: Choice[str], pods: Sequence[Placed]) -> Route:
+    if case.view.kueue_version is None:
+        return Route(plan_queue(case, resolved, queue, pods))
+    route = _route(case, resolved, queue, pods)
+    if route.plan.is_remote:
+        return route._replace(handover=hand_over(case, route.plan))
     if case.workload.spec.managed_by == keys.MULTIKUEUE_CONTROLLER:
-        _check_dispatched(case, decision, plan)
-    return plan
+        return route._replace(report=route.report + check_dispatched(case, route.plan))
+    return route
 
 
-def _route(
-    case: Case, decision: Decision, scope: Scope, edit: Edit, queue: Choice, pods: Sequence[Placed]
-) -> Plan:
-    remote, placement = decision.settings.get("remote_queue"), decision.settings["placement"]
-    if placement.value == "remote" and remote and not queue.is_own:
-        edit.why = f"placement is remote (from {placement.describe_source()})"
-        decision.placement = "remote"
-        return plan_queue(case, decision, scope, remote, pods)
-    is_for_multikueue = case.workload.spec.managed_by == keys.MULTIKUEUE_CONTROLLER
-    if is_for_multikueue and placement.value == "auto" and remote and not queue.is_own:
-        edit.why = "its managedBy is MultiKueue"
-        decision.placement = "remote"
-        return plan_queue(case, decision, scope, remote, pods)
+def _route(case: Case, resolved: Resolved, queue: Choice[str], pods: Sequence[Placed]) -> Route:
+    remote, placement = resolved.choices.remote_queue, resolved.choices.placement
+    if remote and not queue.is_own:
+        if placement.value == "remote":
+            return Route(plan_queue(case, resolved, remote, pods), "remote", _describe(placement))
+        if placement.value == "auto" and case.workload.spec.managed_by == keys.MULTIKUEUE_CONTROLLER:
+            return Route(plan_queue(case, resolved, remote, pods), "remote", "its managedBy is MultiKueue")
 
-    local = plan_queue(case, decision, scope, queue, pods)
-    if placement.value == "remote" and not local.is_remote:
-        _report_unsent(decision, placement, queue)
+    local = plan_queue(case, resolved, queue, pods)
+    is_unsent = placement.value == "remote" and not local.is_remote
+    found = _report_unsent(resolved.choices, queue) if is_unsent else CLEAN
     if not remote or local.is_remote:
-        return local
-    decision.placement = "local"
-    decision.claim = _find_room(case, local)
+        return Route(local, report=found)
+    claim = _find_room(case, local)
     if queue.is_own:
-        return local
+        return Route(local, "local", "", claim, found)
     if placement.value == "local":
-        edit.why = f"placement is local (from {placement.describe_source()})"
-    elif decision.claim:
-        edit.why = f"it fits in queue {queue.value} now"
-    elif local.cluster_queue:
-        return _overflow(case, decision, scope, edit, local, remote, pods)
-    return local
+        return Route(local, "local", _describe(placement), claim)
+    if claim:
+        return Route(local, "local", f"it fits in queue {queue.value} now", claim)
+    return _overflow(case, resolved, local, remote, pods) if local.cluster_queue else Route(local, "local")
 
 
 def _overflow(
-    case: Case,
-    decision: Decision,
-    scope: Scope,
-    edit: Edit,
-    local: Plan,
-    remote: Choice,
-    pods: Sequence[Placed],
-) -> Plan:
-    tie = _find_tie(case)
+    case: Case, resolved: Resolved, local: Plan, remote: Choice[str], pods: Sequence[Placed]
+) -> Route:
+    tie, found = _find_tie(case), CLEAN
     if not tie:
-        plan = plan_queue(case, decision, scope, remote, pods)
+        plan = plan_queue(case, resolved, remote, pods)
         here, there = _foresee(local), _foresee(plan)
         if there is Outlook.OPEN or there < here or here is Outlook.NEVER:
             when = "at any time" if here is Outlook.NEVER else "now"
-            edit.why = f"it does not fit in queue {local.queue.value} {when}"
-            decision.placement = "overflow"
-            return _explain(plan, f"it overflows because {edit.why}")
-        tie = f"queue {remote.value} {_OBSTACLES[there]}"
-    edit.why = f"it waits here because {tie}"
-    return _explain(local, f"it cannot overflow because {tie}")
+            why = f"it does not fit in queue {local.queue.value} {when}"
+            return Route(_explain(plan, f"it overflows because {why}"), "overflow", why, report=local.doubts)
+        tie, found = f"queue {remote.value} {_OBSTACLES[there]}", plan.doubts
+    plan = _explain(local, f"it cannot overflow because {tie}")
+    return Route(plan, "local", f"it waits here because {tie}", report=found)
 
 
 def _foresee(plan: Plan) -> Outlook:
     if not plan.can_start:
         return Outlook.NEVER
-    reasons = {each.reason for each in plan.problems} - {Reason.TOO_MANY_POD_SETS}  # The same in any queue.
+    # Too many pod sets are too many in any queue.
+    reasons = {each.reason for each in plan.report.problems} - {Reason.TOO_MANY_POD_SETS}
     if reasons - {Reason.QUEUE_STOPPED, Reason.QUEUE_INACTIVE}:
         return Outlook.DOUBTFUL
     return Outlook.HALTED if reasons else Outlook.OPEN
@@ -114,7 +109,12 @@ def _foresee(plan: Plan) -> Outlook:
 
 def _explain(plan: Plan, note: str) -> Plan:
     """The user named no queue, so a problem with one must say how the run came to be there."""
-    return plan._replace(problems=[each._replace(text=f"{each.text} ({note})") for each in plan.problems])
+    problems = tuple([each._replace(text=f"{each.text} ({note})") for each in plan.report.problems])
+    return plan._replace(report=replace(plan.report, problems=problems))
+
+
+def _describe(placement: Choice[str]) -> str:
+    return f"placement is {placement.value} (from {placement.describe_source()})"
 
 
 def _find_room(case: Case, plan: Plan) -> Claim | None:
@@ -145,46 +145,12 @@ def _find_tie(case: Case) -> str:
     return ""
 
 
-def _check_dispatched(case: Case, decision: Decision, plan: Plan) -> None:
-    """A local queue would admit work that is left to MultiKueue, and no controller would run it."""
-    if not plan.cluster_queue or plan.is_remote:
-        return
-    if all(name in case.view.admission_checks for name in plan.cluster_queue.spec.check_names):
-        text = (
-            f"managedBy is {keys.MULTIKUEUE_CONTROLLER}, but queue {quote(plan.queue.value)} is not "
-            "MultiKueue's, so nothing would run it; remove managedBy, or use a remote queue"
-        )
-        decision.report("RemoteImpossible", text)
-
-
-def _report_unsent(decision: Decision, placement: Choice, queue: Choice) -> None:
-    asked = f"placement is remote (from {placement.describe_source()})"
+def _report_unsent(choices: Choices, queue: Choice[str]) -> Report:
+    asked, remote = _describe(choices.placement), choices.remote_queue
     if not queue.is_own:
         text = f"{asked}, but no remote queue is set; set {keys.PREFIX}remote-queue, or remove the placement"
-        decision.report("RemoteImpossible", text)
-    elif placement.is_own and queue.value != decision.read("remote_queue"):
+        return report("RemoteImpossible", text)
+    if choices.placement.is_own and not (remote and remote.value == queue.value):
         text = f"{asked}, but the queue in the {queue.source} is never rerouted; remove one of the two"
-        decision.report("KeyIgnored", text, Severity.WARNING)
-
-
-def hand_over(case: Case, plan: Plan, edit: Edit) -> Problem | None:
-    """Make a workload ready for MultiKueue. Kueue does that too, but not if its cache lacks the queue."""
-    workload, config = case.workload, case.view.kueue_config
-    if "skypilot" in workload.submitters:
-        text = (
-            f"queue {quote(plan.queue.value)} (from {plan.queue.describe_source()}) sends pods to another "
-            f"cluster, where SkyPilot cannot reach them; use a local queue, and no remote placement"
-        )
-        return Problem("RemoteImpossible", text)
-    if workload.spec.managed_by not in ("", keys.MULTIKUEUE_CONTROLLER, *BUILT_IN_CONTROLLERS):
-        text = (
-            f"managedBy is {quote(workload.spec.managed_by)}, so MultiKueue would reject it in queue "
-            f"{quote(plan.queue.value)}; remove managedBy, or use a local queue"
-        )
-        return Problem("RemoteImpossible", text)
-    # For a Job it takes a feature gate, which is off in the releases that serve only v1beta1.
-    gates = config.feature_gates if config else {}
-    usable = gates.get("MultiKueueBatchJobWithManagedBy", "v1beta2" in case.view.kueue_versions)
-    if workload.kind.has_managed_by and not workload.spec.managed_by and (usable or workload.kind is not JOB):
-        edit.managed_by = keys.MULTIKUEUE_CONTROLLER
-    return None
+        return warn("KeyIgnored", text)
+    return CLEAN

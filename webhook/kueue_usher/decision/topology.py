@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.capacity import Demand, list_flavors
 from kueue_usher.decision.edit import PodEdit
-from kueue_usher.decision.model import Problem
+from kueue_usher.decision.report import CLEAN, Report, report
 from kueue_usher.objects.kueue import ClusterQueue, ResourceFlavor
 from kueue_usher.objects.view import View
 from kueue_usher.policy.settings import Choice
@@ -38,11 +38,11 @@ def add_topology(
     view: View,
     queue: ClusterQueue | None,
     pods: Sequence[Placed],
-    asked: Choice | None,
+    asked: Choice[str] | None,
     mode: str,
     *,
     has_leader: bool,
-) -> tuple[list[Placed], Problem | None]:
+) -> tuple[list[Placed], Report]:
     """With no ClusterQueue to look at, only a level's full label can be written."""
     if asked and (asked.value == "none" or any(each.demand.topology is not None for each in pods)):
         asked = None
@@ -72,17 +72,17 @@ def add_topology(
         i for i, each in enumerate(pods) if not levels[i] and (each.uses_accelerator or not any(levels))
     ]
     if not (queue and asked and asked.is_own and unplaced):
-        return result, None
+        return result, CLEAN
     offered = {level for flavor in flavors[unplaced[0]] for level in _list_levels(view, flavor)}
     text = (
         f"topology {quote(asked.value)} (from {asked.describe_source()}) is not a level of the flavors "
         f"that fit these pods{suggest(asked.value, (each.rpartition('/')[2] for each in offered))}; "
         f"remove it, or use one of: {list_names(offered)}"
     )
-    return result, Problem("TopologyUnavailable", text)
+    return result, report("TopologyUnavailable", text)
 
 
-def _find_level(view: View, flavors: Sequence[ResourceFlavor], asked: Choice) -> str:
+def _find_level(view: View, flavors: Sequence[ResourceFlavor], asked: Choice[str]) -> str:
     # A default must not push pods off the flavor that they would otherwise get.
     for flavor in flavors if asked.is_own else flavors[:1]:
         levels = _list_levels(view, flavor)

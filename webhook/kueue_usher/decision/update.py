@@ -1,71 +1,73 @@
 """The decision on an update: nothing is chosen anew. What we added comes back, and the limits still hold."""
 
-from msgspec.structs import replace
-
 from kueue_usher import keys
-from kueue_usher.decision import limits, queues
-from kueue_usher.decision.asks import read_own_asks
-from kueue_usher.decision.edit import read_record
-from kueue_usher.decision.model import Case, Decision, Severity
-from kueue_usher.decision.resolve import Resolved, find_scope, resolve_settings
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.checks import check_priority
+from kueue_usher.decision.edit import Edit, read_record
+from kueue_usher.decision.limits import check_overrides, refuse_unqueueing
+from kueue_usher.decision.overrides import read_overrides
+from kueue_usher.decision.queues import find_local_queue, report_missing_queue
+from kueue_usher.decision.report import CLEAN, Report, report, warn
+from kueue_usher.decision.resolve import Resolved, resolve
 from kueue_usher.decision.restore import restore_additions
-from kueue_usher.policy.settings import Layer
+from kueue_usher.decision.result import Decision
+from kueue_usher.decision.skipping import check_trust, is_trusted
+from kueue_usher.policy.settings import Choices, Layer
 from kueue_usher.workloads.job import GenericJob
+from kueue_usher.workloads.signs import find_skip_reason
 
 
 def decide_update(case: Case, old: GenericJob) -> Decision:
-    decision = Decision()
-    if not (scope := find_scope(case, decision)):
-        return decision
-    resolved = resolve_settings(case, decision, scope)
-    old_sign = limits.find_sign(replace(case, workload=old))
-    if old_sign and limits.is_believed(case, decision):
-        decision.untouched = old_sign
-        return decision
+    resolved = resolve(case)
+    if isinstance(resolved, Decision):
+        return resolved
+    new, choices, config = case.workload, resolved.choices, case.view.kueue_config
+    old_skip_reason = find_skip_reason(old, config, is_update=True)
+    if old_skip_reason and is_trusted(case, choices):
+        return resolved.leave(old_skip_reason)
 
-    decision.edit, decision.restored = restore_additions(old, case.workload)
-    _check_changed_keys(case, decision, resolved, old)
-    _check_steering(case, decision, old)
+    record = read_record(old.meta)
+    edit, restored = restore_additions(record, old, new) if record else (None, {})
+    found = _check_changed_keys(case, resolved, old) + (_check_replaced(case, record) if record else CLEAN)
     if old.meta.labels.get(keys.QUEUE_LABEL):
-        labels = case.workload.meta.labels | (decision.edit.labels if decision.edit else {})
-        if not labels.get(keys.QUEUE_LABEL):
-            limits.refuse_unqueueing(decision, "this update drops the queue label", "keep it")
-        if not old_sign and (sign := limits.find_sign(case)):
-            limits.believe_sign(case, decision, sign)
-    return decision
+        if not (new.meta.labels | (edit.labels if edit else {})).get(keys.QUEUE_LABEL):
+            found += refuse_unqueueing(choices, "this update drops the queue label", "keep it")
+        if not old_skip_reason and (skip_reason := find_skip_reason(new, config, is_update=True)):
+            found += check_trust(case, choices, skip_reason)
+    return Decision(found, choices, resolved.layers, edit, restored, mends=True)
 
 
-def _check_changed_keys(case: Case, decision: Decision, resolved: Resolved, old: GenericJob) -> None:
+def _check_changed_keys(case: Case, resolved: Resolved, old: GenericJob) -> Report:
     """Check only what this update changes, or a stricter policy would freeze the objects that exist."""
-    was, now = read_own_asks(old), resolved.own
+    was, now = read_overrides(old), resolved.own
     ours = _pick_changed(was.ours.layer, now.ours.layer)
-    kueues = _pick_changed(was.kueue.layer, now.kueue.layer)
-    limits.check_asks(decision, resolved, kueues)
-    limits.check_asks(decision, resolved, ours)
-    if not decision.problems and case.view.kueue_version:
-        _check_existence(case, decision, resolved, kueues)
+    kueues = Choices(**_pick_changed(was.kueue.layer, now.kueue.layer))
+    found = check_overrides(resolved, kueues) + check_overrides(resolved, Choices(**ours))
+    if not found.problems and case.view.kueue_version:
+        found += _check_existence(case, resolved, kueues)
     for before, after in ((was.kueue, now.kueue), (was.ours, now.ours)):
         for complaint in _pick_changed(before.invalid, after.invalid).values():
-            decision.report("InvalidValue", complaint.value)
+            found += report("InvalidValue", complaint.value)
     for choice in ours.values():
         text = f"the {choice.source} is read only at creation; create this {case.workload.kind.name} again"
-        decision.report("KeyIgnored", text, Severity.WARNING)
+        found += warn("KeyIgnored", text)
+    return found
 
 
-def _check_existence(case: Case, decision: Decision, resolved: Resolved, changed: Layer) -> None:
+def _check_existence(case: Case, resolved: Resolved, changed: Choices) -> Report:
     """Moving work to a mistyped queue or class would leave it waiting, as at creation."""
-    queue = changed.get("queue")
-    if queue and not queues.find_local_queue(case, decision, resolved.scope, queue.value):
-        decision.problems.append(queues.describe_missing_queue(case, resolved.scope, queue))
-    if "priority" in changed:
-        queues.check_priority(case, decision)
+    found = CLEAN
+    if changed.queue:
+        local_queue, found = find_local_queue(case, resolved, changed.queue.value)
+        if not local_queue:
+            found += report_missing_queue(case, resolved, changed.queue)
+    return found + check_priority(case, changed.priority)[1]
 
 
-def _check_steering(case: Case, decision: Decision, old: GenericJob) -> None:
+def _check_replaced(case: Case, record: Edit) -> Report:
     """Report another value for a key that we replaced: no node has that key, and the old labels come back."""
-    record = read_record(old.meta)
     for pod_set in case.workload.pod_sets:
-        added, spec = record and record.pods.get(pod_set.name), pod_set.spec
+        added, spec = record.pods.get(pod_set.name), pod_set.spec
         if not added:
             continue
         is_new = added.replaced_terms and spec.terms not in (added.replaced_terms, added.terms)
@@ -78,8 +80,8 @@ def _check_steering(case: Case, decision: Decision, old: GenericJob) -> None:
         if changed := changed & case.policy.catalog.replaced_keys:
             kind = case.workload.kind.name
             text = f"{min(changed)} is translated only at creation; to change it, create this {kind} again"
-            decision.report("AcceleratorConflict", text)
-            return
+            return report("AcceleratorConflict", text)
+    return CLEAN
 
 
 def _pick_changed(before: Layer, after: Layer) -> Layer:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from kueue_usher import keys
 from kueue_usher.doctor.objects import Pod
@@ -101,7 +101,7 @@ class Facts:
     def list_opted_in(self) -> list[Scope]:
         return [scope for scope in self.list_scopes() if scope.selected]
 
-    def list_choices(self, scope: Scope, field: str) -> list[Choice]:
+    def list_choices(self, scope: Scope, field: str) -> list[Choice[Any]]:
         """Return what the policy may give a workload in this namespace, with the usual value first."""
         policy = need(self.policy)
         rules, _ = policy.rules.stack_layers(scope.rules)

@@ -1,6 +1,7 @@
 """Checks of which namespaces are served, and of what they and the policy ask for."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from kueue_usher import keys
 from kueue_usher.doctor.diagnosis import Diagnosis, fault, warning
@@ -50,9 +51,9 @@ def check_namespaces(facts: Facts) -> Iterator[Diagnosis]:
 
 def _check_annotations(facts: Facts, scope: Scope) -> Iterator[Diagnosis]:
     subject, fix = f"namespace/{scope.namespace.key}", "correct the annotation, or remove it"
-    yield from (fault(each.value, fix, subject) for each in scope.asks.invalid.values())
-    yield from (warning(text, fix, subject) for text in scope.asks.ignored)
-    catalog, asked = need(facts.policy).catalog, scope.asks.layer.get("accelerator")
+    yield from (fault(each.value, fix, subject) for each in scope.overrides.invalid.values())
+    yield from (warning(text, fix, subject) for text in scope.overrides.ignored)
+    catalog, asked = need(facts.policy).catalog, scope.overrides.layer.get("accelerator")
     if asked and len(catalog.find(asked.value)) != 1:
         yield fault(
             f"{describe_choice('accelerator', asked)} does not name one entry of the policy",
@@ -73,16 +74,16 @@ def check_priorities(facts: Facts) -> Iterator[Diagnosis]:
             )
 
 
-def list_named(facts: Facts, field: str) -> Iterator[tuple[Choice, tuple[str, ...]]]:
+def list_named(facts: Facts, field: str) -> Iterator[tuple[Choice[Any], tuple[str, ...]]]:
     """Yield each value that the policy or a namespace gives a setting, with the namespace that does."""
     policy = need(facts.policy)
     rules, _ = policy.rules.stack_layers(ALL)
     layers = (policy.defaults, *rules, *(entry.layer for entry in policy.catalog.entries.values()))
     yield from ((layer[field], ()) for layer in layers if field in layer)
     for scope in facts.list_opted_in():
-        if choice := scope.asks.layer.get(field):
+        if choice := scope.overrides.layer.get(field):
             yield choice, (f"namespace/{scope.namespace.key}",)
 
 
-def describe_choice(setting: str, choice: Choice) -> str:
+def describe_choice(setting: str, choice: Choice[Any]) -> str:
     return f"{setting} {quote(choice.value)} (from {choice.describe_source()})"

@@ -11,17 +11,14 @@ from kueue_usher.admission.answer import Answer
 from kueue_usher.admission.patch import apply_patch
 from kueue_usher.admission.review import GroupKind, Request
 from kueue_usher.admission.reviewer import Reviewer
+from kueue_usher.decision.case import User
 from kueue_usher.decision.edit import read_record
-from kueue_usher.decision.model import Decision, User
+from kueue_usher.decision.result import Decision
 from kueue_usher.explain.subjects import Subject
 from kueue_usher.objects.meta import Json, Object, convert
 from kueue_usher.offline.files import USUAL_CONFIG, FileSource
-from kueue_usher.policy.model import Settings
-from kueue_usher.policy.settings import SETTINGS, Choice
 from kueue_usher.text import list_names, quote
 from kueue_usher.workloads.kinds import POD
-
-_FIELDS = tuple(dict.fromkeys([*Settings.__struct_fields__, *(setting.field for setting in SETTINGS)]))
 
 
 class Offer(msgspec.Struct):
@@ -87,7 +84,7 @@ def _lay_out(subject: Subject, answer: Answer, source: FileSource, user: User) -
         warnings=list(response.warnings),
         untouched=decision.untouched,
         problems=[{"reason": each.reason, "message": each.message} for each in decision.problems],
-        settings={_camelize(field): _trace(decision, field) for field in _FIELDS if decision.settings},
+        settings=_trace(decision),
         notes=[*subject.notes, *_list_notes(subject, answer, source)],
         unchecked=list(dict.fromkeys(_list_unchecked(decision, source, user))),
         patch=msgspec.json.decode(response.patch or b"[]"),
@@ -95,24 +92,20 @@ def _lay_out(subject: Subject, answer: Answer, source: FileSource, user: User) -
     )
 
 
-def _trace(decision: Decision, field: str) -> Outcome:
-    def offer(choice: Choice) -> Offer:
-        # A number that was copied from a sibling is still text.
-        is_number = field in ("max_run_time", "group_size") and str(choice.value).isdecimal()
-        return Offer(int(choice.value) if is_number else choice.value, choice.source)
-
-    choice = decision.settings.get(field)
-    if field == "group_size" and not choice and decision.edit and "group" in decision.settings:
-        copied = decision.edit.annotations.get(keys.GROUP_COUNT_ANNOTATION)
-        choice = decision.settings["group"]._replace(value=copied) if copied else None
-    winner = offer(choice) if choice else Offer(None, "")
-    offers = [offer(layer[field]) for layer in decision.layers if field in layer]
-    return Outcome(winner.value, winner.source, [each for each in offers if each.value != winner.value])
+def _trace(decision: Decision) -> dict[str, Outcome]:
+    outcomes = {}
+    for field, choice in msgspec.structs.asdict(decision.choices).items() if decision.choices else ():
+        value, source = (choice.value, choice.source) if choice else (None, "")
+        offers = [
+            Offer(layer[field].value, layer[field].source) for layer in decision.layers if field in layer
+        ]
+        outcomes[_camelize(field)] = Outcome(value, source, [each for each in offers if each.value != value])
+    return outcomes
 
 
 def _list_notes(subject: Subject, answer: Answer, source: FileSource) -> Iterator[str]:
     decision, namespace = answer.decision, quote(subject.namespace)
-    if subject.namespace in source.assumed and decision.settings:
+    if subject.namespace in source.assumed and decision.choices:
         yield f"namespace {namespace} is not in the files, so it is taken as opted in, and otherwise bare"
     elif source.cluster and subject.namespace not in source.view.namespaces:
         yield f"namespace {namespace} does not exist"
@@ -132,14 +125,14 @@ def _list_unchecked(decision: Decision, source: FileSource, user: User) -> Itera
         """On a cluster, a fact is lacking only for want of a permission."""
         return f"{line.rpartition(': ')[0]}: you may not read what that takes" if source.cluster else line
 
-    yield from map(blame, decision.unchecked)
+    yield from map(blame, decision.report.unchecked)
     if (
-        decision.settings
+        decision.choices
         and not user.username
         and any(rule.match.users or rule.match.groups for rule in rules)
     ):
         yield "the rules that ask who submits it: say who with --as and --as-group"
-    if decision.untouched or not decision.read("queue"):
+    if decision.untouched or not (decision.choices and decision.choices.queue):
         return
     if view.kueue_config is None or view.kueue_config is USUAL_CONFIG:
         cause = "cannot be read" if source.cluster else "was not given"

@@ -6,7 +6,7 @@ import msgspec
 
 from kueue_usher.cluster.installed import find_policy
 from kueue_usher.cluster.snapshot import read_snapshot
-from kueue_usher.decision.model import User
+from kueue_usher.decision.case import User
 from kueue_usher.documents import InputError
 from kueue_usher.explain.explanation import Explanation, explain_subjects
 from kueue_usher.explain.subjects import Subject

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kueue_usher import keys
-from kueue_usher.decision.model import User
+from kueue_usher.decision.case import User
 from kueue_usher.documents import FieldPath
 from kueue_usher.objects.meta import Json, Meta, Object, drop_nulls
 from kueue_usher.offline.manifests import Manifest

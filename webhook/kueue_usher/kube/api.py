@@ -110,7 +110,7 @@ class Api:
     ) -> Listing[T]:
         """Return every page as one listing."""
         accept = _accept("PartialObjectMetadataList" if metadata_only else "")
-        query["limit"] = str(PAGE_SIZE)
+        query.setdefault("limit", str(PAGE_SIZE))
         items: list[T] = []
         while True:
             body = await self.request("GET", path, query=query, accept=accept, timeout=timeout)

@@ -1,10 +1,18 @@
-"""A token bucket. Anyone who can submit a pod can make us ask the API server, so all asking is limited."""
+"""Anyone who can submit a pod can make us ask the API server, so all asking is limited, by us and by it."""
 
+import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from kueue_usher.kube.api import ApiError
+
+T = TypeVar("T")
 
 
 class Throttle:
+    """A token bucket."""
+
     def __init__(self, per_second: float, burst: int, clock: Callable[[], float] = time.monotonic) -> None:
         self._interval = 1 / per_second
         self._credit = (burst - 1) / per_second
@@ -19,3 +27,16 @@ class Throttle:
             return None
         self._due = max(self._due, now) + self._interval
         return wait
+
+
+async def call_until(deadline: float, call: Callable[[], Awaitable[T]]) -> T:
+    """Try again when a busy API server says so. Raise TimeoutError at the deadline, a `time.monotonic()`."""
+    async with asyncio.timeout(deadline - time.monotonic()):
+        while True:
+            try:
+                return await call()
+            except ApiError as error:
+                pause = error.retry_after or 1
+                if error.status != 429 or time.monotonic() + pause > deadline:
+                    raise
+            await asyncio.sleep(pause)

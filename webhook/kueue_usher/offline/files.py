@@ -104,10 +104,12 @@ class FileSource:
         members = tuple(pods.values())
         return GroupFacts(services, members, None if has_members(members) else workload, known.lingering)
 
-    async def confirm(self, view: View, refs: Sequence[Ref], deadline: float) -> tuple[View, list[Ref]]:
+    async def confirm(
+        self, view: View, refs: Sequence[Ref], deadline: float, namespace: str = ""
+    ) -> tuple[View, list[Ref]]:
         refs = [ref for ref in refs if ref not in self._given]
         if self.cluster:
-            return await self.cluster.confirm(view, refs, deadline)
+            return await self.cluster.confirm(view, refs, deadline, namespace)
         for ref in refs:
             if ref.kind == "Namespace":
                 self.assumed.add(ref.key)

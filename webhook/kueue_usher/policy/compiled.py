@@ -8,7 +8,7 @@ from kueue_usher.objects.meta import LabelSelector, Object
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.expand import expand_policy
 from kueue_usher.policy.rules import RuleIndex, compile_patterns
-from kueue_usher.policy.settings import BUILT_IN, NAMESPACE_KEYS, Asks, Layer, Level, build_layer
+from kueue_usher.policy.settings import BUILT_IN, NAMESPACE_KEYS, Layer, Level, Overrides, build_layer
 from kueue_usher.policy.values import Values
 
 MAX_SCOPES = 50_000
@@ -21,7 +21,7 @@ class Scope:
     namespace: Object
     selected: bool
     rules: int  # Those that the namespace does not rule out.
-    asks: Asks
+    overrides: Overrides
 
 
 class CompiledPolicy:
@@ -32,6 +32,9 @@ class CompiledPolicy:
         self.defaults = BUILT_IN | build_layer(policy.defaults, "defaults", Level.DEFAULTS)
         self.catalog = Catalog(policy)
         self.rules = RuleIndex(policy.rules, lambda name: [entry.name for entry in self.catalog.find(name)])
+        # The rule that `tas` stands for is the last. Unlike an admin's, it gives way.
+        self._tas_rule = 1 << (len(policy.rules) - 1) if values.tas.levels else 0
+        self.enabled_by_tas = self.rules.stack_layers(self._tas_rule)[1].get("enabled")
         self.is_trusted = compile_patterns(policy.trusted_users)
         self.is_shared = compile_patterns(policy.shared_with_workers)
         self.memo = Memo()  # For what follows from this policy alone.
@@ -45,9 +48,9 @@ class CompiledPolicy:
         if scope is None or scope.namespace is not namespace:
             labels = {keys.NAMESPACE_NAME_LABEL: meta.name} | meta.labels
             selected = meta.name not in self._excluded and self.selector.matches(labels)
-            asks = Asks()
-            asks.read_ours(meta.annotations, "namespace annotation", Level.NAMESPACE)
-            asks.ignored += [
+            overrides = Overrides()
+            overrides.read_ours(meta.annotations, "namespace annotation", Level.NAMESPACE)
+            overrides.ignored += [
                 f"the namespace label {key} is ignored: on a namespace it must be an annotation"
                 for key in NAMESPACE_KEYS
                 if key in meta.labels
@@ -55,10 +58,9 @@ class CompiledPolicy:
             if len(self._scopes) >= MAX_SCOPES:
                 self._scopes.clear()
             rules = self.rules.select_by_namespace(meta.name, labels)
-            if self.values.tas.levels and (enabled := asks.layer.get("enabled")) and not enabled.value:
-                # The last rule is the one that `tas` stands for. Unlike an admin's, it gives way.
-                rules &= ~(1 << (len(self.source.rules) - 1))
-            scope = self._scopes[meta.name] = Scope(namespace, selected, rules, asks)
+            if (enabled := overrides.layer.get("enabled")) and not enabled.value:
+                rules &= ~self._tas_rule
+            scope = self._scopes[meta.name] = Scope(namespace, selected, rules, overrides)
         return scope
 
     def resolve_namespace(self, scope: Scope) -> Layer:
@@ -68,7 +70,7 @@ class CompiledPolicy:
             scope.rules & rules.select_by_workload() & rules.select_by_user() & rules.select_by_accelerators()
         )
         _, from_rules = rules.stack_layers(mask)
-        return self.defaults | scope.asks.layer | from_rules
+        return self.defaults | scope.overrides.layer | from_rules
 
     def is_audited(self, scope: Scope) -> bool:
         """Whether nothing may be made or removed in a namespace."""
@@ -82,7 +84,7 @@ class CompiledPolicy:
         for entry in self.source.local_queues:
             if compile_patterns(entry.namespaces or "*")(scope.namespace.metadata.name):
                 wanted.setdefault(entry.name, entry.cluster_queue)
-        if target := scope.asks.layer.get("cluster_queue"):
+        if target := scope.overrides.layer.get("cluster_queue"):
             settings = self.resolve_namespace(scope)
             queue, allowed = settings.get("queue"), settings.get("allowed_queues")
             if queue and (

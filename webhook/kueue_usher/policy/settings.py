@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from enum import IntEnum
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_type_hints
 
 import msgspec
 
@@ -10,6 +11,8 @@ from kueue_usher import keys
 from kueue_usher.policy import scalars
 from kueue_usher.policy.model import Settings
 from kueue_usher.text import quote, suggest
+
+T = TypeVar("T")
 
 
 class Level(IntEnum):
@@ -25,8 +28,8 @@ class Level(IntEnum):
     BUILT_IN = 8
 
 
-class Choice(NamedTuple):
-    value: Any
+class Choice(NamedTuple, Generic[T]):
+    value: T
     source: str
     level: Level
 
@@ -35,12 +38,62 @@ class Choice(NamedTuple):
         """Whether the workload itself asked for it."""
         return self.level <= Level.WORKLOAD
 
+    @property
+    def is_override(self) -> bool:
+        """Whether the workload or its namespace asked for it."""
+        return self.is_own or self.level is Level.NAMESPACE
+
     def describe_source(self) -> str:
         in_policy = self.level in (Level.RULE, Level.ACCELERATOR, Level.DEFAULTS)
         return f"the policy's {self.source}" if in_policy else f"the {self.source}"
 
 
-Layer = dict[str, Choice]  # What one source says, by the setting's field.
+Layer = dict[str, Choice[Any]]  # What one source says, by the setting's field.
+
+
+class Key(NamedTuple):
+    """How a setting is read from its `kueue-usher.io/` key, and where that key counts."""
+
+    parse: Callable[[str], Any]
+    on_workload: bool = True
+    on_namespace: bool = True
+
+
+def _build_in(value: T) -> Choice[T]:
+    return Choice(value, "built in", Level.BUILT_IN)
+
+
+def _one_of(*words: str, on_workload: bool = True) -> Key:
+    return Key(scalars.make_choice_parser(*words), on_workload)
+
+
+class Choices(msgspec.Struct, frozen=True, gc=False):
+    """The value of each setting for one workload. One with no `Key` can be set only in the policy."""
+
+    enabled: Annotated[Choice[bool], Key(scalars.parse_boolean)] = _build_in(True)
+    queue: Annotated[Choice[str] | None, Key(scalars.parse_name)] = None
+    priority: Annotated[Choice[str] | None, Key(scalars.parse_name)] = None
+    max_run_time: Annotated[Choice[int] | None, Key(scalars.parse_duration)] = None
+    accelerator: Annotated[Choice[str] | None, Key(str.strip)] = None
+    topology: Annotated[Choice[str] | None, Key(scalars.parse_level)] = None
+    topology_mode: Annotated[Choice[str], _one_of("preferred", "required")] = _build_in("preferred")
+    remote_queue: Annotated[Choice[str] | None, Key(scalars.parse_name)] = None
+    placement: Annotated[Choice[str], _one_of("auto", "local", "remote")] = _build_in("auto")
+    on_problem: Annotated[Choice[str], _one_of("deny", "warn")] = _build_in("deny")
+    mode: Annotated[Choice[str], _one_of("enforce", "audit", on_workload=False)] = _build_in("enforce")
+    allowed_queues: Choice[list[str]] | None = None
+    allowed_priorities: Choice[list[str]] | None = None
+    allow_opt_out: Choice[bool] = _build_in(True)
+    group: Annotated[Choice[str] | None, Key(scalars.parse_name, on_namespace=False)] = None
+    group_size: Annotated[Choice[int] | None, Key(scalars.parse_count, on_namespace=False)] = None
+    cluster_queue: Annotated[
+        Choice[str] | None, Key(partial(scalars.parse_name, limit=253), on_workload=False)
+    ] = None
+
+    def find(self, field: str) -> Choice[Any] | None:
+        """For code that treats several settings alike."""
+        choice: Choice[Any] | None = getattr(self, field)
+        return choice
 
 
 class Setting(NamedTuple):
@@ -58,41 +111,19 @@ class Setting(NamedTuple):
         return keys.PREFIX + self.name
 
 
-SETTINGS = (
-    Setting("enabled", scalars.parse_boolean),
-    Setting("queue", scalars.parse_name),
-    Setting("priority", scalars.parse_name),
-    Setting("max_run_time", scalars.parse_duration),
-    Setting("accelerator", str.strip),
-    Setting("topology", scalars.parse_level),
-    Setting("topology_mode", scalars.make_choice_parser("preferred", "required")),
-    Setting("remote_queue", scalars.parse_name),
-    Setting("placement", scalars.make_choice_parser("auto", "local", "remote")),
-    Setting("on_problem", scalars.make_choice_parser("deny", "warn")),
-    Setting("mode", scalars.make_choice_parser("enforce", "audit"), on_workload=False),
-    Setting("group", scalars.parse_name, on_namespace=False),
-    Setting("group_size", scalars.parse_count, on_namespace=False),
-    Setting("cluster_queue", lambda text: scalars.parse_name(text, limit=253), on_workload=False),
+SETTINGS = tuple(
+    Setting(field, *key)
+    for field, hint in get_type_hints(Choices, include_extras=True).items()
+    for key in getattr(hint, "__metadata__", ())
 )
 WORKLOAD_KEYS = {setting.key: setting for setting in SETTINGS if setting.on_workload}
 NAMESPACE_KEYS = {setting.key: setting for setting in SETTINGS if setting.on_namespace}
+BUILT_IN: Layer = {field: choice for field, choice in msgspec.structs.asdict(Choices()).items() if choice}
 MAX_IGNORED = 10  # Finding the nearest spelling is slow.
 _OTHER_KEYS = (keys.DECISION_ANNOTATION, keys.MANAGED_LABEL)
 
-BUILT_IN: Layer = {
-    field: Choice(value, "built in", Level.BUILT_IN)
-    for field, value in {
-        "enabled": True,
-        "topology_mode": "preferred",
-        "placement": "auto",
-        "on_problem": "deny",
-        "mode": "enforce",
-        "allow_opt_out": True,
-    }.items()
-}
 
-
-class Asks(msgspec.Struct):
+class Overrides(msgspec.Struct):
     """What a workload or a namespace says with its keys, and what is wrong with them."""
 
     layer: Layer = {}

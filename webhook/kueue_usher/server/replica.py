@@ -15,6 +15,7 @@ from kueue_usher.admission.reviewer import Reviewer
 from kueue_usher.certs import CertificateKeeper, CertificateSettings, ServingContext
 from kueue_usher.cluster.live import LiveCluster, ObjectName
 from kueue_usher.controllers.events import EventRecorder, Notice
+from kueue_usher.controllers.foundings import Foundings
 from kueue_usher.controllers.lastgood import LastGoodPolicyKeeper
 from kueue_usher.controllers.localqueues import LocalQueueController
 from kueue_usher.kube.api import Api
@@ -45,7 +46,12 @@ class Options:
 class Replica:
     def __init__(self, api: Api, options: Options) -> None:
         self._options = options
-        self._cluster = LiveCluster(api, options.policy, options.kueue_config)
+        self._cluster = LiveCluster(
+            api, options.policy, options.kueue_config, options.certificates.webhook_configuration
+        )
+        foundings = Foundings(
+            api, options.policy.namespace, options.certificates.service, self._cluster.view.namespaces
+        )
         self._events = EventRecorder(api)
         self._local_queues = LocalQueueController(api, self._cluster, self._events)
         self._last_good = LastGoodPolicyKeeper(api, self._cluster, options.certificates.service)
@@ -53,7 +59,7 @@ class Replica:
         self._keeper = CertificateKeeper(api, options.certificates, self._serving)
         self._metrics = Metrics()
         self._webhook = Webhook(
-            Reviewer(self._cluster, fail_open=options.fail_open),
+            Reviewer(self._cluster, fail_open=options.fail_open, agree=foundings.agree),
             self._metrics,
             (log_reviews, self._record_problems),
             options.client_names,

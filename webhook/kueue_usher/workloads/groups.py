@@ -6,6 +6,7 @@ and `<cluster>-worker1` to `<cluster>-worker<N-1>`, and its pods have the same n
 
 import re
 from collections.abc import Iterable
+from datetime import datetime
 from typing import NamedTuple
 
 from kueue_usher import keys
@@ -42,6 +43,15 @@ class GroupFacts(NamedTuple):
     lingering: tuple[Meta, ...] = ()
 
 
+class Founding(NamedTuple):
+    """The terms on which a pod that sees no sibling starts its group. Kueue needs all its pods alike."""
+
+    namespace: str
+    group: str
+    terms: str
+    is_binding: bool  # Whether pods on other terms have to wait for this one.
+
+
 def find_group_key(namespace: str, workload: GenericJob) -> GroupKey | None:
     if not workload.is_pod:
         return None
@@ -66,6 +76,15 @@ def find_place(launch: str, name: str) -> int | None:
 def place_services(launch: str, services: Iterable[Meta]) -> dict[int, Meta]:
     places = ((find_place(launch, each.name), each) for each in services if not each.deletion_timestamp)
     return {place: service for place, service in places if place is not None}
+
+
+def measure_age(services: dict[int, Meta], now: float) -> float:
+    """Return the seconds since a launch's last Service was made. One from a file may not say, and is new."""
+    made = [each.creation_timestamp for each in services.values()]
+    try:
+        return now - max(datetime.fromisoformat(each or "").timestamp() for each in made)
+    except ValueError:
+        return 0
 
 
 def has_members(pods: Iterable[Meta]) -> bool:

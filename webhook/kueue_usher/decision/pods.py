@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.capacity import Demand, list_limit_only
 from kueue_usher.decision.accelerators import Steering
+from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import PodEdit
-from kueue_usher.decision.model import Case
 from kueue_usher.decision.topology import Placed, read_topology
 from kueue_usher.objects.pods import PodSpec
 from kueue_usher.workloads.kinds import JOB

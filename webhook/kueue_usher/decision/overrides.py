@@ -5,7 +5,7 @@ from typing import NamedTuple
 from kueue_usher import keys
 from kueue_usher.objects.meta import Meta
 from kueue_usher.policy import scalars
-from kueue_usher.policy.settings import Asks, Choice, Level, Setting
+from kueue_usher.policy.settings import Choice, Level, Overrides, Setting
 from kueue_usher.text import quote
 from kueue_usher.workloads.job import GenericJob
 
@@ -37,38 +37,38 @@ _TOPOLOGY = Setting("topology", scalars.parse_level)
 _SHARED_PREFIX = "kueue"  # Of Kueue's keys and of ours.
 
 
-class OwnAsks(NamedTuple):
-    kueue: Asks
-    ours: Asks
+class OwnOverrides(NamedTuple):
+    kueue: Overrides
+    ours: Overrides
     disagreements: dict[str, str]  # Complaints about pod templates, by setting.
 
 
-NO_ASKS = OwnAsks(Asks(), Asks(), {})
+NO_OVERRIDES = OwnOverrides(Overrides(), Overrides(), {})
 
 
-def read_own_asks(workload: GenericJob) -> OwnAsks:
+def read_overrides(workload: GenericJob) -> OwnOverrides:
     """The object's keys come before its templates', and an annotation before a label."""
     templates = [] if workload.is_pod else [each for each in workload.pod_sets if _has_keys(each.meta)]
     if not templates and not _has_keys(workload.meta):
-        return NO_ASKS
-    own = OwnAsks(*_read_keys(workload.meta, ""), {})
+        return NO_OVERRIDES
+    own = OwnOverrides(*_read_keys(workload.meta, ""), {})
     # What the object says settles a disagreement only if it outranks the templates' keys.
     settled = (set(own.kueue.layer), own.kueue.layer.keys() | own.ours.layer.keys())
     for pod_set in templates:
         from_template = _read_keys(pod_set.meta, "pod template ")
-        for asks, found, on_object in zip(own[:2], from_template, settled, strict=True):
+        for overrides, found, on_object in zip(own[:2], from_template, settled, strict=True):
             for field, choice in found.layer.items():
-                first = asks.layer.setdefault(field, choice)
+                first = overrides.layer.setdefault(field, choice)
                 # Kueue takes a topology for each pod set, so there they may differ.
-                per_pod_set = asks is own.kueue and field.startswith("topology")
+                per_pod_set = overrides is own.kueue and field.startswith("topology")
                 if first.value != choice.value and field not in on_object and not per_pod_set:
                     own.disagreements[field] = (
                         f"the pod templates disagree in the {choice.source.removeprefix('pod template ')}: "
                         f"{quote(first.value)} and {quote(choice.value)}; "
                         f"make them equal, or set that key on the {workload.kind.name}"
                     )
-            asks.invalid = found.invalid | asks.invalid
-            asks.ignored += [each for each in found.ignored if each not in asks.ignored]
+            overrides.invalid = found.invalid | overrides.invalid
+            overrides.ignored += [each for each in found.ignored if each not in overrides.ignored]
     return own
 
 
@@ -77,8 +77,8 @@ def _has_keys(meta: Meta) -> bool:
     return _SHARED_PREFIX in " ".join([*meta.labels, *meta.annotations])
 
 
-def _read_keys(meta: Meta, where: str) -> tuple[Asks, Asks]:
-    kueue, ours = Asks(), Asks()
+def _read_keys(meta: Meta, where: str) -> tuple[Overrides, Overrides]:
+    kueue, ours = Overrides(), Overrides()
     for place, entries, settings in (
         (where + "label", meta.labels, _KUEUE_LABELS),
         (where + "annotation", meta.annotations, _KUEUE_ANNOTATIONS),

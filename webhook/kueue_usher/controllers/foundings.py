@@ -1,0 +1,144 @@
+"""How replicas agree on a pod group's terms before any of its pods is stored.
+
+A pod that we have answered may take half a minute more to be stored, and no sibling can copy it until then.
+So before a replica answers a pod that sees no sibling, it notes the pod's terms in an annotation of a Lease,
+one for each namespace. The API server applies patches one after another and returns the result, so of two
+replicas that disagree, the later one sees the earlier one's note. A note grants nothing: it can only make a
+pod wait for its sibling.
+"""
+
+import logging
+import secrets
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Mapping
+
+from kueue_usher import keys
+from kueue_usher.kube.api import Api, ApiError, Resource, read_answer
+from kueue_usher.kube.batches import Batches
+from kueue_usher.kube.throttle import call_until
+from kueue_usher.objects.meta import Json, Object
+from kueue_usher.workloads.groups import Founding
+
+log = logging.getLogger(__name__)
+
+LEASES = Resource("coordination.k8s.io/v1", "leases")
+# The API server gives a create 34 seconds. The rest is for reuse, and for clocks that differ.
+NOTE_SECONDS = 45
+REUSE_SECONDS = 5
+WRITES_PER_SECOND = 10  # For one namespace.
+MAX_NOTES = 5000  # For one namespace. They take a third of what an object's annotations may.
+_PREFIX = keys.PREFIX + "until-"
+
+Notes = dict[str, str]  # A digest of the terms, by a digest of the group's name.
+
+
+class Foundings:
+    def __init__(self, api: Api, home: str, release: str, namespaces: Mapping[str, Object]) -> None:
+        """The Leases are in the namespace `home`, and their names start with `release`."""
+        self._api = api
+        self._home, self._release = home, release
+        self._namespaces = namespaces
+        self._batches = Batches(self._note, 1 / WRITES_PER_SECOND)
+        self._agreed: dict[Founding, float] = {}  # Until when, oldest first.
+        self._seen: dict[str, dict[str, int]] = {}  # By namespace: how many notes each annotation had.
+        self._is_forbidden = False
+
+    async def agree(self, founding: Founding, deadline: float) -> bool | None:
+        """Return whether no pod of the group is on its way on other terms, or None if that is unknown."""
+        now = time.monotonic()
+        while self._agreed and self._agreed[oldest := next(iter(self._agreed))] < now:
+            del self._agreed[oldest]
+        if self._agreed.get(founding, 0) > now:
+            return True
+        if is_agreed := await self._batches.ask(founding.namespace, founding, deadline):
+            self._agreed[founding] = now + REUSE_SECONDS
+        return is_agreed
+
+    async def _note(self, namespace: str, foundings: list[Founding], deadline: float) -> dict[Founding, bool]:
+        try:
+            return await call_until(deadline, lambda: self._compare(namespace, foundings))
+        except (ApiError, TimeoutError) as error:
+            if not isinstance(error, ApiError) or error.status != 403:
+                log.warning("cannot note the new pod groups of namespace %s: %s", namespace, error)
+                return {}
+            # As during a rollback to a chart that does not allow it. Refusing every launch would be worse.
+            if not self._is_forbidden:
+                log.warning("a change of settings can split a pod group, until this is allowed: %s", error)
+            self._is_forbidden = True
+            return dict.fromkeys(foundings, True)
+
+    async def _compare(self, namespace: str, foundings: list[Founding]) -> dict[Founding, bool]:
+        now, seen = time.time(), self._seen.get(namespace, {})
+        expired = [key for key in seen if _read_expiry(key) < now]
+        if sum(seen.values()) - sum(seen[key] for key in expired) >= MAX_NOTES:
+            return dict.fromkeys(foundings, False)
+        ours = {_digest(each.group): _digest(each.terms) for each in reversed(foundings) if each.is_binding}
+        own_key = f"{_PREFIX}{int(now) + NOTE_SECONDS}-{secrets.token_hex(4)}"
+        written = await self._write(namespace, dict.fromkeys(expired) | {own_key: _spell(ours)})
+
+        taken = defaultdict(set)
+        for key, notes in written.items():
+            for group, terms in notes.items() if key != own_key and _read_expiry(key) >= now else ():
+                taken[group].add(terms)
+        kept = {group: terms for group, terms in ours.items() if taken[group] <= {terms}}
+        if kept != ours:  # Or the pods that did come first would have to wait for these.
+            await self._write(namespace, {own_key: _spell(kept)})
+        for group, terms in kept.items():
+            taken[group].add(terms)
+        return {each: taken[_digest(each.group)] <= {_digest(each.terms)} for each in foundings}
+
+    async def _write(self, namespace: str, annotations: Mapping[str, str | None]) -> dict[str, Notes]:
+        """Merge these into the namespace's Lease, and return all the notes that it then has."""
+        name = f"{self._release}.{namespace}"
+
+        async def patch() -> bytes:
+            body = {"metadata": {"annotations": annotations}}
+            path = LEASES.path(self._home, name)
+            return await self._api.request("PATCH", path, body, content_type="application/merge-patch+json")
+
+        try:
+            answer = await patch()
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            await self._create(name, namespace)
+            answer = await patch()
+        written = {
+            key: dict(note.partition("=")[::2] for note in text.split())
+            for key, text in read_answer(answer, Object).metadata.annotations.items()
+            if key.startswith(_PREFIX)
+        }
+        self._seen[namespace] = {key: len(notes) for key, notes in written.items()}
+        return written
+
+    async def _create(self, name: str, namespace: str) -> None:
+        self._seen = {key: seen for key, seen in self._seen.items() if key in self._namespaces}
+        metadata: Json = {"name": name, "labels": {keys.MANAGED_BY_LABEL: "kueue-usher"}}
+        if owner := self._namespaces.get(namespace):  # So that the Lease goes when the namespace does.
+            reference = {
+                "apiVersion": "v1",
+                "kind": "Namespace",
+                "name": namespace,
+                "uid": owner.metadata.uid,
+            }
+            metadata["ownerReferences"] = [reference]
+        try:
+            await self._api.create(LEASES.path(self._home), {"metadata": metadata})
+        except ApiError as error:
+            if error.status != 409:
+                raise
+
+
+def _digest(text: str) -> str:
+    return f"{zlib.crc32(text.encode(errors='replace')):08x}"
+
+
+def _spell(notes: Notes) -> str | None:
+    return " ".join(f"{group}={terms}" for group, terms in notes.items()) or None
+
+
+def _read_expiry(key: str) -> int:
+    seconds = key.removeprefix(_PREFIX).partition("-")[0]
+    return int(seconds) if seconds.isdecimal() else 0

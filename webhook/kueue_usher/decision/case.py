@@ -1,0 +1,28 @@
+"""What goes into a decision."""
+
+import msgspec
+
+from kueue_usher.capacity import Ledger
+from kueue_usher.objects.view import View
+from kueue_usher.policy.compiled import CompiledPolicy
+from kueue_usher.workloads.groups import GroupFacts, GroupKey
+from kueue_usher.workloads.job import GenericJob
+
+
+class User(msgspec.Struct, frozen=True, gc=False):
+    username: str = ""
+    groups: tuple[str, ...] = ()
+
+
+class Case(msgspec.Struct, frozen=True, gc=False):
+    """A workload, and all that may bear on it."""
+
+    workload: GenericJob
+    namespace: str
+    user: User
+    policy: CompiledPolicy
+    view: View
+    ledger: Ledger
+    now: float  # Seconds since the epoch.
+    group_key: GroupKey | None = None
+    group: GroupFacts | None = None  # None with a key: it has not been looked up, or could not be.

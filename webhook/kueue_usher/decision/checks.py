@@ -1,0 +1,61 @@
+"""What would keep a workload from starting, whichever queue it is in."""
+
+from msgspec.structs import replace
+
+from kueue_usher import keys
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.queues import Plan
+from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, leave_unchecked, report
+from kueue_usher.decision.resolve import Resolved
+from kueue_usher.objects.view import Ref
+from kueue_usher.policy.settings import Choice
+from kueue_usher.text import list_names, quote, suggest
+
+
+def check_kueue(case: Case, resolved: Resolved) -> Report:
+    """Report a workload that Kueue would not queue, whatever its labels."""
+    config, kind, found = case.view.kueue_config, case.workload.kind, CLEAN
+    if case.view.kueue_version is None:
+        return report(
+            "KueueMissing", "Kueue is not installed, so no queue exists; ask an admin to install it"
+        )
+    if not config:
+        return CLEAN
+    if not config.integrates(kind.framework):
+        text = (
+            f"Kueue's {quote(kind.framework)} integration is off, so this {kind.name} would run unqueued; "
+            "ask an admin to add it to integrations.frameworks in Kueue's configuration"
+        )
+        is_tolerated = kind.integration_is_optional and resolved.choices.allow_opt_out.value
+        found += report("IntegrationOff", text, Severity.WARNING if is_tolerated else Severity.PROBLEM)
+    selector = config.managed_jobs_namespace_selector
+    if selector and not selector.matches(
+        {keys.NAMESPACE_NAME_LABEL: case.namespace} | resolved.scope.namespace.metadata.labels
+    ):
+        text = (
+            f"Kueue ignores namespace {quote(case.namespace)}, so it would never admit this {kind.name}; "
+            "ask an admin to widen managedJobsNamespaceSelector in Kueue's configuration"
+        )
+        found += report("NamespaceIgnored", text)
+    return found
+
+
+def check_priority(case: Case, priority: Choice[str] | None) -> tuple[Choice[str] | None, Report]:
+    """Return the priority to give. Kueue makes no Workload for a missing class, so that is none."""
+    view = case.view
+    if not priority or priority.value in view.priority_classes or view.kueue_version is None:
+        return priority, CLEAN
+    name, classes = priority.value, view.priority_classes
+    if "WorkloadPriorityClass" in view.unknown:
+        return priority, leave_unchecked(f"whether priority {quote(name)} exists: no classes were given")
+    text = (
+        f"priority {quote(name)} (from {priority.describe_source()}) is not a WorkloadPriorityClass"
+        f"{suggest(name, classes)}; create it, or use one that exists: {list_names(classes)}"
+    )
+    return None, report("PriorityMissing", text) + doubt(Ref("WorkloadPriorityClass", name))
+
+
+def check_steering(resolved: Resolved, plan: Plan) -> Report:
+    """Return the plan's report. But pods that could not be steered fit no flavor, which is no news."""
+    mistakes = [each.problem for each in resolved.steerings if each.problem]
+    return replace(plan.report, problems=tuple(dict.fromkeys(mistakes))) if mistakes else plan.report

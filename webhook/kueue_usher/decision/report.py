@@ -1,0 +1,92 @@
+"""What a step of the decision found wrong, or could not know."""
+
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from kueue_usher.objects.view import Ref
+from kueue_usher.text import make_printable
+from kueue_usher.workloads.groups import GroupKey
+
+# The reasons that `capacity` finds come on top of these. Each has a row in docs/troubleshooting.md.
+ProblemReason = Literal[
+    "AcceleratorAmbiguous",
+    "AcceleratorConflict",
+    "AcceleratorUnknown",
+    "GroupEnded",
+    "GroupFull",
+    "GroupMismatch",
+    "GroupSizeUnknown",
+    "IntegrationOff",
+    "InvalidObject",
+    "InvalidValue",
+    "KeyIgnored",
+    "KueueMissing",
+    "NamespaceIgnored",
+    "NoQueue",
+    "NotAllowed",
+    "PriorityMissing",
+    "QueuedAlone",
+    "QueueMissing",
+    "RemoteImpossible",
+    "TemplatesDisagree",
+    "TopologyUnavailable",
+    "Unavailable",
+    "UntrustedSign",
+]
+
+
+class Severity(IntEnum):
+    WARNING = 1  # Never denied.
+    PROBLEM = 2  # Denied, unless `onProblem` is `warn`.
+    REFUSAL = 3  # Always denied.
+    FORBIDDEN = 4  # Likewise, because of an admin's limit.
+    FAILURE = 5  # We could not decide, so the failure policy does.
+
+
+class Problem(NamedTuple):
+    reason: str
+    text: str
+    severity: Severity = Severity.PROBLEM
+
+    @property
+    def message(self) -> str:
+        return "kueue-usher: " + make_printable(self.text)
+
+
+class Report(msgspec.Struct, frozen=True, gc=False):
+    """Reports add up, in order."""
+
+    problems: tuple[Problem, ...] = ()
+    doubts: tuple[Ref | GroupKey, ...] = ()  # What a fresh read may show to be otherwise.
+    unchecked: tuple[str, ...] = ()  # Checks for which the view has no facts.
+
+    def __add__(self, other: "Report") -> "Report":
+        if self is CLEAN or other is CLEAN:
+            return other if self is CLEAN else self
+        return Report(
+            self.problems + other.problems, self.doubts + other.doubts, self.unchecked + other.unchecked
+        )
+
+    def reaches(self, severity: Severity) -> bool:
+        return bool(self.problems) and any(each.severity >= severity for each in self.problems)
+
+
+CLEAN = Report()
+
+
+def report(reason: ProblemReason, text: str, severity: Severity = Severity.PROBLEM) -> Report:
+    return Report((Problem(reason, text, severity),))
+
+
+def warn(reason: ProblemReason, text: str) -> Report:
+    return report(reason, text, Severity.WARNING)
+
+
+def doubt(subject: Ref | GroupKey) -> Report:
+    return Report(doubts=(subject,))
+
+
+def leave_unchecked(text: str) -> Report:
+    return Report(unchecked=(text,))

@@ -1,0 +1,61 @@
+"""What is none of our business, and whose word we take for that."""
+
+from kueue_usher import keys
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.report import CLEAN, Report, Severity, report
+from kueue_usher.decision.resolve import Resolved
+from kueue_usher.decision.result import Decision
+from kueue_usher.policy.settings import Choices, Level
+from kueue_usher.text import quote
+from kueue_usher.workloads.signs import find_skip_reason
+
+
+def skip(case: Case, resolved: Resolved) -> Decision | None:
+    """Return the decision on a new object that we have nothing to add to, whatever its settings."""
+    if skip_reason := find_skip_reason(case.workload, case.view.kueue_config, is_update=False):
+        refusal = check_trust(case, resolved.choices, skip_reason)
+        return resolved.leave("" if refusal.problems else skip_reason, refusal)
+    if not case.workload.pod_sets:
+        return resolved.leave("it has no pods of its own")
+    if earlier := _find_earlier_release(case, resolved):
+        return resolved.leave(f"another release of kueue-usher, {earlier}, has labelled it")
+    return None
+
+
+def is_trusted(case: Case, choices: Choices) -> bool:
+    """Anyone can write a sign, so where opting out is forbidden only a trusted user's counts."""
+    return bool(choices.allow_opt_out.value or case.policy.is_trusted(case.user.username))
+
+
+def check_trust(case: Case, choices: Choices, skip_reason: str) -> Report:
+    """Refuse a sign that would be a way around the queue."""
+    if is_trusted(case, choices):
+        return CLEAN
+    text = (
+        f"this {case.workload.kind.name} may escape its queue because {skip_reason}; "
+        "with allowOptOut: false only trustedUsers may submit that, so remove it, "
+        f"or ask an admin to trust {quote(case.user.username)}"
+    )
+    return report("UntrustedSign", text, Severity.FORBIDDEN)
+
+
+def is_enabled(case: Case, choices: Choices) -> bool:
+    """A pod is not left out on an untrusted user's word that a Deployment or StatefulSet made it."""
+    if choices.enabled.value:
+        return True
+    by_owner = bool(case.workload.serving_owner) and choices.enabled.level is Level.KIND
+    return by_owner and not is_trusted(case, choices)
+
+
+def _find_earlier_release(case: Case, resolved: Resolved) -> str:
+    """Name the webhook configuration whose record this is. Anyone can write one, so it must be able to be."""
+    meta, kind = case.workload.meta, case.workload.kind
+    if keys.DECISION_ANNOTATION not in meta.annotations or not meta.labels.get(keys.QUEUE_LABEL):
+        return ""
+    labels = resolved.scope.namespace.metadata.labels
+    for name, configuration in case.view.earlier_releases.items():
+        for entry in configuration.webhooks:
+            is_sent = any(kind.resource in rule.resources for rule in entry.rules)
+            if is_sent and entry.namespace_selector.matches(labels):
+                return name
+    return ""
