@@ -8,10 +8,10 @@ import argparse
 import sys
 import time
 
-from bench import cpu, create, launch, machine, scale, soak
+from bench import cpu, create, launch, machine, scale, soak, sweep
 from bench.sizes import FULL, QUICK
 
-SECTIONS = {"cpu": cpu, "create": create, "launch": launch, "scale": scale, "soak": soak}
+SECTIONS = {"cpu": cpu, "create": create, "launch": launch, "sweep": sweep, "scale": scale, "soak": soak}
 
 
 def main():

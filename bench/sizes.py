@@ -6,9 +6,10 @@ from typing import NamedTuple
 class Sizes(NamedTuple):
     rounds: int = 7
     reviews: int = 1000  # In a round, for each object and server.
-    new_launches: int = 32  # In a round. A replica looks up at most 20 a second.
+    new_launches: int = 32  # In a round.
     created_pods: int = 300  # For each object and kind of admission.
     launch_nodes: int = 512
+    sweep_launches: int = 500
     namespaces: int = 5000
     rules: int = 200
     starts: int = 3
@@ -23,6 +24,7 @@ QUICK = Sizes(
     new_launches=3,
     created_pods=8,
     launch_nodes=24,
+    sweep_launches=5,
     namespaces=30,
     starts=1,
     soak_reviews=480,

@@ -42,6 +42,10 @@ def test_a_launch_over_two_replicas_is_one_group():
     assert sum(map(int, results["Reviews by each replica"].split(" + "))) == 24
 
 
+def test_a_sweep_counts_its_own_pods_and_its_neighbours():
+    assert read_column(run_quickly("sweep"), "Result")["Pods created"] == "30"
+
+
 def test_the_large_cluster_has_its_namespaces_queues_and_rules():
     large = read_column(run_quickly("scale"), "Large")
     assert [large[name] for name in ("Namespaces", "LocalQueues", "Rules")] == ["30", "60", "200"]

@@ -39,7 +39,9 @@ def post(release):
     return post
 
 
-def test_forged_reviews_make_only_events_and_few_reads(release, cluster, post, namespace, make_namespace):
+def test_forged_reviews_make_only_events_notes_and_few_reads(
+    release, cluster, post, namespace, make_namespace
+):
     outside = make_namespace(managed=False)
     eventually(lambda: cluster.find("LocalQueue", "main", namespace))
 
@@ -60,10 +62,15 @@ def test_forged_reviews_make_only_events_and_few_reads(release, cluster, post, n
     eventually(lambda: cluster.list("Event", namespace))
     requests, seconds = release.read_requests()[earlier:], time.monotonic() - began
 
-    reads = Counter(each.verb for each in requests if "forged" in each.uri)
+    reads = Counter(each.verb for each in requests if "forged" in each.uri or namespace in each.uri)
     writes = [each for each in requests if each.verb not in ("get", "list", "watch")]
-    # The limits in docs/security.md. Here a group takes two lists.
-    assert 0 < reads["get"] + reads["list"] / 2 <= 50 + 100 + 60 * seconds
+    # The limits in docs/security.md, for the one namespace and for those that do not exist.
+    assert 0 < reads["get"] <= 2 * (50 + 20 * seconds) + 2 * 2 * (1 + 20 * seconds)
+    assert 0 < reads["list"] <= 2 * 4 * (1 + 20 * seconds)
+    notes = [each for each in writes if each.resource == "leases"]
+    assert {each.name for each in notes} <= {f"usher-kueue-usher.{namespace}"}
+    assert len(notes) <= 3 + 20 * seconds
+    writes = [each for each in writes if each not in notes]
     assert {(each.verb, each.resource, each.namespace) for each in writes} <= {
         ("create", "events", namespace),
         ("create", "localqueues", namespace),  # The audit log may have been late with `main`.
