@@ -20,7 +20,9 @@ PEM = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
 
 def list_verbs(rendered, resource):
     rules = [*rendered.find("Role")["rules"], *rendered.find("ClusterRole")["rules"]]
-    (rule,) = [rule for rule in rules if resource in rule["resources"]]
+    rules = [rule for rule in rules if resource in rule["resources"]]
+    (rule,) = [rule for rule in rules if "resourceNames" in rule or rule["verbs"] != ["list", "watch"]]
+    assert resource != "secrets" or rules == [rule]
     return rule["resourceNames"], set(rule["verbs"]) - {"get", "list", "watch"}
 
 

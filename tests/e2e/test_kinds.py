@@ -77,7 +77,7 @@ def test_a_job_of_many_pods_costs_one_review(cluster, release, namespace):
     cluster.create(job(count=12), namespace)
     assert all(map(is_untouched, wait_for_pods(cluster, namespace, 12)))
     assert list_reviews(release, namespace) == [("CREATE", "Job")]
-    if cluster.kueue.controller:
+    if cluster.can_check("kueue"):
         wait_for_admission(cluster, namespace)
 
 
@@ -149,5 +149,5 @@ def test_a_serving_pod_is_queued_only_on_request(cluster, namespace, kind, label
     cluster.create(serving(kind, labels), namespace)
     (made,) = wait_for_pods(cluster, namespace, 1)
     assert made.labels.get(QUEUE) == queue
-    if queue and cluster.kueue.controller:
+    if queue and cluster.can_check("kueue"):
         wait_for_admission(cluster, namespace)

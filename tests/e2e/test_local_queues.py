@@ -117,7 +117,7 @@ def test_a_namespace_names_its_cluster_queue(cluster, make_namespace):
 def test_the_very_first_job_of_a_new_namespace_is_queued(cluster, make_namespace):
     made = [cluster.create(job(), make_namespace()) for _ in range(4)]
     assert [(each.labels[QUEUE], list_warnings(each)) for each in made] == [("main", [])] * 4
-    for each in made if cluster.kueue.controller else ():
+    for each in made if cluster.can_check("kueue") else ():
         wait_for_admission(cluster, each.namespace)
 
 

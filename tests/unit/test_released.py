@@ -9,9 +9,6 @@ import pytest
 
 from tests.harness.process import run
 
-# Models that were merged with another, whose fields come in another order. They keep only their keywords.
-MERGED = {"kueue_usher.discover.nodes.Node", "kueue_usher.doctor.models.PodSpec"}
-
 # Of the dotted names on standard input, describes those that exist, and each class's methods that are used.
 DESCRIBE = """
 import inspect, json, pkgutil
@@ -107,8 +104,6 @@ def test_every_released_name_imports_and_takes_its_arguments(offered):
     for name, parameters in offered.items():
         try:
             value = resolve_name(name)
-            if name in MERGED:
-                parameters = [(each, "KEYWORD_ONLY", is_required) for each, _, is_required in parameters]
             if parameters is not None:
                 check_calls(value, parameters)
         except (ImportError, AttributeError, TypeError) as error:

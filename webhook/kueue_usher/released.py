@@ -5,6 +5,7 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from pkgutil import resolve_name
 from types import ModuleType
+from typing import Any
 
 # The old path gives the very module that is now at the new one.
 MOVED = {
@@ -27,16 +28,26 @@ SPLIT: dict[str, dict[str, str]] = {
     "kueue_usher.decision.model": {"Reason": "kueue_usher.decision.report:ProblemReason"},
     "kueue_usher.doctor.models": {
         "ClientConfig": "kueue_usher.objects.webhooks:WebhookClientConfig",
-        "Node": "kueue_usher.objects.nodes:Node",
+        "Node": "kueue_usher.released:build_doctors_node",
         "NodeStatus": "kueue_usher.objects.nodes:NodeStatus",
         "Pod": "kueue_usher.doctor.objects:Pod",
-        "PodSpec": "kueue_usher.objects.pods:PodSpec",
+        "PodSpec": "kueue_usher.released:build_doctors_pod_spec",
         "PodStatus": "kueue_usher.doctor.objects:PodStatus",
         "ServiceRef": "kueue_usher.objects.webhooks:ServiceRef",
         "Webhook": "kueue_usher.objects.webhooks:MutatingWebhook",
         "WebhookConfiguration": "kueue_usher.objects.webhooks:MutatingWebhookConfiguration",
     },
 }
+
+
+# `doctor` had models of its own, with fewer fields than the shared ones, and so in another order.
+def build_doctors_node(metadata: Any = None, status: Any = None) -> Any:
+    given = {name: each for name, each in (("metadata", metadata), ("status", status)) if each}
+    return resolve_name("kueue_usher.objects.nodes:Node")(**given)
+
+
+def build_doctors_pod_spec(containers: Any = (), scheduling_gates: Any = ()) -> Any:
+    return resolve_name("kueue_usher.objects.pods:PodSpec")(containers, scheduling_gates=scheduling_gates)
 
 
 class _Importer:

@@ -31,8 +31,8 @@ class NodeStatus(Model, frozen=True):
 
 
 class Node(Object, frozen=True):
-    status: NodeStatus = field(default_factory=NodeStatus)
     spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)
 
     @property
     def is_up(self) -> bool:

@@ -52,10 +52,10 @@ class View:
     kueue_version: str | None = "v1beta2"  # The one that we read. None: Kueue is not installed.
     kueue_versions: tuple[str, ...] = ("v1beta2",)  # All that it serves.
     kueue_config: KueueConfig | None = None  # None: it cannot be read.
-    # The webhook configurations of other releases of kueue-usher that are called before ours.
-    earlier_releases: dict[str, MutatingWebhookConfiguration] = field(default_factory=dict)
     unknown: frozenset[str] = frozenset()  # Kinds of which we have no facts, so absence proves nothing.
     derived: Memo = field(default_factory=Memo)
+    # The webhook configurations of other releases of kueue-usher that are called before ours.
+    earlier_releases: dict[str, MutatingWebhookConfiguration] = field(default_factory=dict)
 
     def table(self, kind: str) -> MutableMapping[str, Any]:
         table: MutableMapping[str, Any] = getattr(self, TABLES[kind].attribute)
