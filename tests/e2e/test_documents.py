@@ -10,6 +10,7 @@ from tests.harness.process import run
 SCALARS = """
 y Y n N yes No ON off oN true TRUE tRUE ~ null Null nULL = 2024-01-31 2024-01-31T10:00:00Z 12:30 1:2:3
 0 -0 +1 010 08 0o17 0x1F 0X1f -0x1 0b11 1_000 _1 1_ 0x_1 1e3 1E+3 1e-3 1.0 1. .5 -.5 +.5 1.5e 1e999 . + 1.2.3
+.5_ ._1 .2_5 .2__5 .5e1_0 .5_e1 .5e_1 +.5_ -._1 1._5
 500m 1Gi 0123456789 "1" 'on'
 """
 TEXT = f"""

@@ -271,7 +271,8 @@ def type_scalar(text: str) -> Any:
         return _WORDS[text]
     if text[0] not in "+-.0123456789":
         return text
-    digits = text.replace("_", "")
+    # After a leading dot, Go drops only the underscores that stand between two digits.
+    digits = re.sub("(?<=[0-9])_(?=[0-9])", "", text) if text[0] == "." else text.replace("_", "")
     if _INTEGER.fullmatch(digits):
         return int(digits, 8 if re.fullmatch(r"[-+]?0[0-7]+", digits) else 0)
     if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):

@@ -141,6 +141,12 @@ def test_label_values_that_yaml_would_retype_stay_text():
     )
 
 
+@pytest.mark.parametrize("value", ["\U00011fc0", "\U0001f600", "é", 'a"\\'])
+def test_a_printable_character_is_written_as_it_is(value):
+    entry = find_entry(build_nodes("a", L4, taints=[f"team={value}:NoSchedule"]), "L4")
+    assert entry["tolerations"][0]["value"] == value
+
+
 TEXT = (
     st.text() | st.text("aA1-_.e", max_size=70) | st.sampled_from(["a100", "nvidia-", "x\nimage: {tag: y}"])
 )

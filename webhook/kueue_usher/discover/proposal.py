@@ -145,7 +145,8 @@ def _write_topology(fleets: list[Fleet]) -> Iterator[str]:
 def _scalar(text: str) -> str:
     """Quote all but what YAML is sure to read as the same text: a label's value can be `on` or `1e3`."""
     is_plain = re.fullmatch(r"[A-Za-z][A-Za-z0-9_./-]*", text) and type_scalar(text) == text
-    return text if is_plain else json.dumps(make_printable(text))
+    # YAML has no surrogate pairs, which is how JSON would escape a character beyond U+FFFF.
+    return text if is_plain else json.dumps(make_printable(text), ensure_ascii=False)
 
 
 def _sequence(items: Iterable[str]) -> str:
