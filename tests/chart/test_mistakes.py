@@ -24,6 +24,8 @@ AGAINST_THE_SCHEMA = {
     "policy: {rules: [{match: {submitters: [airflow]}}]}": ["submitters", "flyte"],
     "policy: {accelerators: {H100: {nodeLabels: {gpu: true}}}}": ["gpu", "string"],
     "policy: {accelerators: {H 100: {}}}": ["H 100"],
+    "policy: {accelerators: {A: {node: {cpu: lots}}}}": ["node", "cpu"],
+    "policy: {defaults: {pool: []}}": ["pool"],
     "policy: {localQueues: [{name: main}]}": ["localQueues", "clusterQueue"],
     "kueue: {clusterQueues: {a: {quota: {cpu: lots}}}}": ["quota", "cpu"],
     "kueue: {clusterQueues: {a: {quota: {cpu: -1}}}}": ["quota", "cpu"],
@@ -49,6 +51,13 @@ ACROSS_FIELDS = {
     ),
     "policy: {accelerators: {A: {aliases: [big]}, B: {aliases: [NVIDIA_Big]}}}": (
         'policy.accelerators.B.aliases: "NVIDIA_Big" already means A'
+    ),
+    "policy: {defaults: {pool: spot}}": 'policy.defaults.pool: "spot" is not among the pools (none)',
+    "policy: {accelerators: {A: {pool: [a, b], pools: [{name: a}]}, B: {pools: [{name: b}]}}}": (
+        'policy.accelerators.A.pool: "b" is not among the pools (a)'
+    ),
+    "policy: {accelerators: {A: {pools: [{name: a, node: {cpu: 1.0e+300}}]}}}": (
+        "policy.accelerators.A.pools[0].node.cpu: 1e+300 is not"
     ),
     "policy: {accelerators: {H100: {}, h100: {}}}": 'policy.accelerators.h100: "h100" already means H100',
     "policy: {accelerators: {A: {quota: 1, pools: [{name: a}]}}}": (

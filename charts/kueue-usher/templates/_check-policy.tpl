@@ -84,6 +84,27 @@
   {{- end -}}
 {{- end -}}
 
+{{/* Takes a path and a `node`. */}}
+{{- define "usher.check.node" -}}
+  {{- range $resource, $amount := last . -}}
+    {{- if include "usher.quantity" $amount | regexMatch "[0-9]{31}|e[-+][0-9]{3}" -}}
+      {{- fail (printf "%s.%s: %v is not a quantity; write one such as 8, 500m or 16Gi" (first $) $resource $amount) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+
+{{/* Takes a path, the value of a `pool`, and the entries whose pools it may name. */}}
+{{- define "usher.check.pool" -}}
+  {{- $known := list -}}
+  {{- range last . }}{{ range .pools }}{{ $known = append $known .name }}{{ end }}{{ end -}}
+  {{- $names := index . 1 -}}
+  {{- range ternary (list $names) $names (kindIs "string" $names) -}}
+    {{- if not (has . $known) -}}
+      {{- fail (printf "%s: %q is not among the pools (%s); name one, or add it" (first $) . (uniq $known | sortAlpha | join ", " | default "none")) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+
 {{- define "usher.check.accelerators" -}}
   {{- $accelerators := .Values.policy.accelerators | default dict -}}
   {{- $owners := dict -}}
@@ -100,10 +121,18 @@
       {{- fail (printf "%s.quota: an accelerator with pools has its quota in each pool; move it there" $path) -}}
     {{- end -}}
     {{- include "usher.check.tolerations" (list (print $path ".tolerations") $entry.tolerations) -}}
+    {{- include "usher.check.node" (list (print $path ".node") $entry.node) -}}
+    {{- range $index, $pool := $entry.pools -}}
+      {{- include "usher.check.node" (list (printf "%s.pools[%d].node" $path $index) $pool.node) -}}
+    {{- end -}}
   {{- end -}}
   {{- range $path, $settings := include "usher.settings" . | fromJson -}}
     {{- if and (kindIs "string" $settings.accelerator) (not (hasKey $owners (include "usher.normalize" $settings.accelerator))) -}}
       {{- include "usher.check.spelling" (list (print $path ".accelerator") $settings.accelerator $accelerators) -}}
+    {{- end -}}
+    {{- with $settings.pool -}}
+      {{- $entries := hasPrefix "policy.accelerators." $path | ternary (list $settings) (values $accelerators) -}}
+      {{- include "usher.check.pool" (list (print $path ".pool") . $entries) -}}
     {{- end -}}
   {{- end -}}
   {{- range include "usher.localFlavors" . | fromJsonArray -}}

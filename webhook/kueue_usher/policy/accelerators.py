@@ -1,16 +1,27 @@
 """The accelerator map, ready to be asked which entry a name or a node label means."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from typing import NamedTuple
 
 import msgspec
 
 from kueue_usher import keys
 from kueue_usher.objects.meta import Requirement
 from kueue_usher.objects.pods import Toleration
+from kueue_usher.objects.quantity import parse_quantity
 from kueue_usher.policy import spellings
-from kueue_usher.policy.model import Accelerator, Policy
+from kueue_usher.policy.model import Accelerator, Policy, Pool
 from kueue_usher.policy.settings import Level, build_layer
 from kueue_usher.policy.spellings import find_models, normalize
+
+
+class NodePool(NamedTuple):
+    """A pool with what it inherits. An accelerator with no pools is one pool with no name."""
+
+    accelerator: str
+    name: str
+    labels: dict[str, str]
+    node: dict[str, int]  # What its largest node is declared to have, in thousandths.
 
 
 class Entry:
@@ -24,7 +35,16 @@ class Entry:
             msgspec.to_builtins(accelerator.tolerations), tuple[Toleration, ...]
         )
         self.marker = Toleration(keys.ACCELERATOR_TAINT, "Equal", name, "NoSchedule")
-        self.pools = [self.node_labels | pool.node_labels for pool in accelerator.pools] or [self.node_labels]
+        self.node_pools = [
+            NodePool(
+                name,
+                pool.name,
+                self.node_labels | pool.node_labels,
+                {key: parse_quantity(amount) for key, amount in (accelerator.node | pool.node).items()},
+            )
+            for pool in accelerator.pools or [Pool(name="")]
+        ]
+        self.pools = [pool.labels for pool in self.node_pools]
         self.names = {normalize(each) for each in (name, *accelerator.aliases)}
         labels = [
             (key, pool[key]) for pool in self.pools for key in spellings.ACCELERATOR_KEYS if key in pool
@@ -60,6 +80,28 @@ class Catalog:
 
     def is_accelerator(self, resource: str) -> bool:
         return resource in self._resources or spellings.is_accelerator(resource)
+
+    def find_pool(self, labels: Mapping[str, str], resources: Container[str]) -> NodePool | None:
+        """Return the narrowest pool that has every node with these labels, for one of these resources."""
+        around = [pool for pool in self._list_pools(resources) if pool.labels.items() <= labels.items()]
+        return max(around, key=lambda pool: len(pool.labels), default=None)
+
+    def find_node(self, labels: Mapping[str, str], resources: Container[str]) -> dict[str, int]:
+        """Return the most that a node with these labels is declared to have. The rest is not known."""
+        if not (pool := self.find_pool(labels, resources)):
+            return {}
+        # The labels also select any pool that only adds to them.
+        within = [each.node for each in self._list_pools(resources) if labels.items() <= each.labels.items()]
+        nodes = [pool.node, *within]
+        return {
+            name: max(node[name] for node in nodes)
+            for name in pool.node
+            if all(name in node for node in nodes)
+        }
+
+    def _list_pools(self, resources: Container[str]) -> list[NodePool]:
+        entries = self.entries.values()
+        return [pool for entry in entries if entry.resource in resources for pool in entry.node_pools]
 
     def find(self, spelling: str) -> list[Entry]:
         """Return the entries that a setting's value can mean. An entry's own name or alias means only it."""

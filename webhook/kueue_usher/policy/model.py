@@ -18,6 +18,9 @@ LabelKey = Annotated[str, Meta(pattern=LABEL_KEY_PATTERN)]
 LabelValue = Annotated[str, Meta(pattern=LABEL_VALUE_PATTERN, max_length=63)]
 AcceleratorName = Annotated[str, Meta(pattern=LABEL_VALUE_PATTERN, min_length=1, max_length=40)]
 Duration = Annotated[str, Meta(pattern=DURATION_PATTERN)]
+Amount = (
+    Annotated[str, Meta(pattern=r"^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$")] | Annotated[float, Meta(ge=0)]
+)
 # One name or any of several; `*` stands for any text.
 Patterns = str | Annotated[list[str], Meta(min_length=1)]
 
@@ -61,6 +64,7 @@ class Settings(Strict, kw_only=True):
     priority: Name | None = None
     max_run_time: Duration | None = None
     accelerator: str | None = None
+    pool: Name | Annotated[list[Name], Meta(min_length=1)] | None = None
     topology: LabelKey | None = None
     topology_mode: TopologyMode | None = None
     remote_queue: Name | None = None
@@ -70,6 +74,7 @@ class Settings(Strict, kw_only=True):
     allowed_queues: list[str] | None = None
     allowed_priorities: list[str] | None = None
     allow_opt_out: bool | None = None
+    fixed_nodes: bool | None = None
 
 
 class Match(Strict, kw_only=True):
@@ -103,6 +108,7 @@ class Pool(Strict, kw_only=True):
     name: Name
     node_labels: dict[LabelKey, LabelValue] = {}
     quota: Quantity | None = None
+    node: dict[LabelKey, Amount] = {}
 
 
 class Accelerator(Settings, kw_only=True):
@@ -112,6 +118,7 @@ class Accelerator(Settings, kw_only=True):
     tolerations: list[TolerationEntry] = []
     pools: list[Pool] = []
     quota: Quantity | None = None
+    node: dict[LabelKey, Amount] = {}
 
 
 class LocalQueueEntry(Strict, kw_only=True):

@@ -11,8 +11,9 @@ from kueue_usher.documents import Document, FieldPath, InputError, read_document
 from kueue_usher.objects.meta import drop_nulls
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.expand import expand_policy
-from kueue_usher.policy.model import Policy, Settings, TolerationEntry
+from kueue_usher.policy.model import Accelerator, Policy, Settings, TolerationEntry
 from kueue_usher.policy.scalars import MAX_LEVEL
+from kueue_usher.policy.settings import list_pools
 from kueue_usher.policy.shape import FieldError, check_shape
 from kueue_usher.policy.spellings import normalize
 from kueue_usher.policy.values import Values
@@ -53,6 +54,7 @@ def build_values(documents: Sequence[Document]) -> Values:
         _check_rule_names(values.policy)
         _check_topologies(values)
         _check_accelerators(values.policy)
+        _check_pools(values.policy)
     except FieldError as error:
         raise blame_field(documents, error) from None
     except msgspec.ValidationError as error:
@@ -149,6 +151,16 @@ def _check_accelerators(policy: Policy) -> None:
         if typed is not None and len(found := catalog.find(typed)) > 1:
             reason = f"{quote(typed)} could be {' or '.join(each.name for each in found)}; name one of them"
             raise FieldError(("policy", *path, "accelerator"), reason)
+
+
+def _check_pools(policy: Policy) -> None:
+    for path, settings in _list_settings(policy):
+        entries = [settings] if isinstance(settings, Accelerator) else policy.accelerators.values()
+        known = {pool.name for entry in entries for pool in entry.pools}
+        for name in list_pools(settings.pool):
+            if name not in known:
+                reason = f"{quote(name)} is not among the pools ({list_names(known)}); name one, or add it"
+                raise FieldError(("policy", *path, "pool"), reason)
 
 
 def _list_settings(policy: Policy) -> Iterator[tuple[FieldPath, Settings]]:

@@ -50,6 +50,14 @@ def parse_name(text: str, limit: int = 63) -> str:
     return name
 
 
+def parse_names(text: str) -> tuple[str, ...]:
+    """Return the names in `reserved, spot`, each once."""
+    try:
+        return tuple(dict.fromkeys(map(parse_name, text.split(","))))
+    except ValueError as error:
+        raise ValueError(f"{error} for each name, with commas between them") from None
+
+
 def parse_level(text: str) -> str:
     level = text.strip()
     if len(level) > MAX_LEVEL or not re.fullmatch(LABEL_KEY_PATTERN, level):

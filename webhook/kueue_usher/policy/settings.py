@@ -75,6 +75,7 @@ class Choices(msgspec.Struct, frozen=True, gc=False):
     priority: Annotated[Choice[str] | None, Key(scalars.parse_name)] = None
     max_run_time: Annotated[Choice[int] | None, Key(scalars.parse_duration)] = None
     accelerator: Annotated[Choice[str] | None, Key(str.strip)] = None
+    pool: Annotated[Choice[tuple[str, ...]] | None, Key(scalars.parse_names)] = None
     topology: Annotated[Choice[str] | None, Key(scalars.parse_level)] = None
     topology_mode: Annotated[Choice[str], _one_of("preferred", "required")] = _build_in("preferred")
     remote_queue: Annotated[Choice[str] | None, Key(scalars.parse_name)] = None
@@ -84,6 +85,7 @@ class Choices(msgspec.Struct, frozen=True, gc=False):
     allowed_queues: Choice[list[str]] | None = None
     allowed_priorities: Choice[list[str]] | None = None
     allow_opt_out: Choice[bool] = _build_in(True)
+    fixed_nodes: Choice[bool] = _build_in(False)
     group: Annotated[Choice[str] | None, Key(scalars.parse_name, on_namespace=False)] = None
     group_size: Annotated[Choice[int] | None, Key(scalars.parse_count, on_namespace=False)] = None
     cluster_queue: Annotated[
@@ -159,9 +161,17 @@ def _explain_unknown(key: str, known: Mapping[str, Setting]) -> str:
     return "there is no such key" + suggest(key, known, prefix=keys.PREFIX)
 
 
+def list_pools(written: str | list[str] | None) -> tuple[str, ...]:
+    return (written,) if isinstance(written, str) else tuple(written or ())
+
+
 def build_layer(settings: Settings, source: str, level: Level) -> Layer:
     """Return what a part of the policy says."""
-    parsers = {"max_run_time": scalars.parse_duration, "topology": scalars.parse_level}
+    parsers: dict[str, Callable[[Any], Any]] = {
+        "max_run_time": scalars.parse_duration,
+        "pool": list_pools,
+        "topology": scalars.parse_level,
+    }
     return {
         field: Choice(parsers[field](value) if field in parsers else value, source, level)
         for field in Settings.__struct_fields__

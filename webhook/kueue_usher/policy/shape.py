@@ -29,6 +29,7 @@ _FORMS = {
     "fullnameOverride": "a name; write a lower-case letter, then lower-case letters, digits and '-'",
     "interval": "an interval; write one such as 30s or 1m",
     "maxUnavailable": "a percentage; write one such as 50%, or a number without quotes",
+    "node": "an amount; write one such as 8, 500m or 16Gi",
     "quota": "an amount; write one such as 8, 500m or 16Gi",
 }
 # What a model calls a type: the values that it takes, and what people call them.

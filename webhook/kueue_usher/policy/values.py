@@ -7,6 +7,7 @@ from msgspec import Meta, field
 from kueue_usher.objects.meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN, Json, LabelSelector
 from kueue_usher.policy.model import (
     NAME_PATTERN,
+    Amount,
     Duration,
     KindName,
     LabelKey,
@@ -24,9 +25,6 @@ NodeLabel = Annotated[str, Meta(pattern=f"^$|{LABEL_KEY_PATTERN[:-1]}={LABEL_VAL
 Levels = Annotated[list[LabelKey], Meta(max_length=16, extra_json_schema={"uniqueItems": True})]
 Port = Annotated[int, Meta(ge=1024, le=65535)]  # The server is not root.
 Count = Annotated[int, Meta(ge=0)]
-Amount = (
-    Annotated[str, Meta(pattern=r"^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$")] | Annotated[float, Meta(ge=0)]
-)
 Labels = dict[LabelKey, LabelValue]
 
 TAS_KINDS = ("LeaderWorkerSet",)  # What `tas` reviews, unless `webhook.kinds` says otherwise.
