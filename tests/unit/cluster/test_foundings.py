@@ -20,13 +20,16 @@ class Leases:
         self.random = random.Random(0)
         self.now = 1_800_000_000
 
-    async def create(self, path, body):
-        self.annotations.setdefault(f"{path}/{body['metadata']['name']}", {})
-
-    async def request(self, method, path, body, content_type):
+    async def request(self, method, path, body, content_type=None):
         await self._lag()
-        if self.refusal or path not in self.annotations:
-            raise ApiError(self.refusal or 404, "refused")
+        if self.refusal:
+            raise ApiError(self.refusal, "refused")
+        if method == "POST":
+            if (path := f"{path}/{body['metadata']['name']}") in self.annotations:
+                raise ApiError(409, "it exists")
+            self.annotations[path] = {}
+        if path not in self.annotations:
+            raise ApiError(404, "it is absent")
         merged = self.annotations[path] | body["metadata"]["annotations"]
         self.annotations[path] = {key: value for key, value in merged.items() if value is not None}
         self.writes += 1

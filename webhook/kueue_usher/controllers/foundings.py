@@ -18,7 +18,7 @@ from kueue_usher import keys
 from kueue_usher.kube.api import Api, ApiError, Resource, read_answer
 from kueue_usher.kube.batches import Batches
 from kueue_usher.kube.throttle import call_until
-from kueue_usher.objects.meta import Json, Object
+from kueue_usher.objects.meta import Json, Object, drop_nulls
 from kueue_usher.workloads.groups import Founding
 
 log = logging.getLogger(__name__)
@@ -91,20 +91,12 @@ class Foundings:
 
     async def _write(self, namespace: str, annotations: Mapping[str, str | None]) -> dict[str, Notes]:
         """Merge these into the namespace's Lease, and return all the notes that it then has."""
-        name = f"{self._release}.{namespace}"
-
-        async def patch() -> bytes:
-            body = {"metadata": {"annotations": annotations}}
-            path = LEASES.path(self._home, name)
-            return await self._api.request("PATCH", path, body, content_type="application/merge-patch+json")
-
         try:
-            answer = await patch()
+            answer = await self._patch(namespace, annotations)
         except ApiError as error:
             if error.status != 404:
                 raise
-            await self._create(name, namespace)
-            answer = await patch()
+            answer = await self._create(namespace, annotations)
         written = {
             key: dict(note.partition("=")[::2] for note in text.split())
             for key, text in read_answer(answer, Object).metadata.annotations.items()
@@ -113,9 +105,20 @@ class Foundings:
         self._seen[namespace] = {key: len(notes) for key, notes in written.items()}
         return written
 
-    async def _create(self, name: str, namespace: str) -> None:
+    async def _patch(self, namespace: str, annotations: Mapping[str, str | None]) -> bytes:
+        path, body = (
+            LEASES.path(self._home, f"{self._release}.{namespace}"),
+            {"metadata": {"annotations": annotations}},
+        )
+        return await self._api.request("PATCH", path, body, content_type="application/merge-patch+json")
+
+    async def _create(self, namespace: str, annotations: Mapping[str, str | None]) -> bytes:
         self._seen = {key: seen for key, seen in self._seen.items() if key in self._namespaces}
-        metadata: Json = {"name": name, "labels": {keys.MANAGED_BY_LABEL: "kueue-usher"}}
+        metadata: Json = {
+            "name": f"{self._release}.{namespace}",
+            "labels": {keys.MANAGED_BY_LABEL: "kueue-usher"},
+            "annotations": drop_nulls(annotations),
+        }
         if owner := self._namespaces.get(namespace):  # So that the Lease goes when the namespace does.
             reference = {
                 "apiVersion": "v1",
@@ -125,10 +128,11 @@ class Foundings:
             }
             metadata["ownerReferences"] = [reference]
         try:
-            await self._api.create(LEASES.path(self._home), {"metadata": metadata})
+            return await self._api.request("POST", LEASES.path(self._home), {"metadata": metadata})
         except ApiError as error:
             if error.status != 409:
                 raise
+        return await self._patch(namespace, annotations)
 
 
 def _digest(text: str) -> str:
