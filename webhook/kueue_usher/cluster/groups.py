@@ -12,7 +12,7 @@ from kueue_usher.workloads.groups import GroupFacts, GroupKey, find_place
 
 # A launch is read at most once in this time, and an answer is shared for as long.
 SHARE_SECONDS = 1.0
-READ_SECONDS = 8.0
+READ_SECONDS = 21.0  # The most that any review waits.
 
 
 @dataclass(slots=True)
