@@ -35,7 +35,7 @@ def doctor(
     from kueue_usher.cli.session import ask_cluster
     from kueue_usher.cli.terminal import EXIT_NO_VERDICT, fail, make_console, print_data
     from kueue_usher.doctor.checks import CHECKS, run_checks
-    from kueue_usher.doctor.diagnosis import Status
+    from kueue_usher.doctor.diagnosis import Verdict
     from kueue_usher.doctor.facts import AmbiguousError, UnknownError
     from kueue_usher.doctor.gather import gather_facts
     from kueue_usher.doctor.table import print_table
@@ -58,7 +58,7 @@ def doctor(
         context,
     )
     results = run_checks(facts, skip or ())
-    has_fault = any(each.status is Status.FAULT for each in results)
+    has_fault = any(each.status is Verdict.FAULT for each in results)
     if isinstance(facts.config_map, AmbiguousError) and not has_fault:
         fail(str(facts.config_map))
     if output is Format.TABLE:

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from kueue_usher import keys
 from kueue_usher.demo.examples import Run
-from kueue_usher.demo.stage import Result
+from kueue_usher.demo.stage import Submitted
 from kueue_usher.objects.meta import Json
 from kueue_usher.workloads.job import read_workload
 from kueue_usher.workloads.kinds import KINDS
@@ -17,7 +17,7 @@ from kueue_usher.workloads.kinds import KINDS
 WIDTH = 100
 
 
-def print_report(console: Console, runs: Sequence[tuple[Run, list[Result]]]) -> None:
+def print_report(console: Console, runs: Sequence[tuple[Run, list[Submitted]]]) -> None:
     console.print(f"Reviews sent to the real webhook, over HTTPS. Added keys start with {keys.KUEUE_PREFIX}")
     for run, results in runs:
         before = list(_list_facts(results[0].before))
@@ -38,7 +38,7 @@ def _print_row(console: Console, label: str, text: str, style: str) -> None:
     console.print(Text(lines, style))
 
 
-def _describe(result: Result, before: list[str]) -> tuple[str, str, str]:
+def _describe(result: Submitted, before: list[str]) -> tuple[str, str, str]:
     if result.refusal:
         return "denied", result.refusal, "red"
     added = [each.removeprefix(keys.KUEUE_PREFIX) for each in _list_facts(result.after) if each not in before]

@@ -25,13 +25,13 @@ from kueue_usher.server.webhook import Webhook
 HOST = "127.0.0.1"
 
 
-class Result(NamedTuple):
+class Submitted(NamedTuple):
     before: Json
     after: Json
     refusal: str
 
 
-async def submit_runs() -> list[tuple[Run, list[Result]]]:
+async def submit_runs() -> list[tuple[Run, list[Submitted]]]:
     values = parse_values(files(__package__).joinpath("values.yaml").read_bytes(), "the demo's values")
     cluster = list_manifests(read_documents(json.dumps(CLUSTER), "the demo's cluster"))
     webhook = Webhook(Reviewer(FileSource(CompiledPolicy(values), cluster, NAMESPACE)), Metrics())
@@ -48,7 +48,7 @@ async def submit_runs() -> list[tuple[Run, list[Result]]]:
         return [(run, [await _submit(session, each) for each in run.manifests]) for run in RUNS]
 
 
-async def _submit(session: aiohttp.ClientSession, manifest: Json) -> Result:
+async def _submit(session: aiohttp.ClientSession, manifest: Json) -> Submitted:
     kind = {"group": manifest["apiVersion"].rpartition("/")[0], "kind": manifest["kind"]}
     request = {
         "uid": str(uuid4()),
@@ -61,4 +61,4 @@ async def _submit(session: aiohttp.ClientSession, manifest: Json) -> Result:
     async with session.post("/mutate", json=review) as reply:
         response = (await reply.json())["response"]
     after = apply_patch(manifest, base64.b64decode(response.get("patch", "")))
-    return Result(manifest, after, "" if response["allowed"] else response["status"]["message"])
+    return Submitted(manifest, after, "" if response["allowed"] else response["status"]["message"])

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kueue_usher.doctor import dry_run, groups, installation, kueue, namespaces, nodes, queues
-from kueue_usher.doctor.diagnosis import Diagnosis, Status
+from kueue_usher.doctor.diagnosis import Diagnosis, Verdict
 from kueue_usher.doctor.facts import Facts, UnknownError
 
 
@@ -39,14 +39,16 @@ CHECKS = {
 
 class Result(Struct, frozen=True):
     check: str
-    status: Status
+    status: Verdict
     detail: str  # What was shown, or why the check was not made or not finished.
     findings: list[Diagnosis]
 
 
 def run_checks(facts: Facts, skipped: Collection[str] = ()) -> list[Result]:
     return [
-        Result(name, Status.NOT_MADE, "skipped on request", []) if name in skipped else run_check(name, facts)
+        Result(name, Verdict.NOT_MADE, "skipped on request", [])
+        if name in skipped
+        else run_check(name, facts)
         for name in CHECKS
     ]
 
@@ -59,11 +61,11 @@ def run_check(name: str, facts: Facts) -> Result:
         for finding in find(facts):
             found.append(finding)  # noqa: PERF402 (what it finds before an unknown fact still counts)
         if not found:
-            return Result(name, Status.OK, summary if isinstance(summary, str) else summary(facts), [])
+            return Result(name, Verdict.OK, summary if isinstance(summary, str) else summary(facts), [])
     except UnknownError as error:
         detail = str(error)
     findings = _merge(found)
-    return Result(name, findings[0].severity if findings else Status.NOT_MADE, detail, findings)
+    return Result(name, findings[0].severity if findings else Verdict.NOT_MADE, detail, findings)
 
 
 def _merge(findings: Iterable[Diagnosis]) -> list[Diagnosis]:
@@ -72,4 +74,4 @@ def _merge(findings: Iterable[Diagnosis]) -> list[Diagnosis]:
     for each in findings:
         subjects.setdefault(replace(each, subjects=()), set()).update(each.subjects)
     merged = (replace(each, subjects=tuple(sorted(names))) for each, names in subjects.items())
-    return sorted(merged, key=lambda each: each.severity is not Status.FAULT)
+    return sorted(merged, key=lambda each: each.severity is not Verdict.FAULT)

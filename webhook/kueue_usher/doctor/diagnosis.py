@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 
-class Status(StrEnum):
+class Verdict(StrEnum):
     OK = "ok"
     WARNING = "warning"  # It may be meant, or heal by itself.
     FAULT = "fault"
@@ -18,7 +18,7 @@ class Diagnosis(Struct, frozen=True):
     message: str
     fix: str  # A kubectl command, if it has one, comes last.
     subjects: tuple[str, ...] = ()  # As kubectl writes them: `namespace/research`.
-    severity: Status = Status.FAULT
+    severity: Verdict = Verdict.FAULT
 
 
 def fault(message: str, fix: str, *subjects: str) -> Diagnosis:
@@ -26,4 +26,4 @@ def fault(message: str, fix: str, *subjects: str) -> Diagnosis:
 
 
 def warning(message: str, fix: str, *subjects: str) -> Diagnosis:
-    return Diagnosis(message, fix, subjects, Status.WARNING)
+    return Diagnosis(message, fix, subjects, Verdict.WARNING)

@@ -8,15 +8,15 @@ from rich.console import Console
 from rich.text import Text
 
 from kueue_usher.doctor.checks import CHECKS, Result
-from kueue_usher.doctor.diagnosis import Status
+from kueue_usher.doctor.diagnosis import Verdict
 from kueue_usher.text import list_names, make_printable
 
 MAX_FINDINGS = 5  # Of one check.
 _LABELS = {
-    Status.OK: ("ok", "green"),
-    Status.WARNING: ("warning", "yellow"),
-    Status.FAULT: ("FAULT", "bold red"),
-    Status.NOT_MADE: ("not made", "dim"),
+    Verdict.OK: ("ok", "green"),
+    Verdict.WARNING: ("warning", "yellow"),
+    Verdict.FAULT: ("FAULT", "bold red"),
+    Verdict.NOT_MADE: ("not made", "dim"),
 }
 _LABEL_WIDTH = 10
 _MIN_TEXT_WIDTH = 30
@@ -26,18 +26,18 @@ def print_table(console: Console, results: Sequence[Result]) -> None:
     """Print what passed, then what could not be checked, and last, nearest the prompt, what needs doing."""
     unmade: dict[str, list[str]] = {}
     for each in results:
-        if each.status is Status.OK:
+        if each.status is Verdict.OK:
             _print(console, each.status, each.check.ljust(max(map(len, CHECKS)) + 2), each.detail)
         elif each.detail:
             unmade.setdefault(each.detail, []).append(
                 f"the rest of {each.check}" if each.findings else each.check
             )
     for reason, checks in unmade.items():
-        _print(console, Status.NOT_MADE, "", f"{', '.join(checks)}: {reason}")
+        _print(console, Verdict.NOT_MADE, "", f"{', '.join(checks)}: {reason}")
     for each in results:
         _print_findings(console, each)
     found = Counter(finding.severity for each in results for finding in each.findings)
-    counts = [_count(found[Status.FAULT], "fault"), _count(found[Status.WARNING], "warning")]
+    counts = [_count(found[Verdict.FAULT], "fault"), _count(found[Verdict.WARNING], "warning")]
     if unmade:
         counts.append(_count(sum(map(len, unmade.values())), "check") + " not made")
     console.print(f"\n{', '.join(counts)}.")
@@ -57,7 +57,7 @@ def _print_findings(console: Console, result: Result) -> None:
         _print(console, None, "", f"... and {rest} more from {result.check}, which -o json lists")
 
 
-def _print(console: Console, status: Status | None, head: str, text: str) -> None:
+def _print(console: Console, status: Verdict | None, head: str, text: str) -> None:
     """Wrap only at spaces, so that names stay whole."""
     label, style = _LABELS[status] if status else ("", "")
     width = max(console.width - _LABEL_WIDTH - len(head), _MIN_TEXT_WIDTH)

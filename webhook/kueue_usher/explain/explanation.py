@@ -26,7 +26,7 @@ class Offer(msgspec.Struct):
     source: str
 
 
-class Outcome(Offer):
+class Traced(Offer):
     """One setting. Its value is None if no source has it, or if none of theirs applies."""
 
     overrode: list[Offer]
@@ -43,7 +43,7 @@ class Explanation(msgspec.Struct, kw_only=True):
     warnings: list[str]
     untouched: str  # Why it is none of the webhook's business.
     problems: list[Json]
-    settings: dict[str, Outcome]
+    settings: dict[str, Traced]
     notes: list[str]
     unchecked: list[str]
     patch: list[Json]
@@ -92,14 +92,14 @@ def _lay_out(subject: Subject, answer: Answer, source: FileSource, user: User) -
     )
 
 
-def _trace(decision: Decision) -> dict[str, Outcome]:
+def _trace(decision: Decision) -> dict[str, Traced]:
     outcomes = {}
     for field, choice in msgspec.structs.asdict(decision.choices).items() if decision.choices else ():
         value, source = (choice.value, choice.source) if choice else (None, "")
         offers = [
             Offer(layer[field].value, layer[field].source) for layer in decision.layers if field in layer
         ]
-        outcomes[_camelize(field)] = Outcome(value, source, [each for each in offers if each.value != value])
+        outcomes[_camelize(field)] = Traced(value, source, [each for each in offers if each.value != value])
     return outcomes
 
 

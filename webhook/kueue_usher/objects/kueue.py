@@ -142,12 +142,12 @@ class ResourceFlavor(Object, frozen=True):
     spec: FlavorSpec = field(default_factory=FlavorSpec)
 
 
-class Level(Model, frozen=True):
+class TopologyLevel(Model, frozen=True):
     node_label: str
 
 
 class TopologySpec(Model, frozen=True):
-    levels: tuple[Level, ...] = ()
+    levels: tuple[TopologyLevel, ...] = ()
 
 
 class Topology(Object, frozen=True):
