@@ -39,6 +39,8 @@ kueue:
     shared: {spec: {queueingStrategy: StrictFIFO, stopPolicy: Hold}}
 """,
     "topology": ACCELERATORS + "kueue: {clusterQueues: {main: {}}, topologyLevels: [block, rack]}",
+    "autoscaling": ACCELERATORS.replace("L4: {", "L4: {autoscales: true, ")
+    + "kueue: {clusterQueues: {main: {}}, topologyLevels: [kubernetes.io/hostname]}",
     "remote": ACCELERATORS + f"kueue: {{remote: {{{WORKERS}, quota: {{nvidia.com/gpu: 16}}}}}}",
     "remote by accelerator": ACCELERATORS + f"kueue: {{remote: {{{WORKERS}, quota: {{H100: 16, cpu: 9}}}}}}",
     "tas": "tas: {levels: [rack], accelerator: gpu=h100, tolerations: [{key: team, value: ml}]}",

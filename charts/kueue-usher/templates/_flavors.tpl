@@ -45,7 +45,7 @@ The ResourceFlavors, as JSON lists in the order in which Kueue is to try them. A
         {{- $_ := set $spec "nodeLabels" . -}}
       {{- end -}}
       {{- with $entry.tolerations }}{{ $_ := set $spec "tolerations" . }}{{ end -}}
-      {{- with include "usher.topologyName" $ -}}
+      {{- with and (not $entry.autoscales) (include "usher.topologyName" $) -}}
         {{- $name = include "usher.hashedName" (list $name (set $spec "topologyName" .)) -}}
       {{- end -}}
       {{- $path := printf "policy.accelerators.%s" $accelerator -}}

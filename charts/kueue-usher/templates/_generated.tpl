@@ -86,11 +86,21 @@
 {{- end }}
 
 {{- define "usher.acceleratorKeys" -}}
-["cloud.google.com/gke-accelerator", "cloud.google.com/gke-tpu-accelerator", "gpu.nvidia.com/class", "nvidia.com/gpu.product", "amd.com/gpu.product-name", "karpenter.k8s.aws/instance-gpu-name", "karpenter.azure.com/sku-gpu-name", "k8s.amazonaws.com/accelerator", "skypilot.co/accelerator"]
+["cloud.google.com/gke-accelerator", "cloud.google.com/gke-tpu-accelerator", "gpu.nvidia.com/class", "nvidia.com/gpu.product", "amd.com/gpu.product-name", "karpenter.k8s.aws/instance-gpu-name", "eks.amazonaws.com/instance-gpu-name", "karpenter.azure.com/sku-gpu-name", "nebius.com/gpu-name", "k8s.amazonaws.com/accelerator", "skypilot.co/accelerator"]
 {{- end }}
 
 {{- define "usher.models" -}}
 {
+  "k80": {"alone": ["K80"], "exact": "K80"},
+  "tesla-k80": {"alone": ["K80"], "exact": "K80"},
+  "m60": {"alone": ["M60"], "exact": "M60"},
+  "tesla-m60": {"alone": ["M60"], "exact": "M60"},
+  "p4": {"alone": ["P4"], "exact": "P4"},
+  "tesla-p4": {"alone": ["P4"], "exact": "P4"},
+  "p100": {"alone": ["P100"], "exact": "P100"},
+  "tesla-p100": {"alone": ["P100"], "exact": "P100"},
+  "v100": {"alone": ["V100"], "exact": "V100"},
+  "tesla-v100": {"alone": ["V100"], "exact": "V100"},
   "t4": {"alone": ["T4"], "exact": "T4"},
   "tesla-t4": {"alone": ["T4"], "exact": "T4"},
   "l4": {"alone": ["L4"], "exact": "L4"},
@@ -109,6 +119,7 @@
   "a100-nvlink-80gb": {"alone": ["A100-80GB"], "exact": "A100-80GB"},
   "a100-pcie-80gb": {"alone": ["A100-80GB"], "exact": "A100-80GB"},
   "h100": {"alone": ["H100"], "exact": "H100"},
+  "tesla-h100": {"alone": ["H100"], "exact": "H100"},
   "h100-80gb": {"alone": ["H100"], "exact": "H100"},
   "h100-mega-80gb": {"alone": ["H100"], "exact": "H100"},
   "h100-80gb-hbm3": {"alone": ["H100"], "exact": "H100"},
@@ -117,6 +128,8 @@
   "h200": {"alone": ["H200"], "exact": "H200"},
   "h200-141gb": {"alone": ["H200"], "exact": "H200"},
   "b200": {"alone": ["B200"], "exact": "B200"},
+  "rtx-pro-6000": {"alone": ["RTX-PRO-6000"], "exact": "RTX-PRO-6000"},
+  "rtx-pro-6000-blackwell-server-edition": {"alone": ["RTX-PRO-6000"], "exact": "RTX-PRO-6000"},
   "mi300x": {"alone": ["MI300X"], "exact": "MI300X"},
   "instinct-mi300x-oam": {"alone": ["MI300X"], "exact": "MI300X"},
   "tpu-v5-lite-podslice": {"alone": ["tpu-v5-lite-podslice"], "exact": "tpu-v5-lite-podslice"},

@@ -30,7 +30,9 @@ SPELLINGS = {
         COREWEAVE: "A100_NVLINK_80GB A100_PCIE_80GB",
     },
     "H100": {
-        FLYTE: "nvidia-h100",
+        FLYTE: "nvidia-h100 nvidia-tesla-h100",
+        "eks.amazonaws.com/instance-gpu-name": "h100",
+        "nebius.com/gpu-name": "H100",
         GKE: "nvidia-h100-80gb nvidia-h100-mega-80gb",
         EKS: "h100",
         AKS: "H100",
@@ -46,6 +48,8 @@ SPELLINGS = {
         COREWEAVE: "H200",
     },
     "B200": {FLYTE: "nvidia-b200", GKE: "nvidia-b200", EKS: "b200", GFD: "NVIDIA-B200", COREWEAVE: "B200"},
+    **{name: {FLYTE: f"nvidia-tesla-{name}"} for name in ("K80", "M60", "P4", "P100", "V100")},
+    "RTX-PRO-6000": {FLYTE: "nvidia-rtx-pro-6000", GFD: "NVIDIA-RTX-PRO-6000-Blackwell-Server-Edition"},
     "MI300X": {FLYTE: "amd-mi300x", AKS: "MI300X", "amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM"},
     V5E: {FLYTE: V5E, "cloud.google.com/gke-tpu-accelerator": f"{V5E} tpu-v5-lite-device"},
 }

@@ -106,7 +106,7 @@ class Selection:
 
     def _fits(self, requirements: Sequence[Requirement], entry: Entry) -> bool:
         for each in requirements:
-            if each.key == spellings.GPU_MEMORY_KEY and each.operator == "In":
+            if each.key in spellings.GPU_MEMORY_KEYS and each.operator == "In":
                 sizes = {size for size, model in spellings.A100_BY_MEMORY.items() if model in entry.models}
                 if sizes and sizes.isdisjoint(each.values):
                     return False

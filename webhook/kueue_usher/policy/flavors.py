@@ -43,7 +43,7 @@ def list_local_flavors(values: Values) -> list[ChartFlavor]:
             spec = _reserve(name) | {
                 "nodeLabels": entry.node_labels | pool.node_labels,
                 "tolerations": msgspec.to_builtins(entry.tolerations),
-                "topologyName": NAME if values.kueue.topology_levels else "",
+                "topologyName": NAME if values.kueue.topology_levels and not entry.autoscales else "",
             }
             flavors.append(ChartFlavor(_name_flavor(key), spec, entry.resource, key, pool.quota, path))
     return flavors

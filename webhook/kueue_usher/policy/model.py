@@ -119,6 +119,7 @@ class Accelerator(Settings, kw_only=True):
     pools: list[Pool] = []
     quota: Quantity | None = None
     node: dict[LabelKey, Amount] = {}
+    autoscales: bool = False  # Not by pool: a pod can use flavors with a topology or without, never both.
 
 
 class LocalQueueEntry(Strict, kw_only=True):
