@@ -20,6 +20,10 @@ class Demand(Struct, frozen=True, gc=False):
     group: str = ""  # Pod sets of one group share their flavors.
     exact: bool = True  # False: Kueue may count any of the requests differently.
     limit_only: tuple[str, ...] = ()  # Resources of which Kueue may count less: see `list_limit_only`.
+    within: str = ""  # The level of which one domain must hold all the pods, and those of their group.
+    slices: tuple[str, int] | None = (
+        None  # A level, and how many pods at a time one of its domains must hold.
+    )
 
 
 class Reason(StrEnum):
@@ -31,6 +35,14 @@ class Reason(StrEnum):
     EXCEEDS_QUOTA = "ExceedsQuota"
     QUEUE_STOPPED = "QueueStopped"
     QUEUE_INACTIVE = "QueueInactive"
+    POD_TOO_LARGE = "PodTooLarge"
+    NO_MATCHING_NODE = "NoMatchingNode"
+    GANG_TOO_LARGE = "GangTooLarge"
+    TOPOLOGY_TOO_SMALL = "TopologyTooSmall"
+    FLAVORS_CONTRADICT = "FlavorsContradict"
+    EXCEEDS_RESOURCE_QUOTA = "ExceedsResourceQuota"
+    VIOLATES_LIMIT_RANGE = "ViolatesLimitRange"
+    RUNTIME_CLASS_UNUSABLE = "RuntimeClassUnusable"
 
 
 class Finding(Struct, frozen=True, gc=False):

@@ -27,7 +27,7 @@ def check_nodes(flavor: FlavorSpec, demand: Demand) -> str | None:
         return f"has {failed[0]}={labels[failed[0]]}, against the node affinity"
     tolerations = demand.tolerations + flavor.tolerations
     for taint in flavor.node_taints:
-        if taint.effect in _REPELLING and not any(_may_tolerate(each, taint) for each in tolerations):
+        if taint.effect in _REPELLING and not any(may_tolerate(each, taint) for each in tolerations):
             if taint.key == keys.ACCELERATOR_TAINT:  # Ours to tolerate. By hand it would only mislead Kueue.
                 return f"is only for accelerator {taint.value}"
             value = f"={taint.value}" if taint.value else ""
@@ -46,7 +46,7 @@ def check_topology(flavor: FlavorSpec, level: str | None, topologies: Mapping[st
     return None
 
 
-def _may_tolerate(toleration: Toleration, taint: Taint) -> bool:
+def may_tolerate(toleration: Toleration, taint: Taint) -> bool:
     # Only recent releases compare numbers, so such a toleration gets the benefit of the doubt.
     return toleration.tolerates(taint) or (
         toleration.operator in ("Gt", "Lt") and toleration.key == taint.key

@@ -14,6 +14,11 @@ PASSING_TAINTS = (
     "node.cloudprovider.kubernetes.io/",
     "node.cilium.io/",
     "karpenter.sh/disrupt",
+    "ebs.csi.aws.com/agent-not-ready",
+    "efs.csi.aws.com/agent-not-ready",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
     "karpenter.sh/unregistered",
     "cloud.google.com/impending-node-termination",
     "ToBeDeletedByClusterAutoscaler",
@@ -28,6 +33,7 @@ class NodeSpec(Model, frozen=True):
 class NodeStatus(Model, frozen=True):
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
+    capacity: dict[str, Quantity] = {}
 
 
 class Node(Object, frozen=True):

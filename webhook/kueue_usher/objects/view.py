@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from kueue_usher.memo import Memo
 from kueue_usher.objects import kueue
+from kueue_usher.objects.inventory import Inventory
 from kueue_usher.objects.kueue_config import KueueConfig
 from kueue_usher.objects.meta import Object
 from kueue_usher.objects.webhooks import MutatingWebhookConfiguration
@@ -54,6 +55,7 @@ class View:
     kueue_config: KueueConfig | None = None  # None: it cannot be read.
     unknown: frozenset[str] = frozenset()  # Kinds of which we have no facts, so absence proves nothing.
     derived: Memo = field(default_factory=Memo)
+    inventory: Inventory = field(default_factory=Inventory)
     # The webhook configurations of other releases of kueue-usher that are called before ours.
     earlier_releases: dict[str, MutatingWebhookConfiguration] = field(default_factory=dict)
 
@@ -64,8 +66,8 @@ class View:
     def derive(self, key: object, compute: Callable[[], T]) -> T:
         """Compute once what follows from the configuration and the specs of the cluster-wide Kueue objects.
 
-        Whoever changes one of those, or its effective quotas, clears `derived`. The rest of a status is not
-        covered, nor is a Namespace or LocalQueue.
+        Whoever changes one of those, or its effective quotas, clears `derived`, and so does a change in
+        the shapes of the nodes. The rest of a status is not covered, nor is a Namespace or LocalQueue.
         """
         return self.derived.recall(key, compute)
 
