@@ -5,6 +5,8 @@ import re
 import pytest
 import yaml
 
+from kueue_usher.documents import read_documents
+from kueue_usher.policy.installable import build_installable_values
 from tests.chart.rendering import RenderError
 from tests.harness.manifests import job
 from tests.unit.explain.commands import run
@@ -140,6 +142,75 @@ ACROSS_FIELDS = {
 }
 
 
+def repeat(item, count):
+    return ", ".join(item.replace("#", str(number)) for number in range(count))
+
+
+def write_entry(fields, kueue="clusterQueues: {q: {}}"):
+    return f"policy: {{accelerators: {{A: {{{fields}}}}}}}\nkueue: {{{kueue}}}"
+
+
+def write_pools(count, extra=0, queue=""):
+    kueue = f"clusterQueues: {{q: {{{queue}}}}}, extraResources: [{repeat('a.io/r#', extra)}]"
+    return write_entry(f"pools: [{repeat('{name: p#}', count)}]", kueue)
+
+
+def write_remote(count):
+    remote = "workers: [{name: a, kubeconfigSecret: a}], quota: {A0: 1}"
+    return f"policy: {{accelerators: {{{repeat('A#: {}', count)}}}}}\nkueue: {{remote: {{{remote}}}}}"
+
+
+# Kueue's limits: values for a size, the largest size that it takes, and how the message for one more starts.
+LIMITS = [
+    (
+        lambda n: write_entry(f"nodeLabels: {{{repeat('l#: a', n)}}}"),
+        8,
+        "policy.accelerators.A.nodeLabels: gives",
+    ),
+    (
+        lambda n: write_entry(
+            f"nodeLabels: {{l0: b, m: b}}, pools: [{{name: p, nodeLabels: {{{repeat('l#: a', n)}}}}}]"
+        ),
+        7,
+        "policy.accelerators.A.pools[0].nodeLabels: gives a flavor 9 node labels, and Kueue allows 8",
+    ),
+    (
+        lambda n: write_entry(f"pools: [{{name: p}}], tolerations: [{repeat('{key: t#}', n)}]"),
+        8,
+        "policy.accelerators.A.tolerations: gives a flavor 9 tolerations",
+    ),
+    (
+        lambda n: f"tas: {{{TAS}, tolerations: [{repeat('{key: t#}', n)}]}}",
+        4,
+        "tas.tolerations: gives a flavor 9",
+    ),
+    (
+        write_pools,
+        50,
+        "policy.accelerators: a ClusterQueue would have 52 flavors of 10 resources, and Kueue allows "
+        "64 flavors and 512 flavor-resource pairs; keep at most 50 pools",
+    ),
+    (
+        lambda n: write_pools(n, extra=6),
+        31,
+        "policy.accelerators: a ClusterQueue would have 33 flavors of 16",
+    ),
+    (lambda n: write_pools(1, extra=n), 54, "kueue.extraResources: a ClusterQueue would cover 65 resources"),
+    (write_remote, 41, "policy.accelerators: a ClusterQueue would have 43 flavors of 12"),
+    (
+        lambda n: f"tas: {{{TAS}}}\nkueue: {{extraResources: [{repeat('a.io/r#', n)}]}}",
+        51,
+        "kueue.extraResources: a ClusterQueue would cover 65 resources",
+    ),
+]
+ACROSS_FIELDS |= {write(most + 1): message for write, most, message in LIMITS}
+WITHIN_LIMITS = [
+    *(write(most) for write, most, _ in LIMITS),
+    write_entry(f"nodeLabels: {{{repeat('l#: a', 9)}}}", kueue=""),  # The chart makes no flavor.
+    write_pools(70, queue="spec: {resourceGroups: [{coveredResources: [cpu]}]}"),
+]
+
+
 def read_refusal(render, values):
     with pytest.raises(RenderError) as refusal:
         render(yaml.safe_load(values))
@@ -165,3 +236,9 @@ def test_explain_refuses_the_same_values(tmp_path, values):
     # Helm names a toleration's missing key, and we name the toleration.
     named = AGAINST_THE_SCHEMA.get(values) or [ACROSS_FIELDS[values].partition(":")[0].removesuffix(".key")]
     assert named[0] in re.sub(r'\["(.*?)"\]', r".\1", result.output)
+
+
+@pytest.mark.parametrize("values", WITHIN_LIMITS, ids=range(len(WITHIN_LIMITS)))
+def test_what_kueue_takes_is_not_refused(render, values):
+    render(yaml.safe_load(values))
+    build_installable_values(read_documents(values, "values"))

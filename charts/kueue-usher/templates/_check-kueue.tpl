@@ -68,6 +68,50 @@
     "covered" (include "usher.coveredWithAnyAccelerator" . | fromJsonArray)) -}}
 {{- end -}}
 
+{{/* Takes a path, a list or map, and what it holds. Kueue's limit on a flavor's labels and tolerations. */}}
+{{- define "usher.check.perFlavor" -}}
+  {{- $count := index . 1 | default list | len -}}
+  {{- if gt $count 8 -}}
+    {{- fail (printf "%s: gives a flavor %d %s, and Kueue allows 8; remove %d" (first .) $count (last .) (sub $count 8)) -}}
+  {{- end -}}
+{{- end -}}
+
+{{/* Takes {flavors, covered}. Kueue's limits on a resource group. */}}
+{{- define "usher.check.group" -}}
+  {{- $flavors := len .flavors -}}
+  {{- $resources := len .covered -}}
+  {{- if gt $resources 64 -}}
+    {{- fail (printf "kueue.extraResources: a ClusterQueue would cover %d resources, and Kueue allows 64; remove %d" $resources (sub $resources 64)) -}}
+  {{- end -}}
+  {{- $most := div 512 $resources | min 64 -}}
+  {{- if gt $flavors $most -}}
+    {{- fail (printf "policy.accelerators: a ClusterQueue would have %d flavors of %d resources, and Kueue allows 64 flavors and 512 flavor-resource pairs; keep at most %d pools, or fewer kueue.extraResources" $flavors $resources (sub $most 1)) -}}
+  {{- end -}}
+{{- end -}}
+
+{{- define "usher.check.limits" -}}
+  {{- range include "usher.flavors" . | fromJsonArray -}}
+    {{- $path := .path | default "tas" -}}
+    {{- $entry := regexReplaceAll "\\.pools\\[[0-9]+]$" $path "" -}}
+    {{- include "usher.check.perFlavor" (list (print $path ".nodeLabels") .spec.nodeLabels "node labels") -}}
+    {{- include "usher.check.perFlavor" (list (print $entry ".tolerations") .spec.tolerations "tolerations") -}}
+  {{- end -}}
+  {{- $isCharted := false -}}
+  {{- range .Values.kueue.clusterQueues }}{{ $isCharted = or $isCharted (not (.spec | default dict).resourceGroups) }}{{ end -}}
+  {{- if $isCharted -}}
+    {{- include "usher.check.group" (dict
+      "flavors" (include "usher.localFlavors" . | fromJsonArray)
+      "covered" (include "usher.coveredResources" . | fromJsonArray)) -}}
+  {{- end -}}
+  {{- $covered := include "usher.coveredWithAnyAccelerator" . | fromJsonArray -}}
+  {{- if .Values.kueue.remote.workers -}}
+    {{- include "usher.check.group" (dict "flavors" (include "usher.remoteFlavors" . | fromJsonArray) "covered" $covered) -}}
+  {{- end -}}
+  {{- if .Values.tas.levels -}}
+    {{- include "usher.check.group" (dict "flavors" (list "tas") "covered" (append $covered "pods" | uniq)) -}}
+  {{- end -}}
+{{- end -}}
+
 {{- define "usher.check.queues" -}}
   {{- include "usher.check.shares" . -}}
   {{- include "usher.check.remote" . -}}

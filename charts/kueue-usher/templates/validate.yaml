@@ -7,6 +7,6 @@
     {{- fail (printf "%s: is empty; fill it in, or leave it out" $section) -}}
   {{- end -}}
 {{- end -}}
-{{- range list "policy" "accelerators" "server" "topology" "queues" -}}
+{{- range list "policy" "accelerators" "server" "topology" "queues" "limits" -}}
   {{- include (print "usher.check." .) $ -}}
 {{- end -}}

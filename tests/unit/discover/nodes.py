@@ -45,10 +45,22 @@ def karpenter(name, memory, capacity):
     }
 
 
+def auto_mode(name, memory):
+    return {
+        "eks.amazonaws.com/compute-type": "auto",
+        "eks.amazonaws.com/instance-gpu-name": name,
+        "eks.amazonaws.com/instance-gpu-memory": memory,
+        "karpenter.sh/nodepool": "gpu",
+    }
+
+
 CPU = build_nodes("cpu", count=2, offers={})
 _H100 = gke(gke_accelerator="nvidia-h100-80gb", gce_topology_block="b1", gce_topology_subblock="s1")
 _AKS_SPOT = "kubernetes.azure.com/scalesetpriority"
 _AKS_POOL = "kubernetes.azure.com/agentpool"
+_NEBIUS = {"nebius.com/gpu-name": "H200"} | {
+    f"topology.nebius.com/{level}": "1" for level in ("gpu-cluster-id", "tier-1", "tier-2")
+}
 
 CLUSTERS = {
     "gke": [
@@ -77,6 +89,18 @@ CLUSTERS = {
         *build_nodes(
             "nc", instance("Standard_NC96ads_A100_v4") | {"karpenter.azure.com/sku-gpu-name": "A100"}
         ),
+    ],
+    "auto mode": [
+        *build_nodes("p5", auto_mode("h100", "81920") | {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}),
+        *build_nodes("p4de", auto_mode("a100", "81920")),
+    ],
+    "nebius": [
+        *build_nodes("own", _NEBIUS | {"nebius.com/node-group-id": "g1"}, count=2),
+        *build_nodes("spot", _NEBIUS | {"nebius.com/node-group-id": "g2", "nebius.com/preemptible": "true"}),
+    ],
+    "fixed and autoscaling": [
+        *build_nodes("own", {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}, count=2),
+        *build_nodes("g6", karpenter("l4", "22888", "spot"), offers={"nvidia.com/gpu": 1}),
     ],
     "coreweave": [
         *build_nodes(

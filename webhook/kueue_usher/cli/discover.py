@@ -27,8 +27,8 @@ def discover(
     context: Context = None,
 ) -> None:
     """Read the nodes and print values for the chart: accelerators, pools, quotas and topology."""
-    from kueue_usher.cli.terminal import fail, print_data, read_files, report_errors
-    from kueue_usher.discover.proposal import propose_values
+    from kueue_usher.cli.terminal import fail, print_data, read_files, report_errors, warn
+    from kueue_usher.discover.proposal import find_refusal, propose_values
     from kueue_usher.documents import read_document
     from kueue_usher.objects.nodes import Node
     from kueue_usher.offline.manifests import list_manifests
@@ -53,6 +53,8 @@ def discover(
         if not nodes:
             fail("the files hold no Node; save them with `kubectl get nodes -o yaml`")
     values = propose_values(nodes)
+    if refusal := find_refusal(values):
+        warn(refusal)
     if output == "json":
         print_data(read_document(values, "values"), Format.JSON)
     else:

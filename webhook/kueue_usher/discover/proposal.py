@@ -7,18 +7,36 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kueue_usher import keys
 from kueue_usher.discover import schemes
-from kueue_usher.discover.survey import Fleet, NodePool, find_fleets, find_levels
-from kueue_usher.documents import type_scalar
+from kueue_usher.discover.nodes import awaits_devices, find_autoscaler_sign
+from kueue_usher.discover.survey import (
+    Fleet,
+    NodePool,
+    find_fleets,
+    find_levels,
+    find_unmeasured,
+    measure_largest,
+)
+from kueue_usher.documents import InputError, read_documents, type_scalar
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pods import Taint
 from kueue_usher.objects.quantity import format_quantity
 from kueue_usher.policy.flavors import COVERED
+from kueue_usher.policy.installable import build_installable_values
 from kueue_usher.policy.model import Accelerator
-from kueue_usher.policy.spellings import ACCELERATOR_KEYS, is_accelerator
+from kueue_usher.policy.spellings import is_accelerator
 from kueue_usher.text import list_names, make_printable
 
 QUEUE = "main"
 _GIB = 1000 * 2**30
+_ABOUT_TOPOLOGY = (
+    "With a topology, Kueue admits a run only when the nodes have room for all of its pods, so a gang "
+    "does not half-start beside unqueued pods. It has two costs.",
+    "1. Waiting work brings up no node. Nodes do not always show that they have an autoscaler, so give "
+    "`autoscales: true` to each accelerator that has one.",
+    "2. Accelerator work that bypasses the webhook (in a namespace that is not opted in, in audit mode, "
+    "after an uninstall) is not admitted unless its pod template has the annotation "
+    f'{keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION}: "true".',
+)
 
 
 def propose_values(nodes: Sequence[Node]) -> str:
@@ -41,28 +59,39 @@ def propose_values(nodes: Sequence[Node]) -> str:
         *_indent(_write_extra_resources(nodes)),
         *_indent(_write_topology(fleets)),
     ]
+    if refusal := find_refusal("\n".join(lines)):
+        lines[:0] = _comment(f"WARNING: {refusal}.")
     return "\n".join(lines) + "\n"
 
 
+def find_refusal(values: str) -> str:
+    """Say why the chart would refuse the values, if it would: nodes can be more varied than Kueue allows."""
+    try:
+        build_installable_values(read_documents(values, "values"))
+    except InputError as error:
+        return f"the chart refuses these values until you edit them: {error.reason}"
+    return ""
+
+
 def _write_accelerators(fleets: list[Fleet], nodes: Sequence[Node]) -> Iterator[str]:
-    bare = [n for n in nodes if n.pick(*ACCELERATOR_KEYS) and not any(map(is_accelerator, n.resources))]
-    if bare:
-        yield from _comment(
-            f"Labelled with an accelerator but offering none, so check the device plugin: {_name(bare)}."
-        )
+    if bare := list(filter(awaits_devices, nodes)):
+        yield from _comment(f"Accelerator nodes that offer none, so check the device plugin: {_name(bare)}.")
     if not fleets:
         yield from _comment("No node offers an accelerator. A pool that is scaled to zero cannot be seen.")
         return
+    yield from _comment(
+        "A pod larger than `node` is refused. Raise or remove it where larger nodes may come."
+    )
     yield "accelerators:"
     for fleet in fleets:
         yield f"  {_scalar(fleet.name)}:"
-        yield from _indent(_write_fleet(fleet), 2)
+        yield from _indent(_write_fleet(fleet, nodes), 2)
     if not any(node.pick(schemes.FLYTE_KEY) for node in nodes):
         yield from _comment("For Flyte's tasks, which select on a label that these nodes lack:")
         yield f"# replaceLabels: [{schemes.FLYTE_KEY}]"
 
 
-def _write_fleet(fleet: Fleet) -> Iterator[str]:
+def _write_fleet(fleet: Fleet, nodes: Sequence[Node]) -> Iterator[str]:
     if fleet.aliases:
         yield f"aliases: {_sequence(fleet.aliases)}"
     if fleet.resource != Accelerator().resource:
@@ -71,11 +100,14 @@ def _write_fleet(fleet: Fleet) -> Iterator[str]:
         yield f"nodeLabels: {_mapping(fleet.labels)}"
     if not all(pool.labels for pool in fleet.pools):
         yield from _comment("No label says which model these nodes have. Add one, and name it in nodeLabels.")
+    if sign := fleet.autoscaler_sign:
+        yield f"autoscales: true  # Its nodes have {sign}. It gets no topology."
     if fleet.tolerated:
         yield "tolerations:"
         yield from sorted({f"  - {_write_toleration(taint)}" for taint in fleet.tolerated})
     if len(fleet.pools) == 1:
         yield from _write_quota(fleet, fleet.pools[0])
+        yield from _write_node(fleet, fleet.pools[0], nodes)
         return
     yield "pools:  # Tried in this order."
     for pool in fleet.pools:
@@ -83,6 +115,7 @@ def _write_fleet(fleet: Fleet) -> Iterator[str]:
         if own := {key: value for key, value in pool.labels.items() if key not in fleet.labels}:
             yield f"    nodeLabels: {_mapping(own)}"
         yield from _indent(_write_quota(fleet, pool), 2)
+        yield from _indent(_write_node(fleet, pool, nodes), 2)
 
 
 def _write_toleration(taint: Taint) -> str:
@@ -102,6 +135,22 @@ def _write_quota(fleet: Fleet, pool: NodePool) -> Iterator[str]:
         yield from _comment(f"Not counted: {add_up(barred)} on nodes tainted {taints} ({_name(barred)}).")
     usable = list(filter(fleet.can_use, pool.nodes))
     yield f"quota: {add_up(usable)}  # On {_count(usable)}."
+
+
+def _write_node(fleet: Fleet, pool: NodePool, nodes: Sequence[Node]) -> Iterator[str]:
+    """A declared node makes refusals certain, so it is only suggested where a larger one may come."""
+    largest = measure_largest(pool, fleet.resource, nodes)
+    amounts = (f"{_scalar(name)}: {format_quantity(amount, name)}" for name, amount in largest.items())
+    line = f"node: {{{', '.join(amounts)}}}"
+    if schemes.INSTANCE_TYPE_KEY not in pool.labels and any(map(find_autoscaler_sign, pool.nodes)):
+        doubt = "its autoscaler may bring larger nodes"
+    elif unmeasured := find_unmeasured(pool, nodes):
+        doubt = f"nodes that offer no device yet may be larger ({_name(unmeasured)})"
+    else:
+        yield line
+        return
+    yield from _comment(f"Left out, because {doubt}:")
+    yield f"# {line}"
 
 
 def _write_queue(fleets: list[Fleet], nodes: Sequence[Node]) -> Iterator[str]:
@@ -126,20 +175,34 @@ def _write_extra_resources(nodes: Sequence[Node]) -> Iterator[str]:
 
 
 def _write_topology(fleets: list[Fleet]) -> Iterator[str]:
-    nodes = list({node.key: node for fleet in fleets for node in fleet.nodes if fleet.can_use(node)}.values())
-    if not (levels := find_levels(nodes)):
+    fixed = [fleet for fleet in fleets if not fleet.autoscaler_sign]
+    if not fixed:
         return
-    lines = ["topologyLevels:", *(f"  - {level}" for level in levels)]
-    if lacking := [node for node in nodes if len(node.pick(*levels)) < len(levels)]:
-        reason = f"Kueue would not use the nodes that lack these labels ({_name(lacking)})"
-    elif not all(pool.labels for fleet in fleets for pool in fleet.pools):
-        reason = "each accelerator first needs nodeLabels"
-    else:
-        yield from _comment("Widest first. Kueue then admits accelerator work only onto nodes that exist.")
-        yield from lines
+    nodes = list({node.key: node for fleet in fixed for node in fleet.nodes}.values())
+    if not all(pool.labels for fleet in fixed for pool in fleet.pools):
+        yield from _comment("Topology is left off, because each accelerator first needs nodeLabels.")
         return
-    yield from _comment(f"Topology is left off, because {reason}.")
-    yield from (f"# {line}" for line in lines)
+    if lacking := [node for node in nodes if keys.HOSTNAME_LABEL not in node.metadata.labels]:
+        yield from _comment(
+            f"Topology is left off, because {keys.HOSTNAME_LABEL} is not on {_name(lacking)}."
+        )
+        return
+    for paragraph in _ABOUT_TOPOLOGY:
+        yield from _comment(paragraph)
+    if len(fixed) < len(fleets):
+        yield from _comment(
+            f"Work that names no accelerator goes to those that autoscale, so for "
+            f"{list_names(fleet.name for fleet in fixed)} it has to name one."
+        )
+    levels = find_levels(nodes)
+    if lacking := [node for node in nodes if len(node.pick(*levels[:-1])) < len(levels[:-1])]:
+        yield from _comment(
+            f"Kueue would not use the nodes that lack the network's labels ({_name(lacking)}), "
+            f"so these levels are left out: {', '.join(levels[:-1])}."
+        )
+        levels = []
+    yield "topologyLevels:  # Widest first."
+    yield from (f"  - {level}" for level in levels or [keys.HOSTNAME_LABEL])
 
 
 def _scalar(text: str) -> str:

@@ -1,6 +1,6 @@
 """What clouds write on their nodes, besides the accelerator's name."""
 
-from kueue_usher.policy.spellings import RESOURCES
+from kueue_usher.policy.spellings import KARPENTER_KEYS, RESOURCES
 
 INSTANCE_TYPE_KEY = "node.kubernetes.io/instance-type"
 # By the start of the instance type. Most of Azure's sizes have the model in their name and need no entry.
@@ -40,6 +40,8 @@ TIER_BY_LABEL = {
     ("eks.amazonaws.com/capacityType", "CAPACITY_BLOCK"): "reserved",
     ("eks.amazonaws.com/capacityType", "ON_DEMAND"): "on-demand",
     ("kubernetes.azure.com/scalesetpriority", "spot"): "spot",
+    ("kubernetes.azure.com/priority", "spot"): "spot",
+    ("nebius.com/preemptible", "true"): "spot",
 }
 NODE_GROUP_KEYS = (
     "cloud.google.com/gke-nodepool",
@@ -47,6 +49,19 @@ NODE_GROUP_KEYS = (
     "karpenter.sh/nodepool",
     "kubernetes.azure.com/agentpool",
     "compute.coreweave.com/node-pool",
+    "nebius.com/node-group-id",
+)
+
+# A node with one of these labels was made by Karpenter, which also runs EKS Auto Mode.
+KARPENTER_SIGNS = ("karpenter.sh/nodepool", "karpenter.sh/capacity-type", *KARPENTER_KEYS)
+# Added once a node runs, so Karpenter makes no node for a pod that selects on them.
+LATE_KEYS = ("nvidia.com/gpu.product", "amd.com/gpu.product-name")
+# Labels and taints of other nodes that come and go. Most of Cluster Autoscaler's nodes have none.
+AUTOSCALER_SIGNS = (
+    "cloud.google.com/gke-flex-start",
+    "cloud.google.com/gke-queued",
+    "DeletionCandidateOfClusterAutoscaler",
+    "ToBeDeletedByClusterAutoscaler",
 )
 
 # Taints that only keep other work away from accelerators and from spot nodes.
@@ -59,6 +74,9 @@ NETWORKS = (
     tuple(f"topology.k8s.aws/network-node-layer-{layer}" for layer in (1, 2, 3, 4)),
     tuple(f"backend.coreweave.cloud/{level}" for level in ("fabric", "superpod", "leafgroup")),
     tuple(f"ib.coreweave.cloud/{level}" for level in ("fabric", "superpod", "leafgroup")),
+    tuple(f"topology.nebius.com/{level}" for level in ("gpu-cluster-id", "tier-2", "tier-1", "tier-0")),
+    # Topograph's labels, and those of its earlier releases.
+    tuple(f"fabric.topograph.run/tier-{tier}" for tier in (2, 1, 0)),
     tuple(
         f"network.topology.nvidia.com/{level}"
         for level in ("datacenter", "core", "spine", "block", "leaf", "accelerator")

@@ -8,9 +8,10 @@ from itertools import count
 
 from kueue_usher import keys
 from kueue_usher.discover import schemes
-from kueue_usher.discover.nodes import Device, identify
+from kueue_usher.discover.nodes import Device, awaits_devices, find_autoscaler_sign, identify
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pods import Taint
+from kueue_usher.objects.quantity import parse_quantity
 from kueue_usher.policy.spellings import is_accelerator, normalize
 
 Labels = dict[str, str]
@@ -47,6 +48,10 @@ class Fleet:
     def nodes(self) -> list[Node]:
         return [node for pool in self.pools for node in pool.nodes]
 
+    @property
+    def autoscaler_sign(self) -> str:
+        return next(filter(None, map(find_autoscaler_sign, self.nodes)), "")
+
     def can_use(self, node: Node) -> bool:
         return node.is_up and node.taints <= self.tolerated
 
@@ -79,6 +84,28 @@ def find_levels(nodes: Sequence[Node]) -> list[str]:
         return []
     zones = {node.pick(schemes.ZONE_KEY).get(schemes.ZONE_KEY) for node in members}
     return [*([schemes.ZONE_KEY] if len(zones) > 1 and all(zones) else []), *shared, keys.HOSTNAME_LABEL]
+
+
+def measure_largest(pool: NodePool, resource: str, nodes: Sequence[Node]) -> dict[str, int]:
+    """Return the most of each resource on any node that the pool's labels select, in thousandths."""
+    selected = [n for n in nodes if n.count(resource) and pool.labels.items() <= n.metadata.labels.items()]
+    largest = {name: max(node.count(name) for node in selected) for name in (resource, "cpu", "memory")}
+    # A device that is unhealthy now leaves allocatable, and stays in capacity.
+    installed = (parse_quantity(node.status.capacity.get(resource, 0)) for node in selected)
+    largest[resource] = max(largest[resource], *installed)
+    return {name: amount for name, amount in largest.items() if amount > 0}
+
+
+def find_unmeasured(pool: NodePool, nodes: Sequence[Node]) -> list[Node]:
+    """Return the nodes that may join the pool once they offer devices, and may then be its largest."""
+    measured = [node.pick(schemes.INSTANCE_TYPE_KEY) for node in pool.nodes]
+    return [
+        node
+        for node in nodes
+        if awaits_devices(node)
+        and all(node.metadata.labels.get(key, value) == value for key, value in pool.labels.items())
+        and not ((instance := node.pick(schemes.INSTANCE_TYPE_KEY)) and instance in measured)
+    ]
 
 
 def _slug(text: str) -> str:

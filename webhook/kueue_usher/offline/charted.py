@@ -14,6 +14,7 @@ from kueue_usher.policy.expand import REMOTE_QUEUE, TAS_QUEUE
 from kueue_usher.policy.flavors import (
     NAME,
     ChartFlavor,
+    build_tas_flavor,
     list_covered,
     list_local_flavors,
     list_remote_flavors,
@@ -66,15 +67,7 @@ def _list_remote(values: Values, covered: list[str]) -> Iterator[Json]:
 
 
 def _list_tas(values: Values, covered: list[str]) -> Iterator[Json]:
-    key, _, value = values.tas.accelerator.partition("=")
-    tolerations = [
-        *({"key": resource, "operator": "Exists"} for resource in RESOURCES),
-        {"key": "sku", "operator": "Equal", "value": "gpu"},
-        *msgspec.to_builtins(values.tas.tolerations),
-    ]
-    flavor = ChartFlavor(
-        f"{NAME}-tas", {"nodeLabels": {key: value}, "tolerations": tolerations, "topologyName": NAME}
-    )
+    flavor = build_tas_flavor(values.tas)
     yield _build("ResourceFlavor", flavor.name, flavor.spec)
     yield _build("ClusterQueue", TAS_QUEUE, _allot([flavor], covered, {}))
 

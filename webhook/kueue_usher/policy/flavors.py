@@ -10,7 +10,8 @@ from kueue_usher.documents import FieldPath
 from kueue_usher.objects.meta import Json
 from kueue_usher.objects.quantity import Quantity
 from kueue_usher.policy.model import Pool
-from kueue_usher.policy.values import Values
+from kueue_usher.policy.spellings import RESOURCES
+from kueue_usher.policy.values import Tas, Values
 
 NAME = "usher"
 COVERED = (
@@ -58,6 +59,17 @@ def list_remote_flavors(values: Values) -> list[ChartFlavor]:
             flavor = ChartFlavor(_name_flavor(f"remote/{name}"), _reserve(name), entry.resource, name)
             flavors.append(flavor._replace(path=("policy", "accelerators", name)))
     return flavors
+
+
+def build_tas_flavor(tas: Tas) -> ChartFlavor:
+    key, _, value = tas.accelerator.partition("=")
+    tolerations = [
+        *({"key": resource, "operator": "Exists"} for resource in RESOURCES),
+        {"key": "sku", "operator": "Equal", "value": "gpu"},
+        *msgspec.to_builtins(tas.tolerations),
+    ]
+    spec = {"nodeLabels": {key: value}, "tolerations": tolerations, "topologyName": NAME}
+    return ChartFlavor(f"{NAME}-tas", spec, path=("tas",))
 
 
 def _reserve(accelerator: str) -> Json:

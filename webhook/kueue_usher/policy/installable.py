@@ -15,6 +15,7 @@ from kueue_usher.keys import HOSTNAME_LABEL
 from kueue_usher.objects.quantity import Quantity
 from kueue_usher.policy.expand import REMOTE_QUEUE
 from kueue_usher.policy.flavors import ChartFlavor, list_covered, list_local_flavors, list_remote_flavors
+from kueue_usher.policy.kueue_limits import check_limits
 from kueue_usher.policy.parse import blame_field, build_values, describe_values, merge_values
 from kueue_usher.policy.scalars import parse_duration
 from kueue_usher.policy.shape import FieldError, check_shape
@@ -36,6 +37,7 @@ def build_installable_values(documents: Sequence[Document]) -> Values:
             _check_shares,
             _check_remote,
             _check_flavors,
+            check_limits,
         ):
             check(values)
     except FieldError as error:
