@@ -95,12 +95,12 @@ def _list_options(expected: inspect.Type) -> list[inspect.Type]:
 
 def _check_fields(value: dict[str, Any], struct: inspect.StructType, path: FieldPath) -> None:
     fields = {field.encode_name: field for field in struct.fields}
-    for key, item in value.items():
-        if key not in fields:
-            if struct.forbid_unknown_fields:
-                raise FieldError((*path, key), _describe_choice(key, "field", list(fields)))
-        elif item is not None or fields[key].default is not None:
-            check_shape(item, fields[key].type, (*path, key))
+    for key in value:
+        if key not in fields and struct.forbid_unknown_fields:
+            raise FieldError((*path, key), _describe_choice(key, "field", list(fields)))
+    for key, field in fields.items():
+        if key in value and (value[key] is not None or field.default is not None):
+            check_shape(value[key], field.type, (*path, key))
     for key, field in fields.items():
         if field.required and key not in value:
             raise FieldError(path, f"the field {quote(key)} is missing; add it")
