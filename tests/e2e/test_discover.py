@@ -45,7 +45,7 @@ def test_the_values_install(cluster, discover, install, name):
         ("gke", "nvidia.com/gpu", 8, None, "own-"),
         ("aks", "nvidia.com/gpu", 8, "h100", "nd-"),
         ("fixed and autoscaling", "nvidia.com/gpu", 8, "h100", "own-"),
-        ("fixed and autoscaling", "nvidia.com/gpu", 1, "l4", "g6-"),
+        ("fixed and autoscaling", "nvidia.com/gpu", 1, None, "g6-"),
         ("tpu", "google.com/tpu", 4, None, "tpu-2x2-"),
         ("no accelerators", "cpu", 4, None, "cpu-"),
     ],
