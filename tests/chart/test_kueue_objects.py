@@ -49,11 +49,10 @@ def test_cpu_quota_limits_cpu_work_alone_and_what_is_unlimited_is_not_lent(teams
     assert [amount for _, amount in read_quota(vision, "cpu", "lendingLimit")] == [None, "0", "0", "0"]
 
 
-def test_a_pools_flavor_has_its_labels_its_tolerations_and_our_taint(teams):
+def test_a_pools_flavor_has_its_labels_and_tolerations_and_no_taint(teams):
     assert teams.list("ResourceFlavor")["usher-h100-spot"]["spec"] == {
         "nodeLabels": {"cloud.google.com/gke-accelerator": "nvidia-h100-80gb", "pool": "h100-spot"},
         "tolerations": [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}],
-        "nodeTaints": [{"key": keys.ACCELERATOR_TAINT, "value": "H100", "effect": "NoSchedule"}],
     }
 
 

@@ -184,10 +184,19 @@ def test_pods_land_on_their_accelerator(cluster, namespace, pods, node):
         assert landed.startswith(node)
 
 
+def require_but_not_80gb(labels):
+    """That flavor's label has another key, so Kueue would not see that it is the wrong one."""
+    affinity = require(labels)
+    (term,) = affinity["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+    ((key, value),) = MORE_ACCELERATORS["A100-80GB"]["nodeLabels"].items()
+    term["matchExpressions"].append({"key": key, "operator": "NotIn", "values": [value]})
+    return affinity
+
+
 def test_a_workload_that_accepts_several_takes_whichever_is_free(cluster, namespace):
     either = {"gpus": 8, "affinity": require({GKE: [A100, H100]})}
     spec = cluster.create(pod(**either), namespace, dry_run=True)["spec"]
-    assert (spec["affinity"], spec.get("nodeSelector")) == (either["affinity"], None)
+    assert (spec["affinity"], spec.get("nodeSelector")) == (require_but_not_80gb({GKE: [A100, H100]}), None)
     flavors = {each["value"] for each in spec["tolerations"] if each["key"] == keys.ACCELERATOR_TAINT}
     assert flavors == {"A100", "H100"}
     if cluster.can_check("kueue"):
@@ -203,7 +212,8 @@ def test_an_entrys_settings_apply(cluster, namespace):
 def test_replacing_a_key_keeps_the_other_terms(cluster, namespace):
     partition = {"k8s.amazonaws.com/gpu-partition-size": "2g.10gb"}
     manifest = pod(gpus=1, affinity=require({FLYTE_KEY: A100} | partition))
-    assert cluster.create(manifest, namespace)["spec"]["affinity"] == require(partition | {GKE: A100})
+    created = cluster.create(manifest, namespace)
+    assert created["spec"]["affinity"] == require_but_not_80gb(partition | {GKE: A100})
 
 
 def test_only_the_templates_that_request_the_resource_are_steered(cluster, namespace):

@@ -233,6 +233,20 @@ def test_lost_steering_is_sent_although_our_toleration_stays(probe, kind, steeri
     assert not probe.sends_update(make_waiting(**steering), make_waiting(**steering, hostname="other"))
 
 
+@pytest.mark.parametrize("kind", SUSPENDABLE)
+@pytest.mark.parametrize("suspend", [True, False], ids=["suspending", "resuming"])
+def test_a_lost_exclusion_is_sent_but_kueues_own_update_is_not(probe, kind, suspend):
+    def make_with(*rules, suspend, **term):
+        terms = {"nodeSelectorTerms": [{"matchExpressions": [*rules], **term}]}
+        affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+        return make(kind, make_template(affinity=affinity), suspend=suspend, annotations=DECIDED)
+
+    own, ours = {"key": "zone", "operator": "Exists"}, {"key": "gpu", "operator": "NotIn", "values": ["l4"]}
+    old = make_with(own, ours, suspend=not suspend, matchFields=[])
+    assert probe.sends_update(old, make_with(own, suspend=suspend))
+    assert not probe.sends_update(old, make_with(own, ours, suspend=suspend))
+
+
 @pytest.mark.parametrize(("key", "sent"), [("example.com/theirs", True), ("example.com/pool", False)])
 def test_a_replaced_key_that_returns_to_a_pod_is_sent(probe, key, sent):
     steered = make("Pod", make_template(nodeSelector={"gpu": "h100"}), annotations=DECIDED)

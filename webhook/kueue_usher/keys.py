@@ -7,7 +7,9 @@ DECISION_ANNOTATION = PREFIX + "decision"  # What we added, and from which sourc
 OWNER_LABEL = PREFIX + "owner"  # On a LocalQueue that we made: which installation did.
 POLICY_VERSION_ANNOTATION = PREFIX + "policy-version"  # On the last good policy: what it is a copy of.
 POLICY_DIGEST_ANNOTATION = PREFIX + "policy-digest"  # On the webhook configuration: what it was made from.
-ACCELERATOR_TAINT = PREFIX + "accelerator"  # On the chart's flavors, and on no node.
+ACCELERATOR_TAINT = PREFIX + "accelerator"  # We tolerate it on steered pods. Admins' flavors may have it.
+ACCELERATOR_LABEL = PREFIX + "accelerator"  # On a remote flavor whose accelerator has no node labels.
+NO_NODE_LABEL = PREFIX + "no-node"  # Required where an affinity term must go on matching no node.
 
 # Kueue's.
 KUEUE_GROUP = "kueue.x-k8s.io"

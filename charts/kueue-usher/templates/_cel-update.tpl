@@ -87,6 +87,15 @@ request.kind.kind == '{{ $kind }}' ?
     toleration.?key == optional.of('{{ include "usher.key.accelerator" . }}'))) == [true, false]
 {{- end -}}
 
+{{/* Work with no accelerator has no toleration of ours. Kueue never changes an affinity, but may drop its empty lists. */}}
+{{- define "usher.cel.exclusionWasLost" -}}
+{{- $terms := include "usher.cel.at" "nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms" -}}
+pair.old.?spec.?affinity != pair.new.?spec.?affinity && [[pair.old.?spec.?affinity, pair.new.?spec.?affinity].map(side,
+  {{ include "usher.cel.each" (list (print "side" $terms) "list") }}.map(term,
+    {{ include "usher.cel.each" (list "term.?matchExpressions" "list") }}
+      .filter(rule, rule.?operator == optional.of('NotIn'))))].exists(sides, sides[0] != sides[1])
+{{- end -}}
+
 {{/* Kueue only adds to a pod's selector, and never a key that the nodes lack. */}}
 {{- define "usher.cel.podWasMoved" -}}
 pair.old.?spec.?affinity != pair.new.?spec.?affinity
@@ -126,6 +135,7 @@ pair.old != pair.new && [{{ include "usher.cel.suspensions" . }}].exists(suspend
       || oldObject.metadata.?annotations[?'{{ include "usher.key.decision" . }}'].hasValue() && (
         {{- include "usher.cel.keyWasLost" . | nindent 8 }}
         || {{ include "usher.cel.tolerationWasLost" . | indent 8 | trim }}
+        || {{ include "usher.cel.exclusionWasLost" . | indent 8 | trim }}
         || request.kind.kind == 'Pod' && (
           {{- include "usher.cel.podWasMoved" . | nindent 10 }})
         || !has(pair.own) && {{ include "usher.cel.templateWasReverted" . | indent 8 | trim }}))

@@ -25,9 +25,13 @@ The ResourceFlavors, as JSON lists in the order in which Kueue is to try them. A
   usher-{{ regexReplaceAll "[^a-z0-9]+" (lower .) "-" }}
 {{- end -}}
 
-{{/* No node has this taint. It keeps other work off the flavor, since only the webhook adds the toleration. */}}
-{{- define "usher.acceleratorTaints" -}}
-  [{"key": "{{ include "usher.key.accelerator" . }}", "value": {{ toJson . }}, "effect": "NoSchedule"}]
+{{/*
+Takes an accelerator and its flavor's spec. The first release gave flavors this taint, and hashed it with the rest. It
+stays in the hash, because a flavor with a new name would give its quota out a second time.
+*/}}
+{{- define "usher.hashedSpec" -}}
+  {{- $taint := dict "key" (include "usher.key.accelerator" .) "value" (first .) "effect" "NoSchedule" -}}
+  {{- merge (dict "nodeTaints" (list $taint)) (last .) | toJson -}}
 {{- end -}}
 
 {{- define "usher.resourceOf" -}}
@@ -40,13 +44,14 @@ The ResourceFlavors, as JSON lists in the order in which Kueue is to try them. A
     {{- range $index, $pool := $entry.pools | default (list (pick $entry "quota")) -}}
       {{- $key := list $accelerator $pool.name | compact | join "/" -}}
       {{- $name := include "usher.flavorName" $key -}}
-      {{- $spec := dict "nodeTaints" (include "usher.acceleratorTaints" $accelerator | fromJsonArray) -}}
+      {{- $spec := dict -}}
       {{- with mergeOverwrite dict ($entry.nodeLabels | default dict) ($pool.nodeLabels | default dict) -}}
         {{- $_ := set $spec "nodeLabels" . -}}
       {{- end -}}
       {{- with $entry.tolerations }}{{ $_ := set $spec "tolerations" . }}{{ end -}}
       {{- with and (not $entry.autoscales) (include "usher.topologyName" $) -}}
-        {{- $name = include "usher.hashedName" (list $name (set $spec "topologyName" .)) -}}
+        {{- $hashed := include "usher.hashedSpec" (list $accelerator (set $spec "topologyName" .)) | fromJson -}}
+        {{- $name = include "usher.hashedName" (list $name $hashed) -}}
       {{- end -}}
       {{- $path := printf "policy.accelerators.%s" $accelerator -}}
       {{- if $pool.name }}{{ $path = printf "%s.pools[%d]" $path $index }}{{ end -}}
@@ -58,7 +63,10 @@ The ResourceFlavors, as JSON lists in the order in which Kueue is to try them. A
   {{- toJson $flavors -}}
 {{- end -}}
 
-{{/* The workers do the placing, so these name no nodes. One is enough unless the quota is by accelerator. */}}
+{{/*
+One is enough unless the quota is by accelerator. Then each needs a label by which it can be ruled out. A worker
+gets its copy of a workload before Kueue adds a flavor's labels, so they need not be those of any node.
+*/}}
 {{- define "usher.remoteFlavors" -}}
   {{- $flavors := list (dict "name" "usher-remote" "spec" dict) -}}
   {{- $accelerators := .Values.policy.accelerators | default dict -}}
@@ -69,7 +77,7 @@ The ResourceFlavors, as JSON lists in the order in which Kueue is to try them. A
   {{- range $accelerator, $entry := ternary $accelerators dict $byAccelerator -}}
     {{- $flavors = append $flavors (dict
       "name" (include "usher.flavorName" (print "remote/" $accelerator))
-      "spec" (dict "nodeTaints" (include "usher.acceleratorTaints" $accelerator | fromJsonArray))
+      "spec" (dict "nodeLabels" ($entry.nodeLabels | default (dict (include "usher.key.accelerator" $) $accelerator)))
       "key" $accelerator
       "path" (print "policy.accelerators." $accelerator)
       "resource" (include "usher.resourceOf" $entry)) -}}

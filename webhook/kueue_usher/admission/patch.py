@@ -4,17 +4,17 @@ A patch that does not apply fails the user's request whatever the failure policy
 parent. So a map or list that is empty, null or absent is added whole.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 from jsonpatch import JsonPatch, JsonPointer
 
 from kueue_usher import keys
-from kueue_usher.decision.edit import Edit, PodEdit, Restored, write_record
+from kueue_usher.decision.edit import Edit, PodEdit, Restored, list_lacking, narrow_terms, write_record
 from kueue_usher.decision.result import Decision
 from kueue_usher.memo import Memo
-from kueue_usher.objects.meta import Json, Meta
+from kueue_usher.objects.meta import Json, Meta, Requirement
 from kueue_usher.objects.pods import PodSpec
 from kueue_usher.workloads.job import NO_META, GenericJob
 from kueue_usher.workloads.layout import Path
@@ -34,7 +34,7 @@ class _Target(msgspec.Struct, array_like=True, gc=False):
     spec: PodSpec
 
 
-_REQUIRED_AFFINITY = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+_TERMS = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
 
 
 def build_patch(workload: GenericJob, decision: Decision, *, record: bool) -> bytes | None:
@@ -67,6 +67,9 @@ def _write_patch(
     _add_metadata(operations, (), filled, edit.labels, annotations)
     if edit.managed_by:
         _add(operations, ("spec", "managedBy"), edit.managed_by)
+    for target in targets:
+        if added := edit.pods.get(target.name):
+            _add_affinity(operations, (*target.path, "spec"), target.spec, added)
     return msgspec.json.encode(operations)
 
 
@@ -117,11 +120,35 @@ def _add_placement(operations: Operations, target: _Target, added: PodEdit) -> N
             _add(operations, resources, {})
         _add(operations, (*resources, "requests"), _ZERO_REQUEST)
 
-    if added.replaced_terms and added.replaced_terms == spec.terms:
-        if added.terms:
-            _add(operations, (*path, *_REQUIRED_AFFINITY, "nodeSelectorTerms"), added.terms)
-        else:
-            operations.append({"op": "remove", "path": _point((*path, *_REQUIRED_AFFINITY))})
+
+def _add_affinity(operations: Operations, path: Path, spec: PodSpec, added: PodEdit) -> None:
+    if not added.replaced_terms or added.replaced_terms != spec.terms:
+        _add_exclusions(operations, path, spec, added.excluded)
+    elif terms := narrow_terms(added.terms, added.excluded):
+        _add(operations, (*path, *_TERMS), terms)
+    else:
+        operations.append({"op": "remove", "path": _point((*path, *_TERMS[:-1]))})
+
+
+def _add_exclusions(
+    operations: Operations, path: Path, spec: PodSpec, excluded: Sequence[Requirement]
+) -> None:
+    for index, term in enumerate(spec.terms):
+        expressions, lacking = (*path, *_TERMS, index, "matchExpressions"), list_lacking(term, excluded)
+        if term.match_expressions:
+            for each in lacking:
+                _add(operations, (*expressions, "-"), each)
+        elif lacking:
+            _add(operations, expressions, lacking)
+    if excluded and not spec.terms:
+        for_nodes = spec.affinity and spec.affinity.node_affinity
+        parents = sum(
+            each is not None for each in (spec.affinity, for_nodes, for_nodes and for_nodes.required)
+        )
+        value: Any = narrow_terms((), excluded)
+        for field in reversed(_TERMS[parents + 1 :]):
+            value = {field: value}
+        _add(operations, (*path, *_TERMS[: parents + 1]), value)
 
 
 def _add_entries(operations: Operations, path: Path, is_filled: bool, added: Mapping[str, str]) -> None:

@@ -24,6 +24,7 @@ class Demand(Struct, frozen=True, gc=False):
     slices: tuple[str, int] | None = (
         None  # A level, and how many pods at a time one of its domains must hold.
     )
+    ruled_out: tuple[tuple[str, str], ...] = ()  # The flavors that fail `terms` because of us, and why.
 
 
 class Reason(StrEnum):

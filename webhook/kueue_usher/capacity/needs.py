@@ -103,7 +103,7 @@ def _find_mismatches(
         if flavor is None:  # Once made, it could be anything.
             continue
         for demand in members:
-            why = check_nodes(flavor.spec, demand)
+            why = dict(demand.ruled_out).get(entry.name) or check_nodes(flavor.spec, demand)
             # A plain flavor may still keep the books for what no node supplies, such as credits.
             is_on_nodes = any(name in group.covered_resources for name, _ in demand.requests)
             if topology and not why and (flavor.spec.topology_name or is_on_nodes):

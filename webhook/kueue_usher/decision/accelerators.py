@@ -9,7 +9,7 @@ from kueue_usher.decision.edit import NO_POD_EDIT, PodEdit
 from kueue_usher.decision.report import Problem
 from kueue_usher.decision.selectors import Selection
 from kueue_usher.objects.pods import PodSpec, Toleration
-from kueue_usher.policy.accelerators import Catalog, Entry
+from kueue_usher.policy.accelerators import Catalog, Entry, NodePool
 from kueue_usher.policy.settings import Choice
 from kueue_usher.text import list_names, quote, suggest
 
@@ -24,6 +24,7 @@ class Steering(NamedTuple):
     source: str = ""  # Where the pods themselves say so.
     edit: PodEdit = NO_POD_EDIT
     problem: Problem | None = None
+    pools: tuple[NodePool, ...] = ()  # Those that `pool` keeps them to.
 
 
 def steer_pods(case: Case, asked: Choice[str] | None) -> list[Steering]:

@@ -57,5 +57,8 @@ def check_priority(case: Case, priority: Choice[str] | None) -> tuple[Choice[str
 
 def check_steering(resolved: Resolved, plan: Plan) -> Report:
     """Return the plan's report. But pods that could not be steered fit no flavor, which is no news."""
-    mistakes = [each.problem for each in resolved.steerings if each.problem]
-    return replace(plan.report, problems=tuple(dict.fromkeys(mistakes))) if mistakes else plan.report
+    mistakes = tuple(dict.fromkeys(each.problem for each in resolved.steerings if each.problem))
+    if not mistakes:
+        return plan.report
+    is_steered = not Report(mistakes).reaches(Severity.PROBLEM)
+    return replace(plan.report, problems=mistakes + plan.report.problems if is_steered else mistakes)

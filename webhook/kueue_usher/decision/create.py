@@ -7,6 +7,7 @@ from kueue_usher.decision.additions import build_edit, build_joining_edit
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.checks import check_kueue, check_priority, check_steering
 from kueue_usher.decision.groups import describe_founding, form_group
+from kueue_usher.decision.ineffective import check_effect
 from kueue_usher.decision.limits import check_limits
 from kueue_usher.decision.pods import describe_pods
 from kueue_usher.decision.queues import choose_queue, plan_queue
@@ -47,7 +48,7 @@ def _queue(case: Case, resolved: Resolved, found: Report) -> Decision:
         return resolved.leave(found=found + warn("NoQueue", text))
 
     group = form_group(case, resolved)
-    found += group.report
+    found += check_effect(case, resolved) + group.report
     if found.reaches(Severity.FAILURE):
         return resolved.leave(found=found)
     route = choose_route(case, resolved, queue, describe_pods(case, resolved.steerings, group.copies))

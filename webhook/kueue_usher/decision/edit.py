@@ -1,11 +1,12 @@
 """What we add to an object, and the annotation that records it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from kueue_usher import keys
-from kueue_usher.objects.meta import Meta
+from kueue_usher.objects.meta import Meta, Requirement
 from kueue_usher.objects.pods import Term, Toleration
 
 FORMAT_VERSION = 1
@@ -23,6 +24,7 @@ class PodEdit(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True, g
     replaced_selector: dict[str, str] = {}
     replaced_terms: tuple[Term, ...] = ()
     terms: tuple[Term, ...] = ()
+    excluded: tuple[Requirement, ...] = ()  # For every term of the required node affinity.
 
 
 NO_POD_EDIT = PodEdit()
@@ -54,6 +56,24 @@ Restored = dict[str, dict[str, Any]]
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Edit).decode
+
+
+def list_lacking(term: Term, excluded: Sequence[Requirement]) -> tuple[Requirement, ...]:
+    """Return what to add to one of the user's terms."""
+    lacking = tuple(each for each in excluded if each not in term.match_expressions)
+    # An empty term matches no node, and must not come to. Left as it is, it would let Kueue give any flavor.
+    return (Requirement(keys.NO_NODE_LABEL, "Exists"), *lacking) if lacking and term == Term() else lacking
+
+
+def narrow_terms(terms: Sequence[Term], excluded: Sequence[Requirement]) -> tuple[Term, ...]:
+    if not terms:
+        return (Term(tuple(excluded)),) if excluded else ()
+    return tuple(Term(it.match_expressions + list_lacking(it, excluded), it.match_fields) for it in terms)
+
+
+def list_common(terms: Sequence[Term], excluded: Sequence[Requirement]) -> tuple[Requirement, ...]:
+    """Return those of the requirements that hold for every node which the affinity accepts."""
+    return tuple(each for each in excluded if terms and all(each in it.match_expressions for it in terms))
 
 
 def write_record(edit: Edit) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from kueue_usher import keys
@@ -9,9 +10,22 @@ from kueue_usher.capacity import Demand, list_limit_only
 from kueue_usher.decision.accelerators import Steering
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import PodEdit
-from kueue_usher.decision.topology import Placed, read_topology
 from kueue_usher.objects.pods import PodSpec
+from kueue_usher.policy.accelerators import NodePool
 from kueue_usher.workloads.kinds import JOB
+
+
+class Placed(Struct, frozen=True, gc=False):
+    """A pod set, with what we add to it and what it then asks of Kueue."""
+
+    demand: Demand
+    edit: PodEdit
+    accelerators: tuple[str, ...] = ()  # As in `Steering.names`.
+    pools: tuple[NodePool, ...] = ()
+
+    @property
+    def uses_accelerator(self) -> bool:
+        return bool(self.accelerators)
 
 
 def describe_pods(case: Case, steerings: Sequence[Steering], copies: int) -> list[Placed]:
@@ -22,7 +36,7 @@ def describe_pods(case: Case, steerings: Sequence[Steering], copies: int) -> lis
     placed = []
     for pod_set, steering in zip(workload.pod_sets, steerings, strict=True):
         annotations = pod_set.meta.annotations
-        topology, group = read_topology(annotations), annotations.get(keys.PODSET_GROUP_ANNOTATION, "")
+        topology, group = _read_topology(annotations), annotations.get(keys.PODSET_GROUP_ANNOTATION, "")
         facts = (
             pod_set.spec,
             steering.edit,
@@ -35,8 +49,16 @@ def describe_pods(case: Case, steerings: Sequence[Steering], copies: int) -> lis
         demand = case.policy.memo.recall(facts, _build_demand, pod_set.requests, *facts)
         is_bare = topology is not None and pod_set.spec.names_no_resource
         edit = replace(steering.edit, zero_request=True) if is_bare else steering.edit
-        placed.append(Placed(demand, edit, bool(steering.names)))
+        placed.append(Placed(demand, edit, steering.names, steering.pools))
     return placed
+
+
+def _read_topology(annotations: dict[str, str]) -> str | None:
+    """Return the level that a template's own annotations ask for: empty if none in particular."""
+    if annotations.keys().isdisjoint(keys.TOPOLOGY_ANNOTATIONS):
+        return None
+    required = annotations.get(keys.REQUIRED_TOPOLOGY_ANNOTATION)
+    return required or annotations.get(keys.PREFERRED_TOPOLOGY_ANNOTATION, "")
 
 
 def _build_demand(

@@ -6,17 +6,20 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.capacity import Reason, check_queue, is_multikueue
+from kueue_usher.capacity import Claim, Reason, check_queue, is_multikueue
 from kueue_usher.decision.case import Case
+from kueue_usher.decision.placing import Wish, list_options
+from kueue_usher.decision.pods import Placed
 from kueue_usher.decision.report import CLEAN, Problem, Report, Severity, doubt, leave_unchecked, report
 from kueue_usher.decision.resolve import Resolved
-from kueue_usher.decision.topology import Placed, add_topology
 from kueue_usher.objects.kueue import ClusterQueue, LocalQueue, LocalQueueSpec
 from kueue_usher.objects.meta import Meta
 from kueue_usher.objects.view import Ref, View
 from kueue_usher.policy.settings import Choice, Choices, Level
 from kueue_usher.text import list_names, quote, suggest
 from kueue_usher.workloads.kinds import LEADER_WORKER_SET
+
+MAX_SEPARATE_REPLICAS = 32
 
 
 class Plan(NamedTuple):
@@ -90,13 +93,31 @@ def plan_queue(case: Case, resolved: Resolved, queue: Choice[str], pods: Sequenc
 def _place(
     case: Case, choices: Choices, queue: ClusterQueue | None, pods: Sequence[Placed]
 ) -> tuple[list[Placed], Report]:
-    view, asked, mode = case.view, choices.topology, choices.topology_mode.value
-    has_leader = case.workload.kind is LEADER_WORKER_SET
-    known = queue if view.unknown.isdisjoint(("ResourceFlavor", "Topology")) else None
-    return view.derive(
-        ("topology", known and known.metadata.name, pods, asked, mode, has_leader),
-        lambda: add_topology(view, known, pods, asked, mode, has_leader=has_leader),
+    view, catalog = case.view, case.policy.catalog
+    wish = Wish(pods, choices.topology, choices.topology_mode.value, case.workload.kind is LEADER_WORKER_SET)
+    known = None if "ResourceFlavor" in view.unknown else queue
+    options = view.derive(
+        ("place", catalog.digest, known and known.metadata.name, wish),
+        lambda: list_options(view, catalog, known, wish),
     )
+    chosen = options[0]
+    if known and len(options) > 1:
+        chosen = next((each for each in options if find_room(case, known, each.pods)), chosen)
+    return chosen.pods, chosen.report
+
+
+def find_room(case: Case, queue: ClusterQueue, pods: Sequence[Placed]) -> Claim | None:
+    """Return what the whole run would take, if it fits now."""
+    demands, workloads = [each.demand for each in pods], case.workload.spec.count_workloads()
+    if case.workload.is_pod:
+        # Each pod of a group comes by itself, and claims its own share.
+        demands = [replace(each, count=1) for each in demands]
+    elif 1 < workloads <= MAX_SEPARATE_REPLICAS:
+        # Each replica is a Workload, and may get another flavor than the rest.
+        demands = [replace(each, group=each.group and str(i)) for i in range(workloads) for each in demands]
+    elif workloads != 1:
+        demands = [replace(each, count=each.count * max(workloads, 0)) for each in demands]
+    return case.ledger.find_room(case.view, queue, tuple(demands), case.now)
 
 
 def _check(view: View, resolved: Resolved, local_queue: LocalQueue, pods: Sequence[Placed]) -> Report:

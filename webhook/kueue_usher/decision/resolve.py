@@ -5,6 +5,7 @@ from typing import NamedTuple
 from kueue_usher.decision.accelerators import UNTYPED, Steering, steer_pods
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.overrides import OwnOverrides, read_overrides
+from kueue_usher.decision.pools import keep_to_pools
 from kueue_usher.decision.report import CLEAN, Report, doubt, report, warn
 from kueue_usher.decision.result import Decision
 from kueue_usher.objects.view import Ref
@@ -40,9 +41,11 @@ def resolve(case: Case) -> Resolved | Decision:
     # Rules may ask about the accelerator and also set it, so the second case takes two rounds.
     accelerator = resolved.choices.accelerator
     if accelerator and not accelerator.is_own and any(each.names == UNTYPED for each in resolved.steerings):
-        return _stack_layers(
+        resolved = _stack_layers(
             case, scope, own, mask, steer_pods(case, accelerator), {"accelerator": accelerator}
         )
+    if pool := resolved.choices.pool:
+        return resolved._replace(steerings=keep_to_pools(case, resolved.steerings, pool))
     return resolved
 
 

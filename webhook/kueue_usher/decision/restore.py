@@ -5,7 +5,7 @@ from itertools import dropwhile
 from typing import Any
 
 from kueue_usher import keys
-from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, PodEdit, Restored
+from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, PodEdit, Restored, list_common
 from kueue_usher.objects.pods import Toleration
 from kueue_usher.workloads.job import GenericJob, PodSet
 
@@ -56,6 +56,7 @@ def _find_lost(
     replaced = dict(added.replaced_selector.items() & now.spec.node_selector.items())
     kept = {key: value for key, value in now.spec.node_selector.items() if key not in replaced}
     reverted = bool(added.replaced_terms) and now.spec.terms == added.replaced_terms
+    excluded = list_common(was.spec.terms, added.excluded)
     return PodEdit(
         labels=_pick_lost(labels, was.meta.labels, now.meta.labels),
         annotations=_pick_lost(annotations, was.meta.annotations, now.meta.annotations),
@@ -64,6 +65,7 @@ def _find_lost(
         replaced_selector=replaced,
         replaced_terms=added.replaced_terms if reverted else (),
         terms=was.spec.terms if reverted else (),
+        excluded=excluded if list_common(now.spec.terms, excluded) != excluded else (),
     )
 
 

@@ -10,16 +10,14 @@ from kueue_usher import keys
 from kueue_usher.capacity import Claim, Reason
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.handover import NO_HANDOVER, Handover, check_dispatched, hand_over
-from kueue_usher.decision.queues import Plan, plan_queue
+from kueue_usher.decision.pods import Placed
+from kueue_usher.decision.queues import Plan, find_room, plan_queue
 from kueue_usher.decision.report import CLEAN, Report, report, warn
 from kueue_usher.decision.resolve import Resolved
 from kueue_usher.decision.result import Placement
-from kueue_usher.decision.topology import Placed
 from kueue_usher.policy.settings import Choice, Choices
 from kueue_usher.text import quote
 from kueue_usher.workloads.references import list_references
-
-MAX_SEPARATE_REPLICAS = 32
 
 
 class Route(NamedTuple):
@@ -100,8 +98,8 @@ def _overflow(
 def _foresee(plan: Plan) -> Outlook:
     if not plan.can_start:
         return Outlook.NEVER
-    # Too many pod sets are too many in any queue.
-    reasons = {each.reason for each in plan.report.problems} - {Reason.TOO_MANY_POD_SETS}
+    # Too many pod sets are too many in any queue, and a run on mixed accelerators still starts.
+    reasons = {each.reason for each in plan.report.problems} - {Reason.TOO_MANY_POD_SETS, "AcceleratorsMixed"}
     if reasons - {Reason.QUEUE_STOPPED, Reason.QUEUE_INACTIVE}:
         return Outlook.DOUBTFUL
     return Outlook.HALTED if reasons else Outlook.OPEN
@@ -120,16 +118,7 @@ def _describe(placement: Choice[str]) -> str:
 def _find_room(case: Case, plan: Plan) -> Claim | None:
     if not plan.cluster_queue or _foresee(plan) in (Outlook.HALTED, Outlook.NEVER):
         return None
-    demands, workloads = [each.demand for each in plan.pods], case.workload.spec.count_workloads()
-    if case.workload.is_pod:
-        # Each pod of a group comes by itself, and claims its own share.
-        demands = [replace(each, count=1) for each in demands]
-    elif 1 < workloads <= MAX_SEPARATE_REPLICAS:
-        # Each replica is a Workload, and may get another flavor than the rest.
-        demands = [replace(each, group=each.group and str(i)) for i in range(workloads) for each in demands]
-    elif workloads != 1:
-        demands = [replace(each, count=each.count * max(workloads, 0)) for each in demands]
-    return case.ledger.find_room(case.view, plan.cluster_queue, tuple(demands), case.now)
+    return find_room(case, plan.cluster_queue, plan.pods)
 
 
 def _find_tie(case: Case) -> str:

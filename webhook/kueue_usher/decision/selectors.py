@@ -69,6 +69,15 @@ class Selection:
             for requirements in self._alternatives
         )
 
+    def admits_pool(self, labels: dict[str, str], others: Sequence[dict[str, str]]) -> bool:
+        """Whether the pod could run in a pool, and does not ask for all that sets another apart."""
+        apart = [dict(each.items() - labels.items()) for each in others]
+        return any(
+            all(each.matches(labels) for each in requirements if each.key in labels)
+            and not any(each and _pins(requirements, each, labels) for each in apart)
+            for requirements in self._alternatives
+        )
+
     def find_ambiguity(self, entries: Sequence[Entry]) -> tuple[str, str] | None:
         """Return a label and its value that would have to be replaced, but means several of these."""
         for requirements in self._alternatives:
@@ -126,6 +135,11 @@ class Selection:
 
 def _require_labels(labels: dict[str, str]) -> tuple[Requirement, ...]:
     return tuple(Requirement(key, "In", (value,)) for key, value in labels.items())
+
+
+def _pins(requirements: Iterable[Requirement], labels: dict[str, str], instead_of: dict[str, str]) -> bool:
+    pinned = {each.key for each in requirements if each.matches(labels) and not each.matches(instead_of)}
+    return labels.keys() <= pinned
 
 
 def _selects_pool(requirements: Iterable[Requirement], entry: Entry) -> bool:

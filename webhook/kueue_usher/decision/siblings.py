@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.edit import PodEdit, read_record
+from kueue_usher.decision.edit import PodEdit, list_common, read_record
 from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, report, warn
 from kueue_usher.decision.resolve import Resolved
 from kueue_usher.decision.skipping import is_enabled
@@ -78,7 +78,7 @@ def compute_role(case: Case, resolved: Resolved) -> str:
     if record := read_record(case.workload.meta):
         return record.role
     own = resolved.own.ours.layer
-    asked = [own[field].value for field in ("accelerator", "topology") if field in own]
+    asked = [own[field].value for field in ("accelerator", "topology", "pool") if field in own]
     (pod,) = case.workload.pod_sets
     # A launch's pods are checked as one. In a user's group, each new size has yet to be.
     requests = sorted(pod.requests) if case.group_key and case.group_key.launch else pod.requests
@@ -145,6 +145,7 @@ def _is_placed(case: Case, placement: dict[str, PodEdit]) -> bool:
         and added.node_selector.items() <= each.spec.node_selector.items()
         and added.replaced_selector.items().isdisjoint(each.spec.node_selector.items())
         and all(toleration in each.spec.tolerations for toleration in added.tolerations)
+        and list_common(each.spec.terms, added.excluded) == added.excluded
         and not (added.replaced_terms and added.replaced_terms == each.spec.terms)
         for each in case.workload.pod_sets
         if (added := placement.get(each.name))

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.capacity import Demand, list_flavors
-from kueue_usher.decision.edit import PodEdit
+from kueue_usher.capacity import Demand
+from kueue_usher.decision.pods import Placed
 from kueue_usher.decision.report import CLEAN, Report, report
-from kueue_usher.objects.kueue import ClusterQueue, ResourceFlavor
+from kueue_usher.objects.kueue import ResourceFlavor
 from kueue_usher.objects.view import View
 from kueue_usher.policy.settings import Choice
 from kueue_usher.policy.spellings import PLATFORM_KEYS
@@ -19,37 +18,21 @@ PAIR_NAME = "kueue-usher"
 _KEYS = {"required": keys.REQUIRED_TOPOLOGY_ANNOTATION, "preferred": keys.PREFERRED_TOPOLOGY_ANNOTATION}
 
 
-class Placed(Struct, frozen=True, gc=False):
-    """A pod set, with what we add to it and what it then asks of Kueue."""
-
-    demand: Demand
-    edit: PodEdit
-    uses_accelerator: bool
-
-
-def read_topology(annotations: dict[str, str]) -> str | None:
-    """Return the level that a template's own annotations ask for: empty if none in particular."""
-    if annotations.keys().isdisjoint(keys.TOPOLOGY_ANNOTATIONS):
-        return None
-    return annotations.get(_KEYS["required"]) or annotations.get(_KEYS["preferred"], "")
-
-
 def add_topology(
     view: View,
-    queue: ClusterQueue | None,
+    suitable: Sequence[Sequence[ResourceFlavor]] | None,
     pods: Sequence[Placed],
     asked: Choice[str] | None,
     mode: str,
-    *,
     has_leader: bool,
 ) -> tuple[list[Placed], Report]:
-    """With no ClusterQueue to look at, only a level's full label can be written."""
+    """`suitable` has each pod set's flavors. Without them, only a level's full label can be written."""
     if asked and (asked.value == "none" or any(each.demand.topology is not None for each in pods)):
         asked = None
-    flavors = [list_flavors(view, queue, each.demand) if queue else () for each in pods]
+    flavors = suitable or [()] * len(pods)
     if not asked:
         levels = [""] * len(pods)
-    elif queue:
+    elif suitable:
         levels = [_find_level(view, each, asked) for each in flavors]
     else:
         levels = [asked.value if "/" in asked.value else ""] * len(pods)
@@ -71,7 +54,7 @@ def add_topology(
     unplaced = [
         i for i, each in enumerate(pods) if not levels[i] and (each.uses_accelerator or not any(levels))
     ]
-    if not (queue and asked and asked.is_own and unplaced):
+    if not (suitable and asked and asked.is_own and unplaced):
         return result, CLEAN
     offered = {level for flavor in flavors[unplaced[0]] for level in _list_levels(view, flavor)}
     text = (
@@ -133,7 +116,7 @@ def _can_follow(leader: Demand, workers: Demand, flavors: Sequence[ResourceFlavo
 def _annotate(pods: Placed, key: str, value: str, **demand: str) -> Placed:
     annotations = pods.edit.annotations | {key: value}
     edit = replace(pods.edit, annotations=annotations, zero_request=not pods.demand.requests)
-    return Placed(replace(pods.demand, **demand), edit, pods.uses_accelerator)
+    return replace(pods, demand=replace(pods.demand, **demand), edit=edit)
 
 
 def _share_tolerations(pods: Placed, everyone: Sequence[Placed]) -> Placed:
@@ -143,4 +126,4 @@ def _share_tolerations(pods: Placed, everyone: Sequence[Placed]) -> Placed:
         return pods
     theirs = [each for other in everyone if other.demand.group == group for each in other.edit.tolerations]
     added = tuple(each for each in theirs if each not in had)
-    return Placed(replace(pods.demand, tolerations=had + added), replace(pods.edit, tolerations=added), False)
+    return Placed(replace(pods.demand, tolerations=had + added), replace(pods.edit, tolerations=added))

@@ -3,7 +3,8 @@
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.checks import check_priority
-from kueue_usher.decision.edit import Edit, read_record
+from kueue_usher.decision.edit import Edit, list_common, narrow_terms, read_record
+from kueue_usher.decision.exclusions import find_contradiction
 from kueue_usher.decision.limits import check_overrides, refuse_unqueueing
 from kueue_usher.decision.overrides import read_overrides
 from kueue_usher.decision.queues import find_local_queue, report_missing_queue
@@ -13,6 +14,7 @@ from kueue_usher.decision.restore import restore_additions
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.skipping import check_trust, is_trusted
 from kueue_usher.policy.settings import Choices, Layer
+from kueue_usher.text import quote
 from kueue_usher.workloads.job import GenericJob
 from kueue_usher.workloads.signs import find_skip_reason
 
@@ -28,7 +30,9 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
 
     record = read_record(old.meta)
     edit, restored = restore_additions(record, old, new) if record else (None, {})
-    found = _check_changed_keys(case, resolved, old) + (_check_replaced(case, record) if record else CLEAN)
+    found = _check_changed_keys(case, resolved, old)
+    if record:
+        found += _check_replaced(case, record) + _check_excluded(case, record, old)
     if old.meta.labels.get(keys.QUEUE_LABEL):
         if not (new.meta.labels | (edit.labels if edit else {})).get(keys.QUEUE_LABEL):
             found += refuse_unqueueing(choices, "this update drops the queue label", "keep it")
@@ -70,7 +74,8 @@ def _check_replaced(case: Case, record: Edit) -> Report:
         added, spec = record.pods.get(pod_set.name), pod_set.spec
         if not added:
             continue
-        is_new = added.replaced_terms and spec.terms not in (added.replaced_terms, added.terms)
+        known = (added.replaced_terms, added.terms, narrow_terms(added.terms, added.excluded))
+        is_new = added.replaced_terms and spec.terms not in known
         changed = {each.key for term in spec.terms for each in term.match_expressions} if is_new else set()
         changed |= {
             key
@@ -80,6 +85,22 @@ def _check_replaced(case: Case, record: Edit) -> Report:
         if changed := changed & case.policy.catalog.replaced_keys:
             kind = case.workload.kind.name
             text = f"{min(changed)} is translated only at creation; to change it, create this {kind} again"
+            return report("AcceleratorConflict", text)
+    return CLEAN
+
+
+def _check_excluded(case: Case, record: Edit, old: GenericJob) -> Report:
+    """Report a new selector for nodes that we ruled out: what we added stays, so no node would do."""
+    before = {each.name: each.spec for each in old.pod_sets}
+    for now in case.workload.pod_sets:
+        added, was = record.pods.get(now.name), before.get(now.name)
+        if not added or not was or find_contradiction(was, added.excluded):
+            continue
+        if key := find_contradiction(now.spec, list_common(was.terms, added.excluded)):
+            text = (
+                f"the nodes that {quote(key)} now selects were ruled out at creation; "
+                f"to use them, create this {case.workload.kind.name} again"
+            )
             return report("AcceleratorConflict", text)
     return CLEAN
 

@@ -54,3 +54,5 @@ def _list_facts(manifest: Json) -> Iterator[str]:
     for pod_set in workload.pod_sets:
         yield from (f"nodeSelector:{key}={value}" for key, value in pod_set.spec.node_selector.items())
         yield from (f"toleration:{each.value or 'any-accelerator'}" for each in pod_set.spec.tolerations)
+        rules = (rule for term in pod_set.spec.terms for rule in term.match_expressions)
+        yield from (f"not:{each.key}={','.join(each.values)}" for each in rules if each.operator == "NotIn")

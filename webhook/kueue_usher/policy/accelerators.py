@@ -74,6 +74,7 @@ class Catalog:
         self.entries: Mapping[str, Entry] = {
             name: Entry(name, each) for name, each in policy.accelerators.items()
         }
+        self.digest = hash(msgspec.json.encode(policy.accelerators))  # For keys of caches that outlive it.
         self.replaced_keys = frozenset(policy.replace_labels)
         self.type_keys = self.replaced_keys | frozenset(spellings.ACCELERATOR_KEYS)
         self._resources = {entry.resource for entry in self.entries.values()}

@@ -41,12 +41,12 @@ def list_local_flavors(values: Values) -> list[ChartFlavor]:
         for index, pool in enumerate(entry.pools or [Pool(name="", quota=entry.quota)]):
             key = f"{name}/{pool.name}" if pool.name else name
             path = ("policy", "accelerators", name, *(("pools", index) if pool.name else ()))
-            spec = _reserve(name) | {
+            spec = {
                 "nodeLabels": entry.node_labels | pool.node_labels,
                 "tolerations": msgspec.to_builtins(entry.tolerations),
                 "topologyName": NAME if values.kueue.topology_levels and not entry.autoscales else "",
             }
-            flavors.append(ChartFlavor(_name_flavor(key), spec, entry.resource, key, pool.quota, path))
+            flavors.append(ChartFlavor(name_flavor(key), spec, entry.resource, key, pool.quota, path))
     return flavors
 
 
@@ -56,7 +56,8 @@ def list_remote_flavors(values: Values) -> list[ChartFlavor]:
     flavors = [ChartFlavor(f"{NAME}-remote", {})]
     if not entries.keys().isdisjoint(values.kueue.remote.quota):
         for name, entry in sorted(entries.items()):
-            flavor = ChartFlavor(_name_flavor(f"remote/{name}"), _reserve(name), entry.resource, name)
+            spec = {"nodeLabels": entry.node_labels or {keys.ACCELERATOR_LABEL: name}}
+            flavor = ChartFlavor(name_flavor(f"remote/{name}"), spec, entry.resource, name)
             flavors.append(flavor._replace(path=("policy", "accelerators", name)))
     return flavors
 
@@ -72,9 +73,5 @@ def build_tas_flavor(tas: Tas) -> ChartFlavor:
     return ChartFlavor(f"{NAME}-tas", spec, path=("tas",))
 
 
-def _reserve(accelerator: str) -> Json:
-    return {"nodeTaints": [{"key": keys.ACCELERATOR_TAINT, "value": accelerator, "effect": "NoSchedule"}]}
-
-
-def _name_flavor(key: str) -> str:
+def name_flavor(key: str) -> str:
     return f"{NAME}-{re.sub('[^a-z0-9]+', '-', key.lower())}"
