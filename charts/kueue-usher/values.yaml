@@ -115,6 +115,10 @@ networkPolicy:
   webhookFrom: []
   metricsFrom: []
 
+rbac:
+  # Lets the webhook read Nodes and DaemonSets, to tell of runs that the nodes could not hold.
+  readNodes: true
+
 # No image is published: build the Dockerfile, push it, and name it here.
 image:
   repository: kueue-usher

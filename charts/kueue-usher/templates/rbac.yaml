@@ -26,6 +26,21 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # Whether a run's pods could be created and scheduled. The server also works without these.
+  - apiGroups: [""]
+    resources: [limitranges, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  {{- if dig "readNodes" true (.Values.rbac | default dict) }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  {{- end }}
   # Not in a Role, since Kueue's namespace may not exist yet.
   - apiGroups: [""]
     resources: [configmaps]

@@ -108,3 +108,23 @@ async def test_an_object_that_does_not_fit_the_model_costs_only_itself(fake, cap
     assert list(cache.items) == ["c"]
     assert list_asked(fake) == ["list", "1", "3"]
     assert "ignoring a in /things" in caplog.text
+
+
+async def test_an_optional_watch_keeps_what_matters_and_forgets_what_it_may_not_read(fake, monkeypatch):
+    monkeypatch.setattr(watch, "FORBIDDEN_SECONDS", 0)
+    heard = []
+    cache = watch.OptionalWatch(
+        fake.api,
+        "/things",
+        ConfigMap,
+        reduce=lambda each: each.data["size"],
+        on_put=lambda *change: heard.append(change),
+        on_access=heard.append,
+    )
+    heartbeat = {"type": "MODIFIED", "object": named("a", "2", data={"size": "8", "beat": "2"})}
+    first = named("a", data={"size": "8"})
+    answers = (listing(first), [heartbeat], refuse(403), listing(first))
+    fake.play(*answers)
+    async with running(cache.run()):
+        await until(lambda: len(fake.requests) > len(answers))
+    assert heard == [("a", "8"), True, ("a", None), False, ("a", "8"), True]

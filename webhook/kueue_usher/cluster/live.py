@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from kueue_usher import keys
 from kueue_usher.cluster.groups import SharedGroups
 from kueue_usher.cluster.installed import CHART_SELECTOR
+from kueue_usher.cluster.inventory import InventoryWatches
 from kueue_usher.cluster.kueue import KUEUE_KINDS, Served, discover_kueue, locate, read_kueue_config
 from kueue_usher.cluster.lookups import CONFIRM_SECONDS, Lookups
 from kueue_usher.cluster.policy import PolicyHolder
@@ -48,7 +49,9 @@ class LiveCluster:
             lambda key, deadline: self.lookups.read_group(key, self.view.kueue_version, deadline),
             lambda namespace: (self.holder.current, self.view.namespaces.get(namespace)),
         )
+        self._inventory = InventoryWatches(api, self.view)
         self.watches: dict[str, Watch[Any]] = {
+            **self._inventory.watches,
             "policy": self._watch_config_map(policy, self.holder.load),
             "kueue-config": self._watch_config_map(kueue_config, self._load_kueue_config),
             NAMESPACES.plural: self._watch_table("Namespace", None),
@@ -76,6 +79,7 @@ class LiveCluster:
         return bool(
             self.holder.current
             and self._served
+            and self._inventory.is_settled
             and self.watches[NAMESPACES.plural].synced.is_set()
             and (config.synced.is_set() or (config.error and config.error.status == 403))
         )

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.capacity import Claim, Reason, check_queue, is_multikueue
 from kueue_usher.decision.case import Case
+from kueue_usher.decision.nodes import check_nodes
 from kueue_usher.decision.placing import Wish, list_options
 from kueue_usher.decision.pods import Placed
 from kueue_usher.decision.report import CLEAN, Problem, Report, Severity, doubt, leave_unchecked, report
@@ -83,6 +84,8 @@ def plan_queue(case: Case, resolved: Resolved, queue: Choice[str], pods: Sequenc
 
     placed, placing = _place(case, resolved.choices, cluster_queue, pods)
     found += placing + (_check(view, resolved, local_queue, placed) if local_queue else CLEAN)
+    if cluster_queue and not found.reaches(Severity.PROBLEM):
+        found += check_nodes(case, cluster_queue, placed, has_fixed_nodes=resolved.choices.fixed_nodes.value)
     if found.problems and target:
         found += _doubt_supply(view, target, cluster_queue, is_refused=found.reaches(Severity.PROBLEM))
     return Plan(

@@ -10,6 +10,7 @@ from kueue_usher import keys
 from kueue_usher.capacity import Claim, Reason
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.handover import NO_HANDOVER, Handover, check_dispatched, hand_over
+from kueue_usher.decision.nodes import POD_REASONS
 from kueue_usher.decision.pods import Placed
 from kueue_usher.decision.queues import Plan, find_room, plan_queue
 from kueue_usher.decision.report import CLEAN, Report, report, warn
@@ -100,6 +101,7 @@ def _foresee(plan: Plan) -> Outlook:
         return Outlook.NEVER
     # Too many pod sets are too many in any queue, and a run on mixed accelerators still starts.
     reasons = {each.reason for each in plan.report.problems} - {Reason.TOO_MANY_POD_SETS, "AcceleratorsMixed"}
+    reasons -= POD_REASONS
     if reasons - {Reason.QUEUE_STOPPED, Reason.QUEUE_INACTIVE}:
         return Outlook.DOUBTFUL
     return Outlook.HALTED if reasons else Outlook.OPEN

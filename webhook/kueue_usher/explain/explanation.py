@@ -15,6 +15,7 @@ from kueue_usher.decision.case import User
 from kueue_usher.decision.edit import read_record
 from kueue_usher.decision.result import Decision
 from kueue_usher.explain.subjects import Subject
+from kueue_usher.objects.inventory import STOCKS
 from kueue_usher.objects.meta import Json, Object, convert
 from kueue_usher.offline.files import USUAL_CONFIG, FileSource
 from kueue_usher.text import list_names, quote
@@ -139,6 +140,9 @@ def _list_unchecked(decision: Decision, source: FileSource, user: User) -> Itera
         yield f"Kueue's integrations and resource settings: its ConfigMap {cause}"
     if "ResourceFlavor" in view.unknown and "ClusterQueue" not in view.unknown:
         yield blame("whether a flavor's nodes suit it: no ResourceFlavors were given")
+    lacking = [f"{kind}s" for kind in STOCKS if kind not in view.inventory.known]
+    if lacking and source.cluster:
+        yield f"whether its pods could be created and scheduled: you may not list {', '.join(lacking)}"
     if decision.placement in ("local", "overflow") and not source.cluster:
         yield "how full the local queue is now: a queue with no status in the files is taken as idle"
 

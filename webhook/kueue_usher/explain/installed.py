@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from kueue_usher.cluster.installed import find_policy
+from kueue_usher.cluster.inventory import read_inventory
 from kueue_usher.cluster.snapshot import read_snapshot
 from kueue_usher.decision.case import User
 from kueue_usher.documents import InputError
@@ -35,7 +36,9 @@ async def explain_installed(
     except InputError as error:
         raise InputError(f"ConfigMap {config_map.key}", f"the installed policy is invalid: {error}") from None
     policy = CompiledPolicy(values, config_map.metadata.namespace)
-    cluster = await read_snapshot(api, policy, sorted({subject.namespace for subject in subjects}))
+    namespaces = sorted({subject.namespace for subject in subjects})
+    cluster = await read_snapshot(api, policy, namespaces)
+    cluster.view.inventory = await read_inventory(api, namespaces)
     user = user if user.username or user.groups else await _find_user(api)
     return await explain_subjects(subjects, FileSource(policy, manifests, namespace, cluster), user)
 

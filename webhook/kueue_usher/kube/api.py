@@ -109,15 +109,27 @@ class Api:
         **query: str,
     ) -> Listing[T]:
         """Return every page as one listing."""
+        reading = self.list_pages(path, model, metadata_only=metadata_only, timeout=timeout, **query)
+        pages = [page async for page in reading]
+        return Listing(pages[-1].metadata, [item for page in pages for item in page.items])
+
+    async def list_pages(
+        self,
+        path: str,
+        model: type[T],
+        *,
+        metadata_only: bool = False,
+        timeout: float = TIMEOUT,
+        **query: str,
+    ) -> AsyncIterator[Listing[T]]:
         accept = _accept("PartialObjectMetadataList" if metadata_only else "")
         query.setdefault("limit", str(PAGE_SIZE))
-        items: list[T] = []
         while True:
             body = await self.request("GET", path, query=query, accept=accept, timeout=timeout)
             page = read_answer(body, Listing[model])  # type: ignore[valid-type]
-            items += page.items
+            yield page
             if not page.metadata.next_page:
-                return Listing(page.metadata, items)
+                return
             query["continue"] = page.metadata.next_page
 
     def watch(self, path: str, model: type[Any], on_change: Callable[[], None], **query: str) -> "Watch[Any]":

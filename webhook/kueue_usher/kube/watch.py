@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Callable, MutableMapping
 from contextlib import aclosing
-from typing import Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 import msgspec
 
@@ -23,6 +23,7 @@ GRACE_SECONDS = 5
 LIST_SECONDS = 30
 MIN_BACKOFF = 0.2
 MAX_BACKOFF = 5.0
+FORBIDDEN_SECONDS = 20  # Between tries at what we can do without.
 
 
 class _Event(Model, frozen=True):
@@ -70,12 +71,12 @@ class Watch(Generic[T]):
                 await self._follow()
                 backoff, pause = MIN_BACKOFF, MIN_BACKOFF
             except ApiError as error:
-                self._fail(error)
-                pause = max(backoff * random.uniform(0.5, 1), min(error.retry_after, MAX_BACKOFF))
+                pause = max(backoff * random.uniform(0.5, 1), self._fail(error))
                 backoff = min(backoff * 2, MAX_BACKOFF)
             await asyncio.sleep(pause)
 
-    def _fail(self, error: ApiError) -> None:
+    def _fail(self, error: ApiError) -> float:
+        """Return the least time to wait before the next try."""
         if error.status != 429:  # A list is the last thing that a busy API server needs.
             self._version = ""
         if error.status == 404:
@@ -83,13 +84,18 @@ class Watch(Generic[T]):
         elif error.status != 410 and (self.error is None or self.error.status != error.status):
             log.warning("cannot watch %s, and will keep trying: %s", self._path, error)
         self.error = error
+        return min(error.retry_after, MAX_BACKOFF)
 
     async def _list(self) -> None:
-        listing = await self._api.list(
+        listed: dict[str, T] = {}
+        # Only one page is ever held whole: 5,000 nodes are 100 MB of JSON.
+        async for page in self._api.list_pages(
             self._path, msgspec.Raw, metadata_only=self._metadata_only, timeout=LIST_SECONDS, **self._query
-        )
-        self._replace({obj.key: obj for obj in map(self._read, listing.items) if obj})
-        self._version = listing.metadata.resource_version
+        ):
+            for data in page.items:
+                listed |= self._read(data)
+        self._replace(listed)
+        self._version = page.metadata.resource_version
 
     def _replace(self, listed: dict[str, T]) -> None:
         for key in self.items.keys() - listed.keys():
@@ -121,17 +127,23 @@ class Watch(Generic[T]):
             raise ApiError(status.code, status.message)
         subject = read_answer(event.object, Object)
         if event.type != "BOOKMARK":
-            self._put(subject.key, None if event.type == "DELETED" else self._read(event.object))
+            self._put(
+                subject.key, None if event.type == "DELETED" else self._read(event.object).get(subject.key)
+            )
         self._version = subject.metadata.resource_version
         self._note_contact()
 
-    def _read(self, data: msgspec.Raw) -> T | None:
+    def _read(self, data: msgspec.Raw) -> dict[str, T]:
         """One odd object must not cost us the whole collection."""
         try:
-            return decode(data, self._model)
+            obj = decode(data, self._model)
+            return {obj.key: self._keep(obj)}
         except ValueError as error:
             log.warning("ignoring %s in %s: %s", read_answer(data, Object).key, self._path, error)
-            return None
+            return {}
+
+    def _keep(self, obj: T) -> T:
+        return obj
 
     def _note_contact(self) -> None:
         self.heard_at, self.error = time.monotonic(), None
@@ -144,4 +156,46 @@ class Watch(Generic[T]):
             del self.items[key]
         else:
             self.items[key] = new
+        self._report(key, old, new)
+
+    def _report(self, key: str, old: T | None, new: T | None) -> None:
         self._on_change(old, new)
+
+
+class OptionalWatch(Watch[Any]):
+    """Follows a collection that we can do without, and keeps only what `reduce` makes of each object.
+
+    `on_put(key, reduced)` is called when that changes, with None for an object that is gone. A collection
+    that we may not read is empty. `on_access` is told after each list whether we may.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        path: str,
+        model: type[Object],
+        *,
+        reduce: Callable[[Any], Any],
+        on_put: Callable[[str, Any], None],
+        on_access: Callable[[bool], None],
+    ) -> None:
+        super().__init__(api, path, model)
+        self._reduce, self._on_put, self._on_access = reduce, on_put, on_access
+
+    async def _list(self) -> None:
+        await super()._list()
+        self._on_access(True)
+
+    def _fail(self, error: ApiError) -> float:
+        if error.status != 403:
+            return super()._fail(error)
+        self._version = ""
+        self._replace({})
+        self._on_access(False)
+        return FORBIDDEN_SECONDS
+
+    def _keep(self, obj: Any) -> Any:
+        return self._reduce(obj)
+
+    def _report(self, key: str, old: Any, new: Any) -> None:
+        self._on_put(key, new)

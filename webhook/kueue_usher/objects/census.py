@@ -20,6 +20,7 @@ NAME_KEY = ":metadata.name"  # A node's name among its labels. No label can have
 OTHER_VALUE = "*"  # Stands for the values that a question does not name. No label can have it.
 MAX_SHARED_VALUES = 64  # A label with more tells single nodes or racks apart, rather than kinds of node.
 MAX_QUESTIONS = 64
+MAX_QUESTION_LENGTH = 16_384
 MAX_COUNTS = 30_000
 
 
@@ -95,15 +96,23 @@ class Census:
 
     def count(self, question: Question) -> Mapping[Machine, Mapping[Domain, int]]:
         """Return the shapes, with only the labels that were asked about, and their nodes in each domain."""
-        if question not in self._answers:
-            size = sum(len(domains) for counts in self._answers.values() for domains in counts.values())
-            if len(self._answers) >= MAX_QUESTIONS or size > MAX_COUNTS:
-                self._answers.clear()
-                self._has_forgotten = True
-            counts = self._answers[question] = {}
+        if (counts := self._answers.get(question)) is None:
+            counts = {}
             for machine in self._machines:
                 _add(counts, *_classify(machine, question), 1)
-        return self._answers[question]
+            self._keep(question, counts)
+        return counts
+
+    def _keep(self, question: Question, counts: Counts) -> None:
+        """Users' selectors make the questions, so their number and their size are bounded."""
+        size = sum(len(domains) for each in self._answers.values() for domains in each.values())
+        if len(self._answers) >= MAX_QUESTIONS or size > MAX_COUNTS:
+            self._answers.clear()
+            self._has_forgotten = True
+        if len(repr(question)) <= MAX_QUESTION_LENGTH:
+            self._answers[question] = counts
+        else:
+            self._has_forgotten = True
 
     def list_shared_keys(self) -> list[str]:
         """Name the labels that tell kinds of node apart."""

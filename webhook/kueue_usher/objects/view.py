@@ -55,7 +55,7 @@ class View:
     kueue_config: KueueConfig | None = None  # None: it cannot be read.
     unknown: frozenset[str] = frozenset()  # Kinds of which we have no facts, so absence proves nothing.
     derived: Memo = field(default_factory=Memo)
-    inventory: Inventory = field(default_factory=Inventory)
+    inventory: Inventory = field(default_factory=Inventory, compare=False)
     # The webhook configurations of other releases of kueue-usher that are called before ours.
     earlier_releases: dict[str, MutatingWebhookConfiguration] = field(default_factory=dict)
 

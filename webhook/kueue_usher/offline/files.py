@@ -11,6 +11,7 @@ from kueue_usher import keys
 from kueue_usher.cluster.source import Source
 from kueue_usher.documents import read_documents
 from kueue_usher.memo import Memo
+from kueue_usher.objects.inventory import STOCKS, Inventory
 from kueue_usher.objects.kueue import Workload
 from kueue_usher.objects.kueue_config import CONFIG_KEY, Integrations, KueueConfig
 from kueue_usher.objects.meta import ConfigMap, LabelSelector, Meta, Model, Object, convert
@@ -68,7 +69,7 @@ class FileSource:
         ]
         self._given = {Ref(kind, each.key) for kind, each in given}
         base = cluster.view if cluster else _foresee(policy.values, {kind for kind, _ in given})
-        self.view = replace_view(base, derived=Memo())
+        self.view = replace_view(base, derived=Memo(), inventory=self._take_inventory(base.inventory))
         for kind, table in TABLES.items():
             objects = dict(base.table(kind))
             objects |= {each.key: _apply(each, objects.get(each.key)) for of, each in given if of == kind}
@@ -117,7 +118,9 @@ class FileSource:
         return view, []
 
     def _read(self, group: str, kind: str, model: type[Any]) -> Iterator[Any]:
-        is_namespaced = kind not in TABLES or kind == "LocalQueue"
+        is_namespaced = (
+            STOCKS[kind].is_namespaced if kind in STOCKS else kind not in TABLES or kind == "LocalQueue"
+        )
         for manifest in self._manifests:
             if (manifest.group, manifest.kind) == (group, kind):
                 obj = manifest.convert(model)
@@ -125,6 +128,18 @@ class FileSource:
                 labels = {keys.NAMESPACE_NAME_LABEL: obj.metadata.name} if kind == "Namespace" else {}
                 meta = replace(obj.metadata, namespace=namespace, labels=obj.metadata.labels | labels)
                 yield replace(obj, metadata=meta)
+
+    def _take_inventory(self, base: Inventory) -> Inventory:
+        inventory = Inventory()
+        inventory.known |= base.known
+        for kind, stock in STOCKS.items():
+            group = stock.api_version.rpartition("/")[0]
+            given = [(each.key, stock.reduce(each)) for each in self._read(group, kind, stock.model)]
+            for key, reduced in (*base.list_all(kind), *given):
+                inventory.put(kind, key, reduced)
+            if given and not self.cluster:
+                inventory.known.add(kind)
+        return inventory
 
     def _read_config(self) -> KueueConfig | None:
         for manifest in self._manifests:

@@ -114,6 +114,10 @@ class NetworkPolicy(Strict, kw_only=True):
     metrics_from: list[Json] = []
 
 
+class Rbac(Strict, kw_only=True):
+    read_nodes: bool = True
+
+
 class Image(Strict, kw_only=True):
     repository: Annotated[str, Meta(min_length=1)] = "kueue-usher"
     tag: str = ""
@@ -134,6 +138,7 @@ class Values(Strict, kw_only=True):
     certificates: Certificates = field(default_factory=Certificates)
     metrics: Metrics = field(default_factory=Metrics)
     network_policy: NetworkPolicy = field(default_factory=NetworkPolicy)
+    rbac: Rbac = field(default_factory=Rbac)
 
     image: Image = field(default_factory=Image)
     replica_count: Count = 2
