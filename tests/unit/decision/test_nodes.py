@@ -10,6 +10,7 @@ from tests.unit.capacity import builders
 
 H100 = {"gpu": "h100"}
 TWO = [node("a", H100 | {"rack": "1"}), node("b", H100 | {"rack": "2"})]
+A100 = {"A100": {"nodeLabels": {"gpu": "a100"}, "quota": 64}}
 REMOTE = {"workers": [{"name": "east", "kubeconfigSecret": "east"}]}
 
 
@@ -25,6 +26,13 @@ def judge(usher, manifest):
     """The reasons, each with "?" if the run is let through."""
     result = usher.create(manifest)
     return " ".join(reason + "?" * result.allowed for reason in result.reasons)
+
+
+def list_excluded(result):
+    assert result.reasons == []
+    affinity = result.object["spec"]["template"]["spec"]["affinity"]["nodeAffinity"]
+    (term,) = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+    return [value for each in term["matchExpressions"] for value in each["values"]]
 
 
 def with_spec(manifest, **fields):
@@ -192,3 +200,32 @@ NAMESPACES = {
 @pytest.mark.parametrize(("objects", "manifest", "expected"), NAMESPACES.values(), ids=NAMESPACES)
 def test_what_the_api_server_adds_and_forbids_is_foreseen(objects, manifest, expected):
     assert judge(install([*TWO, *objects]), manifest) == expected
+
+
+def test_a_flavor_is_not_ruled_out_for_a_taint_that_the_runtime_class_tolerates():
+    taint = {"key": "sandbox", "effect": "NoSchedule"}
+    scheduling = {"nodeSelector": {"sandbox": "1"}, "tolerations": [taint]}
+    nodes = [node("a", H100 | {"sandbox": "1"}, taints=[taint]), node("b", {"gpu": "a100"})]
+    usher = install([*nodes, runtime_class(scheduling=scheduling)], entries=A100)
+    assert list_excluded(usher.create(job(gpus=1, **KATA))) == ["a100"]
+
+
+def test_a_flavor_is_ruled_out_for_domains_that_are_too_small():
+    nodes = [*TWO, *(node(name, {"gpu": "a100", "rack": "3"}) for name in "cd")]
+    usher = install(nodes, entries=A100, topologyLevels=["rack"])
+    required = ours(topology="rack", topology_mode="required")
+    assert list_excluded(usher.create(job(gpus=8, count=2, labels=required))) == ["h100"]
+
+
+def test_an_accelerators_node_holds_for_a_flavor_that_spans_its_pools():
+    pools = [
+        {"name": "a", "nodeLabels": {"pool": "a"}},
+        {"name": "b", "nodeLabels": {"pool": "b"}, "node": {GPU: 8}},
+    ]
+    usher = install(entries={"H100": {"nodeLabels": H100, "node": {GPU: 4}, "pools": pools}})
+    find_node = usher.source.policy.catalog.find_node
+    assert [find_node(labels, [GPU]) for labels in (H100, H100 | {"pool": "a"}, {})] == [
+        {GPU: 8000},
+        {GPU: 4000},
+        {},
+    ]

@@ -3,8 +3,17 @@
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kueue_usher.objects.pods import Term, Toleration
+
+
+class Created(Struct, frozen=True, gc=False):
+    """What the API server makes of a template. The scheduler goes by it, and Kueue's choice of flavors does not."""
+
+    requests: tuple[tuple[str, int], ...]  # With a LimitRange's defaults and a RuntimeClass's overhead.
+    node_selector: tuple[tuple[str, str], ...] = ()  # A RuntimeClass's, on top of the template's.
+    tolerations: tuple[Toleration, ...] = ()  # Likewise.
 
 
 class Demand(Struct, frozen=True, gc=False):
@@ -25,6 +34,17 @@ class Demand(Struct, frozen=True, gc=False):
         None  # A level, and how many pods at a time one of its domains must hold.
     )
     ruled_out: tuple[tuple[str, str], ...] = ()  # The flavors that fail `terms` because of us, and why.
+    created: Created | None = None
+
+    def as_created(self) -> "Demand":
+        """Return it as the scheduler will see it."""
+        if not (made := self.created):
+            return self
+        selector = tuple(dict(made.node_selector + self.node_selector).items())
+        tolerations = self.tolerations + made.tolerations
+        return replace(
+            self, requests=made.requests, node_selector=selector, tolerations=tolerations, created=None
+        )
 
 
 class Reason(StrEnum):

@@ -76,7 +76,7 @@ def assess_flavor(
 
 def assess(view: View, assigned: Sequence[Assigned]) -> Fit:
     """Like `assess_flavor`, with a flavor for each pod set."""
-    wanted = [each for each in assigned if each.demand.count > 0]
+    wanted = [each._replace(demand=each.demand.as_created()) for each in assigned if each.demand.count > 0]
     return view.derive(("capacity.fit", wanted), lambda: _assess(view, wanted))
 
 

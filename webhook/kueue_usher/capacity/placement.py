@@ -29,8 +29,7 @@ _NEAREST_FIRST = (
 
 
 class Run(NamedTuple):
-    queued: Sequence[Demand]  # The pod sets from which Kueue chooses flavors.
-    created: Sequence[Demand]  # The same, as their pods will reach the scheduler.
+    demands: Sequence[Demand]
     has_fixed_nodes: bool = False
     may_take_turns: bool = False  # Some pods can finish, and leave their nodes to the rest.
 
@@ -45,15 +44,15 @@ class _Option(NamedTuple):
 def check_placement(view: View, catalog: Catalog, queue: ClusterQueue, run: Run) -> Finding | None:
     """Say why no node would take these pods once Kueue admits them. What quota rules out is not repeated."""
     if read_config(view).allows("PartialAdmission"):
-        run = run._replace(queued=[*map(_shrink, run.queued)], created=[*map(_shrink, run.created)])
-    groups: dict[str | int, list[int]] = {}
-    for index, demand in enumerate(run.queued):
+        run = run._replace(demands=[*map(_shrink, run.demands)])
+    groups: dict[str | int, list[Demand]] = {}
+    for index, demand in enumerate(run.demands):
         if demand.count > 0:
-            groups.setdefault(demand.group or index, []).append(index)
+            groups.setdefault(demand.group or index, []).append(demand)
 
     viable, findings = [], []
     for members in groups.values():
-        options = _list_options(view, catalog, queue, run, members)
+        options = _list_options(view, catalog, queue, members)
         judged = [(each, _judge(view, run, each)) for each in options]
         findings.append(_conclude(run, judged))
         viable.append([each for each, fit in judged if fit.holds is not False])
@@ -67,9 +66,7 @@ def _shrink(demand: Demand) -> Demand:
     return replace(demand, count=min(demand.count, demand.min_count or demand.count))
 
 
-def _list_options(
-    view: View, catalog: Catalog, queue: ClusterQueue, run: Run, members: list[int]
-) -> list[_Option]:
+def _list_options(view: View, catalog: Catalog, queue: ClusterQueue, members: list[Demand]) -> list[_Option]:
     """Return none where the choices are not all known."""
     member = map_queues(view)[queue.metadata.name]
     is_open = "Cohort" in view.unknown
@@ -81,7 +78,7 @@ def _list_options(
                 member.can_ever_take((name, each), n, open_top=is_open) for each, n in need.amounts.items()
             )
         ]
-        for need in list_needs(view, queue, [run.queued[index] for index in members]).parts
+        for need in list_needs(view, queue, members).parts
     ]
     if math.prod(map(len, choices)) > MAX_CHOICES or any(n not in view.flavors for c in choices for n in c):
         return []
@@ -94,7 +91,7 @@ def _list_options(
                 flavor,
                 catalog.find_node(dict(pods.node_selector) | flavor.node_labels, dict(pods.requests)),
             )
-            for pods in (run.created[index] for index in members)
+            for pods in members
         ]
         options.append(_Option(names, tuple(assigned)))
     return options

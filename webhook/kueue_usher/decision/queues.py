@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.capacity import Claim, Reason, check_queue, is_multikueue
 from kueue_usher.decision.case import Case
+from kueue_usher.decision.creation import foresee_creation
 from kueue_usher.decision.nodes import check_nodes
 from kueue_usher.decision.placing import Wish, list_options
 from kueue_usher.decision.pods import Placed
@@ -82,15 +83,16 @@ def plan_queue(case: Case, resolved: Resolved, queue: Choice[str], pods: Sequenc
             f"whether queue {quote(name)} can ever start it: its ClusterQueue was not given"
         )
 
+    is_remote = bool(cluster_queue and is_multikueue(view, cluster_queue))
+    pods, creating = foresee_creation(case, pods) if cluster_queue and not is_remote else (pods, CLEAN)
     placed, placing = _place(case, resolved.choices, cluster_queue, pods)
     found += placing + (_check(view, resolved, local_queue, placed) if local_queue else CLEAN)
-    if cluster_queue and not found.reaches(Severity.PROBLEM):
+    if cluster_queue and not is_remote and not found.reaches(Severity.PROBLEM):
+        found += creating
         found += check_nodes(case, cluster_queue, placed, has_fixed_nodes=resolved.choices.fixed_nodes.value)
     if found.problems and target:
         found += _doubt_supply(view, target, cluster_queue, is_refused=found.reaches(Severity.PROBLEM))
-    return Plan(
-        queue, placed, found, cluster_queue, bool(cluster_queue and is_multikueue(view, cluster_queue))
-    )
+    return Plan(queue, placed, found, cluster_queue, is_remote)
 
 
 def _place(

@@ -45,7 +45,8 @@ def add_topology(
             result[i] = _annotate(result[i], keys.PODSET_GROUP_ANNOTATION, PAIR_NAME, group=PAIR_NAME)
     for i, each in enumerate(result):
         if levels[i]:
-            result[i] = _annotate(each, _KEYS[mode], levels[i], topology=levels[i])
+            within = levels[i] if mode == "required" else ""
+            result[i] = _annotate(each, _KEYS[mode], levels[i], topology=levels[i], within=within)
         elif each.demand.topology is None and flavors[i] and all(f.spec.topology_name for f in flavors[i]):
             # Beside plain flavors, Kueue would not let it use these.
             result[i] = _annotate(each, keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION, "true", topology="")
@@ -95,7 +96,9 @@ def _find_pair(
     if one.demand.count != 1 or not levels[workers]:
         return None
     if not has_leader:
-        first, second = (replace(each.demand, count=0, requests=(), limit_only=()) for each in pods)
+        first, second = (
+            replace(each.demand, count=0, requests=(), limit_only=(), created=None) for each in pods
+        )
         return (leader, workers) if first == second and levels[leader] == levels[workers] else None
     if not one.uses_accelerator:
         shared = flavors[workers]  # It gets their tolerations.

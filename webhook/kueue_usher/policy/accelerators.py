@@ -35,12 +35,14 @@ class Entry:
             msgspec.to_builtins(accelerator.tolerations), tuple[Toleration, ...]
         )
         self.marker = Toleration(keys.ACCELERATOR_TAINT, "Equal", name, "NoSchedule")
+        node = {key: parse_quantity(amount) for key, amount in accelerator.node.items()}
+        self.whole = NodePool(name, "", self.node_labels, node)
         self.node_pools = [
             NodePool(
                 name,
                 pool.name,
                 self.node_labels | pool.node_labels,
-                {key: parse_quantity(amount) for key, amount in (accelerator.node | pool.node).items()},
+                node | {key: parse_quantity(amount) for key, amount in pool.node.items()},
             )
             for pool in accelerator.pools or [Pool(name="")]
         ]
@@ -89,7 +91,10 @@ class Catalog:
 
     def find_node(self, labels: Mapping[str, str], resources: Container[str]) -> dict[str, int]:
         """Return the most that a node with these labels is declared to have. The rest is not known."""
-        if not (pool := self.find_pool(labels, resources)):
+        # A flavor may span all an accelerator's pools.
+        wholes = [each.whole for each in self.entries.values() if each.resource in resources]
+        spanned = (each for each in wholes if each.labels and each.labels.items() <= labels.items())
+        if not (pool := self.find_pool(labels, resources) or next(spanned, None)):
             return {}
         # The labels also select any pool that only adds to them.
         within = [each.node for each in self._list_pools(resources) if labels.items() <= each.labels.items()]
