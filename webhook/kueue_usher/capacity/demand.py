@@ -9,7 +9,7 @@ from kueue_usher.objects.pods import Term, Toleration
 
 
 class Created(Struct, frozen=True, gc=False):
-    """What the API server makes of a template. The scheduler goes by it, and Kueue's choice of flavors does not."""
+    """What the API server makes of a template, which is what the scheduler goes by."""
 
     requests: tuple[tuple[str, int], ...]  # With a LimitRange's defaults and a RuntimeClass's overhead.
     node_selector: tuple[tuple[str, str], ...] = ()  # A RuntimeClass's, on top of the template's.

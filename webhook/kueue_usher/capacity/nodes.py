@@ -50,20 +50,21 @@ class Assigned(NamedTuple):
     declared: Mapping[str, int] | None = None  # The most that one of the flavor's nodes can have.
 
 
-def list_shapes(view: View, flavor: ResourceFlavor, keys: Iterable[str] = ()) -> tuple[NodeShape, ...]:
+def list_shapes(
+    view: View, flavor: ResourceFlavor, asked: Iterable[Requirement] = ()
+) -> tuple[NodeShape, ...]:
     """Return the distinct shapes of the flavor's nodes. None is no evidence.
 
-    Their labels leave out those that tell single nodes apart, such as the hostname, unless `keys` or some
-    flavor names them. To test a pod's selectors, use `assess_flavor`.
+    Their labels leave out those that tell single nodes apart, such as the hostname, except as far as it
+    takes to answer `asked`.
     """
 
     def compute() -> tuple[NodeShape, ...]:
-        named = (key for each in view.flavors.values() for key in each.spec.node_labels)
-        kept = {*extra, *named, *view.inventory.census.list_shared_keys()}
-        asked = [*_select(view, flavor.spec), *(Requirement(key, "Gt") for key in kept)]
-        return tuple(_pick(view, flavor.spec, count_shapes(view, asked)))
+        shared = (Requirement(key, "Exists") for key in view.inventory.census.list_shared_keys())
+        shapes = count_shapes(view, [*_select(view, flavor.spec), *shared, *extra])
+        return tuple(_pick(view, flavor.spec, shapes))
 
-    extra = sorted(keys)
+    extra = list(asked)
     return view.derive(("capacity.shapes", flavor.spec, extra), compute)
 
 

@@ -35,16 +35,19 @@ class NodeShape(NamedTuple):
 
 
 def count_shapes(view: View, asked: Iterable[Requirement], levels: tuple[str, ...] = ()) -> list[NodeShape]:
-    """Return shapes whose labels answer these requirements as their nodes' would.
-
-    `Gt` keeps every value of its key apart.
-    """
+    """Return shapes whose labels answer these requirements as their nodes' would."""
     daemons = view.derive("capacity.daemons", lambda: _list_daemons(view))
-    wanted: dict[str, frozenset[str] | None] = {}
+    # A new question is a pass over all the nodes, so those about other flavors or values are made the same.
+    wanted: dict[str, frozenset[str] | None] = dict.fromkeys(
+        key for each in view.flavors.values() for key in each.spec.node_labels
+    )
+    shared = {*view.inventory.census.list_shared_keys()}
     for each in (*asked, *(rule for daemon in daemons for rule in list_requirements(daemon))):
         values = wanted.get(each.key, frozenset())
         wanted[each.key] = (
-            None if values is None or each.operator in ("Gt", "Lt") else values | {*each.values}
+            None
+            if values is None or each.key in shared or each.operator in ("Gt", "Lt")
+            else values | {*each.values}
         )
     counts = view.inventory.census.count(Question(tuple(sorted(wanted.items())), levels))
     # In order, so that every replica words a message alike.

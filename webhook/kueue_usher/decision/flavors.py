@@ -219,10 +219,10 @@ def _keep_suitable(verdict: Verdict) -> Verdict:
 
 
 def _list_usable(view: View, flavor: ResourceFlavor, demands: Sequence[Demand]) -> list[Labels]:
-    keys = {rule.key for each in demands for rule in list_requirements(each)}
+    asked = [rule for each in demands for rule in list_requirements(each)]
     return [
         shape.labels
-        for shape in list_shapes(view, flavor, keys)
+        for shape in list_shapes(view, flavor, asked)
         if any(
             not find_unmet(each, shape.labels)
             and not find_untolerated(each.tolerations + flavor.spec.tolerations, shape.taints)
