@@ -11,6 +11,7 @@ import pytest
 from kueue_usher import keys
 from kueue_usher.workloads.job import read_workload
 from kueue_usher.workloads.kinds import KINDS, PARENT_KINDS
+from kueue_usher.workloads.signs import PARENT_VERSIONS
 from tests.harness import ApiError, Release, eventually
 from tests.harness.manifests import BUILDERS, KUBEFLOW, require
 
@@ -55,7 +56,8 @@ def make(kind, template=None, *, suspend=False, **metadata):
 
 
 def owned_by(group, kind, *, controller=True):
-    return [{"apiVersion": f"{group}/v1", "kind": kind, "name": "it", "uid": "1", "controller": controller}]
+    version = PARENT_VERSIONS.get((group, kind), f"{group}/v1")
+    return [{"apiVersion": version, "kind": kind, "name": "it", "uid": "1", "controller": controller}]
 
 
 def is_sent(request):

@@ -20,6 +20,7 @@ RULES = [
     {"match": {"labels": {"tier": "gpu"}, "accelerators": "*", "submitters": "other"}},
     {"match": {"users": "b?b*", "kinds": ["StatefulSet", "Job"]}},
     {"match": {"groups": "research-*"}},
+    {"match": {"priorityClassNames": "system-cluster-*"}},
     {"match": {"namespaces": "elsewhere"}},
     {"match": {"kinds": "Job"}},
 ]
@@ -68,6 +69,10 @@ def draw_case(rng):
         rng.choice([labels, annotations]).update(rng.choice(ENTRIES))
     kind, version = rng.choice(["ReplicaSet", "StatefulSet"]), rng.choice(["apps/v1"] * 20 + ["apps"])
     manifest = replica(labels, annotations, kind, version, requests=rng.choice(REQUESTS))
+    if rng.random() < 0.1:
+        manifest["spec"]["priorityClassName"] = rng.choice(
+            ["system-cluster-critical", "system-node-critical"]
+        )
     if rng.random() < 0.3:
         manifest["spec"]["initContainers"] = manifest["spec"]["containers"]
         manifest["spec"]["containers"] = [{"name": "app", "image": "app"}]
@@ -96,6 +101,7 @@ def test_no_pod_is_kept_from_the_server_that_it_would_change_or_refuse(quiet, pr
         pytest.param(replica({"app": "web"}), id="a-rule-that-enables-nothing"),
         pytest.param(replica({"app": "batch"}, kind="StatefulSet"), id="another-kind"),
         pytest.param(replica({"tier": "gpu"}), id="no-accelerator"),
+        pytest.param(replica(priorityClassName="system-node-critical"), id="another-priority-class"),
         pytest.param(replica({"app": "web"}, gpus=1), id="other-labels"),
         pytest.param(replica(None, {"note": ODD.replace("?", "x")}), id="only-a-star-is-special"),
         pytest.param(replica(ours(priority="high", enabled="false")), id="keys-that-queue-nothing"),

@@ -12,6 +12,8 @@ import itertools
 import json
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from kueue_usher import keys
 from kueue_usher.admission.patch import apply_patch
 from kueue_usher.admission.review import read_request
@@ -32,6 +34,13 @@ _uids = itertools.count()
 def namespace(name=NAMESPACE, labels=None, annotations=None):
     meta = {"name": name, "labels": {keys.MANAGED_LABEL: "true"} | (labels or {}), "annotations": annotations}
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": meta}
+
+
+def configure_kueue(usher, versions=("v1beta2",), **config):
+    """Return `usher`, with a Kueue that serves these API versions and has these fields of `KueueConfig`."""
+    view = usher.source.view
+    view.kueue_versions, view.kueue_config = versions, replace(view.kueue_config, **config)
+    return usher
 
 
 def build_review(manifest, old=None, namespace=NAMESPACE, user="dev", groups=(), dry_run=False):

@@ -72,6 +72,10 @@ runs. So one is sent only if its own keys or a rule could queue it. What CEL can
   {{- range $field, $text := dict "namespaces" "request.namespace" "users" "request.userInfo.?username.orValue('')" -}}
     {{- with get $match $field }}{{ $tests = append $tests (include "usher.cel.isAnyOf" (dict "text" $text "patterns" .)) }}{{ end -}}
   {{- end -}}
+  {{- with $match.priorityClassNames -}}
+    {{- $name := "object.?spec.?priorityClassName.orValue('')" -}}
+    {{- $tests = concat $tests (list (print $name " != ''") (include "usher.cel.isAnyOf" (dict "text" $name "patterns" .))) -}}
+  {{- end -}}
   {{- with $match.groups -}}
     {{- $isGroup := include "usher.cel.isAnyOf" (dict "text" "group" "patterns" .) -}}
     {{- $tests = append $tests (printf "request.userInfo.?groups.orValue([]).exists(group, %s)" $isGroup) -}}

@@ -25,6 +25,8 @@
 {{/* Takes the CEL name of an object. MultiKueue's copies have no owner: with one, the label is a template's. */}}
 {{- define "usher.cel.isChild" -}}
 {{ include "usher.cel.isOwnedBy" (list . (include "usher.parentKinds" . | fromJsonArray)) }}
+  && {{ . }}.metadata.ownerReferences.all(owner, !owner.?controller.orValue(false) || owner.apiVersion ==
+    {{ include "usher.parentVersions" . }}[?(owner.apiVersion.split('/')[0] + '/' + owner.kind)].orValue(owner.apiVersion))
 || {{ . }}.?metadata.?labels[?'{{ include "usher.key.copy" . }}'].hasValue()
   && !{{ . }}.?metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
 {{- range $field, $keys := include "usher.childPodKeys" . | fromJson }}

@@ -37,6 +37,10 @@
 ["apps/DaemonSet", "batch/Job", "jobset.x-k8s.io/JobSet", "kubeflow.org/JAXJob", "kubeflow.org/MPIJob", "kubeflow.org/PaddleJob", "kubeflow.org/PyTorchJob", "kubeflow.org/TFJob", "kubeflow.org/XGBoostJob", "leaderworkerset.x-k8s.io/LeaderWorkerSet", "ray.io/RayCluster", "ray.io/RayJob", "ray.io/RayService", "sparkoperator.k8s.io/SparkApplication", "trainer.kubeflow.org/TrainJob", "workload.codeflare.dev/AppWrapper"]
 {{- end }}
 
+{{- define "usher.parentVersions" -}}
+{"batch/Job": "batch/v1", "jobset.x-k8s.io/JobSet": "jobset.x-k8s.io/v1alpha2", "kubeflow.org/JAXJob": "kubeflow.org/v1", "kubeflow.org/MPIJob": "kubeflow.org/v2beta1", "kubeflow.org/PyTorchJob": "kubeflow.org/v1", "kubeflow.org/TFJob": "kubeflow.org/v1", "leaderworkerset.x-k8s.io/LeaderWorkerSet": "leaderworkerset.x-k8s.io/v1", "ray.io/RayCluster": "ray.io/v1", "ray.io/RayJob": "ray.io/v1"}
+{{- end }}
+
 {{- define "usher.servingOwners" -}}
 {"apps/ReplicaSet": "Deployment", "apps/StatefulSet": "StatefulSet"}
 {{- end }}

@@ -58,13 +58,13 @@ def is_multikueue(view: View, cluster_queue: ClusterQueue) -> bool:
 
 
 def _check(view: View, name: str, queue: ClusterQueue, demands: tuple[Demand, ...]) -> Finding | None:
-    count = _check_count(view, len(demands))
+    count = check_pod_set_count(view, len(demands))
     if count and count.certain:
         return count
     return _check_supply(view, name, queue, demands) or _check_flavors_exist(view, name, queue) or count
 
 
-def _check_count(view: View, count: int) -> Finding | None:
+def check_pod_set_count(view: View, count: int) -> Finding | None:
     most = POD_SETS_LATEST_RELEASE if "v1beta2" in view.kueue_versions else POD_SETS_ANY_RELEASE
     if count <= POD_SETS_ANY_RELEASE:
         return None

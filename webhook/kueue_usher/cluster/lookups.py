@@ -4,16 +4,17 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import TypeVar
 
 from kueue_usher.cluster.kueue import locate
 from kueue_usher.cluster.members import Search, read_groups
-from kueue_usher.kube.api import Api, ApiError
+from kueue_usher.kube.api import PODS, Api, ApiError
 from kueue_usher.kube.batches import MAX_UNDER_WAY, Batches
 from kueue_usher.kube.throttle import Throttle, call_until
 from kueue_usher.objects.meta import Object
-from kueue_usher.objects.view import TABLES, Ref, View
+from kueue_usher.objects.view import OWNING_POD, TABLES, Ref, View
 from kueue_usher.workloads.groups import GroupFacts, GroupKey
 
 T = TypeVar("T")
@@ -54,8 +55,10 @@ class Lookups:
                 raise UnavailableError
             await asyncio.sleep(wait)
             home, _, name = ref.key.rpartition("/")
-            path = locate(ref.kind, view.kueue_version).path(home, name)
             async with self._confirming:
+                if ref.kind == OWNING_POD:
+                    return await self._find_pod(home, name)
+                path = locate(ref.kind, view.kueue_version).path(home, name)
                 return await self._api.find(path, TABLES[ref.kind].model)
 
         async def read(ref: Ref) -> None:
@@ -64,11 +67,14 @@ class Lookups:
             except UnavailableError:
                 failed.append(ref)
                 return
-            if obj and obj.key == ref.key and obj != view.table(ref.kind).get(ref.key):
+            known = view.table(ref.kind).get(ref.key) if ref.kind in TABLES else None
+            if obj and obj.key == ref.key and obj != known:
                 found.append((ref.kind, obj))
 
         served = (ref for ref in refs if view.kueue_version or ref.kind == "Namespace")
         await asyncio.gather(*(read(ref) for ref in served if len(ref.key) <= MAX_KEY))
+        if any(ref.kind == OWNING_POD for ref in failed):
+            view = replace(view, unknown=view.unknown | {OWNING_POD})
         return view.overlay(found) if found else view, failed
 
     async def read_group(
@@ -76,6 +82,14 @@ class Lookups:
     ) -> GroupFacts | None:
         """One read serves all the groups of a namespace that wait for it, so none is turned away."""
         return await self._groups.ask(Search(key.namespace, key.selector[0], kueue_version), key, deadline)
+
+    async def _find_pod(self, namespace: str, name: str) -> Object | None:
+        """By a list of one, which needs no permission beyond that for groups."""
+        selector = f"metadata.name={name}"
+        listed = await self._api.list(
+            PODS.path(namespace), Object, metadata_only=True, fieldSelector=selector
+        )
+        return next(iter(listed.items), None)
 
     async def _read_groups(
         self, search: Search, groups: list[GroupKey], deadline: float

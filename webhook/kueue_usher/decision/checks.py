@@ -4,12 +4,17 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.queues import Plan
+from kueue_usher.decision.escapes import is_queued_by_pods
+from kueue_usher.decision.queues import Plan, find_local_queue
 from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, leave_unchecked, report
 from kueue_usher.decision.resolve import Resolved
+from kueue_usher.decision.skipping import is_namespace_managed, needs_queue
 from kueue_usher.objects.view import Ref
 from kueue_usher.policy.settings import Choice
 from kueue_usher.text import list_names, quote, suggest
+from kueue_usher.workloads.signs import find_owning_pod
+
+STRICT_SELECTOR_GATE = "ManagedJobsNamespaceSelectorAlwaysRespected"
 
 
 def check_kueue(case: Case, resolved: Resolved) -> Report:
@@ -22,22 +27,39 @@ def check_kueue(case: Case, resolved: Resolved) -> Report:
     if not config:
         return CLEAN
     if not config.integrates(kind.framework):
+        is_tolerated = kind.integration_is_optional and resolved.choices.allow_opt_out.value
+        is_admitted = is_tolerated or resolved.choices.on_problem.value == "warn"
+        fate = "is queued pod by pod" if is_admitted and is_queued_by_pods(case) else "would run unqueued"
         text = (
-            f"Kueue's {quote(kind.framework)} integration is off, so this {kind.name} would run unqueued; "
+            f"Kueue's {quote(kind.framework)} integration is off, so this {kind.name} {fate}; "
             "ask an admin to add it to integrations.frameworks in Kueue's configuration"
         )
-        is_tolerated = kind.integration_is_optional and resolved.choices.allow_opt_out.value
         found += report("IntegrationOff", text, Severity.WARNING if is_tolerated else Severity.PROBLEM)
-    selector = config.managed_jobs_namespace_selector
-    if selector and not selector.matches(
-        {keys.NAMESPACE_NAME_LABEL: case.namespace} | resolved.scope.namespace.metadata.labels
-    ):
+    # Up to 0.14, the last release without v1beta2, the selector spares only pods and what has no queue.
+    is_strict = config.feature_gates.get(STRICT_SELECTOR_GATE, "v1beta2" in case.view.kueue_versions)
+    if (is_strict or case.workload.is_pod) and not is_namespace_managed(case):
         text = (
             f"Kueue ignores namespace {quote(case.namespace)}, so it would never admit this {kind.name}; "
             "ask an admin to widen managedJobsNamespaceSelector in Kueue's configuration"
         )
         found += report("NamespaceIgnored", text)
     return found
+
+
+def check_unqueued(case: Case, resolved: Resolved, cause: str, fix: str) -> Report:
+    """Report a workload that we leave without a queue, where Kueue would never let it start."""
+    workload, config = case.workload, case.view.kueue_config
+    if not config or not needs_queue(case) or workload.meta.labels.get(keys.QUEUE_LABEL):
+        return CLEAN
+    default, found = find_local_queue(case, resolved, keys.DEFAULT_QUEUE)
+    if default or find_owning_pod(workload):
+        return found
+    text = (
+        f"{cause}, but with manageJobsWithoutQueueName Kueue would hold this {workload.kind.name} for ever; "
+        f"{fix}, or ask an admin to switch that off in Kueue's configuration"
+    )
+    is_doubtful = workload.serving_owner or (workload.is_pod and config.integrations.pod_options)
+    return found + report("QueueRequired", text, Severity.WARNING if is_doubtful else Severity.PROBLEM)
 
 
 def check_priority(case: Case, priority: Choice[str] | None) -> tuple[Choice[str] | None, Report]:

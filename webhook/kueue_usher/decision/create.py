@@ -5,16 +5,20 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.decision.additions import build_edit, build_joining_edit
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.checks import check_kueue, check_priority, check_steering
+from kueue_usher.decision.checks import check_kueue, check_priority, check_steering, check_unqueued
+from kueue_usher.decision.escapes import is_counted_with_owner, prevent_escape
 from kueue_usher.decision.groups import describe_founding, form_group
 from kueue_usher.decision.ineffective import check_effect
+from kueue_usher.decision.intent import check_intent
 from kueue_usher.decision.limits import check_limits
 from kueue_usher.decision.pods import describe_pods
 from kueue_usher.decision.queues import choose_queue, plan_queue
+from kueue_usher.decision.rejections import check_rejections, drop_unusable_topology
 from kueue_usher.decision.report import CLEAN, Report, Severity, warn
 from kueue_usher.decision.resolve import Resolved, check_keys, resolve
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.routing import Route, choose_route
+from kueue_usher.decision.shapes import check_member, check_shapes, name_shape
 from kueue_usher.decision.siblings import Siblings, check_lookup, find_siblings
 from kueue_usher.decision.skipping import is_enabled, skip
 
@@ -25,6 +29,9 @@ def decide_create(case: Case) -> Decision:
         return resolved
     if skipped := skip(case, resolved):
         return skipped
+    if is_counted_with_owner(case):
+        return resolved.leave("it is part of its driver's Workload")
+    resolved = drop_unusable_topology(case, resolved)
     enabled = resolved.choices.enabled
     if not case.group_key or (enabled.is_own and not enabled.value):
         return _queue(case, resolved, CLEAN)
@@ -39,13 +46,16 @@ def _queue(case: Case, resolved: Resolved, found: Report) -> Decision:
     choices = resolved.choices
     found += check_keys(resolved) + check_limits(resolved)
     if not is_enabled(case, choices):
-        return resolved.leave(f"it is not enabled (from {choices.enabled.describe_source()})", found)
+        cause = f"it is not enabled (from {choices.enabled.describe_source()})"
+        fix = f'set {keys.PREFIX}enabled: "true" on it'
+        return resolved.leave(cause, found + check_unqueued(case, resolved, cause, fix))
     queue, searched = choose_queue(case, resolved)
     found += searched
     if not queue:
-        kind = case.workload.kind.name
-        text = f"no queue is set, so this {kind} is not queued; name one with {keys.PREFIX}queue"
-        return resolved.leave(found=found + warn("NoQueue", text))
+        kind, fix = case.workload.kind.name, f"name one with {keys.PREFIX}queue"
+        held = check_unqueued(case, resolved, "no queue is set", fix)
+        text = f"no queue is set, so this {kind} is not queued; {fix}"
+        return resolved.leave(found=found + (held if held.problems else warn("NoQueue", text)))
 
     group = form_group(case, resolved)
     found += check_effect(case, resolved) + group.report
@@ -54,7 +64,9 @@ def _queue(case: Case, resolved: Resolved, found: Report) -> Decision:
     route = choose_route(case, resolved, queue, describe_pods(case, resolved.steerings, group.copies))
     found += check_kueue(case, resolved) + route.report
     if _is_for_other_nodes(case, resolved, route):
-        return resolved.leave("it cannot run on the nodes of tas.accelerator", found + route.plan.doubts)
+        cause = "it cannot run on the nodes of tas.accelerator"
+        found += check_unqueued(case, resolved, cause, "name a queue for it")
+        return resolved.leave(cause, found + route.plan.doubts)
     priority, checked = check_priority(case, choices.priority)
     found += checked + route.handover.report + check_steering(resolved, route.plan)
 
@@ -65,8 +77,13 @@ def _queue(case: Case, resolved: Resolved, found: Report) -> Decision:
         group=group.name or choices.group,
         group_size=group.size or choices.group_size,
     )
-    edit = build_edit(case, resolved, given, group, route)
-    return Decision(found, given, resolved.layers, edit, placement=route.placement, claim=route.claim)
+    found += check_rejections(case, choices, route.plan) + check_member(case, given)
+    found += check_intent(case, choices, priority)
+    edit = name_shape(case, given, build_edit(case, resolved, given, group, route))
+    edit, escaping = prevent_escape(case, given, edit, is_remote=route.plan.is_remote)
+    return Decision(
+        found + escaping, given, resolved.layers, edit, placement=route.placement, claim=route.claim
+    )
 
 
 def _join(case: Case, resolved: Resolved, siblings: Siblings) -> Decision:
@@ -75,7 +92,9 @@ def _join(case: Case, resolved: Resolved, siblings: Siblings) -> Decision:
     if siblings.placement is None and given.queue:
         plan = plan_queue(case, resolved, given.queue, describe_pods(case, resolved.steerings, 1))
         found += check_steering(resolved, plan)
-    edit = build_joining_edit(case, siblings, plan)
+    edit = name_shape(case, given, build_joining_edit(case, siblings, plan), siblings.first)
+    edit, escaping = prevent_escape(case, given, edit)
+    found += check_shapes(case, siblings) + check_member(case, given) + escaping
     layers = [siblings.layer, *resolved.layers]
     return Decision(found, given, layers, edit, mends=not siblings.report.reaches(Severity.REFUSAL))
 

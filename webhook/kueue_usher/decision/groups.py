@@ -15,6 +15,7 @@ from kueue_usher.workloads.groups import Founding, GroupFacts, GroupKey, find_pl
 
 # A launch makes its pods within a second of its Services. Older ones may be left from another launch.
 MAX_SERVICE_AGE = 300
+UPGRADE = "use SkyPilot 0.14 or later"
 RELAUNCH = "launch again, after sky down if it fails the same way"
 
 
@@ -39,7 +40,7 @@ def form_group(case: Case, resolved: Resolved) -> Group:
         text = f"{keys.PREFIX}group is ignored: it is for plain pods, and a {kind} is one Workload"
         return Group(report=warn("KeyIgnored", text))
     if not key:
-        return _take_own(choices)
+        return _check_old_launch(case) or _take_own(choices)
     if facts is None:
         if "Service" in case.view.unknown:
             return Group(report=leave_unchecked(f"the size of {key.title}: no Services were given"))
@@ -80,6 +81,16 @@ def describe_founding(case: Case, edit: Edit | None) -> Founding | None:
     return Founding(key.namespace, name, " ".join(terms), is_binding)
 
 
+def _check_old_launch(case: Case) -> Group | None:
+    meta = case.workload.meta
+    if keys.SKYPILOT_OLD_CLUSTER_LABEL not in meta.labels or keys.SKYPILOT_CLUSTER_LABEL in meta.labels:
+        return None
+    if keys.GROUP_LABEL in meta.labels | meta.annotations:
+        return None
+    text = f"this SkyPilot is too old to make a group, so its pods are queued one by one; {UPGRADE}"
+    return Group(report=warn("QueuedAlone", text))
+
+
 def _take_own(choices: Choices) -> Group:
     name, size = choices.group, choices.group_size
     if name and size:
@@ -110,7 +121,12 @@ def _measure_launch(case: Case, key: GroupKey, facts: GroupFacts) -> Group:
         return _queue_alone(key, f"was queued as a group of {read_size(member)}")
     if _has_ungrouped(key, facts, name):
         return _queue_alone(key, "has live pods that are not in a group")
-    if not services or max(services) >= size:
+    if not services:
+        cause = (
+            f"its Service {key.launch}-head does not exist, or lacks the label {keys.SKYPILOT_CLUSTER_LABEL} "
+            f"as an old SkyPilot's does; {UPGRADE}"
+        )
+    elif max(services) >= size:
         lacking = next(i for i in range(size + 1) if i not in services)
         cause = f"its Service {key.launch}-{f'worker{lacking}' if lacking else 'head'} does not exist"
     elif all(each.name == name for each in facts.pods) and measure_age(services, case.now) > MAX_SERVICE_AGE:

@@ -54,7 +54,9 @@ def _select_rules(case: Case, scope: Scope) -> int:
         return 0
     workload, rules = case.workload, case.policy.rules
     kinds = (workload.kind.name, workload.serving_owner)
-    by_workload = rules.select_by_workload(kinds, workload.submitters, *workload.merge_metadata())
+    by_workload = rules.select_by_workload(
+        kinds, workload.submitters, *workload.merge_metadata(), workload.priority_class_name
+    )
     return scope.rules & by_workload & rules.select_by_user(case.user.username, case.user.groups)
 
 

@@ -40,11 +40,28 @@ def check_trust(case: Case, choices: Choices, skip_reason: str) -> Report:
 
 
 def is_enabled(case: Case, choices: Choices) -> bool:
-    """A pod is not left out on an untrusted user's word that a Deployment or StatefulSet made it."""
-    if choices.enabled.value:
+    """Some pods are left out by default, where that is safe."""
+    if choices.enabled.value or choices.enabled.level is not Level.KIND:
+        return bool(choices.enabled.value)
+    if case.workload.serving_owner:
+        return not is_trusted(case, choices)  # Anyone can say that a Deployment made a pod.
+    return needs_queue(case)
+
+
+def needs_queue(case: Case) -> bool:
+    """Whether Kueue would hold this workload back even with no queue, and so for ever."""
+    config = case.view.kueue_config
+    if not config or not config.manage_jobs_without_queue_name:
+        return False
+    return config.integrates(case.workload.kind.framework) and is_namespace_managed(case)
+
+
+def is_namespace_managed(case: Case) -> bool:
+    config = case.view.kueue_config
+    if not config or not (selector := config.managed_jobs_namespace_selector):
         return True
-    by_owner = bool(case.workload.serving_owner) and choices.enabled.level is Level.KIND
-    return by_owner and not is_trusted(case, choices)
+    labels = case.view.namespaces[case.namespace].metadata.labels
+    return selector.matches({keys.NAMESPACE_NAME_LABEL: case.namespace} | labels)
 
 
 def _find_earlier_release(case: Case, resolved: Resolved) -> str:

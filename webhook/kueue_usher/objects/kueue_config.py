@@ -11,6 +11,7 @@ CONFIG_KEY = "controller_manager_config.yaml"
 class Integrations(Model, frozen=True):
     frameworks: tuple[str, ...] = ()
     external_frameworks: tuple[str, ...] = ()
+    pod_options: dict[str, object] = {}  # Selectors by which older releases leave some pods alone.
 
 
 class Transformation(Model, frozen=True):

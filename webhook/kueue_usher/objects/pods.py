@@ -68,6 +68,8 @@ class PodSpec(Model, frozen=True):
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
     scheduling_gates: tuple[dict[str, str], ...] = ()
+    priority_class_name: str = ""
+    host_network: bool = False
 
     @property
     def names_no_resource(self) -> bool:

@@ -9,7 +9,7 @@ from kueue_usher.memo import Memo
 from kueue_usher.objects import kueue
 from kueue_usher.objects.inventory import Inventory
 from kueue_usher.objects.kueue_config import KueueConfig
-from kueue_usher.objects.meta import Object
+from kueue_usher.objects.meta import Meta, Object
 from kueue_usher.objects.webhooks import MutatingWebhookConfiguration
 
 T = TypeVar("T")
@@ -33,8 +33,11 @@ TABLES = {
 }
 
 
+OWNING_POD = "Pod"  # Never watched: one is read when something that it owns is reviewed.
+
+
 class Ref(NamedTuple):
-    """An object of one of the `TABLES`, by its kind and `Object.key`."""
+    """An object of one of the `TABLES`, or an `OWNING_POD`, by its kind and `Object.key`."""
 
     kind: str
     key: str
@@ -58,6 +61,7 @@ class View:
     inventory: Inventory = field(default_factory=Inventory, compare=False)
     # The webhook configurations of other releases of kueue-usher that are called before ours.
     earlier_releases: dict[str, MutatingWebhookConfiguration] = field(default_factory=dict)
+    owning_pods: dict[str, Meta] = field(default_factory=dict)  # Only ever those of one review.
 
     def table(self, kind: str) -> MutableMapping[str, Any]:
         table: MutableMapping[str, Any] = getattr(self, TABLES[kind].attribute)
@@ -73,7 +77,11 @@ class View:
 
     def overlay(self, found: Iterable[tuple[str, Object]]) -> Self:
         """Return a view that also has these (kind, object) pairs, leaving this one as it is."""
-        view = replace(self, derived=Memo())
+        view = replace(self)
         for kind, obj in found:
-            setattr(view, TABLES[kind].attribute, ChainMap({obj.key: obj}, view.table(kind)))
+            if kind == OWNING_POD:
+                view.owning_pods = {obj.key: obj.metadata}
+            else:
+                view.derived = Memo()
+                setattr(view, TABLES[kind].attribute, ChainMap({obj.key: obj}, view.table(kind)))
         return view

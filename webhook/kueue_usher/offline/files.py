@@ -15,7 +15,7 @@ from kueue_usher.objects.inventory import STOCKS, Inventory
 from kueue_usher.objects.kueue import Workload
 from kueue_usher.objects.kueue_config import CONFIG_KEY, Integrations, KueueConfig
 from kueue_usher.objects.meta import ConfigMap, LabelSelector, Meta, Model, Object, convert
-from kueue_usher.objects.view import TABLES, Ref, View
+from kueue_usher.objects.view import OWNING_POD, TABLES, Ref, View
 from kueue_usher.offline.charted import list_charted
 from kueue_usher.offline.manifests import Manifest
 from kueue_usher.policy.compiled import CompiledPolicy
@@ -108,6 +108,8 @@ class FileSource:
     async def confirm(
         self, view: View, refs: Sequence[Ref], deadline: float, namespace: str = ""
     ) -> tuple[View, list[Ref]]:
+        pods = [pod for pod in map(Object, self._pods) if Ref(OWNING_POD, pod.key) in refs]
+        view = view.overlay((OWNING_POD, pod) for pod in pods)
         refs = [ref for ref in refs if ref not in self._given]
         if self.cluster:
             return await self.cluster.confirm(view, refs, deadline, namespace)

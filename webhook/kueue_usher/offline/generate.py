@@ -64,6 +64,7 @@ def _collect_facts() -> Json:
         "knownKinds": {kind.name: _describe_kind(kind) for kind in KINDS.values()},
         "tasKinds": TAS_KINDS,
         "parentKinds": sorted(map("/".join, PARENT_KINDS)),
+        "parentVersions": {"/".join(key): each for key, each in sorted(signs.PARENT_VERSIONS.items())},
         "servingOwners": {"/".join(owner): name for owner, name in SERVING_OWNERS.items()},
         "childPodKeys": {"labels": [*signs.CHILD_POD_LABELS], "annotations": [*signs.CHILD_POD_ANNOTATIONS]},
         "queueingKeys": signs.QUEUEING_KEYS,

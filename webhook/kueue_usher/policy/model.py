@@ -86,6 +86,7 @@ class Match(Strict, kw_only=True):
     accelerators: Patterns | None = None
     users: Patterns | None = None
     groups: Patterns | None = None
+    priority_class_names: Patterns | None = None
     labels: dict[str, Patterns] = {}
     annotations: dict[str, Patterns] = {}
     namespace_labels: dict[str, Patterns] = {}

@@ -79,6 +79,13 @@ class RuleIndex:
         self._submitters = _Field(match.submitters for match in matches)
         self._users = _Field(match.users for match in matches)
         self._groups = _Field(match.groups for match in matches)
+        self._priority_classes = _Field(match.priority_class_names for match in matches)
+        # The rules whose priority is meant to stand for the pods' own class.
+        self.priority_class_sources = {
+            layer["priority"].source
+            for layer, match in zip(self._layers, matches, strict=True)
+            if match.priority_class_names and "priority" in layer
+        }
         self._labels = _Entries([match.labels for match in matches])
         self._annotations = _Entries([match.annotations for match in matches])
         self._accelerators = _Field(_spell_all(match, spell_accelerator) for match in matches)
@@ -94,12 +101,14 @@ class RuleIndex:
         submitters: Sequence[str] = (),
         labels: Mapping[str, str] = {},
         annotations: Mapping[str, str] = {},
+        priority_class_name: str = "",
     ) -> int:
         return (
             self._kinds.select(kinds)
             & self._submitters.select(submitters)
             & self._labels.select(labels)
             & self._annotations.select(annotations)
+            & self._priority_classes.select((priority_class_name,) if priority_class_name else ())
         )
 
     def select_by_user(self, name: str = "", groups: Sequence[str] = ()) -> int:

@@ -47,6 +47,14 @@ class GenericJob(msgspec.Struct, gc=False):
         """Whether it is meant to run for ever."""
         return self.kind is LEADER_WORKER_SET or bool(self.serving_owner)
 
+    @property
+    def priority_class_name(self) -> str:
+        """Kueue takes the first that a pod set has."""
+        for each in self.pod_sets:
+            if each.spec.priority_class_name:
+                return each.spec.priority_class_name
+        return ""
+
     def merge_metadata(self) -> tuple[dict[str, str], dict[str, str]]:
         """Return the object's labels and annotations, over those of its pod templates."""
         if self.is_pod:

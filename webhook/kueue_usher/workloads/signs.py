@@ -4,7 +4,10 @@ from kueue_usher import keys
 from kueue_usher.objects.kueue_config import KueueConfig
 from kueue_usher.objects.meta import Owner
 from kueue_usher.workloads.job import GenericJob
-from kueue_usher.workloads.kinds import PARENT_KINDS
+from kueue_usher.workloads.kinds import KINDS, PARENT_KINDS
+
+# Kueue knows each parent in one version. The children of any other are reviewed as if they had no owner.
+PARENT_VERSIONS = {key: kind.api_version for key, kind in KINDS.items() if key in PARENT_KINDS}
 
 # On MultiKueue's copies, which have no owner. On an object with one, the label came from a user's template.
 COPY_LABEL = keys.MULTIKUEUE_ORIGIN_LABEL
@@ -50,7 +53,7 @@ def find_skip_reason(job: GenericJob, kueue_config: KueueConfig | None, *, is_up
     meta, owner = job.meta, job.owner
     if COPY_LABEL in meta.labels and not owner:
         return f"it has the label {COPY_LABEL}"
-    if owner and (owner.group_kind in PARENT_KINDS or (kueue_config and _is_external(kueue_config, owner))):
+    if owner and (_is_parent(owner) or (kueue_config and _is_external(kueue_config, owner))):
         return f"its owner is a {owner.kind}"
     # Kueue ends a prebuilt Workload whose pods differ from it, as ours would.
     if keys.QUEUE_LABEL in meta.labels and (
@@ -68,6 +71,18 @@ def find_skip_reason(job: GenericJob, kueue_config: KueueConfig | None, *, is_up
     # By the time of an update, the scheduler has named a node for any pod.
     is_bound = not is_update and any(each.spec.node_name for each in job.pod_sets)
     return "it has a nodeName" if is_bound else ""
+
+
+def find_owning_pod(job: GenericJob) -> Owner | None:
+    """Return its controller if that is a pod, other than an LWS's leader, whose Workload has the workers."""
+    owner = job.owner
+    is_pod = owner and (owner.api_version, owner.kind) == ("v1", "Pod")
+    return owner if is_pod and keys.LWS_NAME_LABEL not in job.meta.labels else None
+
+
+def _is_parent(owner: Owner) -> bool:
+    key = owner.group_kind
+    return key in PARENT_KINDS and PARENT_VERSIONS.get(key, owner.api_version) == owner.api_version
 
 
 def _is_external(config: KueueConfig, owner: Owner) -> bool:

@@ -1,0 +1,139 @@
+"""What Kueue would reject, or could make no Workload or no pods from, once the workload has a queue."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from kueue_usher import keys
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.podsets import FALSE, LEVELS, TRUE, is_name, list_pod_set_faults, read_integer
+from kueue_usher.decision.queues import Plan
+from kueue_usher.decision.report import CLEAN, Report, Severity, report
+from kueue_usher.decision.resolve import Resolved
+from kueue_usher.policy.settings import Choices
+from kueue_usher.text import quote
+from kueue_usher.workloads.job import GenericJob
+from kueue_usher.workloads.kinds import JOB
+from kueue_usher.workloads.options import JobOptions, RayOptions, SparkOptions, read_options
+
+ELASTIC_GATE = "ElasticJobsViaWorkloadSlices"
+ELASTIC_KINDS = ("Job", "RayCluster", "RayJob", "RayService")
+
+
+def drop_unusable_topology(case: Case, resolved: Resolved) -> Resolved:
+    """Leave out a default topology for which Kueue would reject the workload, or make no pods."""
+    topology, workload = resolved.choices.topology, case.workload
+    if not topology or topology.is_own:
+        return resolved
+    if _is_elastic(case) is False and not any(each.spec.node_name for each in workload.pod_sets):
+        return resolved
+    return resolved._replace(choices=replace(resolved.choices, topology=None))
+
+
+def check_rejections(case: Case, choices: Choices, plan: Plan) -> Report:
+    workload, config, found = case.workload, case.view.kueue_config, CLEAN
+    kind = workload.kind
+    if config and not config.integrates(kind.framework):
+        return CLEAN
+    for text in _list_unqueueable(case):
+        may_leave = choices.allow_opt_out.value and not (config and config.manage_jobs_without_queue_name)
+        way_out = f', or run it unqueued with the label {keys.PREFIX}enabled: "false"' if may_leave else ""
+        found += report("KueueRejects", f"Kueue cannot queue a {kind.name} {text}{way_out}")
+    for text in (*_list_key_faults(workload), *list_pod_set_faults(case, plan.pods)):
+        found += report("KueueRejects", text)
+    return found + _check_elastic(case, plan)
+
+
+def _is_elastic(case: Case) -> bool | None:
+    """None: it depends on the release. The gate is on from 0.18, which we cannot tell from 0.15."""
+    if case.workload.meta.annotations.get(keys.ELASTIC_ANNOTATION) != "true":
+        return False
+    view = case.view
+    if not view.kueue_config:
+        return None
+    return view.kueue_config.feature_gates.get(
+        ELASTIC_GATE, None if "v1beta2" in view.kueue_versions else False
+    )
+
+
+def _list_unqueueable(case: Case) -> Iterator[str]:
+    """Yield what is fine outside a queue, each with its fix."""
+    workload = case.workload
+    if workload.kind.group == "ray.io" and (ray := read_options(workload, RayOptions)):
+        yield from _list_ray_faults(case, ray)
+    elif workload.kind.name == "SparkApplication" and (spark := read_options(workload, SparkOptions)):
+        if spark.mode != "cluster":
+            yield "that is not in cluster mode; set spec.mode: cluster"
+        if spark.dynamic_allocation.enabled:
+            yield "with dynamicAllocation; give it a fixed number of executors"
+
+
+def _list_ray_faults(case: Case, ray: RayOptions) -> Iterator[str]:
+    taken = {"head"}
+    if case.workload.kind.name == "RayJob":
+        if ray.cluster_selector:
+            yield "that has both a clusterSelector and a rayClusterSpec; remove one of them"
+        elif not ray.shutdown_after_job_finishes:
+            yield "whose cluster outlives it; set spec.shutdownAfterJobFinishes: true"
+    if ray.cluster.enable_in_tree_autoscaling and _is_elastic(case) is False:
+        yield (
+            f'that autoscales, unless it has the annotation {keys.ELASTIC_ANNOTATION}: "true" and '
+            f"Kueue's feature gate {ELASTIC_GATE} is on; see to both, or remove enableInTreeAutoscaling"
+        )
+    for group in ray.cluster.worker_group_specs:
+        name = group.group_name.lower()
+        if name in taken or not is_name(name):
+            yield (
+                f"with a worker group named {quote(group.group_name)}; give each group a name of its own, "
+                'of letters, digits and "-", other than "head"'
+            )
+            return
+        taken.add(name)
+
+
+def _list_key_faults(workload: GenericJob) -> Iterator[str]:
+    labels, annotations = workload.meta.labels, workload.meta.annotations
+    if workload.is_pod and labels.get(keys.KUEUE_MANAGED_LABEL, "true") != "true":
+        yield f'Kueue takes only "true" in the label {keys.KUEUE_MANAGED_LABEL}; remove it'
+    if workload.kind is not JOB:
+        return
+    least, count = annotations.get(keys.MIN_PARALLELISM_ANNOTATION), workload.pod_sets[0].count
+    if least is not None and not 0 < read_integer(least) < count:
+        yield (
+            f"Kueue needs {keys.MIN_PARALLELISM_ANNOTATION} to be above 0 and below the Job's {count} pods, "
+            f"and it is {quote(least)}; correct it, or remove it"
+        )
+    synced = annotations.get(keys.EQUAL_COMPLETIONS_ANNOTATION, "false")
+    if synced not in FALSE and (job := read_options(workload, JobOptions)):
+        is_apt = job.completion_mode == "Indexed" and job.parallelism == job.completions
+        if synced not in TRUE or not is_apt:
+            yield (
+                f'Kueue takes {keys.EQUAL_COMPLETIONS_ANNOTATION} only as "true", on an Indexed Job with as '
+                "many completions as its parallelism; make it so, or remove the annotation"
+            )
+
+
+def _check_elastic(case: Case, plan: Plan) -> Report:
+    """These rules came with later releases, so without the gate in Kueue's configuration they only warn."""
+    if (is_elastic := _is_elastic(case)) is False:
+        return CLEAN
+    workload = case.workload
+    is_certain = bool(is_elastic) and "v1beta2" in case.view.kueue_versions
+    if workload.kind.name not in ELASTIC_KINDS:
+        what, is_certain = f"{workload.kind.name}; remove {keys.ELASTIC_ANNOTATION}", False
+    elif workload.kind is not JOB:
+        return CLEAN
+    elif not plan.pods[0].edit.annotations.keys().isdisjoint(LEVELS):
+        what, is_certain = (
+            f"Job in a topology; remove {keys.PREFIX}topology, or {keys.ELASTIC_ANNOTATION}",
+            True,
+        )
+    elif not workload.pod_sets[0].meta.annotations.keys().isdisjoint(LEVELS):
+        what = f"Job in a topology; remove the topology annotation, or {keys.ELASTIC_ANNOTATION}"
+    elif keys.MIN_PARALLELISM_ANNOTATION in workload.meta.annotations:
+        what = f"Job with {keys.MIN_PARALLELISM_ANNOTATION}; remove that, or {keys.ELASTIC_ANNOTATION}"
+    else:
+        return CLEAN
+    if is_certain:
+        return report("KueueRejects", f"Kueue takes no elastic {what}")
+    return report("KueueRejects", f"from release 0.18 Kueue takes no elastic {what}", Severity.WARNING)

@@ -1,0 +1,87 @@
+"""Kueue makes a pod set of each shape of pod in a group, and allows only a few."""
+
+import zlib
+
+import msgspec
+from msgspec.structs import replace
+
+from kueue_usher import keys
+from kueue_usher.capacity import check_pod_set_count
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.edit import FORMAT_VERSION, Edit, read_record
+from kueue_usher.decision.podsets import is_name, read_integer
+from kueue_usher.decision.report import CLEAN, Problem, Report, Severity, report
+from kueue_usher.decision.siblings import Siblings
+from kueue_usher.objects.meta import Meta
+from kueue_usher.policy.settings import Choices
+from kueue_usher.text import quote
+
+_PREFIX = "launch-"
+
+
+def name_shape(case: Case, given: Choices, edit: Edit | None, first: Meta | None = None) -> Edit | None:
+    """Keep a launch on the host's network, whose pods each have random ports, from being a pod set per pod.
+
+    A replacement must get the name that its forerunner had. So what goes into the digest may never change,
+    and a group whose `first` member was left to Kueue's own hash stays so.
+    """
+    key, pod = case.group_key, case.workload.pod_sets[0]
+    if not (pod.spec.host_network and key and key.launch and given.group):
+        return edit
+    if keys.ROLE_HASH_ANNOTATION in pod.meta.annotations:
+        return edit
+    if first and not first.annotations.get(keys.ROLE_HASH_ANNOTATION, "").startswith(_PREFIX):
+        return edit
+    spec, edit = pod.spec, edit or Edit(FORMAT_VERSION)
+    shape = (pod.requests, spec.node_selector, spec.terms, spec.tolerations, spec.runtime_class_name)
+    name = f"{_PREFIX}{zlib.crc32(msgspec.json.encode(shape, order='sorted')):08x}"
+    return replace(edit, annotations=edit.annotations | {keys.ROLE_HASH_ANNOTATION: name})
+
+
+def check_shapes(case: Case, siblings: Siblings) -> Report:
+    """Report a joining pod with which its group has too many shapes. Kueue has named those of the others."""
+    meta, group = case.workload.meta, siblings.first.labels[keys.GROUP_LABEL]
+    if not case.group or meta.annotations.get(keys.FAST_ADMISSION_ANNOTATION) == "true":
+        return CLEAN
+    shapes = {
+        _read_shape(each)
+        for each in case.group.pods
+        if each.labels.get(keys.GROUP_LABEL) == group and each.name != meta.name
+    }
+    own = meta.annotations.get(keys.ROLE_HASH_ANNOTATION)
+    is_new = own not in shapes if own else siblings.placement is None
+    if not (finding := check_pod_set_count(case.view, len(shapes) + is_new)):
+        return CLEAN
+    text = (
+        f"{finding.message} (in group {quote(group)}, pods that differ in requests, ports, selectors or "
+        "tolerations are different pod sets)"
+    )
+    return Report((Problem(finding.reason, text, Severity.PROBLEM if finding.certain else Severity.WARNING),))
+
+
+def check_member(case: Case, given: Choices) -> Report:
+    """Kueue makes no Workload for a group while a pod has a wrong rank, or a wrong name for its shape."""
+    meta, size = case.workload.meta, given.group_size
+    if not size or not case.workload.is_pod:
+        return CLEAN
+    if not is_name(meta.annotations.get(keys.ROLE_HASH_ANNOTATION, "any").lower()):
+        text = (
+            f'Kueue names a pod set after {keys.ROLE_HASH_ANNOTATION}; use only letters, digits and "-" in it'
+        )
+        return report("KueueRejects", text)
+    key = meta.annotations.get(keys.GROUP_INDEX_KEY_ANNOTATION)
+    index = meta.labels.get(key, "") if key else meta.labels.get(keys.GROUP_INDEX_LABEL)
+    if index is None or 0 <= read_integer(index) < size.value:
+        return CLEAN
+    text = (
+        f"Kueue takes this pod's rank in its group from the label {quote(key or keys.GROUP_INDEX_LABEL)}, "
+        f"which is {quote(index)}; make it a number from 0 to {size.value - 1}"
+    )
+    return report("KueueRejects", text)
+
+
+def _read_shape(pod: Meta) -> str:
+    if name := pod.annotations.get(keys.ROLE_HASH_ANNOTATION):
+        return name
+    record = read_record(pod)
+    return record.role if record else ""
