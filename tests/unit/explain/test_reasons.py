@@ -249,3 +249,9 @@ def test_recorded_submissions(tmp_path, samples, sample, queues, size, accelerat
         assert (entry["message"], entry["warnings"]) == ("", [])
         assert entry["object"]["metadata"].get("annotations", {}).get(COUNT) == size
         assert entry["settings"]["accelerator"]["value"] == accelerator
+
+
+def test_fixed_nodes_that_were_not_given_are_not_checked(tmp_path):
+    values = "policy: {defaults: {queue: main, fixedNodes: true}}"
+    (entry,) = explain(tmp_path, build_job(), values=values)
+    assert "whether the nodes could hold it: no Nodes were given" in entry["unchecked"]

@@ -143,6 +143,8 @@ def _list_unchecked(decision: Decision, source: FileSource, user: User) -> Itera
     lacking = [f"{kind}s" for kind in STOCKS if kind not in view.inventory.known]
     if lacking and source.cluster:
         yield f"whether its pods could be created and scheduled: you may not list {', '.join(lacking)}"
+    elif "Nodes" in lacking and decision.choices.fixed_nodes.value:  # Only then could they deny it.
+        yield "whether the nodes could hold it: no Nodes were given"
     if decision.placement in ("local", "overflow") and not source.cluster:
         yield "how full the local queue is now: a queue with no status in the files is taken as idle"
 
