@@ -7,7 +7,7 @@ from tests.e2e.scheduling import wait_for_nodes, wait_for_queues, wait_for_refus
 from tests.e2e.submitting import QUEUE, is_untouched, wait_for_admission
 from tests.harness import eventually, queues
 from tests.harness.manifests import GPU, job, lws, ours, require
-from tests.unit.decision.pools import POLICY, POOLS, SPOT
+from tests.unit.decision.pools import POLICY, POOLS, SPOT, TYPE
 
 VALUES = {
     "policy": POLICY,
@@ -37,6 +37,8 @@ def _idle(_nodes, release, cluster):
     ("manifest", "pool"),
     [
         pytest.param(job(labels=ours(accelerator="H100"), gpus=8, nodeSelector=SPOT), "spot", id="spot"),
+        pytest.param(job(gpus=1, nodeSelector={TYPE: "a3-highgpu-8g"}), "reserved", id="instance-type"),
+        pytest.param(job(gpus=8), "reserved", id="too-large-for-the-first"),
         pytest.param(job(labels=ours(pool="spot"), gpus=1), "spot", id="pool"),
     ],
 )

@@ -8,7 +8,6 @@ from kueue_usher.workloads.kinds import KINDS
 from tests.harness import inventory
 from tests.harness.manifests import GKE, GPU
 from tests.harness.offline import Offline
-from tests.unit.capacity.test_nodes import put
 
 H100, A100 = {GKE: "nvidia-h100-80gb"}, {GKE: "nvidia-tesla-a100"}
 RESERVED, SPOT = {"cloud.google.com/reservation-name": "r1"}, {"cloud.google.com/gke-spot": "true"}
@@ -51,11 +50,7 @@ NODES = [*list_nodes(), CPU_NODE]
 
 
 def make_usher(objects=NODES, kueue=KUEUE, **policy):
-    usher = Offline(POLICY | policy, objects, kueue=kueue)
-    for each in objects:
-        if each["kind"] == "Node":
-            put(usher.source.view, each)
-    return usher
+    return Offline(POLICY | policy, objects, kueue=kueue)
 
 
 def list_open(usher, manifest, queue="shared"):

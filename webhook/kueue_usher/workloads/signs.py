@@ -25,6 +25,7 @@ PASSIVE_KEYS = tuple(
         "priority",
         "max-run-time",
         "accelerator",
+        "pool",
         "topology",
         "topology-mode",
         "remote-queue",
