@@ -31,6 +31,8 @@ policy:
     - system:serviceaccount:kuberay-operator:kuberay-operator
     - system:serviceaccount:kuberay-system:kuberay-operator
     - system:serviceaccount:default:kuberay-operator
+    - system:serviceaccount:appwrapper-system:appwrapper-controller-manager
+    - system:serviceaccount:spark-operator:spark-operator-controller
     - system:node:*
 
 # Where Kueue is, and the Kueue objects to make. None is made by default, and `helm uninstall` keeps them.
@@ -74,6 +76,9 @@ webhook:
   timeoutSeconds: 10
   # The kinds to review. Empty: all that are known, or LeaderWorkerSet alone with `tas`.
   kinds: []
+  # Kinds from Kueue's externalFrameworks to review as well, such as
+  # [{apiVersion: kubeflow.org/v1, kind: Notebook, resource: notebooks, podTemplate: template}].
+  externalKinds: []
   # The API server must be able to reach the pods on this port.
   port: 9443
   # A CA in PEM. With it, a caller must show a certificate that it signed.

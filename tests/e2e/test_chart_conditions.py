@@ -16,7 +16,12 @@ from tests.harness import ApiError, Release, eventually
 from tests.harness.manifests import BUILDERS, KUBEFLOW, require
 
 BY_NAME = {kind.name: kind for kind in KINDS.values()}
-API_VERSIONS = {kind.name: kind.api_version for kind in KINDS.values()}
+# The rest have no plain pod template, or are reviewed only on request. test_chart_kinds.py has those.
+API_VERSIONS = {
+    kind.name: kind.api_version
+    for kind in KINDS.values()
+    if kind.name not in ("TrainJob", "AppWrapper", "SparkApplication") and not kind.is_on_request
+}
 MARKER = {"key": keys.ACCELERATOR_TAINT, "operator": "Exists"}
 WORKLOAD_ANNOTATION = "kueue.x-k8s.io/workload"
 DECIDED = {keys.DECISION_ANNOTATION: "{}"}
@@ -34,11 +39,14 @@ def make(kind, template=None, *, suspend=False, **metadata):
     """Where a kind has several templates, the given one is the last."""
     template = template or make_template()
     manifest = BUILDERS[kind](**({"leader": {}} if kind == "LeaderWorkerSet" else {}))
-    *_, last = read_workload(BY_NAME[kind], json.dumps(manifest).encode()).pod_sets
+    pod_sets = read_workload(BY_NAME[kind], json.dumps(manifest).encode()).pod_sets
+    *_, last = (each for each in pod_sets if not each.default)
     reduce(getitem, last.path, manifest).update(template)
     spec = manifest["spec"]
     if kind in KUBEFLOW:
         spec["runPolicy"] = {"suspend": suspend}
+    elif kind == "RayService":
+        spec["rayClusterConfig"]["suspend"] = suspend
     elif kind in SUSPENDABLE:
         spec["suspend"] = suspend
     if kind == "Job":  # Or the API server would add labels to the stored template.

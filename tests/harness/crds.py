@@ -8,6 +8,7 @@ import yaml
 from kueue_usher.workloads.kinds import KINDS
 
 KUEUE_GROUP = "kueue.x-k8s.io"
+_APPROVAL = "api-approved.kubernetes.io"  # A CRD in a group under k8s.io needs it.
 # Kind -> plural.
 KUEUE_NAMESPACED_KINDS = {"Workload": "workloads", "LocalQueue": "localqueues"}
 KUEUE_CLUSTER_KINDS = {
@@ -32,7 +33,7 @@ def build_crd(api_version, kind, plural=None, *, namespaced=True):
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{group}"},
+        "metadata": {"name": f"{plural}.{group}", "annotations": {_APPROVAL: "unapproved, for tests"}},
         "spec": {
             "group": group,
             "names": {"kind": kind, "plural": plural},
@@ -62,6 +63,8 @@ def build_kueue_crds(version):
 
 def build_workload_crds():
     minimal = [build_crd(api_version, kind) for kind, api_version in WORKLOAD_KINDS.items()]
+    minimal.append(build_crd(WORKLOAD_KINDS["TrainJob"], "TrainingRuntime"))
+    minimal.append(build_crd(WORKLOAD_KINDS["TrainJob"], "ClusterTrainingRuntime", namespaced=False))
     return _prefer_real(minimal, find_upstream("jobset"), find_upstream("lws"))
 
 

@@ -8,7 +8,7 @@ from tests.harness.controllers import Controller, encode_file, find_binary
 from tests.harness.waiting import eventually
 
 NAMESPACE = "kueue-system"
-FRAMEWORKS = (*(kind.framework for kind in KINDS.values()), "deployment", "statefulset")
+FRAMEWORKS = tuple(kind.framework for kind in KINDS.values())
 # Kueue does not start until it has put its CA into the conversion webhooks of these.
 _CONVERTED_KINDS = {"ClusterQueue", "Cohort", "LocalQueue", "MultiKueueCluster", "Workload"}
 
@@ -59,6 +59,7 @@ class Kueue:
             # The visibility server would listen on every interface. With its certificate management off,
             # Kueue reads a fixed folder under /etc, so that stays on and finds our certificate valid.
             gates = config.get("featureGates", {}) | {"VisibilityOnDemand": False}
+            gates["SparkApplicationIntegration"] = True
             self.controller.stop()
             self.controller.start(
                 config | {"featureGates": gates, "internalCertManagement": {"enable": True}}

@@ -92,6 +92,8 @@ KUBEFLOW = {
     "TFJob": ("v1", "tfReplicaSpecs", "Chief"),
     "MPIJob": ("v2beta1", "mpiReplicaSpecs", "Launcher"),
     "JAXJob": ("v1", "jaxReplicaSpecs", "Worker"),
+    "XGBoostJob": ("v1", "xgbReplicaSpecs", "Master"),
+    "PaddleJob": ("v1", "paddleReplicaSpecs", "Master"),
 }
 
 
@@ -105,21 +107,79 @@ def kubeflow_job(kind, name="run", labels=None, annotations=None, owners=None, w
 
 
 def ray(kind, name="run", labels=None, annotations=None, owners=None, workers=2, **pods):
-    """A RayCluster or RayJob whose head has no accelerator."""
+    """A RayCluster, RayJob or RayService whose head has no accelerator."""
     group = {"groupName": "gpu", "replicas": workers, "numOfHosts": 1, "template": template(**pods)}
     spec = {"headGroupSpec": {"template": template()}, "workerGroupSpecs": [group]}
     if kind == "RayJob":
         spec = {"shutdownAfterJobFinishes": True, "entrypoint": "python train.py", "rayClusterSpec": spec}
+    if kind == "RayService":
+        spec = {"rayClusterConfig": spec}
     return _build("ray.io/v1", kind, name, labels, annotations, owners, spec)
 
 
+def server(kind, name="run", labels=None, annotations=None, owners=None, replicas=2, **pods):
+    """A Deployment or StatefulSet. It has a key of ours, without which it would not be reviewed."""
+    pods["pod_labels"] = {"app": name} | (pods.get("pod_labels") or {})
+    spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}}
+    spec["template"] = template(restart="Always", **pods)
+    return _build("apps/v1", kind, name, labels, ours(enabled="true") | (annotations or {}), owners, spec)
+
+
+def app_wrapper(name="run", labels=None, annotations=None, owners=None, wrapped=None, **pods):
+    components = [{"template": each} for each in wrapped or [job(name, count=2, **pods)]]
+    spec = {"components": components}
+    return _build("workload.codeflare.dev/v1beta2", "AppWrapper", name, labels, annotations, owners, spec)
+
+
+def spark(name="run", labels=None, annotations=None, owners=None, executors=2, **pods):
+    """A SparkApplication whose executors have what `template` would give them."""
+    made = template(**pods)
+    requests = made["spec"].pop("containers")[0]["resources"]["requests"]
+    placement = {key: made["spec"][key] for key in ("nodeSelector", "affinity", "tolerations") if key in pods}
+    executor = {"instances": executors, **made.get("metadata", {}), **placement}
+    executor |= {"coreRequest": requests["cpu"]} if "cpu" in requests else {}
+    for resource in (each for each in requests if "/" in each):
+        executor["gpu"] = {"name": resource, "quantity": int(requests[resource])}
+    spec = {"mode": "cluster", "driver": {"coreRequest": "1", "memory": "512m"}, "executor": executor}
+    return _build("sparkoperator.k8s.io/v1beta2", "SparkApplication", name, labels, annotations, owners, spec)
+
+
+def runtime(name="torch", kind="ClusterTrainingRuntime", policy=None, jobs=None, **pods):
+    """`jobs` maps each replicated job's name to (Trainer's step or None, template)."""
+    replicated = []
+    for job_name, (step, each) in (jobs or {"node": ("trainer", template(**pods))}).items():
+        each["spec"]["containers"][0]["name"] = "node"
+        meta = metadata(labels=step and {"trainer.kubeflow.org/trainjob-ancestor-step": step})
+        replicated.append({"name": job_name, "template": {"metadata": meta, "spec": {"template": each}}})
+        replicated[-1]["replicas"] = 1  # The real CRD's default.
+    spec = {"mlPolicy": policy or {"numNodes": 1, "torch": {}}}
+    spec["template"] = {"spec": {"replicatedJobs": replicated}}
+    return _build("trainer.kubeflow.org/v1alpha1", kind, name, None, None, None, spec)
+
+
+def train_job(name="run", labels=None, annotations=None, on=None, nodes=None, gpus=0):
+    """`on` is its runtime."""
+    on = on or runtime()
+    ref = {"apiGroup": "trainer.kubeflow.org", "kind": on["kind"], "name": on["metadata"]["name"]}
+    trainer = {"numNodes": nodes} if nodes else {}
+    trainer |= {"resourcesPerNode": {"limits": {GPU: str(gpus)}}} if gpus else {}
+    spec = {"runtimeRef": ref, "trainer": trainer}
+    return _build("trainer.kubeflow.org/v1alpha1", "TrainJob", name, labels, annotations, None, spec)
+
+
+# The kinds that hold their own pods, which is all but TrainJob.
 BUILDERS = {
     "Pod": pod,
     "Job": job,
     "JobSet": jobset,
     "LeaderWorkerSet": lws,
     **{kind: lambda kind=kind, **given: kubeflow_job(kind, **given) for kind in KUBEFLOW},
-    **{kind: lambda kind=kind, **given: ray(kind, **given) for kind in ("RayJob", "RayCluster")},
+    **{
+        kind: lambda kind=kind, **given: ray(kind, **given) for kind in ("RayJob", "RayCluster", "RayService")
+    },
+    **{kind: lambda kind=kind, **given: server(kind, **given) for kind in ("Deployment", "StatefulSet")},
+    "AppWrapper": app_wrapper,
+    "SparkApplication": spark,
 }
 
 

@@ -10,6 +10,7 @@ POLICY_DIGEST_ANNOTATION = PREFIX + "policy-digest"  # On the webhook configurat
 ACCELERATOR_TAINT = PREFIX + "accelerator"  # We tolerate it on steered pods. Admins' flavors may have it.
 ACCELERATOR_LABEL = PREFIX + "accelerator"  # On a remote flavor whose accelerator has no node labels.
 NO_NODE_LABEL = PREFIX + "no-node"  # Required where an affinity term must go on matching no node.
+STEERING_MANAGER = PREFIX + "steering"  # Of our entry in a TrainJob's `runtimePatches`.
 
 # Kueue's.
 KUEUE_GROUP = "kueue.x-k8s.io"

@@ -112,8 +112,9 @@ runs. So one is sent only if its own keys or a rule could queue it. What CEL can
 {{- $enabled := include "usher.key.enabled" . -}}
 - name: not-a-server-that-stays-unqueued
   expression: |-
-    request.kind.kind != 'Pod'
-    || !{{ include "usher.cel.isOwnedBy" (list "object" (include "usher.servingOwners" . | fromJson | keys | sortAlpha)) | indent 4 | trim }}
+    request.kind.kind != 'Pod' ? !(request.kind.kind in {{ include "usher.onRequestKinds" . }})
+      || {{ include "usher.cel.asksForReview" "object" | indent 6 | trim }}
+    : !{{ include "usher.cel.isOwnedBy" (list "object" (include "usher.servingOwners" . | fromJson | keys | sortAlpha)) | indent 4 | trim }}
     || {{ include "usher.cel.hasQueueingKey" . | indent 4 | trim }}
     {{- if $isTrusted }}
     || !{{ $isTrusted }}

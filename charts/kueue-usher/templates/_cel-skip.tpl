@@ -29,6 +29,7 @@
     {{ include "usher.parentVersions" . }}[?(owner.apiVersion.split('/')[0] + '/' + owner.kind)].orValue(owner.apiVersion))
 || {{ . }}.?metadata.?labels[?'{{ include "usher.key.copy" . }}'].hasValue()
   && !{{ . }}.?metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
+|| request.kind.group == 'apps' && {{ . }}.?metadata.?labels[?'{{ include "usher.key.lws" . }}'].hasValue()
 {{- range $field, $keys := include "usher.childPodKeys" . | fromJson }}
 {{- range $keys }}
 || request.kind.kind == 'Pod' && {{ $ }}.?metadata.?{{ $field }}[?'{{ . }}'].hasValue()

@@ -30,6 +30,9 @@ in the place of a map is an error, and validation would refuse that object anywa
 {{ include "usher.cel.each" (list (print "object" $path) "map") }}.map(role, {
   'new': object{{ $path }}[?role]{{ $template }}.orValue(null),
   'old': oldObject{{ $path }}[?role]{{ $template }}.orValue(null)})
+  {{- else if .flat -}}
+[{'new': dyn({'metadata': object{{ $path }}.orValue(null), 'spec': object{{ $path }}.orValue(null)}),
+  'old': dyn({'metadata': oldObject{{ $path }}.orValue(null), 'spec': oldObject{{ $path }}.orValue(null)})}]
   {{- else -}}
 [{'new': object{{ $path }}.orValue(null),
   'old': oldObject{{ $path }}.orValue(null)}]
@@ -52,7 +55,7 @@ request.kind.kind == '{{ $kind }}' ?
 {{/* Whether the old and the new object are suspended. A kind that Kueue does not unsuspend counts as suspended. */}}
 {{- define "usher.cel.suspensions" -}}
   {{- $paths := dict -}}
-  {{- range $kind, $entry := include "usher.knownKinds" . | fromJson -}}
+  {{- range $kind, $entry := include "usher.kinds" . | fromJson -}}
     {{- with $entry.suspend }}{{ $_ := set $paths . (append (get $paths . | default list) $kind) }}{{ end -}}
   {{- end -}}
 [oldObject, object].map(each,
@@ -120,6 +123,10 @@ pair.old != pair.new && [{{ include "usher.cel.suspensions" . }}].exists(suspend
 {{- define "usher.cel.updateConditions" -}}
 - name: not-being-deleted
   expression: '!has(oldObject.metadata.deletionTimestamp)'
+- name: not-a-server-without-keys
+  expression: |-
+    request.kind.group != 'apps' || [oldObject, object].exists(each,
+      {{- include "usher.cel.asksForReview" "each" | nindent 6 }})
 - name: not-a-child
   expression: |-
     !((
@@ -139,6 +146,8 @@ pair.old != pair.new && [{{ include "usher.cel.suspensions" . }}].exists(suspend
         || request.kind.kind == 'Pod' && (
           {{- include "usher.cel.podWasMoved" . | nindent 10 }})
         || !has(pair.own) && {{ include "usher.cel.templateWasReverted" . | indent 8 | trim }}))
+    || oldObject.metadata.?annotations[?'{{ include "usher.key.decision" . }}'].hasValue() && (
+      {{- include "usher.cel.listWasReplaced" . | nindent 6 }})
     {{- with include "usher.cel.isTrusted" . }}
     {{- /* Someone who may not opt out makes the object look like a child. */}}
     || [oldObject, object].map(each,

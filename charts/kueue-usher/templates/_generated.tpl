@@ -10,6 +10,8 @@
 {{- define "usher.key.workload" }}kueue.x-k8s.io/workload{{ end }}
 {{- define "usher.key.unconstrained" }}kueue.x-k8s.io/podset-unconstrained-topology{{ end }}
 {{- define "usher.key.multikueue" }}kueue.x-k8s.io/multikueue{{ end }}
+{{- define "usher.key.queue" }}kueue.x-k8s.io/queue-name{{ end }}
+{{- define "usher.key.lws" }}leaderworkerset.sigs.k8s.io/name{{ end }}
 {{- define "usher.key.copy" }}kueue.x-k8s.io/multikueue-origin{{ end }}
 {{- define "usher.key.defaultResource" }}nvidia.com/gpu{{ end }}
 {{- define "usher.key.skypilotAccelerator" }}skypilot.co/accelerator{{ end }}
@@ -17,16 +19,32 @@
 {{- define "usher.knownKinds" -}}
 {
   "Pod": {"group": "", "version": "v1", "resource": "pods"},
-  "Job": {"group": "batch", "version": "v1", "resource": "jobs", "suspend": "suspend", "roles": [{"template": "template", "each": "", "key": ""}]},
-  "JobSet": {"group": "jobset.x-k8s.io", "version": "v1alpha2", "resource": "jobsets", "suspend": "suspend", "roles": [{"template": "template.spec.template", "each": "replicatedJobs", "key": "name"}]},
-  "LeaderWorkerSet": {"group": "leaderworkerset.x-k8s.io", "version": "v1", "resource": "leaderworkersets", "suspend": "", "roles": [{"template": "leaderWorkerTemplate.leaderTemplate", "each": "", "key": ""}, {"template": "leaderWorkerTemplate.workerTemplate", "each": "", "key": ""}]},
-  "PyTorchJob": {"group": "kubeflow.org", "version": "v1", "resource": "pytorchjobs", "suspend": "runPolicy.suspend", "roles": [{"template": "template", "each": "pytorchReplicaSpecs", "key": ""}]},
-  "TFJob": {"group": "kubeflow.org", "version": "v1", "resource": "tfjobs", "suspend": "runPolicy.suspend", "roles": [{"template": "template", "each": "tfReplicaSpecs", "key": ""}]},
-  "MPIJob": {"group": "kubeflow.org", "version": "v2beta1", "resource": "mpijobs", "suspend": "runPolicy.suspend", "roles": [{"template": "template", "each": "mpiReplicaSpecs", "key": ""}]},
-  "JAXJob": {"group": "kubeflow.org", "version": "v1", "resource": "jaxjobs", "suspend": "runPolicy.suspend", "roles": [{"template": "template", "each": "jaxReplicaSpecs", "key": ""}]},
-  "RayJob": {"group": "ray.io", "version": "v1", "resource": "rayjobs", "suspend": "suspend", "roles": [{"template": "rayClusterSpec.headGroupSpec.template", "each": "", "key": ""}, {"template": "template", "each": "rayClusterSpec.workerGroupSpecs", "key": "groupName"}]},
-  "RayCluster": {"group": "ray.io", "version": "v1", "resource": "rayclusters", "suspend": "suspend", "roles": [{"template": "headGroupSpec.template", "each": "", "key": ""}, {"template": "template", "each": "workerGroupSpecs", "key": "groupName"}]}
+  "Job": {"group": "batch", "version": "v1", "resource": "jobs", "suspend": "suspend", "roles": [{"template": "template", "each": "", "key": "", "flat": false}]},
+  "JobSet": {"group": "jobset.x-k8s.io", "version": "v1alpha2", "resource": "jobsets", "suspend": "suspend", "roles": [{"template": "template.spec.template", "each": "replicatedJobs", "key": "name", "flat": false}]},
+  "LeaderWorkerSet": {"group": "leaderworkerset.x-k8s.io", "version": "v1", "resource": "leaderworkersets", "suspend": "", "roles": [{"template": "leaderWorkerTemplate.leaderTemplate", "each": "", "key": "", "flat": false}, {"template": "leaderWorkerTemplate.workerTemplate", "each": "", "key": "", "flat": false}]},
+  "PyTorchJob": {"group": "kubeflow.org", "version": "v1", "resource": "pytorchjobs", "suspend": "runPolicy.suspend", "roles": [{"template": "template", "each": "pytorchReplicaSpecs", "key": "", "flat": false}]},
+  "TFJob": {"group": "kubeflow.org", "version": "v1", "resource": "tfjobs", "suspend": "runPolicy.suspend", "roles": [{"template": "template", "each": "tfReplicaSpecs", "key": "", "flat": false}]},
+  "MPIJob": {"group": "kubeflow.org", "version": "v2beta1", "resource": "mpijobs", "suspend": "runPolicy.suspend", "roles": [{"template": "template", "each": "mpiReplicaSpecs", "key": "", "flat": false}]},
+  "JAXJob": {"group": "kubeflow.org", "version": "v1", "resource": "jaxjobs", "suspend": "runPolicy.suspend", "roles": [{"template": "template", "each": "jaxReplicaSpecs", "key": "", "flat": false}]},
+  "XGBoostJob": {"group": "kubeflow.org", "version": "v1", "resource": "xgboostjobs", "suspend": "runPolicy.suspend", "roles": [{"template": "template", "each": "xgbReplicaSpecs", "key": "", "flat": false}]},
+  "PaddleJob": {"group": "kubeflow.org", "version": "v1", "resource": "paddlejobs", "suspend": "runPolicy.suspend", "roles": [{"template": "template", "each": "paddleReplicaSpecs", "key": "", "flat": false}]},
+  "RayJob": {"group": "ray.io", "version": "v1", "resource": "rayjobs", "suspend": "suspend", "roles": [{"template": "rayClusterSpec.headGroupSpec.template", "each": "", "key": "", "flat": false}, {"template": "template", "each": "rayClusterSpec.workerGroupSpecs", "key": "groupName", "flat": false}, {"template": "submitterPodTemplate", "each": "", "key": "", "flat": false}]},
+  "RayCluster": {"group": "ray.io", "version": "v1", "resource": "rayclusters", "suspend": "suspend", "roles": [{"template": "headGroupSpec.template", "each": "", "key": "", "flat": false}, {"template": "template", "each": "workerGroupSpecs", "key": "groupName", "flat": false}]},
+  "RayService": {"group": "ray.io", "version": "v1", "resource": "rayservices", "suspend": "rayClusterConfig.suspend", "roles": [{"template": "rayClusterConfig.headGroupSpec.template", "each": "", "key": "", "flat": false}, {"template": "template", "each": "rayClusterConfig.workerGroupSpecs", "key": "groupName", "flat": false}]},
+  "TrainJob": {"group": "trainer.kubeflow.org", "version": "v1alpha1", "resource": "trainjobs", "suspend": "suspend", "roles": []},
+  "AppWrapper": {"group": "workload.codeflare.dev", "version": "v1beta2", "resource": "appwrappers", "suspend": "suspend", "roles": []},
+  "SparkApplication": {"group": "sparkoperator.k8s.io", "version": "v1beta2", "resource": "sparkapplications", "suspend": "suspend", "roles": [{"template": "driver", "each": "", "key": "", "flat": true}, {"template": "executor", "each": "", "key": "", "flat": true}]},
+  "Deployment": {"group": "apps", "version": "v1", "resource": "deployments", "suspend": "", "roles": [{"template": "template", "each": "", "key": "", "flat": false}]},
+  "StatefulSet": {"group": "apps", "version": "v1", "resource": "statefulsets", "suspend": "", "roles": [{"template": "template", "each": "", "key": "", "flat": false}]}
 }
+{{- end }}
+
+{{- define "usher.onRequestKinds" -}}
+["Deployment", "StatefulSet"]
+{{- end }}
+
+{{- define "usher.restoredManagers" -}}
+["kueue-usher.io/steering", "kueue.x-k8s.io/manager"]
 {{- end }}
 
 {{- define "usher.tasKinds" -}}
@@ -38,7 +56,7 @@
 {{- end }}
 
 {{- define "usher.parentVersions" -}}
-{"batch/Job": "batch/v1", "jobset.x-k8s.io/JobSet": "jobset.x-k8s.io/v1alpha2", "kubeflow.org/JAXJob": "kubeflow.org/v1", "kubeflow.org/MPIJob": "kubeflow.org/v2beta1", "kubeflow.org/PyTorchJob": "kubeflow.org/v1", "kubeflow.org/TFJob": "kubeflow.org/v1", "leaderworkerset.x-k8s.io/LeaderWorkerSet": "leaderworkerset.x-k8s.io/v1", "ray.io/RayCluster": "ray.io/v1", "ray.io/RayJob": "ray.io/v1"}
+{"batch/Job": "batch/v1", "jobset.x-k8s.io/JobSet": "jobset.x-k8s.io/v1alpha2", "kubeflow.org/JAXJob": "kubeflow.org/v1", "kubeflow.org/MPIJob": "kubeflow.org/v2beta1", "kubeflow.org/PaddleJob": "kubeflow.org/v1", "kubeflow.org/PyTorchJob": "kubeflow.org/v1", "kubeflow.org/TFJob": "kubeflow.org/v1", "kubeflow.org/XGBoostJob": "kubeflow.org/v1", "leaderworkerset.x-k8s.io/LeaderWorkerSet": "leaderworkerset.x-k8s.io/v1", "ray.io/RayCluster": "ray.io/v1", "ray.io/RayJob": "ray.io/v1", "ray.io/RayService": "ray.io/v1", "sparkoperator.k8s.io/SparkApplication": "sparkoperator.k8s.io/v1beta2", "trainer.kubeflow.org/TrainJob": "trainer.kubeflow.org/v1alpha1", "workload.codeflare.dev/AppWrapper": "workload.codeflare.dev/v1beta2"}
 {{- end }}
 
 {{- define "usher.servingOwners" -}}

@@ -61,6 +61,12 @@ rules:
     resources: [{{ .resource }}]
     verbs: [list]
   {{- end }}
+  {{- if hasKey (include "usher.kinds" . | fromJson) "TrainJob" }}
+  # A TrainJob's pods are in its runtime.
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [clustertrainingruntimes, trainingruntimes]
+    verbs: [get]
+  {{- end }}
   # To leave alone what another release has labelled.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]

@@ -86,7 +86,10 @@ OPTIONAL = {
 @st.composite
 def workloads(draw):
     manifest = draw(st.sampled_from(BUILDERS))(labels=draw(KEYS), annotations=draw(KEYS), **draw(PODS))
-    return hollow(json.loads(json.dumps(manifest)), draw(st.randoms(use_true_random=False)))
+    own = copy.deepcopy(manifest["metadata"])
+    manifest = hollow(json.loads(json.dumps(manifest)), draw(st.randoms(use_true_random=False)))
+    # A server is reviewed only for its own keys.
+    return manifest | {"metadata": own} if manifest["apiVersion"] == "apps/v1" else manifest
 
 
 def hollow(node, random):

@@ -210,10 +210,16 @@ def test_a_cron_job_is_explained_by_its_job(tmp_path):
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
 @pytest.mark.parametrize(
     ("own", "on_template", "untouched"),
-    [({}, {}, "not enabled"), ({}, {"kueue-usher.io/enabled": "true"}, ""), ({QUEUE: "main"}, {}, "parent")],
-    ids=["by default", "enabled", "queued by Kueue"],
+    [
+        ({}, {}, "not enabled"),
+        ({}, {"kueue-usher.io/enabled": "true"}, ""),
+        ({QUEUE: "main", "kueue-usher.io/max-run-time": "1h"}, {}, ""),
+    ],
+    ids=["by default", "enabled", "as a whole"],
 )
-def test_a_serving_kind_is_explained_by_its_pod(tmp_path, kind, own, on_template, untouched):
+def test_a_serving_kind_is_explained_by_its_pod_unless_it_has_keys_itself(
+    tmp_path, kind, own, on_template, untouched
+):
     template = {"metadata": {"labels": on_template}, "spec": build_pod_spec()}
     values = VALUES.replace("queue: main,", "queue: main, allowOptOut: false,")
     (entry,) = explain(

@@ -9,6 +9,7 @@ from kueue_usher.workloads import signs
 from kueue_usher.workloads.job import read_workload
 from kueue_usher.workloads.kinds import KINDS
 from tests.harness.manifests import BUILDERS, job, jobset, lws, ray
+from tests.harness.specimens import change
 
 
 def read(manifest):
@@ -16,18 +17,10 @@ def read(manifest):
     return read_workload(kind, json.dumps(manifest).encode())
 
 
-def change(manifest, *path, **fields):
-    target = manifest["spec"]
-    for step in path:
-        target = target[step]
-    target.update(fields)
-    return manifest
-
-
-@pytest.mark.parametrize("kind", KINDS.values(), ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", [each for each in BUILDERS if each != "SparkApplication"])
 def test_every_template_of_every_kind_is_found_where_it_is(kind):
-    manifest = BUILDERS[kind.name]()
-    pod_sets = read(manifest).pod_sets
+    manifest = BUILDERS[kind]()
+    pod_sets = [each for each in read(manifest).pod_sets if not each.default]
     assert len(pod_sets) == json.dumps(manifest).count('"containers"')
     for pod_set in pod_sets:
         template = manifest
@@ -49,7 +42,10 @@ def test_every_template_of_every_kind_is_found_where_it_is(kind):
         (lws(size=4), {"worker": 4}),
         (lws(size=4, leader={}), {"leader": 1, "worker": 3}),
         (change(ray("RayCluster"), "workerGroupSpecs", 0, numOfHosts=4), {"head": 1, "gpu": 8}),
-        (change(ray("RayJob"), "rayClusterSpec", "workerGroupSpecs", 0, numOfHosts=0), {"head": 1, "gpu": 2}),
+        (
+            change(ray("RayJob"), "rayClusterSpec", "workerGroupSpecs", 0, numOfHosts=0),
+            {"head": 1, "gpu": 2, "submitter": 1},
+        ),
         (change(ray("RayJob"), rayClusterSpec=None), {}),
     ],
 )

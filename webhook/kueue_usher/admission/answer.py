@@ -75,7 +75,8 @@ def _answer_audit(
 def _allow(
     request: Request, patched: GenericJob | None, decision: Decision, warnings: tuple[str, ...]
 ) -> Response:
-    patch = build_patch(patched, decision, record=request.operation == "CREATE") if patched else None
+    is_new = request.operation == "CREATE" or not decision.mends
+    patch = build_patch(patched, decision, record=is_new) if patched else None
     return Response(request.uid, True, None, patch, "JSONPatch" if patch else None, warnings)
 
 

@@ -9,15 +9,26 @@ from typing import Any
 
 import msgspec
 from jsonpatch import JsonPatch, JsonPointer
+from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.decision.edit import Edit, PodEdit, Restored, list_lacking, narrow_terms, write_record
+from kueue_usher.admission.scaffolding import list_scaffolding
+from kueue_usher.decision.edit import (
+    OWN_SPEC,
+    Edit,
+    PodEdit,
+    Restored,
+    list_lacking,
+    narrow_terms,
+    write_record,
+)
 from kueue_usher.decision.result import Decision
 from kueue_usher.memo import Memo
 from kueue_usher.objects.meta import Json, Meta, Requirement
 from kueue_usher.objects.pods import PodSpec
 from kueue_usher.workloads.job import NO_META, GenericJob
 from kueue_usher.workloads.layout import Path
+from kueue_usher.workloads.podsets import Form
 
 _ZERO_REQUEST = {"ephemeral-storage": "0"}  # Not CPU or memory, which a LimitRange may fill in.
 Operations = list[Json]
@@ -32,6 +43,11 @@ class _Target(msgspec.Struct, array_like=True, gc=False):
     path: Path
     filled: _Filled
     spec: PodSpec
+    form: Form
+
+    @property
+    def spec_path(self) -> Path:
+        return (*self.path, "spec") if self.form is Form.TEMPLATE else self.path
 
 
 _TERMS = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
@@ -43,33 +59,48 @@ def build_patch(workload: GenericJob, decision: Decision, *, record: bool) -> by
     if edit is None:
         return None
     targets = [
-        _Target(each.name, each.path, _list_filled(each.meta), each.spec) for each in workload.pod_sets
+        _Target(each.name, each.path, _list_filled(each.meta), each.spec, each.form)
+        for each in workload.pod_sets
     ]
     has_topology = not workload.meta.annotations.keys().isdisjoint(keys.TOPOLOGY_ANNOTATIONS)
     facts = (edit, decision.restored, record, _list_filled(workload.meta), has_topology, targets)
-    return _patches.recall(facts, _write_patch, *facts)
+    first = list_scaffolding(workload, edit, decision.restored)
+    if edit.managed_by:
+        first.append((workload.kind.managed_by_path, edit.managed_by))
+    return _patches.recall((facts, first), _write_patch, *facts, first)
 
 
 def _write_patch(
-    edit: Edit, restored: Restored, record: bool, filled: _Filled, has_topology: bool, targets: list[_Target]
+    edit: Edit,
+    restored: Restored,
+    record: bool,
+    filled: _Filled,
+    has_topology: bool,
+    targets: list[_Target],
+    first: list[tuple[Path, Any]],
 ) -> bytes:
     operations: Operations = []
+    for path, value in first:
+        _add(operations, path, value)
+    for field, value in restored.get(OWN_SPEC, {}).items():
+        _add(operations, ("spec", field), value)
     annotations = edit.annotations | ({keys.DECISION_ANNOTATION: write_record(edit)} if record else {})
     for target in targets:
         if added := edit.pods.get(target.name):
-            if target.path:
+            if target.form is not Form.TEMPLATE:
+                _add_entries(operations, (*target.path, "labels"), True, added.labels)
+                _add_entries(operations, (*target.path, "annotations"), True, added.annotations)
+            elif target.path:
                 _add_metadata(operations, target.path, target.filled, added.labels, added.annotations)
             elif not has_topology:  # A pod that has a topology of its own does not take its sibling's.
                 annotations = added.annotations | annotations
             _add_placement(operations, target, added)
         for field, value in restored.get(target.name, {}).items():
-            _add(operations, (*target.path, "spec", field), value)
+            _add(operations, (*target.spec_path, field), value)
     _add_metadata(operations, (), filled, edit.labels, annotations)
-    if edit.managed_by:
-        _add(operations, ("spec", "managedBy"), edit.managed_by)
     for target in targets:
         if added := edit.pods.get(target.name):
-            _add_affinity(operations, (*target.path, "spec"), target.spec, added)
+            _add_affinity(operations, target.spec_path, target.spec, added)
     return msgspec.json.encode(operations)
 
 
@@ -95,7 +126,9 @@ def _add_metadata(
 
 
 def _add_placement(operations: Operations, target: _Target, added: PodEdit) -> None:
-    spec, path = target.spec, (*target.path, "spec")
+    spec, path = target.spec, target.spec_path
+    if target.form is Form.FLAT_WITHOUT_SELECTOR:
+        added = replace(added, node_selector={}, replaced_selector={})
     selector = spec.node_selector
     for key, _ in sorted(added.replaced_selector.items() & selector.items()):
         operations.append({"op": "remove", "path": _point((*path, "nodeSelector", key))})
@@ -114,7 +147,7 @@ def _add_placement(operations: Operations, target: _Target, added: PodEdit) -> N
     elif added.tolerations:
         _add(operations, (*path, "tolerations"), added.tolerations)
 
-    if added.zero_request and spec.containers and spec.names_no_resource:
+    if added.zero_request and target.form is Form.TEMPLATE and spec.containers and spec.names_no_resource:
         resources = (*path, "containers", 0, "resources")
         if spec.containers[0].resources is None:
             _add(operations, resources, {})

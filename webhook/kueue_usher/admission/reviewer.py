@@ -56,7 +56,8 @@ class Reviewer:
             return answer_failure(request, None, text, fail_open=self._fail_open)
 
     async def _review(self, request: Request, deadline: float) -> Answer:
-        kind = KINDS.get((request.kind.group, request.kind.kind))
+        named = (request.kind.group, request.kind.kind)
+        kind = KINDS.get(named) or self._source.policy.external_kinds.get(named)
         if not kind or request.sub_resource or request.operation not in ("CREATE", "UPDATE"):
             return answer_decision(request, None, Decision(untouched="it is not a workload"))
         try:
@@ -91,9 +92,19 @@ class Reviewer:
         source, namespace, user = self._source, request.namespace, request.user_info
         view = source.view
         settled: set[Ref | GroupKey] = set()
+        unread: frozenset[Ref] = frozenset()
         while True:
             case = Case(
-                workload, namespace, user, source.policy, view, self._ledger, self._clock(), key, group
+                workload,
+                namespace,
+                user,
+                source.policy,
+                view,
+                self._ledger,
+                self._clock(),
+                key,
+                group,
+                unread,
             )
             decision = decide_update(case, old) if old else decide_create(case)
             if not (
@@ -107,6 +118,7 @@ class Reviewer:
             settled.update(doubts)
             refs = [each for each in doubts if isinstance(each, Ref)]
             view, failed = await source.confirm(view, refs, deadline, namespace)
+            unread = unread.union(failed)
             if Ref("Namespace", namespace) in failed:
                 text = f"cannot read namespace {quote(namespace)} now; try again"
                 return Decision(report("Unavailable", text, Severity.FAILURE))

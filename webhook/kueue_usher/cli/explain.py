@@ -73,6 +73,7 @@ def explain(
 
         if values:
             policy = CompiledPolicy(build_installable_values(read_files(values)), release_namespace)
+            subjects = find_subjects(manifests, default, policy.external_kinds)
             found = asyncio.run(explain_subjects(subjects, FileSource(policy, manifests, default), user))
         else:
             from kueue_usher.cli.session import ask_cluster

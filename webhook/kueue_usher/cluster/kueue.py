@@ -12,12 +12,13 @@ from kueue_usher.documents import InputError, read_document
 from kueue_usher.kube.api import NAMESPACES, Api, Resource, list_resources
 from kueue_usher.objects.kueue_config import CONFIG_KEY, KueueConfig
 from kueue_usher.objects.meta import ConfigMap, convert
-from kueue_usher.objects.view import TABLES
+from kueue_usher.objects.trainer import TRAINER_API_VERSION
+from kueue_usher.objects.view import RUNTIME_KINDS, TABLES
 
 log = logging.getLogger(__name__)
 
 VERSIONS = ("v1beta2", "v1beta1")
-KUEUE_KINDS = tuple(kind for kind in TABLES if kind != "Namespace")
+KUEUE_KINDS = tuple(kind for kind in TABLES if kind not in ("Namespace", *RUNTIME_KINDS))
 
 
 class Served(NamedTuple):
@@ -44,6 +45,8 @@ def _hash_storage(version: str) -> str:
 
 def locate(kind: str, version: str | None) -> Resource:
     """Return where the API serves one of the view's kinds."""
+    if kind in RUNTIME_KINDS:
+        return Resource(TRAINER_API_VERSION, TABLES[kind].plural)
     return (
         NAMESPACES if kind == "Namespace" else Resource(f"{keys.KUEUE_GROUP}/{version}", TABLES[kind].plural)
     )

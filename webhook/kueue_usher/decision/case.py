@@ -3,7 +3,7 @@
 import msgspec
 
 from kueue_usher.capacity import Ledger
-from kueue_usher.objects.view import View
+from kueue_usher.objects.view import Ref, View
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.workloads.groups import GroupFacts, GroupKey
 from kueue_usher.workloads.job import GenericJob
@@ -26,3 +26,4 @@ class Case(msgspec.Struct, frozen=True, gc=False):
     now: float  # Seconds since the epoch.
     group_key: GroupKey | None = None
     group: GroupFacts | None = None  # None with a key: it has not been looked up, or could not be.
+    unread: frozenset[Ref] = frozenset()  # Doubts that a look-up failed to settle.

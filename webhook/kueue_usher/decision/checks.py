@@ -30,9 +30,10 @@ def check_kueue(case: Case, resolved: Resolved) -> Report:
         is_tolerated = kind.integration_is_optional and resolved.choices.allow_opt_out.value
         is_admitted = is_tolerated or resolved.choices.on_problem.value == "warn"
         fate = "is queued pod by pod" if is_admitted and is_queued_by_pods(case) else "would run unqueued"
+        field = "externalFrameworks" if kind.is_external else "frameworks"
         text = (
             f"Kueue's {quote(kind.framework)} integration is off, so this {kind.name} {fate}; "
-            "ask an admin to add it to integrations.frameworks in Kueue's configuration"
+            f"ask an admin to add it to integrations.{field} in Kueue's configuration"
         )
         found += report("IntegrationOff", text, Severity.WARNING if is_tolerated else Severity.PROBLEM)
     # Up to 0.14, the last release without v1beta2, the selector spares only pods and what has no queue.

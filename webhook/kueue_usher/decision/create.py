@@ -13,6 +13,7 @@ from kueue_usher.decision.intent import check_intent
 from kueue_usher.decision.limits import check_limits
 from kueue_usher.decision.pods import describe_pods
 from kueue_usher.decision.queues import choose_queue, plan_queue
+from kueue_usher.decision.reach import check_writable, is_let_through
 from kueue_usher.decision.rejections import check_rejections, drop_unusable_topology
 from kueue_usher.decision.report import CLEAN, Report, Severity, warn
 from kueue_usher.decision.resolve import Resolved, check_keys, resolve
@@ -21,9 +22,11 @@ from kueue_usher.decision.routing import Route, choose_route
 from kueue_usher.decision.shapes import check_member, check_shapes, name_shape
 from kueue_usher.decision.siblings import Siblings, check_lookup, find_siblings
 from kueue_usher.decision.skipping import is_enabled, skip
+from kueue_usher.decision.trainjob import add_runtime_pods, write_runtime_patch
 
 
 def decide_create(case: Case) -> Decision:
+    case, runtime = add_runtime_pods(case)
     resolved = resolve(case)
     if isinstance(resolved, Decision):
         return resolved
@@ -34,7 +37,7 @@ def decide_create(case: Case) -> Decision:
     resolved = drop_unusable_topology(case, resolved)
     enabled = resolved.choices.enabled
     if not case.group_key or (enabled.is_own and not enabled.value):
-        return _queue(case, resolved, CLEAN)
+        return _queue(case, resolved, CLEAN, runtime)
     # A pod joins its siblings even if the policy has since switched it off.
     if siblings := find_siblings(case, resolved):
         return _join(case, resolved, siblings)
@@ -42,15 +45,19 @@ def decide_create(case: Case) -> Decision:
     return replace(decision, founding=describe_founding(case, None if decision.is_audit else decision.edit))
 
 
-def _queue(case: Case, resolved: Resolved, found: Report) -> Decision:
+def _queue(case: Case, resolved: Resolved, found: Report, runtime: Report = CLEAN) -> Decision:
     choices = resolved.choices
+    found += replace(runtime, problems=()) if runtime.doubts else CLEAN  # Its pods may bear on any setting.
     found += check_keys(resolved) + check_limits(resolved)
     if not is_enabled(case, choices):
         cause = f"it is not enabled (from {choices.enabled.describe_source()})"
         fix = f'set {keys.PREFIX}enabled: "true" on it'
         return resolved.leave(cause, found + check_unqueued(case, resolved, cause, fix))
+    if is_let_through(case, choices):
+        warnings = [each for each in check_kueue(case, resolved).problems if each.reason == "IntegrationOff"]
+        return resolved.leave(found=found + Report(tuple(warnings)))
     queue, searched = choose_queue(case, resolved)
-    found += searched
+    found += searched + (Report(runtime.problems) if runtime.problems else CLEAN)
     if not queue:
         kind, fix = case.workload.kind.name, f"name one with {keys.PREFIX}queue"
         held = check_unqueued(case, resolved, "no queue is set", fix)
@@ -69,6 +76,7 @@ def _queue(case: Case, resolved: Resolved, found: Report) -> Decision:
         return resolved.leave(cause, found + route.plan.doubts)
     priority, checked = check_priority(case, choices.priority)
     found += checked + route.handover.report + check_steering(resolved, route.plan)
+    found += check_writable(case, route.plan)
 
     given = replace(
         choices,
@@ -81,8 +89,9 @@ def _queue(case: Case, resolved: Resolved, found: Report) -> Decision:
     found += check_intent(case, choices, priority)
     edit = name_shape(case, given, build_edit(case, resolved, given, group, route))
     edit, escaping = prevent_escape(case, given, edit, is_remote=route.plan.is_remote)
+    whole = write_runtime_patch(case.workload, edit)
     return Decision(
-        found + escaping, given, resolved.layers, edit, placement=route.placement, claim=route.claim
+        found + escaping, given, resolved.layers, edit, whole, placement=route.placement, claim=route.claim
     )
 
 

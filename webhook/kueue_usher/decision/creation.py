@@ -1,8 +1,6 @@
 """What the API server will add to a run's pods when they are created, and whether it will let them be."""
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import getitem
 from typing import NamedTuple
 
 import msgspec
@@ -69,7 +67,7 @@ def _read_creation(case: Case) -> _Creation | None:
     if any(each.scopes or each.scope_selector.match_expressions for each in quotas.values()):
         # Few need these, and a deadline that differs from pod to pod would spoil every cache of PodSpecs.
         whole = msgspec.json.decode(workload.data)
-        written = [reduce(getitem, each.path, whole)["spec"] for each in workload.pod_sets]
+        written = [each.find_written_spec(whole) for each in workload.pod_sets]
         traits = [
             Traits(str(each.get("priorityClassName") or ""), each.get("activeDeadlineSeconds") is not None)
             for each in written

@@ -53,6 +53,7 @@ class Edit(
 
 # Fields of a pod spec, by pod set, that an update gets back whole because their order matters.
 Restored = dict[str, dict[str, Any]]
+OWN_SPEC = "/"  # In the place of a pod set: fields of the object's own spec, written at creation too.
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Edit).decode

@@ -7,10 +7,7 @@ from kueue_usher.decision.case import Case
 from kueue_usher.decision.queues import Plan
 from kueue_usher.decision.report import CLEAN, Report, report
 from kueue_usher.text import quote
-from kueue_usher.workloads.kinds import JOB
-
-# Kueue replaces these with its own when the queue is MultiKueue's.
-BUILT_IN_CONTROLLERS = ("kubernetes.io/job-controller", "jobset.sigs.k8s.io/jobset-controller")
+from kueue_usher.workloads.kinds import JOB, SPARK_APPLICATION
 
 
 class Handover(NamedTuple):
@@ -30,7 +27,10 @@ def hand_over(case: Case, plan: Plan) -> Handover:
             f"cluster, where SkyPilot cannot reach them; use a local queue, and no remote placement"
         )
         return Handover(report=report("RemoteImpossible", text))
-    if workload.spec.managed_by not in ("", keys.MULTIKUEUE_CONTROLLER, *BUILT_IN_CONTROLLERS):
+    if workload.kind is SPARK_APPLICATION:
+        text = f"MultiKueue would reject this kind in queue {quote(plan.queue.value)}; use a local queue"
+        return Handover(report=report("RemoteImpossible", text))
+    if workload.spec.managed_by not in ("", keys.MULTIKUEUE_CONTROLLER, workload.kind.controller):
         text = (
             f"managedBy is {quote(workload.spec.managed_by)}, so MultiKueue would reject it in queue "
             f"{quote(plan.queue.value)}; remove managedBy, or use a local queue"
@@ -39,7 +39,14 @@ def hand_over(case: Case, plan: Plan) -> Handover:
     # For a Job it takes a feature gate, which is off in the releases that serve only v1beta1.
     gates = config.feature_gates if config else {}
     usable = gates.get("MultiKueueBatchJobWithManagedBy", "v1beta2" in case.view.kueue_versions)
-    if workload.kind.has_managed_by and not workload.spec.managed_by and (usable or workload.kind is not JOB):
+    # With Kueue's integration off, nothing would ever run it. Unknown, it may well be off for a newer kind.
+    if not config.integrates(workload.kind.framework) if config else workload.kind.integration_is_optional:
+        return NO_HANDOVER
+    if (
+        workload.kind.managed_by_path
+        and not workload.spec.managed_by
+        and (usable or workload.kind is not JOB)
+    ):
         return Handover(keys.MULTIKUEUE_CONTROLLER)
     return NO_HANDOVER
 

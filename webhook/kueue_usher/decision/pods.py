@@ -22,6 +22,7 @@ class Placed(Struct, frozen=True, gc=False):
     edit: PodEdit
     accelerators: tuple[str, ...] = ()  # As in `Steering.names`.
     pools: tuple[NodePool, ...] = ()
+    is_auxiliary: bool = False  # Whether it goes without a topology.
 
     @property
     def uses_accelerator(self) -> bool:
@@ -49,7 +50,8 @@ def describe_pods(case: Case, steerings: Sequence[Steering], copies: int) -> lis
         demand = case.policy.memo.recall(facts, _build_demand, pod_set.requests, *facts)
         is_bare = topology is not None and pod_set.spec.names_no_resource
         edit = replace(steering.edit, zero_request=True) if is_bare else steering.edit
-        placed.append(Placed(demand, edit, steering.names, steering.pools))
+        is_auxiliary = not (pod_set.takes_topology or steering.names)
+        placed.append(Placed(demand, edit, steering.names, steering.pools, is_auxiliary))
     return placed
 
 

@@ -38,6 +38,7 @@ ProblemReason = Literal[
     "QueueMissing",
     "QueueRequired",
     "RemoteImpossible",
+    "RuntimeMissing",
     "SuspendOverridden",
     "TemplatesDisagree",
     "TopologyUnavailable",

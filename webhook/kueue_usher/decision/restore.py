@@ -6,6 +6,7 @@ from typing import Any
 
 from kueue_usher import keys
 from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, PodEdit, Restored, list_common
+from kueue_usher.decision.trainjob import restore_runtime_patches
 from kueue_usher.objects.pods import Toleration
 from kueue_usher.workloads.job import GenericJob, PodSet
 
@@ -19,7 +20,7 @@ def restore_additions(record: Edit, old: GenericJob, new: GenericJob) -> tuple[E
         annotations=_pick_lost(annotations, old.meta.annotations, new.meta.annotations),
         managed_by=old.spec.managed_by if record.managed_by and not new.spec.managed_by else "",
     )
-    restored: Restored = {}
+    restored = restore_runtime_patches(old, new)
     running = not (old.spec.is_suspended() or new.spec.is_suspended())
     before = {each.name: each for each in old.pod_sets}
     for now in new.pod_sets:

@@ -128,6 +128,10 @@ def _find_tie(case: Case) -> str:
     workload = case.workload
     if workload.is_pod:
         return "it is a plain pod"
+    if not workload.kind.can_overflow:
+        return f"it is a {workload.kind.name}"
+    if not workload.pod_sets:
+        return "its pods are not known"
     if workload.spec.managed_by not in ("", keys.MULTIKUEUE_CONTROLLER):
         return "it sets managedBy"
     for kind, name in list_references(workload):

@@ -25,10 +25,10 @@ def name_shape(case: Case, given: Choices, edit: Edit | None, first: Meta | None
     A replacement must get the name that its forerunner had. So what goes into the digest may never change,
     and a group whose `first` member was left to Kueue's own hash stays so.
     """
-    key, pod = case.group_key, case.workload.pod_sets[0]
-    if not (pod.spec.host_network and key and key.launch and given.group):
+    if not (case.group_key and case.group_key.launch and given.group):
         return edit
-    if keys.ROLE_HASH_ANNOTATION in pod.meta.annotations:
+    pod = case.workload.pod_sets[0]
+    if not pod.spec.host_network or keys.ROLE_HASH_ANNOTATION in pod.meta.annotations:
         return edit
     if first and not first.annotations.get(keys.ROLE_HASH_ANNOTATION, "").startswith(_PREFIX):
         return edit

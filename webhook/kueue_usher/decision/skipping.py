@@ -7,15 +7,17 @@ from kueue_usher.decision.resolve import Resolved
 from kueue_usher.decision.result import Decision
 from kueue_usher.policy.settings import Choices, Level
 from kueue_usher.text import quote
-from kueue_usher.workloads.signs import find_skip_reason
+from kueue_usher.workloads.signs import asks_for_review, find_skip_reason
 
 
 def skip(case: Case, resolved: Resolved) -> Decision | None:
     """Return the decision on a new object that we have nothing to add to, whatever its settings."""
+    if case.workload.kind.is_on_request and not asks_for_review(case.workload.meta):
+        return resolved.leave("it has neither the queue label nor a key of ours")
     if skip_reason := find_skip_reason(case.workload, case.view.kueue_config, is_update=False):
         refusal = check_trust(case, resolved.choices, skip_reason)
         return resolved.leave("" if refusal.problems else skip_reason, refusal)
-    if not case.workload.pod_sets:
+    if not case.workload.pod_sets and not case.workload.kind.has_hidden_pods:
         return resolved.leave("it has no pods of its own")
     if earlier := _find_earlier_release(case, resolved):
         return resolved.leave(f"another release of kueue-usher, {earlier}, has labelled it")

@@ -36,9 +36,11 @@ def add_topology(
         levels = [_find_level(view, each, asked) for each in flavors]
     else:
         levels = [asked.value if "/" in asked.value else ""] * len(pods)
+    levels = ["" if each.is_auxiliary else level for each, level in zip(pods, levels, strict=True)]
 
     result = list(pods)
-    if pair := _find_pair(pods, levels, flavors, has_leader=has_leader):
+    main = pods[:2] if all(each.is_auxiliary for each in pods[2:]) else pods
+    if pair := _find_pair(main, levels, flavors, has_leader=has_leader):
         leader, workers = pair
         levels[leader] = levels[workers]
         for i in pair:

@@ -3,6 +3,7 @@
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.checks import check_priority
+from kueue_usher.decision.create import decide_create
 from kueue_usher.decision.edit import Edit, list_common, narrow_terms, read_record
 from kueue_usher.decision.exclusions import find_contradiction
 from kueue_usher.decision.limits import check_overrides, refuse_unqueueing
@@ -20,6 +21,10 @@ from kueue_usher.workloads.signs import find_skip_reason
 
 
 def decide_update(case: Case, old: GenericJob) -> Decision:
+    # Labelling a server replaces its pods with queued ones, which need steering like any other.
+    is_labelled_now = keys.QUEUE_LABEL in case.workload.meta.labels.keys() - old.meta.labels.keys()
+    if old.kind.is_on_request and is_labelled_now:
+        return decide_create(case)
     resolved = resolve(case)
     if isinstance(resolved, Decision):
         return resolved

@@ -17,7 +17,7 @@ from kueue_usher.decision.result import Decision
 from kueue_usher.explain.subjects import Subject
 from kueue_usher.objects.inventory import STOCKS
 from kueue_usher.objects.meta import Json, Object, convert
-from kueue_usher.offline.files import USUAL_CONFIG, FileSource
+from kueue_usher.offline.files import FileSource
 from kueue_usher.text import list_names, quote
 from kueue_usher.workloads.kinds import POD
 
@@ -135,7 +135,7 @@ def _list_unchecked(decision: Decision, source: FileSource, user: User) -> Itera
         yield "the rules that ask who submits it: say who with --as and --as-group"
     if decision.untouched or not (decision.choices and decision.choices.queue):
         return
-    if view.kueue_config is None or view.kueue_config is USUAL_CONFIG:
+    if view.kueue_config is None or source.assumes_config:
         cause = "cannot be read" if source.cluster else "was not given"
         yield f"Kueue's integrations and resource settings: its ConfigMap {cause}"
     if "ResourceFlavor" in view.unknown and "ClusterQueue" not in view.unknown:

@@ -10,7 +10,7 @@ from kueue_usher.cluster.snapshot import read_snapshot
 from kueue_usher.decision.case import User
 from kueue_usher.documents import InputError
 from kueue_usher.explain.explanation import Explanation, explain_subjects
-from kueue_usher.explain.subjects import Subject
+from kueue_usher.explain.subjects import Subject, find_subjects
 from kueue_usher.kube.api import Api, ApiError, Resource
 from kueue_usher.objects.meta import convert
 from kueue_usher.offline.files import FileSource
@@ -36,6 +36,8 @@ async def explain_installed(
     except InputError as error:
         raise InputError(f"ConfigMap {config_map.key}", f"the installed policy is invalid: {error}") from None
     policy = CompiledPolicy(values, config_map.metadata.namespace)
+    if policy.external_kinds:
+        subjects = find_subjects(manifests, namespace, policy.external_kinds)
     namespaces = sorted({subject.namespace for subject in subjects})
     cluster = await read_snapshot(api, policy, namespaces)
     cluster.view.inventory = await read_inventory(api, namespaces)

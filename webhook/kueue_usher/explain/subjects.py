@@ -1,6 +1,6 @@
 """What the API server would ask the webhook about, were these manifests applied."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kueue_usher import keys
@@ -10,6 +10,7 @@ from kueue_usher.objects.meta import Json, Meta, Object, drop_nulls
 from kueue_usher.offline.manifests import Manifest
 from kueue_usher.text import quote
 from kueue_usher.workloads.kinds import JOB, KINDS, POD, Kind
+from kueue_usher.workloads.signs import asks_for_review
 
 _PLACEHOLDER_UID = "00000000-0000-0000-0000-000000000000"
 
@@ -41,21 +42,23 @@ class Subject(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def find_subjects(manifests: Sequence[Manifest], namespace: str) -> list[Subject]:
+def find_subjects(
+    manifests: Sequence[Manifest], namespace: str, external: Mapping[tuple[str, str], Kind] | None = None
+) -> list[Subject]:
     """Raise an InputError for a workload that the API server would not take for one."""
-    subjects = []
+    subjects, kinds = [], {**KINDS, **(external or {})}
     for manifest in manifests:
         key = (manifest.group, manifest.kind)
-        if key not in KINDS and key not in MAKERS:
+        if key not in kinds and key not in MAKERS:
             continue
         meta = manifest.convert(Object).metadata
         if not (name := meta.name or meta.generate_name):
             raise manifest.blame(
                 ("metadata",), f"this {manifest.kind} has no name; give it a name or a generateName"
             )
-        if key in KINDS:
-            manifest.convert(KINDS[key].model)
-            subjects.append(Subject(manifest, name, meta.namespace or namespace, KINDS[key], manifest.value))
+        if key in kinds and (not kinds[key].is_on_request or asks_for_review(meta)):
+            manifest.convert(kinds[key].model)
+            subjects.append(Subject(manifest, name, meta.namespace or namespace, kinds[key], manifest.value))
         else:
             subjects.append(_make_child(manifest, meta, MAKERS[key], name, meta.namespace or namespace))
     return subjects
@@ -89,10 +92,6 @@ def _make_child(manifest: Manifest, meta: Meta, maker: Maker, name: str, namespa
         for key in meta.labels | meta.annotations
         if key.startswith(keys.PREFIX)
     ]
-    if maker.makes is POD and keys.QUEUE_LABEL in meta.labels and manifest.kind != "ReplicaSet":
-        notes.append(f"it has the label {keys.QUEUE_LABEL}, so Kueue itself marks and queues its pods")
-        marker = {keys.SUSPENDING_PARENT_ANNOTATION: manifest.kind.lower()}
-        metadata["annotations"] = metadata.get("annotations", {}) | marker
 
     child = {"apiVersion": maker.makes.api_version, "kind": maker.makes.name, "metadata": metadata}
     controller = User(

@@ -40,7 +40,8 @@ class KueueConfig(Model, frozen=True):
     managed_jobs_namespace_selector: LabelSelector | None = None
 
     def integrates(self, framework: str) -> bool:
-        return framework in (self.integrations.frameworks or ("batch/job",))
+        own, external = self.integrations.frameworks, self.integrations.external_frameworks
+        return framework in (own or ("batch/job",)) or framework in external
 
     def allows(self, gate: str) -> bool:
         """Whether a feature gate that is on by default has been left on."""

@@ -10,6 +10,7 @@ from kueue_usher.objects import kueue
 from kueue_usher.objects.inventory import Inventory
 from kueue_usher.objects.kueue_config import KueueConfig
 from kueue_usher.objects.meta import Meta, Object
+from kueue_usher.objects.trainer import TrainingRuntime
 from kueue_usher.objects.webhooks import MutatingWebhookConfiguration
 
 T = TypeVar("T")
@@ -30,9 +31,10 @@ TABLES = {
     "Topology": Table("topologies", "topologies", kueue.Topology),
     "AdmissionCheck": Table("admission_checks", "admissionchecks", kueue.AdmissionCheck),
     "WorkloadPriorityClass": Table("priority_classes", "workloadpriorityclasses", Object),
+    "ClusterTrainingRuntime": Table("cluster_runtimes", "clustertrainingruntimes", TrainingRuntime),
+    "TrainingRuntime": Table("runtimes", "trainingruntimes", TrainingRuntime),
 }
-
-
+RUNTIME_KINDS = ("ClusterTrainingRuntime", "TrainingRuntime")  # Never watched: each TrainJob reads its own.
 OWNING_POD = "Pod"  # Never watched: one is read when something that it owns is reviewed.
 
 
@@ -62,6 +64,8 @@ class View:
     # The webhook configurations of other releases of kueue-usher that are called before ours.
     earlier_releases: dict[str, MutatingWebhookConfiguration] = field(default_factory=dict)
     owning_pods: dict[str, Meta] = field(default_factory=dict)  # Only ever those of one review.
+    cluster_runtimes: MutableMapping[str, TrainingRuntime] = field(default_factory=dict)
+    runtimes: MutableMapping[str, TrainingRuntime] = field(default_factory=dict)
 
     def table(self, kind: str) -> MutableMapping[str, Any]:
         table: MutableMapping[str, Any] = getattr(self, TABLES[kind].attribute)

@@ -8,6 +8,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from kueue_usher import keys
+from kueue_usher.cluster.kueue import locate
 from kueue_usher.cluster.source import Source
 from kueue_usher.documents import read_documents
 from kueue_usher.memo import Memo
@@ -65,7 +66,7 @@ class FileSource:
         given = [
             (kind, each)
             for kind, table in TABLES.items()
-            for each in self._read("" if kind == "Namespace" else keys.KUEUE_GROUP, kind, table.model)
+            for each in self._read(locate(kind, None).api_version.rpartition("/")[0], kind, table.model)
         ]
         self._given = {Ref(kind, each.key) for kind, each in given}
         base = cluster.view if cluster else _foresee(policy.values, {kind for kind, _ in given})
@@ -74,7 +75,9 @@ class FileSource:
             objects = dict(base.table(kind))
             objects |= {each.key: _apply(each, objects.get(each.key)) for of, each in given if of == kind}
             setattr(self.view, table.attribute, objects)
-        self.view.kueue_config = self._read_config() or base.kueue_config
+        config = self._read_config()
+        self.view.kueue_config = config or base.kueue_config
+        self.assumes_config = not (config or cluster)
         self.view.unknown |= {"Service"}  # They are judged launch by launch, in `read_group`.
 
     def add_pod(self, pod: Meta) -> None:
@@ -121,7 +124,9 @@ class FileSource:
 
     def _read(self, group: str, kind: str, model: type[Any]) -> Iterator[Any]:
         is_namespaced = (
-            STOCKS[kind].is_namespaced if kind in STOCKS else kind not in TABLES or kind == "LocalQueue"
+            STOCKS[kind].is_namespaced
+            if kind in STOCKS
+            else kind not in TABLES or kind in ("LocalQueue", "TrainingRuntime")
         )
         for manifest in self._manifests:
             if (manifest.group, manifest.kind) == (group, kind):
@@ -154,7 +159,9 @@ class FileSource:
 
 def _foresee(values: Values, given: set[str]) -> View:
     """Return what the chart makes. A kind is known if the files or the values seem to hold all of it."""
-    view = View(kueue_config=USUAL_CONFIG)
+    external = tuple(each.describe().framework for each in values.webhook.external_kinds)
+    integrations = replace(USUAL_CONFIG.integrations, external_frameworks=external)
+    view = View(kueue_config=replace(USUAL_CONFIG, integrations=integrations))
     for each in list_charted(values):
         obj = convert(each, TABLES[each["kind"]].model)
         view.table(each["kind"])[obj.key] = obj

@@ -14,6 +14,7 @@ from kueue_usher.policy.values import TAS_KINDS
 from kueue_usher.workloads import signs
 from kueue_usher.workloads.kinds import KINDS, PARENT_KINDS, SERVING_OWNERS, Kind
 from kueue_usher.workloads.submitters import MARKS
+from kueue_usher.workloads.trainjob import KUEUE_MANAGER, OUR_MANAGER
 
 _HEADER = "{{/* Generated from the server's code by `make schema`. Do not edit. */}}\n"
 _KEYS = {
@@ -27,6 +28,8 @@ _KEYS = {
     "workload": keys.WORKLOAD_ANNOTATION,
     "unconstrained": keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION,
     "multikueue": keys.MULTIKUEUE_CONTROLLER,
+    "queue": keys.QUEUE_LABEL,
+    "lws": keys.LWS_NAME_LABEL,
     "copy": signs.COPY_LABEL,
     "defaultResource": model.Accelerator().resource,
     "skypilotAccelerator": spellings.SKYPILOT_KEY,
@@ -62,6 +65,8 @@ def _format(fact: object) -> str:
 def _collect_facts() -> Json:
     return {
         "knownKinds": {kind.name: _describe_kind(kind) for kind in KINDS.values()},
+        "onRequestKinds": [kind.name for kind in KINDS.values() if kind.is_on_request],
+        "restoredManagers": [OUR_MANAGER, KUEUE_MANAGER],
         "tasKinds": TAS_KINDS,
         "parentKinds": sorted(map("/".join, PARENT_KINDS)),
         "parentVersions": {"/".join(key): each for key, each in sorted(signs.PARENT_VERSIONS.items())},
@@ -89,7 +94,10 @@ def _describe_kind(kind: Kind) -> Json:
     version = kind.api_version.rpartition("/")[2]
     described: Json = {"group": kind.group, "version": version, "resource": kind.resource}
     if layout := kind.layout:
-        roles = [{"template": role.template, "each": role.each, "key": role.key} for role in layout.roles]
+        roles = [
+            {"template": role.template, "each": role.each, "key": role.key, "flat": role.is_flat}
+            for role in layout.roles
+        ]
         described |= {"suspend": layout.suspend, "roles": roles}
     return described
 

@@ -29,6 +29,8 @@ class CompiledPolicy:
         self.values = values
         self.source = policy = expand_policy(values)
         self.kinds = frozenset(values.kinds)
+        external = [each.describe() for each in values.webhook.external_kinds]
+        self.external_kinds = {(kind.group, kind.name): kind for kind in external}
         self.defaults = BUILT_IN | build_layer(policy.defaults, "defaults", Level.DEFAULTS)
         self.catalog = Catalog(policy)
         self.rules = RuleIndex(policy.rules, lambda name: [entry.name for entry in self.catalog.find(name)])

@@ -7,7 +7,7 @@ from msgspec import Meta, field
 
 from kueue_usher.objects.meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN, LabelSelector
 from kueue_usher.objects.quantity import Quantity
-from kueue_usher.workloads.kinds import KINDS, SERVING_OWNERS
+from kueue_usher.workloads.kinds import KINDS
 
 NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
 DURATION_PATTERN = r"^ *([0-9]+(\.[0-9]+)? *[smhdwSMHDW] *)+$"
@@ -26,11 +26,9 @@ Patterns = str | Annotated[list[str], Meta(min_length=1)]
 
 if TYPE_CHECKING:  # A type checker cannot follow a Literal that is computed.
     KindName = str
-    MatchedKind = str
 else:
     KindName = Literal[*(kind.name for kind in KINDS.values())]
-    # A pod of a Deployment or StatefulSet also matches its owner's kind.
-    MatchedKind = Literal[KindName, *SERVING_OWNERS.values()]
+MatchedKind = KindName  # A pod of a Deployment or StatefulSet also matches its owner's kind.
 Submitter = Literal["skypilot", "metaflow", "flyte", "argo", "other"]
 TopologyMode = Literal["preferred", "required"]
 
@@ -48,6 +46,8 @@ DEFAULT_TRUSTED_USERS = (
     "system:serviceaccount:kuberay-operator:kuberay-operator",
     "system:serviceaccount:kuberay-system:kuberay-operator",
     "system:serviceaccount:default:kuberay-operator",
+    "system:serviceaccount:appwrapper-system:appwrapper-controller-manager",
+    "system:serviceaccount:spark-operator:spark-operator-controller",
     "system:node:*",
 )
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, reduce
 from hashlib import sha256
+from itertools import permutations
 from typing import Any
 
 import msgspec
@@ -18,6 +19,7 @@ from kueue_usher.policy.shape import FieldError, check_shape
 from kueue_usher.policy.spellings import normalize
 from kueue_usher.policy.values import Values
 from kueue_usher.text import list_names, quote, suggest
+from kueue_usher.workloads.kinds import KINDS
 
 POLICY_KEY = "policy.yaml"
 CHART_KEY = "chart.yaml"
@@ -51,6 +53,7 @@ def build_values(documents: Sequence[Document]) -> Values:
         _check_levels(("kueue", "topologyLevels"), values.kueue.topology_levels)
         _check_levels(("tas", "levels"), values.tas.levels)
         _check_tolerations(("tas",), values.tas.tolerations)
+        _check_external_kinds(values)
         _check_rule_names(values.policy)
         _check_topologies(values)
         _check_accelerators(values.policy)
@@ -94,6 +97,18 @@ def _follow(value: Any, path: FieldPath) -> int:
         except (LookupError, TypeError):
             return depth
     return len(path)
+
+
+def _check_external_kinds(values: Values) -> None:
+    taken = {kind.name for kind in KINDS.values()}
+    for index, each in enumerate(values.webhook.external_kinds):
+        path = ("webhook", "externalKinds", index)
+        if each.kind in taken:
+            raise FieldError((*path, "kind"), f"there is a kind {each.kind} already; remove this entry")
+        taken.add(each.kind)
+        fields = [f"{field}." for field in (each.pod_template, each.replicas, each.suspend) if field]
+        if any(one.startswith(other) for one, other in permutations(fields, 2)):
+            raise FieldError(path, "podTemplate, replicas and suspend overlap; give each its own field")
 
 
 def _check_levels(path: FieldPath, levels: list[str]) -> None:

@@ -18,6 +18,8 @@ from kueue_usher.policy.model import (
     TolerationEntry,
     TopologyMode,
 )
+from kueue_usher.workloads.kinds import Kind, describe_external
+from kueue_usher.workloads.layout import Factor, Layout, Role
 
 ObjectName = Annotated[str, Meta(pattern=NAME_PATTERN, max_length=253)]
 OptionalName = Annotated[str, Meta(pattern=f"^$|{NAME_PATTERN}", max_length=253)]
@@ -25,6 +27,7 @@ NodeLabel = Annotated[str, Meta(pattern=f"^$|{LABEL_KEY_PATTERN[:-1]}={LABEL_VAL
 Levels = Annotated[list[LabelKey], Meta(max_length=16, extra_json_schema={"uniqueItems": True})]
 Port = Annotated[int, Meta(ge=1024, le=65535)]  # The server is not root.
 Count = Annotated[int, Meta(ge=0)]
+FieldName = Annotated[str, Meta(pattern=r"^$|^[a-z][A-Za-z0-9]*(\.[a-z][A-Za-z0-9]*){0,7}$")]  # Below `spec`.
 Labels = dict[LabelKey, LabelValue]
 
 TAS_KINDS = ("LeaderWorkerSet",)  # What `tas` reviews, unless `webhook.kinds` says otherwise.
@@ -65,10 +68,25 @@ class Tas(Strict, kw_only=True):
     tolerations: list[TolerationEntry] = []
 
 
+class ExternalKind(Strict, kw_only=True):
+    api_version: Annotated[str, Meta(pattern=r"^[a-z0-9][-a-z0-9]*(\.[-a-z0-9]+)+/[a-z][a-z0-9]*$")]
+    kind: Annotated[str, Meta(pattern="^[A-Z][A-Za-z0-9]*$", max_length=63)]
+    resource: Name
+    pod_template: FieldName = ""
+    replicas: FieldName = ""
+    suspend: FieldName = ""
+
+    def describe(self) -> Kind:
+        count = (Factor(self.replicas),) if self.replicas else ()
+        roles = (Role(self.pod_template, name="main", count=count),) if self.pod_template else ()
+        return describe_external(self.kind, self.api_version, self.resource, Layout(roles, self.suspend))
+
+
 class Webhook(Strict, kw_only=True):
     failure_policy: Literal["Fail", "Ignore"] = "Fail"
     timeout_seconds: Annotated[int, Meta(ge=1, le=30)] = 10
     kinds: list[KindName] = []
+    external_kinds: Annotated[list[ExternalKind], Meta(max_length=20)] = []
     port: Port = 9443
     client_ca: str = field(default="", name="clientCA")
     client_names: list[Annotated[str, Meta(pattern="^[^,]+$")]] = []
@@ -168,4 +186,4 @@ class Values(Strict, kw_only=True):
     def kinds(self) -> tuple[str, ...]:
         """The kinds that reach the webhook."""
         default = TAS_KINDS if self.tas.levels else get_args(KindName)
-        return tuple(self.webhook.kinds or default)
+        return (*(self.webhook.kinds or default), *(each.kind for each in self.webhook.external_kinds))

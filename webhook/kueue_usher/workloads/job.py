@@ -5,26 +5,17 @@ import msgspec
 from kueue_usher.memo import Memo
 from kueue_usher.objects.meta import Meta, Owner, decode
 from kueue_usher.objects.pods import PodSpec, sum_requests
-from kueue_usher.workloads.kinds import LEADER_WORKER_SET, POD, SERVING_OWNERS, Kind
-from kueue_usher.workloads.layout import Path, Spec
+from kueue_usher.workloads.kinds import POD, SERVING_OWNERS, Kind
+from kueue_usher.workloads.layout import Spec
+from kueue_usher.workloads.podsets import NO_META, PodSet
 from kueue_usher.workloads.size import check_size
 from kueue_usher.workloads.submitters import detect_submitters
 
-NO_META = Meta()
+__all__ = ["NO_META", "NO_SPEC", "GenericJob", "PodSet", "measure", "read_workload"]
+
 NO_SPEC = Spec()
 
 _measured = Memo()  # A cluster sees the same few shapes of pod again and again.
-
-
-class PodSet(msgspec.Struct, gc=False):
-    """Pods made from one template. A Pod is its own template."""
-
-    name: str
-    path: Path
-    meta: Meta  # NO_META if the template has none.
-    spec: PodSpec
-    count: int
-    requests: dict[str, int] = {}
 
 
 class GenericJob(msgspec.Struct, gc=False):
@@ -45,7 +36,7 @@ class GenericJob(msgspec.Struct, gc=False):
     @property
     def is_serving(self) -> bool:
         """Whether it is meant to run for ever."""
-        return self.kind is LEADER_WORKER_SET or bool(self.serving_owner)
+        return self.kind.is_serving or bool(self.serving_owner)
 
     @property
     def priority_class_name(self) -> str:
@@ -82,9 +73,9 @@ def read_workload(kind: Kind, data: bytes | msgspec.Raw) -> GenericJob:
             for name, path, each, count in layout.list_templates(decoded.spec)
             if each and each.spec
         ]
-    specs = [each.spec for each in pod_sets]
-    for pod_set, requests in zip(pod_sets, _measured.recall(specs, _measure, specs), strict=True):
-        pod_set.requests = requests
+        if kind.adapt:
+            pod_sets = kind.adapt(data, pod_sets)
+    measure(pod_sets)
     owner = (
         next((each for each in meta.owner_references if each.controller), None)
         if meta.owner_references
@@ -94,6 +85,14 @@ def read_workload(kind: Kind, data: bytes | msgspec.Raw) -> GenericJob:
     return GenericJob(
         kind, meta, spec, pod_sets, kind is POD, owner, serving_owner, detect_submitters(meta), data
     )
+
+
+def measure(pod_sets: list[PodSet]) -> list[PodSet]:
+    """Fill in their requests."""
+    specs = [each.spec for each in pod_sets]
+    for pod_set, requests in zip(pod_sets, _measured.recall(specs, _measure, specs), strict=True):
+        pod_set.requests = requests
+    return pod_sets
 
 
 def _measure(specs: list[PodSpec]) -> list[dict[str, int]]:

@@ -1,10 +1,19 @@
 """The kinds that we label, one entry each. Decoders, the policy's names and the chart follow from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec import Raw
+
 from kueue_usher.objects.pods import PodSpec
-from kueue_usher.workloads.layout import Decoded, Factor, Layout, Role, build_object_model
+from kueue_usher.objects.trainer import TRAINER_API_VERSION
+from kueue_usher.workloads.appwrapper import adapt_app_wrapper
+from kueue_usher.workloads.layout import Decoded, Factor, Layout, Path, Role, build_object_model
+from kueue_usher.workloads.podsets import PodSet
+from kueue_usher.workloads.ray import SUBMITTER, adapt_ray
+from kueue_usher.workloads.spark import adapt_spark
+from kueue_usher.workloads.trainjob import adapt_train_job
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,9 +23,25 @@ class Kind:
     resource: str
     framework: str  # Its name in Kueue's list of integrations.
     layout: Layout | None  # None for a Pod, which is its own template.
-    has_managed_by: bool = False  # Whether we set its `managedBy` for MultiKueue, besides reading it.
+    controller: str = ""  # The `managedBy` that means its own controller. Kueue replaces it with MultiKueue.
     # Earlier releases let it through, so where Kueue's integration is off we warn rather than refuse.
     integration_is_optional: bool = False
+    # Where the layout is not the whole truth: from the object and the layout's pod sets, to Kueue's.
+    adapt: Callable[[bytes | Raw, list[PodSet]], list[PodSet]] | None = None
+    is_serving: bool = False  # Whether it is meant to run for ever.
+    is_on_request: bool = False  # Whether it is reviewed only if it has the queue label or a key of ours.
+    can_overflow: bool = True
+    is_external: bool = False  # Whether an admin added it.
+
+    @property
+    def has_hidden_pods(self) -> bool:
+        """Whether it runs pods even if we find no template in it."""
+        return self.is_external or self is TRAIN_JOB
+
+    @cached_property
+    def managed_by_path(self) -> Path:
+        """Empty if it has no `managedBy`."""
+        return ("spec", *self.layout.managed_by.split(".")) if self.layout and self.layout.managed_by else ()
 
     @cached_property
     def group(self) -> str:
@@ -27,16 +52,67 @@ class Kind:
         return build_object_model(self.name, self.layout.build_spec_model() if self.layout else PodSpec)
 
 
-def _lay_out_kubeflow(replica_specs: str) -> Layout:
-    roles = (Role("template", each=replica_specs, count=(Factor("replicas"),)),)
-    return Layout(roles, suspend="runPolicy.suspend")
+def _describe_kubeflow(
+    name: str, field: str, version: str = "v1", operator: str = "training", *, is_optional: bool = False
+) -> Kind:
+    roles = (Role("template", each=field, count=(Factor("replicas"),)),)
+    return Kind(
+        name,
+        f"kubeflow.org/{version}",
+        f"{name.lower()}s",
+        f"kubeflow.org/{name.lower()}",
+        Layout(roles, suspend="runPolicy.suspend", managed_by="runPolicy.managedBy"),
+        controller=f"kubeflow.org/{operator}-operator",
+        integration_is_optional=is_optional,
+    )
 
 
-def _lay_out_ray(cluster: str) -> Layout:
+def _describe_ray(name: str, cluster: str, *more: Role, is_service: bool = False) -> Kind:
     hosts = (Factor("replicas"), Factor("numOfHosts", at_least_one=True))
     head = Role(f"{cluster}headGroupSpec.template", name="head")
     workers = Role("template", each=f"{cluster}workerGroupSpecs", key="groupName", count=hosts)
-    return Layout((head, workers), suspend="suspend", managed_by="managedBy")
+    suspend = f"{cluster}suspend" if is_service else "suspend"
+    return Kind(
+        name,
+        "ray.io/v1",
+        f"{name.lower()}s",
+        f"ray.io/{name.lower()}",
+        Layout((head, workers, *more), suspend=suspend, managed_by="managedBy"),
+        controller="ray.io/kuberay-operator",
+        integration_is_optional=is_service,
+        adapt=adapt_ray,
+        is_serving=is_service,
+    )
+
+
+def _describe_server(name: str, layout: Layout) -> Kind:
+    return Kind(
+        name,
+        "apps/v1",
+        f"{name.lower()}s",
+        name.lower(),
+        layout,
+        integration_is_optional=True,
+        is_serving=True,
+        is_on_request=True,
+        can_overflow=False,
+    )
+
+
+def describe_external(name: str, api_version: str, resource: str, layout: Layout) -> Kind:
+    """Kueue names a kind that someone else's controller queues as `Kind.version.group`."""
+    group, _, version = api_version.partition("/")
+    framework = f"{name}.{version}.{group}"
+    return Kind(
+        name,
+        api_version,
+        resource,
+        framework,
+        layout,
+        integration_is_optional=True,
+        can_overflow=False,
+        is_external=True,
+    )
 
 
 _JOB_PODS = Role("template", name="main", count=(Factor("parallelism", at_most="completions"),))
@@ -61,7 +137,7 @@ _ENTRIES = (
         "jobs",
         "batch/job",
         Layout((_JOB_PODS,), suspend="suspend", managed_by="managedBy"),
-        has_managed_by=True,
+        controller="kubernetes.io/job-controller",
     ),
     Kind(
         "JobSet",
@@ -69,7 +145,7 @@ _ENTRIES = (
         "jobsets",
         "jobset.x-k8s.io/jobset",
         Layout((_REPLICATED_JOBS,), suspend="suspend", managed_by="managedBy"),
-        has_managed_by=True,
+        controller="jobset.sigs.k8s.io/jobset-controller",
     ),
     LEADER_WORKER_SET := Kind(
         "LeaderWorkerSet",
@@ -77,44 +153,58 @@ _ENTRIES = (
         "leaderworkersets",
         "leaderworkerset.x-k8s.io/leaderworkerset",
         Layout((_LEADER, _WORKERS), workloads="replicas"),
+        is_serving=True,
     ),
-    Kind(
-        "PyTorchJob",
-        "kubeflow.org/v1",
-        "pytorchjobs",
-        "kubeflow.org/pytorchjob",
-        _lay_out_kubeflow("pytorchReplicaSpecs"),
-    ),
-    Kind("TFJob", "kubeflow.org/v1", "tfjobs", "kubeflow.org/tfjob", _lay_out_kubeflow("tfReplicaSpecs")),
-    Kind(
-        "MPIJob",
-        "kubeflow.org/v2beta1",
-        "mpijobs",
-        "kubeflow.org/mpijob",
-        _lay_out_kubeflow("mpiReplicaSpecs"),
-    ),
-    Kind(
-        "JAXJob",
-        "kubeflow.org/v1",
-        "jaxjobs",
-        "kubeflow.org/jaxjob",
-        _lay_out_kubeflow("jaxReplicaSpecs"),
+    _describe_kubeflow("PyTorchJob", "pytorchReplicaSpecs"),
+    _describe_kubeflow("TFJob", "tfReplicaSpecs"),
+    _describe_kubeflow("MPIJob", "mpiReplicaSpecs", "v2beta1", "mpi"),
+    _describe_kubeflow("JAXJob", "jaxReplicaSpecs", is_optional=True),
+    _describe_kubeflow("XGBoostJob", "xgbReplicaSpecs", is_optional=True),
+    _describe_kubeflow("PaddleJob", "paddleReplicaSpecs", is_optional=True),
+    _describe_ray("RayJob", "rayClusterSpec.", Role("submitterPodTemplate", name=SUBMITTER)),
+    _describe_ray("RayCluster", ""),
+    _describe_ray("RayService", "rayClusterConfig.", is_service=True),
+    TRAIN_JOB := Kind(
+        "TrainJob",
+        TRAINER_API_VERSION,
+        "trainjobs",
+        "trainer.kubeflow.org/trainjob",
+        Layout((), suspend="suspend", managed_by="managedBy"),
+        controller="trainer.kubeflow.org/trainjob-controller",
         integration_is_optional=True,
+        adapt=adapt_train_job,
     ),
-    Kind("RayJob", "ray.io/v1", "rayjobs", "ray.io/rayjob", _lay_out_ray("rayClusterSpec.")),
-    Kind("RayCluster", "ray.io/v1", "rayclusters", "ray.io/raycluster", _lay_out_ray("")),
+    Kind(
+        "AppWrapper",
+        "workload.codeflare.dev/v1beta2",
+        "appwrappers",
+        "workload.codeflare.dev/appwrapper",
+        Layout((), suspend="suspend", managed_by="managedBy"),
+        controller="workload.codeflare.dev/appwrapper-controller",
+        integration_is_optional=True,
+        adapt=adapt_app_wrapper,
+    ),
+    SPARK_APPLICATION := Kind(
+        "SparkApplication",
+        "sparkoperator.k8s.io/v1beta2",
+        "sparkapplications",
+        "sparkoperator.k8s.io/sparkapplication",
+        Layout((Role("driver", is_flat=True), Role("executor", is_flat=True)), suspend="suspend"),
+        integration_is_optional=True,
+        adapt=adapt_spark,
+        can_overflow=False,
+    ),
+    _describe_server("Deployment", Layout((Role("template", name="main"),), workloads="replicas")),
+    _describe_server("StatefulSet", Layout((Role("template", name="main", count=(Factor("replicas"),)),))),
 )
 KINDS = {(kind.group, kind.name): kind for kind in _ENTRIES}
 
 # Owners whose children we never touch. Kueue queues the owner; a DaemonSet's pods are never queued.
-PARENT_KINDS = frozenset(key for key, kind in KINDS.items() if kind is not POD) | {
-    ("apps", "DaemonSet"),
-    ("kubeflow.org", "PaddleJob"),
-    ("kubeflow.org", "XGBoostJob"),
-    ("ray.io", "RayService"),
-    ("sparkoperator.k8s.io", "SparkApplication"),
-    ("trainer.kubeflow.org", "TrainJob"),
-    ("workload.codeflare.dev", "AppWrapper"),
-}
+PARENT_KINDS = frozenset(
+    [
+        ("apps", "DaemonSet"),
+        *(key for key, kind in KINDS.items() if kind is not POD and not kind.is_on_request),
+    ]
+)
 # Owners whose pods are queued only on request, with the kind that people know them by.
 SERVING_OWNERS = {("apps", "ReplicaSet"): "Deployment", ("apps", "StatefulSet"): "StatefulSet"}

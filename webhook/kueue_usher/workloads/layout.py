@@ -49,6 +49,7 @@ class Role:
     each: str = ""
     key: str = ""  # The field that names an item of a list. Without it, `each` is a map.
     count: tuple[Factor, ...] = ()  # Multiplied together.
+    is_flat: bool = False  # Whether labels and placement lie side by side there. It then needs an adapter.
 
     def list_fields(self) -> Fields:
         fields: Fields = {self.key: (str, ""), self.template: (PodTemplate | None, None)}

@@ -1,4 +1,4 @@
-"""The Secrets, ConfigMaps and claims that a workload's pods use, which another cluster may lack."""
+"""The Secrets, ConfigMaps, claims and runtime that a workload's pods use, which another cluster may lack."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import msgspec
 
 from kueue_usher.workloads.job import GenericJob
+from kueue_usher.workloads.kinds import TRAIN_JOB
+from kueue_usher.workloads.trainjob import read_train_job
 
 _KINDS = {
     "configMap": "ConfigMap",
@@ -24,12 +26,11 @@ _EVERYWHERE = ("ConfigMap", "kube-root-ca.crt")
 
 def list_references(workload: GenericJob) -> Iterator[tuple[str, str]]:
     """Yield (kind, name) pairs. This decodes the whole object, so ask only when about to send it away."""
-    document = msgspec.json.decode(workload.data)
-    for pod_set in workload.pod_sets:
-        template = document
-        for step in pod_set.path:
-            template = template[step]
-        yield from (each for each in _walk("", template["spec"]) if each != _EVERYWHERE)
+    spec = msgspec.json.decode(workload.data)["spec"]
+    yield from (each for each in _walk("", spec) if each != _EVERYWHERE)
+    if workload.kind is TRAIN_JOB:
+        runtime = read_train_job(workload.data).runtime_ref
+        yield runtime.kind, runtime.name
 
 
 def _walk(key: str, value: Any) -> Iterator[tuple[str, str]]:

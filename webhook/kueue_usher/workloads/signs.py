@@ -2,7 +2,7 @@
 
 from kueue_usher import keys
 from kueue_usher.objects.kueue_config import KueueConfig
-from kueue_usher.objects.meta import Owner
+from kueue_usher.objects.meta import Meta, Owner
 from kueue_usher.workloads.job import GenericJob
 from kueue_usher.workloads.kinds import KINDS, PARENT_KINDS
 
@@ -49,6 +49,13 @@ ADDED_KEYS = (
 )
 
 
+def asks_for_review(meta: Meta) -> bool:
+    """Whether a Deployment or StatefulSet is handled as a whole. Otherwise each pod is, by its own keys."""
+    entries = [*meta.labels.items(), *meta.annotations.items()]
+    has_key = any(key.startswith(keys.PREFIX) for key, _ in entries)
+    return keys.QUEUE_LABEL in meta.labels or (has_key and (ENABLED_KEY, "false") not in entries)
+
+
 def find_skip_reason(job: GenericJob, kueue_config: KueueConfig | None, *, is_update: bool) -> str:
     """Say what marks an object as one that we never touch, or nothing."""
     meta, owner = job.meta, job.owner
@@ -61,6 +68,9 @@ def find_skip_reason(job: GenericJob, kueue_config: KueueConfig | None, *, is_up
         keys.PREBUILT_LABEL in meta.labels or keys.PREBUILT_LABEL in meta.annotations
     ):
         return f"it has {keys.PREBUILT_LABEL}"
+    # A LeaderWorkerSet's leader pods own the StatefulSets of their workers.
+    if job.kind.is_on_request and keys.LWS_NAME_LABEL in meta.labels:
+        return f"it has the label {keys.LWS_NAME_LABEL}"
     if not job.is_pod:
         return ""
     for key in CHILD_POD_LABELS:
