@@ -49,7 +49,8 @@ stays in the hash, because a flavor with a new name would give its quota out a s
         {{- $_ := set $spec "nodeLabels" . -}}
       {{- end -}}
       {{- with $entry.tolerations }}{{ $_ := set $spec "tolerations" . }}{{ end -}}
-      {{- with and (not $entry.autoscales) (include "usher.topologyName" $) -}}
+      {{- /* Kueue does not count claimed devices when it picks nodes, so it would overfill one. */ -}}
+      {{- with and (not $entry.autoscales) (not $entry.deviceClass) (include "usher.topologyName" $) -}}
         {{- $hashed := include "usher.hashedSpec" (list $accelerator (set $spec "topologyName" .)) | fromJson -}}
         {{- $name = include "usher.hashedName" (list $name $hashed) -}}
       {{- end -}}

@@ -67,6 +67,14 @@ rules:
     resources: [clustertrainingruntimes, trainingruntimes]
     verbs: [get]
   {{- end }}
+  # Only for a workload that has claims: what they ask for, and whether Kueue is recent enough to count them.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [list]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [workloads.kueue.x-k8s.io]
+    verbs: [get]
   # To leave alone what another release has labelled.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]

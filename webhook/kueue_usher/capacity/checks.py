@@ -100,10 +100,11 @@ def _drop_doubtful(view: View, demand: Demand) -> Demand:
     """Leave out the requests that Kueue may charge less for, or under another name."""
     config = read_config(view).resources
     # An extended resource that a DeviceClass backs is charged to the name that its class is mapped to.
+    mapped = {each.name for each in config.device_class_mappings}
     sure = {
         name: amount
         for name, amount in demand.requests
-        if name not in demand.limit_only and not (config.device_class_mappings and "/" in name)
+        if name not in demand.limit_only and not ("/" in name and mapped - {name})
     }
     doubtful = dict(demand.requests).keys() - sure.keys()
     # With allowances and multipliers, less of an input need not mean less of an output.

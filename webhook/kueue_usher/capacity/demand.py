@@ -33,6 +33,8 @@ class Demand(Struct, frozen=True, gc=False):
     slices: tuple[str, int] | None = (
         None  # A level, and how many pods at a time one of its domains must hold.
     )
+    has_claims: bool = False
+    devices: tuple[tuple[str, int], ...] = ()  # What Kueue charges for its claims. No node lists these.
     ruled_out: tuple[tuple[str, str], ...] = ()  # The flavors that fail `terms` because of us, and why.
     created: Created | None = None
 

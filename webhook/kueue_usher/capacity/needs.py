@@ -51,7 +51,7 @@ def list_needs(view: View, queue: ClusterQueue, demands: Sequence[Demand], *, to
     for members in _group_pod_sets(demands):
         if implied:
             members = [replace(demand, topology=demand.topology or "") for demand in members]
-        charges = [charge_pod(demand.requests, config.resources) | for_any_pod for demand in members]
+        charges = [charge_pod(it.requests, config.resources, it.devices) | for_any_pod for it in members]
         per_pod = tuple(zip((demand.count for demand in members), charges, strict=True))
         totals: Counter[str] = Counter()
         for count, charge in per_pod:

@@ -87,7 +87,7 @@ def _list_options(view: View, catalog: Catalog, queue: ClusterQueue, members: li
         flavor = _merge(view, names)
         assigned = [
             Assigned(
-                pods,
+                _allow_for_dra(catalog, flavor, pods),
                 flavor,
                 catalog.find_node(dict(pods.node_selector) | flavor.node_labels, dict(pods.requests)),
             )
@@ -95,6 +95,12 @@ def _list_options(view: View, catalog: Catalog, queue: ClusterQueue, members: li
         ]
         options.append(_Option(names, tuple(assigned)))
     return options
+
+
+def _allow_for_dra(catalog: Catalog, flavor: FlavorSpec, pods: Demand) -> Demand:
+    """A DeviceClass can also serve a plain request, for a resource that no node then lists."""
+    pool = catalog.find_pool(dict(pods.node_selector) | flavor.node_labels, dict(pods.requests))
+    return replace(pods, exact=False) if pool and catalog.entries[pool.accelerator].device_class else pods
 
 
 def _merge(view: View, names: Sequence[str]) -> FlavorSpec:

@@ -25,13 +25,17 @@ def list_limit_only(spec: PodSpec) -> tuple[str, ...]:
     return tuple(name for name in OVERCOMMITTABLE if name in found)
 
 
-def charge_pod(requests: Iterable[tuple[str, int]], config: ResourceConfig) -> dict[str, int]:
-    """Apply Kueue's exclusions and transformations, and leave out what comes to nothing."""
+def charge_pod(
+    requests: Iterable[tuple[str, int]], config: ResourceConfig, devices: Iterable[tuple[str, int]] = ()
+) -> dict[str, int]:
+    """Apply Kueue's exclusions and transformations, which spare claimed devices. Leave out zeros."""
     asked = {
         name: amount for name, amount in requests if not name.startswith(config.exclude_resource_prefixes)
     }
     if config.transformations:
         asked = _transform(asked, config.transformations)
+    for name, amount in devices:
+        asked[name] = asked.get(name, 0) + amount
     return {name: round_up(name, amount) for name, amount in asked.items() if amount > 0}
 
 

@@ -8,11 +8,13 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import TypeVar
 
+from kueue_usher.cluster.devices import DeviceReader
 from kueue_usher.cluster.kueue import locate
 from kueue_usher.cluster.members import Search, read_groups
 from kueue_usher.kube.api import PODS, Api, ApiError
 from kueue_usher.kube.batches import MAX_UNDER_WAY, Batches
 from kueue_usher.kube.throttle import Throttle, call_until
+from kueue_usher.objects.devices import CLAIM_TEMPLATE, DeviceFacts
 from kueue_usher.objects.meta import Object
 from kueue_usher.objects.view import OWNING_POD, TABLES, Ref, View
 from kueue_usher.workloads.groups import GroupFacts, GroupKey
@@ -38,11 +40,16 @@ class Lookups:
         self._find_throttle = lru_cache(4096)(lambda namespace: Throttle(PER_SECOND, burst=50))
         self._confirming = asyncio.Semaphore(MAX_UNDER_WAY)
         self._groups = Batches(self._read_groups, 1 / PER_SECOND)
+        self._device_reader = DeviceReader(api)
+        self._devices = Batches(self._read_devices, 1 / PER_SECOND)
 
     async def confirm(
         self, view: View, refs: Sequence[Ref], deadline: float, namespace: str = ""
     ) -> tuple[View, list[Ref]]:
         """As `Source.confirm`. What is found goes into no cache: the watch may already have seen it go."""
+        if templates := [ref.key for ref in refs if ref.kind == CLAIM_TEMPLATE]:
+            view = await self._add_devices(view, namespace, templates, deadline)
+            refs = [ref for ref in refs if ref.kind != CLAIM_TEMPLATE]
         deadline = min(deadline, time.monotonic() + CONFIRM_SECONDS)
         # A forged review can name any namespace, so those that we do not know share one limit.
         throttle = self._find_throttle(namespace if namespace in view.namespaces else "")
@@ -98,6 +105,24 @@ class Lookups:
             return await self._attempt(lambda: read_groups(self._api, search, groups), deadline)
         except UnavailableError:
             return {}
+
+    async def _add_devices(self, view: View, namespace: str, keys: list[str], deadline: float) -> View:
+        """As with groups, one read serves all that wait in a namespace, so a large run is never throttled."""
+        deadline = min(deadline, time.monotonic() + CONFIRM_SECONDS)
+        names = tuple(key.partition("/")[2] for key in keys if len(key) <= MAX_KEY)
+        if not (read := await self._devices.ask(namespace, names, deadline)):
+            return view
+        return replace(view, devices=read._replace(templates={**read.templates, **view.devices.templates}))
+
+    async def _read_devices(
+        self, namespace: str, asked: list[tuple[str, ...]], deadline: float
+    ) -> dict[tuple[str, ...], DeviceFacts]:
+        names = list({name for each in asked for name in each})
+        try:
+            facts = await self._attempt(lambda: self._device_reader.read(namespace, names), deadline)
+        except UnavailableError:
+            return {}
+        return dict.fromkeys(asked, facts)
 
     async def _attempt(self, call: Callable[[], Awaitable[T]], deadline: float) -> T:
         try:

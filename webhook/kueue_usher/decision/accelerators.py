@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
+from kueue_usher.decision.claims import read_claims
 from kueue_usher.decision.edit import NO_POD_EDIT, PodEdit
 from kueue_usher.decision.report import Problem
 from kueue_usher.decision.selectors import Selection
@@ -31,17 +32,43 @@ def steer_pods(case: Case, asked: Choice[str] | None) -> list[Steering]:
     """Return a steering for each pod set."""
     catalog, recall = case.policy.catalog, case.policy.memo.recall
     return [
-        recall(("steer", asked, each.spec), _steer, catalog, each.spec, each.requests, asked)
+        _steer_claims(case, each.spec, each.requests, asked)
+        if each.spec.resource_claims
+        else recall(("steer", asked, each.spec), _steer, catalog, each.spec, each.requests, asked)
         for each in case.workload.pod_sets
     ]
 
 
-def _steer(catalog: Catalog, spec: PodSpec, requests: Iterable[str], asked: Choice[str] | None) -> Steering:
+def _steer_claims(case: Case, spec: PodSpec, requests: Iterable[str], asked: Choice[str] | None) -> Steering:
+    """A claim of an entry's class is a request for its resource, which only that class's entries meet."""
+    catalog, claimed = case.policy.catalog, read_claims(case, spec)
+    classes = {*claimed.classes}
+    if claimed.lacks_template and asked and asked.is_own:  # Take the user's word for what it will ask for.
+        classes |= {each.device_class for each in catalog.find(asked.value) if each.device_class}
+    able = [each for each in catalog.entries.values() if each.device_class in classes]
+    resources = [*requests, *dict(claimed.devices), *(each.resource for each in able)]
+    steering = _steer(catalog, spec, resources, asked, able)
+    if steering.names == UNTYPED and able and not steering.problem:
+        others = (each for each in catalog.entries.values() if each not in able)
+        if len(able) == 1 or any(each.resource in resources for each in others):
+            steering = _steer_as_selected(spec, Selection(catalog, spec), able, wider=False)
+            return steering._replace(source="claim's DeviceClass")
+    return steering
+
+
+def _steer(
+    catalog: Catalog,
+    spec: PodSpec,
+    requests: Iterable[str],
+    asked: Choice[str] | None,
+    able: Sequence[Entry] = (),
+) -> Steering:
+    """`able` has the entries of the classes that the pods claim."""
     resources = [name for name in requests if catalog.is_accelerator(name)]
-    candidates = [each for each in catalog.entries.values() if each.resource in resources]
+    candidates = [each for each in able or catalog.entries.values() if each.resource in resources]
     selection = Selection(catalog, spec)
     if asked and asked.is_own:
-        return _steer_as_asked(catalog, spec, selection, resources, asked)
+        return _steer_as_asked(catalog, spec, selection, resources, asked, able)
     if not resources:
         return Steering()
 
@@ -58,7 +85,7 @@ def _steer(catalog: Catalog, spec: PodSpec, requests: Iterable[str], asked: Choi
     # Kueue ignores the labels that a flavor lacks, so it would pick one whose nodes the pods reject.
     pooled = selection.list_pooled(candidates)
     if asked:
-        steering = _steer_as_asked(catalog, spec, selection, resources, asked)
+        steering = _steer_as_asked(catalog, spec, selection, resources, asked, able)
         # A default gives way to the pod, but a misspelt one is still worth a word.
         is_misspelt = len(catalog.find(asked.value)) != 1
         if is_misspelt or (steering.entry and (steering.entry in pooled or not pooled)):
@@ -70,7 +97,12 @@ def _steer(catalog: Catalog, spec: PodSpec, requests: Iterable[str], asked: Choi
 
 
 def _steer_as_asked(
-    catalog: Catalog, spec: PodSpec, selection: Selection, resources: Sequence[str], asked: Choice[str]
+    catalog: Catalog,
+    spec: PodSpec,
+    selection: Selection,
+    resources: Sequence[str],
+    asked: Choice[str],
+    able: Sequence[Entry],
 ) -> Steering:
     found = catalog.find(asked.value)
     subject = f"accelerator {quote(asked.value)} (from {asked.describe_source()})"
@@ -83,6 +115,9 @@ def _steer_as_asked(
         problem = Problem("AcceleratorAmbiguous", text)
     elif not resources:
         return Steering()
+    elif able and found[0] not in able:
+        text = f"{subject} is not of DeviceClass {able[0].device_class}, which the pods claim; {offer}"
+        problem = Problem("AcceleratorConflict", text)
     elif found[0].resource not in resources:
         text = f"{subject} is requested as {found[0].resource}, but the pods request {resources[0]}; {offer}"
         problem = Problem("AcceleratorConflict", text)

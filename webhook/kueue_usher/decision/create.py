@@ -6,11 +6,13 @@ from kueue_usher import keys
 from kueue_usher.decision.additions import build_edit, build_joining_edit
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.checks import check_kueue, check_priority, check_steering, check_unqueued
+from kueue_usher.decision.claims import check_claims, check_unqueued_claims, doubt_claims
 from kueue_usher.decision.escapes import is_counted_with_owner, prevent_escape
 from kueue_usher.decision.groups import describe_founding, form_group
 from kueue_usher.decision.ineffective import check_effect
 from kueue_usher.decision.intent import check_intent
 from kueue_usher.decision.limits import check_limits
+from kueue_usher.decision.placed_claims import check_placed_claims
 from kueue_usher.decision.pods import describe_pods
 from kueue_usher.decision.queues import choose_queue, plan_queue
 from kueue_usher.decision.reach import check_writable, is_let_through
@@ -50,6 +52,7 @@ def _queue(case: Case, resolved: Resolved, found: Report, runtime: Report = CLEA
     found += replace(runtime, problems=()) if runtime.doubts else CLEAN  # Its pods may bear on any setting.
     found += check_keys(resolved) + check_limits(resolved)
     if not is_enabled(case, choices):
+        found += check_unqueued_claims(case, choices)
         cause = f"it is not enabled (from {choices.enabled.describe_source()})"
         fix = f'set {keys.PREFIX}enabled: "true" on it'
         return resolved.leave(cause, found + check_unqueued(case, resolved, cause, fix))
@@ -57,7 +60,7 @@ def _queue(case: Case, resolved: Resolved, found: Report, runtime: Report = CLEA
         warnings = [each for each in check_kueue(case, resolved).problems if each.reason == "IntegrationOff"]
         return resolved.leave(found=found + Report(tuple(warnings)))
     queue, searched = choose_queue(case, resolved)
-    found += searched + (Report(runtime.problems) if runtime.problems else CLEAN)
+    found += doubt_claims(case) + searched + (Report(runtime.problems) if runtime.problems else CLEAN)
     if not queue:
         kind, fix = case.workload.kind.name, f"name one with {keys.PREFIX}queue"
         held = check_unqueued(case, resolved, "no queue is set", fix)
@@ -69,11 +72,12 @@ def _queue(case: Case, resolved: Resolved, found: Report, runtime: Report = CLEA
     if found.reaches(Severity.FAILURE):
         return resolved.leave(found=found)
     route = choose_route(case, resolved, queue, describe_pods(case, resolved.steerings, group.copies))
-    found += check_kueue(case, resolved) + route.report
+    found += check_kueue(case, resolved) + check_claims(case, choices) + route.report
     if _is_for_other_nodes(case, resolved, route):
         cause = "it cannot run on the nodes of tas.accelerator"
         found += check_unqueued(case, resolved, cause, "name a queue for it")
         return resolved.leave(cause, found + route.plan.doubts)
+    found += check_placed_claims(case, route.plan)
     priority, checked = check_priority(case, choices.priority)
     found += checked + route.handover.report + check_steering(resolved, route.plan)
     found += check_writable(case, route.plan)
@@ -100,7 +104,7 @@ def _join(case: Case, resolved: Resolved, siblings: Siblings) -> Decision:
     given, found, plan = siblings.choices, siblings.report, None
     if siblings.placement is None and given.queue:
         plan = plan_queue(case, resolved, given.queue, describe_pods(case, resolved.steerings, 1))
-        found += check_steering(resolved, plan)
+        found += check_claims(case, resolved.choices) + check_steering(resolved, plan)
     edit = name_shape(case, given, build_joining_edit(case, siblings, plan), siblings.first)
     edit, escaping = prevent_escape(case, given, edit)
     found += check_shapes(case, siblings) + check_member(case, given) + escaping

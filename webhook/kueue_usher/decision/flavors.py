@@ -94,7 +94,7 @@ class Judge:
         for need in list_needs(self.view, self.queue, demands, topology=topology).parts:
             candidates = self._list_candidates(need.flavors, need.group, need.amounts, demands)
             verdict = Verdict([*candidates], [], demands)
-            if not steered:
+            if not steered and not any(each.has_claims for each in demands):  # A claim may need any node.
                 verdict = self._keep_plain(verdict, demands[0])
             for each in steered if any(map(self.catalog.is_accelerator, need.amounts)) else ():
                 verdict = self._keep_type(verdict, each)

@@ -7,8 +7,11 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.capacity import Demand, list_limit_only
+from kueue_usher.capacity.claims import Claimed
+from kueue_usher.capacity.requests import ONE
 from kueue_usher.decision.accelerators import Steering
 from kueue_usher.decision.case import Case
+from kueue_usher.decision.claims import read_claims
 from kueue_usher.decision.edit import PodEdit
 from kueue_usher.objects.pods import PodSpec
 from kueue_usher.policy.accelerators import NodePool
@@ -48,11 +51,22 @@ def describe_pods(case: Case, steerings: Sequence[Steering], copies: int) -> lis
             workload.is_pod,
         )
         demand = case.policy.memo.recall(facts, _build_demand, pod_set.requests, *facts)
+        if pod_set.spec.resource_claims:
+            demand = _add_claims(demand, read_claims(case, pod_set.spec), steering)
         is_bare = topology is not None and pod_set.spec.names_no_resource
         edit = replace(steering.edit, zero_request=True) if is_bare else steering.edit
         is_auxiliary = not (pod_set.takes_topology or steering.names)
         placed.append(Placed(demand, edit, steering.names, steering.pools, is_auxiliary))
     return placed
+
+
+def _add_claims(demand: Demand, claimed: Claimed, steering: Steering) -> Demand:
+    devices = claimed.devices
+    if claimed.lacks_template and steering.entry and steering.entry.device_class:
+        devices = devices or ((steering.entry.resource, ONE),)  # Enough to tell the right flavors.
+    return replace(
+        demand, has_claims=True, devices=devices, exact=claimed.exact and devices == claimed.devices
+    )
 
 
 def _read_topology(annotations: dict[str, str]) -> str | None:
@@ -83,6 +97,5 @@ def _build_demand(
         min_count=min_count,
         topology=topology,
         group=group,
-        exact=not spec.resource_claims,
         limit_only=() if is_pod else list_limit_only(spec),
     )

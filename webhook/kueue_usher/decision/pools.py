@@ -42,7 +42,8 @@ def _keep(
     entries = [
         entry
         for entry in catalog.entries.values()
-        if entry.resource in requests and (steering.names == UNTYPED or entry.name in steering.names)
+        if (entry.resource in requests or (entry.device_class and spec.resource_claims))
+        and (steering.names == UNTYPED or entry.name in steering.names)
     ]
     offered = [pool for entry in entries for pool in entry.node_pools]
     named = [pool for pool in offered if pool.name in asked.value]

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
+from kueue_usher.decision.optout import offer_opt_out
 from kueue_usher.decision.podsets import FALSE, LEVELS, TRUE, is_name, list_pod_set_faults, read_integer
 from kueue_usher.decision.queues import Plan
 from kueue_usher.decision.report import CLEAN, Report, Severity, report
@@ -36,8 +37,7 @@ def check_rejections(case: Case, choices: Choices, plan: Plan) -> Report:
     if config and not config.integrates(kind.framework):
         return CLEAN
     for text in _list_unqueueable(case):
-        may_leave = choices.allow_opt_out.value and not (config and config.manage_jobs_without_queue_name)
-        way_out = f', or run it unqueued with the label {keys.PREFIX}enabled: "false"' if may_leave else ""
+        way_out = offer_opt_out(case, choices)
         found += report("KueueRejects", f"Kueue cannot queue a {kind.name} {text}{way_out}")
     for text in (*_list_key_faults(workload), *list_pod_set_faults(case, plan.pods)):
         found += report("KueueRejects", text)

@@ -82,7 +82,7 @@ def compute_role(case: Case, resolved: Resolved) -> str:
     (pod,) = case.workload.pod_sets
     # A launch's pods are checked as one. In a user's group, each new size has yet to be.
     requests = sorted(pod.requests) if case.group_key and case.group_key.launch else pod.requests
-    facts = (asked, requests, pod.spec.node_selector, pod.spec.terms)
+    facts = (asked, requests, pod.spec.node_selector, pod.spec.terms, *pod.spec.resource_claims)
     return f"{zlib.crc32(msgspec.json.encode(facts, order='sorted')):08x}"
 
 

@@ -3,6 +3,7 @@
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.checks import check_priority
+from kueue_usher.decision.claims import doubt_claims
 from kueue_usher.decision.create import decide_create
 from kueue_usher.decision.edit import Edit, list_common, narrow_terms, read_record
 from kueue_usher.decision.exclusions import find_contradiction
@@ -35,7 +36,7 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
 
     record = read_record(old.meta)
     edit, restored = restore_additions(record, old, new) if record else (None, {})
-    found = _check_changed_keys(case, resolved, old)
+    found = doubt_claims(case) + _check_changed_keys(case, resolved, old)
     if record:
         found += _check_replaced(case, record) + _check_excluded(case, record, old)
     if old.meta.labels.get(keys.QUEUE_LABEL):

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from kueue_usher import keys
+from kueue_usher.cluster.devices import DeviceReader
 from kueue_usher.cluster.installed import NotInstalledError, SeveralReleasesError, find_policy
 from kueue_usher.cluster.snapshot import read_snapshot
 from kueue_usher.doctor.dry_run import submit_probe
@@ -66,6 +67,8 @@ async def gather_facts(
         now=datetime.now(UTC),
         dry_run=UnknownError("it has not been sent"),
     )
+    if isinstance(facts.view, View) and isinstance(policy, CompiledPolicy) and policy.catalog.device_classes:
+        facts.view.devices = await DeviceReader(api).read("", [])
     if probe:
         facts.dry_run = await _attempt(submit_probe(api, facts))
     return facts

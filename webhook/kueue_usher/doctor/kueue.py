@@ -20,7 +20,7 @@ def check_kueue(facts: Facts) -> Iterator[Diagnosis]:
 
 
 def check_integrations(facts: Facts) -> Iterator[Diagnosis]:
-    config, labelled = _need_config(facts), need(facts.policy).kinds & need(facts.served_kinds)
+    config, labelled = need_config(facts), need(facts.policy).kinds & need(facts.served_kinds)
     off = [kind for kind in KINDS.values() if kind.name in labelled and not config.integrates(kind.framework)]
     for report, is_optional in ((fault, False), (warning, True)):
         if kinds := [kind for kind in off if kind.integration_is_optional is is_optional]:
@@ -33,7 +33,7 @@ def check_integrations(facts: Facts) -> Iterator[Diagnosis]:
 
 
 def check_reach(facts: Facts) -> Iterator[Diagnosis]:
-    selector = _need_config(facts).managed_jobs_namespace_selector
+    selector = need_config(facts).managed_jobs_namespace_selector
     for scope in facts.list_opted_in():
         if selector and not selector.matches(scope.namespace.metadata.labels):
             yield fault(
@@ -43,7 +43,7 @@ def check_reach(facts: Facts) -> Iterator[Diagnosis]:
             )
 
 
-def _need_config(facts: Facts) -> KueueConfig:
+def need_config(facts: Facts) -> KueueConfig:
     kueue, view = need(facts.policy).values.kueue, facts.need_view()
     if not view.kueue_version:
         raise UnknownError("Kueue is not installed")

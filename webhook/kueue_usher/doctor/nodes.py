@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from kueue_usher.capacity import Demand, is_multikueue, list_flavors
+from kueue_usher.doctor.devices import check_device_classes
 from kueue_usher.doctor.diagnosis import Diagnosis, fault, warning
 from kueue_usher.doctor.facts import Facts, need
 from kueue_usher.doctor.namespaces import describe_choice, list_named
@@ -35,7 +36,9 @@ def _check_pools(facts: Facts, entry: Entry, *, may_be_remote: bool) -> Iterator
         if not nodes:
             spelled = ",".join(f"{key}={value}" for key, value in labels.items())
             yield report(f"accelerator {entry.name} matches no node with {spelled or 'any labels'}", _COMPARE)
-        elif not any(parse_quantity(node.status.allocatable.get(entry.resource, 0)) for node in nodes):
+        elif not entry.device_class and not any(
+            parse_quantity(node.status.allocatable.get(entry.resource, 0)) for node in nodes
+        ):
             yield fault(
                 f"the nodes of accelerator {entry.name} offer no {entry.resource}",
                 "see that their device plugin runs, or correct the entry's resource",
@@ -57,6 +60,7 @@ def check_accelerator_flavors(facts: Facts) -> Iterator[Diagnosis]:
                 f"accelerator {entry.name} matches no ResourceFlavor that has quota for {entry.resource}",
                 "give a ClusterQueue quota on a flavor with the entry's nodeLabels, and tolerate its taints",
             )
+    yield from check_device_classes(facts)
 
 
 def check_topology(facts: Facts) -> Iterator[Diagnosis]:

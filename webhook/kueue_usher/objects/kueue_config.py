@@ -23,6 +23,8 @@ class Transformation(Model, frozen=True):
 
 class DeviceClassMapping(Model, frozen=True):
     name: str = ""
+    device_class_names: tuple[str, ...] = ()
+    sources: tuple[Model, ...] = ()
 
 
 class ResourceConfig(Model, frozen=True):

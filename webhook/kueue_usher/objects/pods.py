@@ -1,7 +1,5 @@
 """The parts of a pod that decide where it may run and what it costs."""
 
-from typing import Any
-
 from kueue_usher.objects.meta import Meta, Model, Requirement
 from kueue_usher.objects.quantity import Quantity, parse_quantity
 
@@ -56,13 +54,18 @@ class Container(Model, frozen=True):
     restart_policy: str = ""
 
 
+class PodResourceClaim(Model, frozen=True):
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Model, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
     overhead: dict[str, Quantity] = {}
     runtime_class_name: str = ""
-    resource_claims: tuple[Any, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
     node_name: str = ""
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
@@ -75,6 +78,11 @@ class PodSpec(Model, frozen=True):
     def names_no_resource(self) -> bool:
         resources = (container.resources for container in self.containers)
         return not any(each and (each.requests or each.limits) for each in resources)
+
+    @property
+    def claim_templates(self) -> list[str]:
+        """The ResourceClaimTemplates that it names, once for each claim."""
+        return [name for each in self.resource_claims if (name := each.resource_claim_template_name)]
 
     @property
     def terms(self) -> tuple[Term, ...]:

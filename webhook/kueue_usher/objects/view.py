@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from kueue_usher.memo import Memo
 from kueue_usher.objects import kueue
+from kueue_usher.objects.devices import DeviceFacts
 from kueue_usher.objects.inventory import Inventory
 from kueue_usher.objects.kueue_config import KueueConfig
 from kueue_usher.objects.meta import Meta, Object
@@ -61,6 +62,7 @@ class View:
     unknown: frozenset[str] = frozenset()  # Kinds of which we have no facts, so absence proves nothing.
     derived: Memo = field(default_factory=Memo)
     inventory: Inventory = field(default_factory=Inventory, compare=False)
+    devices: DeviceFacts = field(default_factory=DeviceFacts)
     # The webhook configurations of other releases of kueue-usher that are called before ours.
     earlier_releases: dict[str, MutatingWebhookConfiguration] = field(default_factory=dict)
     owning_pods: dict[str, Meta] = field(default_factory=dict)  # Only ever those of one review.

@@ -12,6 +12,7 @@ from kueue_usher.cluster.kueue import locate
 from kueue_usher.cluster.source import Source
 from kueue_usher.documents import read_documents
 from kueue_usher.memo import Memo
+from kueue_usher.objects.devices import CLAIM_TEMPLATE, RESOURCE_GROUP, DeviceFacts, ResourceClaimTemplate
 from kueue_usher.objects.inventory import STOCKS, Inventory
 from kueue_usher.objects.kueue import Workload
 from kueue_usher.objects.kueue_config import CONFIG_KEY, Integrations, KueueConfig
@@ -78,6 +79,12 @@ class FileSource:
         config = self._read_config()
         self.view.kueue_config = config or base.kueue_config
         self.assumes_config = not (config or cluster)
+        self.view.devices = DeviceFacts(
+            {each.key: each for each in self._read(RESOURCE_GROUP, CLAIM_TEMPLATE, ResourceClaimTemplate)},
+            is_kueue_recent=None if cluster else True,
+            is_config_assumed=self.assumes_config,
+        )
+        self.view.unknown |= set() if cluster else {CLAIM_TEMPLATE}
         self.view.unknown |= {"Service"}  # They are judged launch by launch, in `read_group`.
 
     def add_pod(self, pod: Meta) -> None:

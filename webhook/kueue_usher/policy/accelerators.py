@@ -28,6 +28,7 @@ class Entry:
     def __init__(self, name: str, accelerator: Accelerator) -> None:
         self.name = name
         self.resource = accelerator.resource
+        self.device_class = accelerator.device_class or ""
         self.node_labels = accelerator.node_labels
         self.layer = build_layer(accelerator, f"accelerator {name}", Level.ACCELERATOR)
         self.layer.pop("accelerator", None)
@@ -79,6 +80,10 @@ class Catalog:
         self.digest = hash(msgspec.json.encode(policy.accelerators))  # For keys of caches that outlive it.
         self.replaced_keys = frozenset(policy.replace_labels)
         self.type_keys = self.replaced_keys | frozenset(spellings.ACCELERATOR_KEYS)
+        # The resource that Kueue is meant to count each DeviceClass as.
+        self.device_classes = {
+            it.device_class: it.resource for it in self.entries.values() if it.device_class
+        }
         self._resources = {entry.resource for entry in self.entries.values()}
 
     def is_accelerator(self, resource: str) -> bool:

@@ -38,13 +38,14 @@ def list_local_flavors(values: Values) -> list[ChartFlavor]:
     """The plain flavor comes first."""
     flavors = [ChartFlavor(f"{NAME}-cpu", {})]
     for name, entry in sorted(values.policy.accelerators.items()):
+        is_placeable = not (entry.autoscales or entry.device_class)
         for index, pool in enumerate(entry.pools or [Pool(name="", quota=entry.quota)]):
             key = f"{name}/{pool.name}" if pool.name else name
             path = ("policy", "accelerators", name, *(("pools", index) if pool.name else ()))
             spec = {
                 "nodeLabels": entry.node_labels | pool.node_labels,
                 "tolerations": msgspec.to_builtins(entry.tolerations),
-                "topologyName": NAME if values.kueue.topology_levels and not entry.autoscales else "",
+                "topologyName": NAME if values.kueue.topology_levels and is_placeable else "",
             }
             flavors.append(ChartFlavor(name_flavor(key), spec, entry.resource, key, pool.quota, path))
     return flavors

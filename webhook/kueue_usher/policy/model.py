@@ -115,6 +115,7 @@ class Pool(Strict, kw_only=True):
 class Accelerator(Settings, kw_only=True):
     aliases: list[str] = []
     resource: LabelKey = "nvidia.com/gpu"
+    device_class: Annotated[str, Meta(pattern=NAME_PATTERN, max_length=253)] | None = None
     node_labels: dict[LabelKey, LabelValue] = {}
     tolerations: list[TolerationEntry] = []
     pools: list[Pool] = []

@@ -19,7 +19,7 @@ def check_size(specs: Sequence[PodSpec]) -> None:
         containers = spec.containers + spec.init_containers
         for resources in (spec.resources, *[each.resources for each in containers]):
             entries += 1 + (len(resources.requests) + len(resources.limits) if resources else 0)
-        entries += len(spec.node_selector)
+        entries += len(spec.node_selector) + len(spec.resource_claims)
         for term in spec.terms:  # Each is read together with the selector.
             entries += 1 + len(spec.node_selector) + len(term.match_expressions) + len(term.match_fields)
             values += sum([len(each.values) for each in term.match_expressions])
