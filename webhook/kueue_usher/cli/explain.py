@@ -49,7 +49,8 @@ def explain(
     from kueue_usher.cli.terminal import fail, make_console, print_data, read_files, report_errors, warn
     from kueue_usher.decision.case import User
     from kueue_usher.explain.explanation import explain_subjects
-    from kueue_usher.explain.subjects import find_subjects, list_lookalikes
+    from kueue_usher.explain.subjects import list_lookalikes
+    from kueue_usher.explain.survey import survey_manifests
     from kueue_usher.offline.files import FileSource
     from kueue_usher.offline.manifests import list_manifests
     from kueue_usher.policy.compiled import CompiledPolicy
@@ -64,7 +65,7 @@ def explain(
         # Offline, the answer must not depend on whose machine it is.
         uses_context = not values or kubeconfig or context
         default = namespace or (find_target(kubeconfig, context).namespace if uses_context else "default")
-        subjects = find_subjects(manifests, default)
+        subjects = survey_manifests(manifests, default)
         for warning in list_lookalikes(manifests):
             warn(warning)
         if namespace and (others := {subject.namespace for subject in subjects} - {namespace}):
@@ -73,7 +74,7 @@ def explain(
 
         if values:
             policy = CompiledPolicy(build_installable_values(read_files(values)), release_namespace)
-            subjects = find_subjects(manifests, default, policy.external_kinds)
+            subjects = survey_manifests(manifests, default, policy.external_kinds)
             found = asyncio.run(explain_subjects(subjects, FileSource(policy, manifests, default), user))
         else:
             from kueue_usher.cli.session import ask_cluster
@@ -88,7 +89,8 @@ def explain(
     if output is Format.TABLE:
         from kueue_usher.explain.table import print_table
 
-        print_table(make_console(), found, len(manifests) - len(subjects))
+        named = {each.kind for each in found}
+        print_table(make_console(), found, sum(each.kind not in named for each in manifests))
     else:
         print_data(msgspec.to_builtins(found), output)
     if not all(each.allowed for each in found):

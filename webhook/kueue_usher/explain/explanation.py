@@ -14,7 +14,8 @@ from kueue_usher.admission.reviewer import Reviewer
 from kueue_usher.decision.case import User
 from kueue_usher.decision.edit import read_record
 from kueue_usher.decision.result import Decision
-from kueue_usher.explain.subjects import Subject
+from kueue_usher.explain.doubts import SURE_REASONS, find_obstacle, is_key, list_doubts
+from kueue_usher.explain.subjects import Subject, Unjudged
 from kueue_usher.objects.inventory import STOCKS
 from kueue_usher.objects.meta import Json, Object, convert
 from kueue_usher.offline.files import FileSource
@@ -39,6 +40,8 @@ class Explanation(msgspec.Struct, kw_only=True):
     kind: str
     name: str
     namespace: str
+    template: str  # Of a workflow.
+    judged: bool
     allowed: bool
     message: str  # Why it is denied.
     warnings: list[str]
@@ -51,12 +54,17 @@ class Explanation(msgspec.Struct, kw_only=True):
     object: Json
 
 
-async def explain_subjects(subjects: Sequence[Subject], source: FileSource, user: User) -> list[Explanation]:
+async def explain_subjects(
+    subjects: Sequence[Subject | Unjudged], source: FileSource, user: User
+) -> list[Explanation]:
     """Review them as one burst, in order: each finds the group places and the quota that the others took."""
     started = time.time()
     reviewer = Reviewer(source, clock=lambda: started)
     explanations = []
-    for number, subject in enumerate(subjects):
+    for number, found in enumerate(subjects):
+        if isinstance(subject := find_obstacle(found, source.policy), Unjudged):
+            explanations.append(_pass_over(subject))
+            continue
         request = Request(
             uid=f"explain-{number}",
             kind=GroupKind(subject.kind.name, subject.kind.group),
@@ -66,6 +74,9 @@ async def explain_subjects(subjects: Sequence[Subject], source: FileSource, user
             object=msgspec.Raw(msgspec.json.encode(subject.object)),
         )
         explanation = _lay_out(subject, await reviewer.review(request), source, request.user_info)
+        explanation.unchecked += list_doubts(subject, source.policy)
+        if any(not is_key(path) for path in subject.left_out):
+            _withhold(explanation)
         meta = convert(explanation.object, Object).metadata
         if explanation.allowed and subject.kind is POD and not meta.uid:
             name = meta.name or f"{meta.generate_name}{number}"
@@ -74,12 +85,42 @@ async def explain_subjects(subjects: Sequence[Subject], source: FileSource, user
     return explanations
 
 
+def _pass_over(found: Unjudged) -> Explanation:
+    return Explanation(
+        kind=found.manifest.kind,
+        name=found.name,
+        namespace=found.namespace,
+        template=found.template,
+        judged=False,
+        allowed=True,
+        message="",
+        warnings=[],
+        untouched=found.reason if found.is_unsent else "",
+        problems=[],
+        settings={},
+        notes=[],
+        unchecked=[found.reason],
+        patch=[],
+        object=found.object,
+    )
+
+
+def _withhold(explanation: Explanation) -> None:
+    """Take back a denial that the fields which were left out may be the cause of."""
+    if not explanation.allowed and not any(each["reason"] in SURE_REASONS for each in explanation.problems):
+        explanation.unchecked.insert(0, f"without what is not known yet, it gets: {explanation.message}")
+        explanation.judged, explanation.allowed = False, True
+        explanation.message, explanation.problems = "", []
+
+
 def _lay_out(subject: Subject, answer: Answer, source: FileSource, user: User) -> Explanation:
     response, decision = answer.response, answer.decision
     return Explanation(
         kind=subject.manifest.kind,
         name=subject.name,
         namespace=subject.namespace,
+        template=subject.template,
+        judged=True,
         allowed=response.allowed,
         message=response.status.message if response.status else "",
         warnings=list(response.warnings),

@@ -10,7 +10,8 @@ from kueue_usher.cluster.snapshot import read_snapshot
 from kueue_usher.decision.case import User
 from kueue_usher.documents import InputError
 from kueue_usher.explain.explanation import Explanation, explain_subjects
-from kueue_usher.explain.subjects import Subject, find_subjects
+from kueue_usher.explain.subjects import Subject, Unjudged
+from kueue_usher.explain.survey import survey_manifests
 from kueue_usher.kube.api import Api, ApiError, Resource
 from kueue_usher.objects.meta import convert
 from kueue_usher.offline.files import FileSource
@@ -24,7 +25,7 @@ _WHO_AM_I = Resource("authentication.k8s.io/v1", "selfsubjectreviews")
 async def explain_installed(
     api: Api,
     release_namespace: str,
-    subjects: Sequence[Subject],
+    subjects: Sequence[Subject | Unjudged],
     manifests: Sequence[Manifest],
     namespace: str,
     user: User,
@@ -37,7 +38,7 @@ async def explain_installed(
         raise InputError(f"ConfigMap {config_map.key}", f"the installed policy is invalid: {error}") from None
     policy = CompiledPolicy(values, config_map.metadata.namespace)
     if policy.external_kinds:
-        subjects = find_subjects(manifests, namespace, policy.external_kinds)
+        subjects = survey_manifests(manifests, namespace, policy.external_kinds)
     namespaces = sorted({subject.namespace for subject in subjects})
     cluster = await read_snapshot(api, policy, namespaces)
     cluster.view.inventory = await read_inventory(api, namespaces)

@@ -40,6 +40,35 @@ class Subject(NamedTuple):
     object: Json
     user: User | None = None  # A controller. None: whoever applies the manifest.
     notes: tuple[str, ...] = ()
+    template: str = ""  # The template of a workflow that makes it.
+    left_out: tuple[FieldPath, ...] = ()  # Fields that are known only when that workflow runs.
+
+
+class Unjudged(NamedTuple):
+    """What has pods, but gets no review."""
+
+    manifest: Manifest
+    name: str
+    namespace: str
+    object: Json
+    reason: str
+    is_unsent: bool = False  # Whether the webhook is sure not to see it.
+    template: str = ""
+
+
+def build_owner(api_version: str, kind: str, name: str) -> Json:
+    return {
+        "apiVersion": api_version,
+        "kind": kind,
+        "name": name,
+        "uid": _PLACEHOLDER_UID,
+        "controller": True,
+    }
+
+
+def build_service_account(namespace: str, name: str) -> User:
+    groups = ("system:serviceaccounts", f"system:serviceaccounts:{namespace}", "system:authenticated")
+    return User(f"system:serviceaccount:{namespace}:{name}", groups)
 
 
 def find_subjects(
@@ -81,8 +110,8 @@ def _make_child(manifest: Manifest, meta: Meta, maker: Maker, name: str, namespa
         raise manifest.blame(path, f"is missing; a {manifest.kind} needs it")
     manifest.convert(maker.makes.model, path)
     template = drop_nulls(spec[maker.template])
-    owner = {"apiVersion": maker.api_version, "kind": maker.owner, "name": name, "uid": _PLACEHOLDER_UID}
-    metadata: Json = {"generateName": f"{name}-", "ownerReferences": [owner | {"controller": True}]}
+    owner = build_owner(maker.api_version, maker.owner, name)
+    metadata: Json = {"generateName": f"{name}-", "ownerReferences": [owner]}
     metadata |= {
         key: value for key, value in template.get("metadata", {}).items() if key in ("labels", "annotations")
     }
@@ -94,10 +123,7 @@ def _make_child(manifest: Manifest, meta: Meta, maker: Maker, name: str, namespa
     ]
 
     child = {"apiVersion": maker.makes.api_version, "kind": maker.makes.name, "metadata": metadata}
-    controller = User(
-        f"system:serviceaccount:kube-system:{maker.owner.lower()}-controller",
-        ("system:serviceaccounts", "system:serviceaccounts:kube-system", "system:authenticated"),
-    )
+    controller = build_service_account("kube-system", f"{maker.owner.lower()}-controller")
     return Subject(
         manifest,
         name,

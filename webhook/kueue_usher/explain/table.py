@@ -23,17 +23,16 @@ _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 def print_table(console: Console, explanations: Sequence[Explanation], skipped: int) -> None:
     findings = [list(_list_findings(each)) for each in explanations]
+    judged = [lines for each, lines in zip(explanations, findings, strict=True) if each.judged]
     # What holds for all of them is said once, at the end.
     shared = [
         line
-        for line in (findings[0] if len(findings) > 1 else ())
-        if line[0] in ("Note", "Not checked") and all(line in lines for lines in findings)
+        for line in (judged[0] if len(judged) > 1 else ())
+        if line[0] in ("Note", "Not checked") and all(line in lines for lines in judged)
     ]
     for each, lines in zip(explanations, findings, strict=True):
         verdict, colour = _judge(each)
-        made = each.object["kind"]
-        title = f"{each.kind} {each.namespace}/{each.name}" + (f" (each {made})" if made != each.kind else "")
-        _print(console, Text.assemble(_text(f"{title}: ", "bold"), _text(verdict, f"bold {colour}")))
+        _print(console, Text.assemble(_text(f"{_entitle(each)}: ", "bold"), _text(verdict, f"bold {colour}")))
         for part in (_tabulate_settings(each), _tabulate_findings(x for x in lines if x not in shared)):
             if part.row_count:
                 _print(console, Padding.indent(part, 2))
@@ -41,11 +40,21 @@ def print_table(console: Console, explanations: Sequence[Explanation], skipped: 
     if shared:
         _print(console, _tabulate_findings(shared))
     denied = sum(not each.allowed for each in explanations)
-    summary = f"{_count(len(explanations), 'workload')}, {denied} denied"
+    unjudged = sum(not each.judged for each in explanations)
+    summary = f"{_count(len(explanations) - unjudged, 'workload')}, {denied} denied"
+    summary += f"; {unjudged} not judged" if unjudged else ""
     console.print(summary + (f"; {_count(skipped, 'object')} of other kinds." if skipped else "."))
 
 
+def _entitle(explanation: Explanation) -> str:
+    title, made = f"{explanation.kind} {explanation.namespace}/{explanation.name}", explanation.object["kind"]
+    title += f", template {explanation.template}" if explanation.template else ""
+    return title + (f" (each {made})" if made != explanation.kind else "")
+
+
 def _judge(explanation: Explanation) -> tuple[str, str]:
+    if not explanation.judged:
+        return "not judged", "yellow"
     if not explanation.allowed:
         return "denied", "red"
     if explanation.untouched:

@@ -1,0 +1,109 @@
+"""Everything in the files that has pods: what can be reviewed, and what can only be named."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from kueue_usher import keys
+from kueue_usher.documents import Document, InputError
+from kueue_usher.explain.argo import WORKFLOW_KINDS, Made, Workflow
+from kueue_usher.explain.doubts import is_key
+from kueue_usher.explain.placeholders import leave_out, list_open
+from kueue_usher.explain.subjects import MAKERS, Subject, Unjudged, find_subjects
+from kueue_usher.objects.meta import Meta, Object
+from kueue_usher.objects.view import TABLES
+from kueue_usher.offline.manifests import Manifest, list_manifests
+from kueue_usher.text import quote
+from kueue_usher.workloads.kinds import KINDS, Kind
+
+_Kinds = Mapping[tuple[str, str], Kind]
+
+# One CRD serves these beside the version that we ask for, so the API server converts them for the webhook.
+_EQUIVALENT_VERSIONS = ("ray.io/v1alpha1",)
+# These may name what they run, with no container or image in sight.
+_RUN_BY_REFERENCE = ("FlyteWorkflow", "InferenceService", "LLMInferenceService", "PipelineRun", "TaskRun")
+
+
+def survey_manifests(
+    manifests: Sequence[Manifest], namespace: str, external: _Kinds | None = None
+) -> list[Subject | Unjudged]:
+    """`external` are the kinds that an admin added."""
+    kinds = {**KINDS, **(external or {})}
+    found: list[Subject | Unjudged] = []
+    for manifest in manifests:
+        if (manifest.group, manifest.kind) not in WORKFLOW_KINDS:
+            found += _survey(manifest, namespace, kinds)
+            continue
+        meta = _read_meta(manifest, namespace)
+        for made in Workflow(manifest, meta, manifests).list_made():
+            found += _survey_made(made, manifest, meta, kinds)
+    return found
+
+
+def _read_meta(manifest: Manifest, namespace: str) -> Meta:
+    meta = manifest.convert(Object).metadata
+    return replace(meta, namespace=meta.namespace or namespace)
+
+
+def _survey(manifest: Manifest, namespace: str, kinds: _Kinds) -> Sequence[Subject | Unjudged]:
+    key, version = (manifest.group, manifest.kind), manifest.value["apiVersion"]
+    kind, is_unsent = kinds.get(key), True
+    if kind and version not in (kind.api_version, *_EQUIVALENT_VERSIONS):
+        is_unsent = False
+        reason = (
+            f"the webhook is sent {kind.api_version}, and {quote(version)} only where one CRD serves both; "
+            "otherwise it sees the pods, one by one"
+        )
+    elif kind or key in MAKERS:
+        return find_subjects([manifest], namespace, kinds)
+    elif key == ("apps", "DaemonSet"):
+        reason = "a DaemonSet's pods are never queued"
+    elif key in WORKFLOW_KINDS:
+        reason, is_unsent = "a workflow within a workflow is not followed; give it as a file", False
+    elif _has_pods(manifest):
+        reason = f"the webhook is not sent a {manifest.kind}, only the pods or jobs that it makes"
+    else:
+        return []
+    meta = _read_meta(manifest, namespace)
+    return [
+        Unjudged(manifest, meta.name or meta.generate_name, meta.namespace, manifest.value, reason, is_unsent)
+    ]
+
+
+def _survey_made(made: Made, workflow: Manifest, meta: Meta, kinds: _Kinds) -> Iterator[Subject | Unjudged]:
+    name = meta.name or meta.generate_name
+    unjudged = Unjudged(workflow, name, meta.namespace, workflow.value, made.obstacle, template=made.template)
+    if made.object is None:
+        yield unjudged
+        return
+    left_out = tuple(list_open(made.object))
+    where = f"{workflow.document.name}, in template {quote(made.template)}"
+    document = Document(where, leave_out(made.object, frozenset(left_out)), workflow.document.line)
+    try:
+        found = [x for each in list_manifests([document]) for x in _survey(each, meta.namespace, kinds)]
+    except InputError:
+        if all(map(is_key, left_out)):
+            raise
+        yield unjudged._replace(reason="too much of it is known only when it runs")
+        return
+    for each in found:
+        placed = each._replace(manifest=workflow, name=name, template=made.template)
+        if isinstance(placed, Subject):
+            placed = placed._replace(user=placed.user or made.user, left_out=left_out)
+        yield placed
+
+
+def _has_pods(manifest: Manifest) -> bool:
+    if manifest.kind in TABLES or manifest.group == keys.KUEUE_GROUP:
+        return False  # Facts, whose templates belong to something else.
+    return manifest.kind in _RUN_BY_REFERENCE or _names_container(manifest.value.get("spec"))
+
+
+def _names_container(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_names_container, value))
+    if not isinstance(value, dict):
+        return False
+    is_here = isinstance(value.get("containers"), list) or isinstance(value.get("image"), str)
+    return is_here or any(map(_names_container, value.values()))
