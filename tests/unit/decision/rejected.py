@@ -1,7 +1,7 @@
 """Workloads on either side of each of Kueue's rules, for the real Kueue and for its recorded verdicts."""
 
 from kueue_usher import keys
-from tests.harness.manifests import job, jobset, lws, ours, pod, ray, template
+from tests.harness.manifests import BUILDERS, job, jobset, lws, ours, pod, ray, template
 from tests.harness.recording import Recording
 
 RACK = "example.com/rack"
@@ -21,9 +21,17 @@ def ray_job(annotations=None, **cluster):
     return with_spec(manifest, rayClusterSpec=manifest["spec"]["rayClusterSpec"] | cluster)
 
 
+def ray_service(**cluster):
+    manifest = BUILDERS["RayService"]()
+    return with_spec(manifest, rayClusterConfig=manifest["spec"]["rayClusterConfig"] | cluster)
+
+
+def list_groups(*names):
+    return [{"groupName": name, "replicas": 1, "template": template()} for name in names]
+
+
 def ray_groups(*names):
-    groups = [{"groupName": name, "replicas": 1, "template": template()} for name in names]
-    return with_spec(ray("RayCluster"), workerGroupSpecs=groups)
+    return with_spec(ray("RayCluster"), workerGroupSpecs=list_groups(*names))
 
 
 def at_least(count):
@@ -49,6 +57,14 @@ CASES = {
     "rayjob-two-clusters": with_spec(ray_job(), clusterSelector={"ray.io/cluster": "other"}),
     "rayjob-autoscaling": ray_job(enableInTreeAutoscaling=True),
     "rayjob-elastic": ray_job(ELASTIC, enableInTreeAutoscaling=True),
+    "rayjob-group-submitter": with_spec(
+        ray_job(workerGroupSpecs=list_groups("submitter")), submissionMode="K8sJobMode"
+    ),
+    "rayservice": ray_service(),
+    "rayservice-autoscaling": ray_service(enableInTreeAutoscaling=True),
+    "spark": BUILDERS["SparkApplication"](),
+    "spark-client": with_spec(BUILDERS["SparkApplication"](), mode="client"),
+    "spark-dynamic": with_spec(BUILDERS["SparkApplication"](), dynamicAllocation={"enabled": True}),
     "ray-autoscaling": with_spec(ray("RayCluster"), enableInTreeAutoscaling=True),
     "ray-elastic": with_spec(ray("RayCluster", annotations=ELASTIC), enableInTreeAutoscaling=True),
     "ray-group-in-capitals": ray_groups("GPU", "cpu"),

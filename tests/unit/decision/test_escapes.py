@@ -4,7 +4,6 @@ import pytest
 
 from kueue_usher import keys
 from kueue_usher.objects.kueue_config import Integrations
-from kueue_usher.objects.view import OWNING_POD
 from tests.harness.manifests import job, jobset, kubeflow_job, ours, owned_by, pod
 from tests.harness.offline import Offline, configure_kueue
 
@@ -69,8 +68,11 @@ def test_any_other_kind_is_told_how_to_be_queued():
 
 
 def test_an_owner_that_cannot_be_read_stops_nothing():
+    async def fail(view, refs, *_):
+        return view, refs
+
     usher = Offline()
-    usher.source.view.unknown |= {OWNING_POD}
+    usher.source.confirm = fail
     assert is_marked(usher.create(pod(owners=OWNERS)).object["metadata"])
     result = usher.create(job(owners=OWNERS))
     assert (result.allowed, result.reasons) == (True, ["OwnerQueued"])

@@ -4,7 +4,7 @@ import pytest
 
 from kueue_usher import keys
 from kueue_usher.objects.meta import LabelSelector
-from tests.harness.manifests import GKE, job, lws, ours, owned_by, pod, ray
+from tests.harness.manifests import BUILDERS, GKE, job, lws, ours, owned_by, pod, ray
 from tests.harness.offline import Offline, configure_kueue
 from tests.harness.queues import local_queue
 from tests.unit.decision.rejected import CASES, ELASTIC, RACK, RECORDING
@@ -71,6 +71,7 @@ def test_a_default_topology_is_left_out_where_kueue_could_not_use_it():
 def test_pods_that_kueue_would_gate_cannot_name_their_node():
     assert "nodeSelector on kubernetes.io/hostname" in Offline().create(lws(nodeName="a")).message
     assert Offline().create(job(nodeName="a")).reasons == []
+    assert Offline().create(BUILDERS["RayService"](nodeName="a")).reasons == []
 
 
 @pytest.mark.parametrize(
@@ -113,6 +114,6 @@ def test_a_launcher_is_queued_where_kueue_would_hold_it_otherwise(labels):
 
 
 def test_an_option_of_the_wrong_type_is_left_to_the_api_server():
-    manifest = ray("RayCluster")
-    manifest["spec"]["enableInTreeAutoscaling"] = "yes"
+    manifest = ray("RayJob")
+    manifest["spec"]["shutdownAfterJobFinishes"] = "yes"
     assert Offline().create(manifest).allowed

@@ -80,8 +80,6 @@ class Lookups:
 
         served = (ref for ref in refs if view.kueue_version or ref.kind == "Namespace")
         await asyncio.gather(*(read(ref) for ref in served if len(ref.key) <= MAX_KEY))
-        if any(ref.kind == OWNING_POD for ref in failed):
-            view = replace(view, unknown=view.unknown | {OWNING_POD})
         return view.overlay(found) if found else view, failed
 
     async def read_group(

@@ -87,7 +87,7 @@ def _is_owner_queued(case: Case, ref: Ref) -> bool | None:
     view, owner = case.view, case.workload.owner
     pod = view.owning_pods.get(ref.key)
     if not pod or not owner or pod.uid not in ("", owner.uid):
-        return None if OWNING_POD in view.unknown else False
+        return None if ref in case.unread else False
     if keys.PODSET_LABEL in pod.labels or keys.WORKLOAD_ANNOTATION in pod.annotations:
         return True
     takes_all = view.kueue_config and view.kueue_config.manage_jobs_without_queue_name

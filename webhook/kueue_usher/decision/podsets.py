@@ -8,6 +8,7 @@ from kueue_usher import keys
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.pods import Placed
 from kueue_usher.text import quote
+from kueue_usher.workloads.kinds import LEADER_WORKER_SET
 
 TRUE = ("1", "t", "T", "true", "True", "TRUE")  # As Go reads them.
 FALSE = ("0", "f", "F", "false", "False", "FALSE")
@@ -27,22 +28,28 @@ def read_integer(text: str) -> int:
 
 def list_pod_set_faults(case: Case, placed: Sequence[Placed]) -> Iterator[str]:
     workload, config = case.workload, case.view.kueue_config
+    # Kueue queues the pods of a Deployment or StatefulSet as pods, and does not validate an AppWrapper's.
+    is_by_pod = workload.is_pod or workload.kind.is_on_request
+    is_gated = is_by_pod or workload.kind is LEADER_WORKER_SET
+    is_validated = workload.kind.name != "AppWrapper" and (
+        not config or config.allows("TopologyAwareScheduling")
+    )
     groups: dict[str, list[tuple[int, list[str | None]]]] = defaultdict(list)
     for pod_set, pods in zip(workload.pod_sets, placed, strict=True):
         own = pod_set.meta.annotations
         if "pods" in pod_set.requests:
             yield 'Kueue keeps the resource "pods" for itself; remove the request for it'
-        if pod_set.spec.node_name and (workload.is_serving or pods.demand.topology is not None):
+        if pod_set.spec.node_name and (is_gated or pods.demand.topology is not None):
             yield (
                 "Kueue would give these pods a scheduling gate, and a pod with a nodeName cannot be created "
                 f"with one; select the node with a nodeSelector on {keys.HOSTNAME_LABEL}"
             )
-        if _TOPOLOGY_KEYS.isdisjoint(own) or (config and not config.allows("TopologyAwareScheduling")):
+        if _TOPOLOGY_KEYS.isdisjoint(own) or not is_validated:
             continue
         annotations = own | pods.edit.annotations
-        if fault := _find_topology_fault(annotations, None if workload.is_pod else pod_set.count):
+        if fault := _find_topology_fault(annotations, None if is_by_pod else pod_set.count):
             yield f"Kueue rejects the topology annotations of pod set {quote(pod_set.name)}: {fault}"
-        elif keys.PODSET_GROUP_ANNOTATION in own and not workload.is_pod:
+        elif keys.PODSET_GROUP_ANNOTATION in own and not is_by_pod:
             groups[own[keys.PODSET_GROUP_ANNOTATION]].append((pod_set.count, [*map(annotations.get, LEVELS)]))
     for name, members in groups.items():
         counts, levels = zip(*members, strict=True)

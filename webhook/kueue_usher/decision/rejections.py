@@ -34,7 +34,7 @@ def drop_unusable_topology(case: Case, resolved: Resolved) -> Resolved:
 def check_rejections(case: Case, choices: Choices, plan: Plan) -> Report:
     workload, config, found = case.workload, case.view.kueue_config, CLEAN
     kind = workload.kind
-    if config and not config.integrates(kind.framework):
+    if kind.is_external or (config and not config.integrates(kind.framework)):
         return CLEAN
     for text in _list_unqueueable(case):
         way_out = offer_opt_out(case, choices)
@@ -69,7 +69,7 @@ def _list_unqueueable(case: Case) -> Iterator[str]:
 
 
 def _list_ray_faults(case: Case, ray: RayOptions) -> Iterator[str]:
-    taken = {"head"}
+    taken = {"head", *[each.name for each in case.workload.pod_sets if each.is_auxiliary]}
     if case.workload.kind.name == "RayJob":
         if ray.cluster_selector:
             yield "that has both a clusterSelector and a rayClusterSpec; remove one of them"
@@ -85,7 +85,7 @@ def _list_ray_faults(case: Case, ray: RayOptions) -> Iterator[str]:
         if name in taken or not is_name(name):
             yield (
                 f"with a worker group named {quote(group.group_name)}; give each group a name of its own, "
-                'of letters, digits and "-", other than "head"'
+                'of letters, digits and "-", other than "head" and "submitter"'
             )
             return
         taken.add(name)

@@ -41,10 +41,11 @@ def name_shape(case: Case, given: Choices, edit: Edit | None, first: Meta | None
 def check_shapes(case: Case, siblings: Siblings) -> Report:
     """Report a joining pod with which its group has too many shapes. Kueue has named those of the others."""
     meta, group = case.workload.meta, siblings.first.labels[keys.GROUP_LABEL]
-    if not case.group or meta.annotations.get(keys.FAST_ADMISSION_ANNOTATION) == "true":
+    key = case.group_key
+    if not key or not case.group or meta.annotations.get(keys.FAST_ADMISSION_ANNOTATION) == "true":
         return CLEAN
     shapes = {
-        _read_shape(each)
+        _read_shape(each, is_launch=bool(key.launch))
         for each in case.group.pods
         if each.labels.get(keys.GROUP_LABEL) == group and each.name != meta.name
     }
@@ -80,8 +81,9 @@ def check_member(case: Case, given: Choices) -> Report:
     return report("KueueRejects", text)
 
 
-def _read_shape(pod: Meta) -> str:
+def _read_shape(pod: Meta, *, is_launch: bool) -> str:
+    """Where Kueue has named none, our record stands in. A launch is alike, and too large to read through."""
     if name := pod.annotations.get(keys.ROLE_HASH_ANNOTATION):
         return name
-    record = read_record(pod)
+    record = None if is_launch else read_record(pod)
     return record.role if record else ""
