@@ -133,6 +133,13 @@ def test_cpu_work_keeps_the_nodes_that_it_selects_or_needs():
     assert place(make_usher([*untainted, CPU_NODE]), pod()) == [f"cpu {ALL}"]
 
 
+def test_cpu_pod_sets_that_choose_alike_keep_the_nodes_that_one_would():
+    usher = make_usher([*list_nodes(tainted=False), CPU_NODE])
+    assert place(usher, lws(size=3, leader={"cpu": 4}, cpu=6)) == [f"cpu {ALL}"] * 2
+    assert place(usher, lws(leader={"tolerations": [TAINT]})) == ["cpu"] * 2
+    assert place(usher, lws(leader={}, gpus=8))[0] == "cpu"
+
+
 def test_cpu_work_keeps_off_a_gpu_flavor_of_which_its_queue_has_no_share():
     assert place(make_usher([], {"clusterQueues": {"shared": {"quota": {"cpu": 100}}}}), job()) == ["cpu"]
 

@@ -47,7 +47,7 @@ def list_options(view: View, catalog: Catalog, queue: ClusterQueue | None, wish:
     wish = wish._replace(pods=[_keep_to_pools(catalog, each, is_remote=is_remote) for each in wish.pods])
     if not queue:
         return [Option(*add_topology(view, None, *wish))]
-    judge = Judge(view, catalog, queue, is_sole=len(wish.pods) == 1)
+    judge = Judge(view, catalog, queue, is_sole=_move_as_one(wish.pods))
     option = _place(judge, wish)
     if _has_quota(judge, option):
         return _choose_type(judge, wish, option)
@@ -59,6 +59,14 @@ def list_options(view: View, catalog: Catalog, queue: ClusterQueue | None, wish:
     cautious = _place(amend(judge, infers=False), wish)
     found = _warn_of_quota(option) if _has_quota(judge, cautious) else CLEAN
     return [cautious._replace(report=cautious.report + found)]
+
+
+def _move_as_one(pods: Sequence[Placed]) -> bool:
+    """Whether no pod set could have to wait for a flavor while another has room on its own."""
+    demands = [each.demand for each in pods]
+    choices = {(each.node_selector, each.terms, each.tolerations, each.topology) for each in demands}
+    is_plain = not any(each.uses_accelerator or each.demand.has_claims for each in pods)
+    return len(pods) == 1 or (is_plain and len(choices) == 1)
 
 
 def _keep_to_pools(catalog: Catalog, pods: Placed, *, is_remote: bool) -> Placed:
