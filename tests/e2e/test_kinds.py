@@ -64,7 +64,7 @@ def test_every_kind_is_labelled_and_its_accelerator_pods_are_steered(submit, kin
     made = submit(BUILDERS[kind](labels=ours(accelerator="T4"), gpus=1))
     assert (made.labels[QUEUE], made.labels[PRIORITY]) == ("main", "normal")
     assert list_warnings(made) == []
-    steered = read_decision(made)["pods"]
+    steered = [each for each in read_decision(made)["pods"].values() if "nodeSelector" in each]
     assert str(made["spec"]).count("{'example.com/gpu': 't4'}") == len(steered) > 0
 
 

@@ -157,6 +157,12 @@ def test_sparks_executors_get_no_selector_beside_the_applications():
     assert "nodeSelector" not in result.object["spec"]["executor"]
 
 
+@pytest.mark.parametrize("memory", ["2g", "2G", "2GB", "2048m", "2147483648b", "2Gi"])
+def test_sparks_memory_is_read_in_every_notation_that_spark_takes(memory):
+    _, (_, _, requests) = list_our_pod_sets(change(spark(), "executor", memory=memory))
+    assert requests["memory"] == 2 * 1024**3 * 1000
+
+
 def test_an_app_wrapper_whose_path_leads_nowhere_is_refused():
     manifest = change(app_wrapper(), "components", 0, podSets=[{"path": "template.spec[3]"}])
     assert "template.spec[3]" in install().create(manifest).message

@@ -82,6 +82,6 @@ def _build_pod_spec(role: _Role, shared_selector: dict[str, str]) -> PodSpec:
 
 
 def _list_amounts(cpu: Quantity | None, memory: str | None) -> dict[str, Quantity]:
-    """Memory is in Java's notation, where `512m` is 512Mi."""
-    memory = memory and re.sub(r"([kmgtp])b?$", lambda unit: unit[1].upper() + "i", memory)
+    """Memory is in Java's notation, where `512m` and `512MB` are 512Mi."""
+    memory = memory and re.sub(r"(?i)([kmgtp])b?$", lambda unit: unit[1].upper() + "i", memory).rstrip("bB")
     return {name: amount for name, amount in (("cpu", cpu), ("memory", memory)) if amount is not None}
