@@ -83,7 +83,7 @@ class Judge:
     view: View
     catalog: Catalog
     queue: ClusterQueue
-    is_sole: bool  # Whether the run is one pod set.
+    is_sole: bool  # Whether the run is one pod set, or several that Kueue treats alike.
     infers: bool = True  # False: go by the policy alone, and neither by nodes nor by a guess.
     only_type: tuple[str, ...] | None = None  # The one that was chosen for the whole run.
 
