@@ -182,6 +182,19 @@ def test_every_kind_can_be_judged_by_a_scoped_resource_quota(kind):
     assert install(quota).create(build(kind, gpus=1)).labels[keys.QUEUE_LABEL] == "main"
 
 
+@pytest.mark.parametrize("kind", ["RayCluster", "RayJob", "RayService"])
+def test_a_ray_group_gets_the_start_parameters_that_kueue_would_write_as_null(kind):
+    def list_groups(manifest):
+        spec = manifest["spec"]
+        cluster = spec.get("rayClusterSpec") or spec.get("rayClusterConfig") or spec
+        return [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]
+
+    head, _ = list_groups(manifest := ray(kind))
+    head["rayStartParams"] = {"num-cpus": "0"}
+    groups = list_groups(install().create(manifest).object)
+    assert [each["rayStartParams"] for each in groups] == [{"num-cpus": "0"}, {}]
+
+
 def test_a_ray_jobs_submitter_counts_against_the_quota():
     usher = Offline(kueue={"clusterQueues": {"shared": {"quota": {"cpu": 3}}}})
     assert [usher.create(ray(kind)).allowed for kind in ("RayCluster", "RayJob")] == [True, False]

@@ -22,11 +22,17 @@ def list_scaffolding(workload: GenericJob, edit: Edit, restored: Restored) -> li
             wanted += [((*pod_set.path, name), {}) for name, entries in maps.items() if entries]
     if edit.managed_by and len(parent := workload.kind.managed_by_path[:-1]) > 1:
         wanted.append((parent, {}))
+    if workload.kind.group == "ray.io":
+        # Kueue's webhook writes an absent one back as null, which the API server then refuses.
+        groups = (each.path[:-1] for each in workload.pod_sets if each.path[-1] == "template")
+        wanted += [((*group, "rayStartParams"), {}) for group in groups]
     document = msgspec.json.decode(workload.data) if wanted else None
-    return [(path, value) for path, value in wanted if not _is_filled(document, path)]
+    return [(path, value) for path, value in wanted if _is_lacking(document, path, value)]
 
 
-def _is_filled(document: Any, path: Path) -> bool:
+def _is_lacking(document: Any, path: Path, value: Any) -> bool:
     for step in path:
-        document = document and document.get(step)
-    return bool(document)
+        if not document:
+            return True
+        document = document[step] if isinstance(step, int) else document.get(step)
+    return not document and document != value
