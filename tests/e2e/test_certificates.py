@@ -56,6 +56,12 @@ def is_labelled(cluster, namespace):
         raise
 
 
+def list_patches(release):
+    """All but those of the copy of the policy."""
+    copy = f"{release.find_policy().name}-last-good"
+    return [each for each in release.read_requests() if each.verb == "patch" and each.name != copy]
+
+
 def read_bundles(release):
     webhooks = release.find("MutatingWebhookConfiguration")["webhooks"]
     return [base64.b64decode(each["clientConfig"].get("caBundle", "")).decode() for each in webhooks]
@@ -124,7 +130,7 @@ def test_replicas_share_one_certificate_and_repair_a_wiped_bundle(install, clust
     write_bundles(release, "")
     eventually(lambda: read_bundles(release) == [data["ca.crt"]] * 2)
     eventually(lambda: is_labelled(cluster, namespace))
-    writes = [each for each in release.read_requests() if (each.verb, each.status) == ("patch", 200)]
+    writes = [each for each in list_patches(release) if each.status == 200]
     assert sorted(each.resource for each in writes) == ["mutatingwebhookconfigurations"] * 2 + ["secrets"]
 
 
@@ -202,7 +208,7 @@ def test_with_cert_manager_a_replica_only_reads(install, write_secret, cluster, 
     release.wait_ready()
     eventually(lambda: is_labelled(cluster, namespace))
     assert shake_hands(release) == {data["tls.crt"]}
-    assert not [each for each in release.read_requests() if each.verb == "patch"]
+    assert not list_patches(release)
 
 
 def test_with_a_client_ca_only_the_api_server_gets_through(install, cluster, namespace, tmp_path):

@@ -81,6 +81,18 @@ def test_it_is_admitted_on_its_accelerator_and_may_be_applied_again(cluster, nam
         assert str(patched["spec"]).count(addition) >= str(made["spec"]).count(addition)
 
 
+def test_a_rollout_that_adds_a_gpu_is_refused_rather_than_left_with_no_flavor(cluster, namespace):
+    made = cluster.create(BUILDERS["Deployment"](labels={keys.QUEUE_LABEL: "main"}), namespace)
+    assert "NotIn" in str(made["spec"])
+
+    def roll_out(**pods):
+        containers = template(**pods)["spec"]["containers"]
+        return cluster.patch(made, {"spec": {"template": {"spec": {"containers": containers}}}})
+
+    assert roll_out(cpu=2).warnings == []
+    assert "create this Deployment again" in refuse(roll_out, gpus=1).message
+
+
 def test_a_train_job_is_refused_until_its_runtime_exists(cluster, namespace):
     late = runtime("late", "TrainingRuntime")
     assert "does not exist" in refuse(cluster.create, train_job(on=late), namespace).message

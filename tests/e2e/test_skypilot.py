@@ -109,7 +109,7 @@ def test_a_large_launch_is_read_at_most_once_a_second_by_each_replica(release, s
     seconds = time.monotonic() - started
 
     reads = Counter(
-        each.resource
+        (each.resource, "resourceVersion=0" in each.uri)
         for each in release.read_requests()
         if each.namespace == sky.namespace and each.resource in ("services", "pods", "workloads")
     )

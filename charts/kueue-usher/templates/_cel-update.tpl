@@ -99,6 +99,13 @@ pair.old.?spec.?affinity != pair.new.?spec.?affinity && [[pair.old.?spec.?affini
       .filter(rule, rule.?operator == optional.of('NotIn'))))].exists(sides, sides[0] != sides[1])
 {{- end -}}
 
+{{/* The accelerators' flavors were ruled out for pods that had none. */}}
+{{- define "usher.cel.deviceWasAdded" -}}
+[pair.old.?spec.?containers, pair.new.?spec.?containers].map(side,
+  {{ include "usher.cel.each" (list "side" "list") }}.exists(container,
+    {{ include "usher.cel.each" (list "container.?resources.?limits" "map") }}.exists(name, name.contains('/')))) == [false, true]
+{{- end -}}
+
 {{/* Kueue only adds to a pod's selector, and never a key that the nodes lack. */}}
 {{- define "usher.cel.podWasMoved" -}}
 pair.old.?spec.?affinity != pair.new.?spec.?affinity
@@ -145,6 +152,7 @@ pair.old != pair.new && [{{ include "usher.cel.suspensions" . }}].exists(suspend
         || {{ include "usher.cel.exclusionWasLost" . | indent 8 | trim }}
         || request.kind.kind == 'Pod' && (
           {{- include "usher.cel.podWasMoved" . | nindent 10 }})
+        || !has(pair.own) && {{ include "usher.cel.deviceWasAdded" . | indent 8 | trim }}
         || !has(pair.own) && {{ include "usher.cel.templateWasReverted" . | indent 8 | trim }}))
     || oldObject.metadata.?annotations[?'{{ include "usher.key.decision" . }}'].hasValue() && (
       {{- include "usher.cel.listWasReplaced" . | nindent 6 }})

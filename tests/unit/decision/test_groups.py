@@ -179,6 +179,8 @@ def test_a_launch_whose_workload_outlived_its_pods_is_denied(others):
     result = usher.create(sky_pod(LAUNCH))
 
     assert (result.allowed, result.reasons) == (False, ["GroupEnded"])
+    alone = usher.create(sky_pod(LAUNCH, labels=WARN))
+    assert (read_group(alone), alone.decision.founding) == ((None, None), None)
 
 
 @pytest.mark.parametrize(
@@ -208,6 +210,18 @@ def test_a_users_group_takes_its_size_and_no_more():
 
     assert [read_group(each) for each in results[:2]] == [("run-1", "2")] * 2
     assert (results[2].allowed, results[2].reasons) == (False, ["GroupFull"])
+
+
+def test_the_pod_with_which_a_users_group_outgrows_its_queue_is_warned():
+    usher = Offline()
+    results = [usher.create(member(name, 3, gpus=400), keep=True) for name in "abc"]
+
+    assert [(each.allowed, each.reasons) for each in results] == [
+        (True, []),
+        (True, []),
+        (True, ["ExceedsQuota"]),
+    ]
+    assert "3 pods x 400" in results[2].warnings[0]
 
 
 def test_a_mismatch_is_denied_even_under_warn():

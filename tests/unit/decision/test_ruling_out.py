@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from kueue_usher import keys
 from kueue_usher.objects.meta import Meta, convert
 from tests.harness import queues
-from tests.harness.manifests import GKE, GPU, job, jobset, lws, ours, pod, require, template
+from tests.harness.manifests import BUILDERS, GKE, GPU, job, jobset, lws, ours, pod, require, template
 from tests.harness.offline import Offline, namespace
 from tests.unit.decision.pools import (
     A100,
@@ -270,6 +270,25 @@ def test_an_update_that_selects_what_was_ruled_out_is_refused():
     created = SEEING.create(job(gpus=1, nodeSelector=SPOT)).object
     result = SEEING.update(created, job(gpus=1, nodeSelector=RESERVED))
     assert (result.allowed, result.reasons) == (False, ["AcceleratorConflict"])
+
+
+def test_no_type_is_chosen_for_pods_whose_own_is_ambiguous():
+    flyte = "k8s.amazonaws.com/accelerator"
+    entries = {name: {"nodeLabels": {"size": name}} for name in ("A100", "A100-80GB")}
+    policy = {
+        "defaults": {"queue": "main", "onProblem": "warn"},
+        "accelerators": entries,
+        "replaceLabels": [flyte],
+    }
+    usher = Offline(policy, kueue={"clusterQueues": {"shared": {}}})
+    first = usher.create(roles(template(gpus=1, affinity=require({flyte: "a100"})), template(gpus=1)))
+    assert first.reasons == ["AcceleratorAmbiguous"]
+    assert usher.create(first.object).patch == []
+
+
+def test_a_time_limit_on_a_deployment_gets_a_warning():
+    result = Offline().create(BUILDERS["Deployment"](labels=ours(queue="main", max_run_time="1h")))
+    assert (result.allowed, result.reasons) == (True, ["KeyIgnored"])
 
 
 SELECTORS = st.sampled_from([H100, A100, SPOT, RESERVED, {TYPE: "a3-highgpu-8g"}, {TYPE: "a2-highgpu-4g"}])

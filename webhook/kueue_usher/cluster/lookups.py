@@ -39,6 +39,7 @@ class Lookups:
         self._api = api
         self._find_throttle = lru_cache(4096)(lambda namespace: Throttle(PER_SECOND, burst=50))
         self._confirming = asyncio.Semaphore(MAX_UNDER_WAY)
+        self._launches_met: set[str] = set()
         self._groups = Batches(self._read_groups, 1 / PER_SECOND)
         self._device_reader = DeviceReader(api)
         self._devices = Batches(self._read_devices, 1 / PER_SECOND)
@@ -100,7 +101,9 @@ class Lookups:
         self, search: Search, groups: list[GroupKey], deadline: float
     ) -> dict[GroupKey, GroupFacts]:
         try:
-            return await self._attempt(lambda: read_groups(self._api, search, groups), deadline)
+            return await self._attempt(
+                lambda: read_groups(self._api, search, groups, self._launches_met), deadline
+            )
         except UnavailableError:
             return {}
 

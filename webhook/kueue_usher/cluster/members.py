@@ -19,6 +19,7 @@ from kueue_usher.workloads.groups import (
 )
 
 MAX_NAMED = 32  # In a selector. For more groups than this, all that have the label are listed.
+MAX_MET = 4096
 NEW_SECONDS = 10  # A launch makes its pods within a second of its Services.
 _LIVE = "status.phase!=Failed,status.phase!=Succeeded"
 _COUNTED = "status.phase!=Failed,spec.nodeName!="  # Metadata has no phase, so ask which pods Kueue counts.
@@ -32,12 +33,15 @@ class Search(NamedTuple):
     kueue_version: str | None
 
 
-async def read_groups(api: Api, search: Search, groups: Sequence[GroupKey]) -> dict[GroupKey, GroupFacts]:
+async def read_groups(
+    api: Api, search: Search, groups: Sequence[GroupKey], met: set[str]
+) -> dict[GroupKey, GroupFacts]:
+    """`met` remembers the launches that have been read before, and so are not new."""
     facts = dict.fromkeys(groups, GroupFacts())
     unread = list(groups)
     if search.label == keys.SKYPILOT_CLUSTER_LABEL:
         facts = await _read_services(api, search, groups)
-        unread = await _drop_new_launches(api, search, facts)
+        unread = await _drop_new_launches(api, search, facts, met)
 
     pods = await _list_pods(api, search, unread, fieldSelector=_LIVE)
     for key in unread:
@@ -62,16 +66,24 @@ async def _read_services(api: Api, search: Search, groups: Sequence[GroupKey]) -
     return {key: GroupFacts(place_services(key.launch, by_launch[key.launch])) for key in groups}
 
 
-async def _drop_new_launches(api: Api, search: Search, facts: dict[GroupKey, GroupFacts]) -> list[GroupKey]:
+async def _drop_new_launches(
+    api: Api, search: Search, facts: dict[GroupKey, GroupFacts], met: set[str]
+) -> list[GroupKey]:
     """Leave out those that were just begun, and have no pod in any phase. Most launches need no more.
 
     The API server's cache answers that, where etcd may have to read every pod of the namespace. A pod that
     the cache lacks is no worse than one that is not stored yet: its founding is still on record.
     """
     now = time.time()
-    new = [
-        key for key, each in facts.items() if each.services and measure_age(each.services, now) < NEW_SECONDS
-    ]
+    young = {
+        key: name_group(key, each.services)
+        for key, each in facts.items()
+        if 0 in each.services and measure_age(each.services, now) < NEW_SECONDS
+    }
+    new = [key for key, name in young.items() if name not in met]
+    if len(met) > MAX_MET:
+        met.clear()
+    met.update(young.values())
     pods = await _list_pods(api, search, new, resourceVersion="0")
     return [key for key in facts if pods.get(key, True)]
 

@@ -21,7 +21,7 @@ from kueue_usher.decision.report import CLEAN, Report, Severity, warn
 from kueue_usher.decision.resolve import Resolved, check_keys, resolve
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.routing import Route, choose_route
-from kueue_usher.decision.shapes import check_member, check_shapes, name_shape
+from kueue_usher.decision.shapes import check_member, check_shapes, check_together, name_shape
 from kueue_usher.decision.siblings import Siblings, check_lookup, find_siblings
 from kueue_usher.decision.skipping import is_enabled, skip
 from kueue_usher.decision.trainjob import add_runtime_pods, write_runtime_patch
@@ -105,6 +105,7 @@ def _join(case: Case, resolved: Resolved, siblings: Siblings) -> Decision:
     if siblings.placement is None and given.queue:
         plan = plan_queue(case, resolved, given.queue, describe_pods(case, resolved.steerings, 1))
         found += check_claims(case, resolved.choices) + check_steering(resolved, plan)
+    found += CLEAN if found.problems else check_together(case, resolved, siblings)
     edit = name_shape(case, given, build_joining_edit(case, siblings, plan), siblings.first)
     edit, escaping = prevent_escape(case, given, edit)
     found += check_shapes(case, siblings) + check_member(case, given) + escaping

@@ -184,8 +184,7 @@ class Judge:
                 return ""
             # With the pods' own tolerations, that is: the plain flavor does not bring this one's.
             is_open = any(_is_of(node, each) for it in plain for node in it.usable)
-            is_last_resort = each.holds and all(it.labels and it.holds is False for it in plain)
-            is_needed = is_last_resort or (is_open and (stays or not has_own_nodes))
+            is_needed = is_open and (stays or not has_own_nodes)
             is_needed = is_needed or (not has_own_nodes and _may_be_meant(each, demand))
             return "" if is_needed and each.labels else "is for work with an accelerator"
 

@@ -71,6 +71,8 @@ def describe_founding(case: Case, edit: Edit | None) -> Founding | None:
     if is_alone or find_member(facts, meta.name) or (not key.name and _has_ungrouped(key, facts, meta.name)):
         return None
     labels = meta.labels | edit.labels if edit else meta.labels
+    if facts.workload and keys.GROUP_LABEL not in labels:  # The group was founded long ago, and has ended.
+        return None
     annotations = meta.annotations | edit.annotations if edit else meta.annotations
     terms = [
         *[labels.get(each, "") for each in COPIED_LABELS.values()],

@@ -37,6 +37,8 @@ def _list_causes(case: Case, resolved: Resolved) -> Iterator[tuple[str, str]]:
     queue, remote = choices.queue, choices.remote_queue
     if is_new and queue and queue.is_own and remote and remote.value != queue.value:
         yield "remote_queue", f"the queue in the {queue.source} is never rerouted; remove one of the two"
+    if workload.kind.name == "Deployment":
+        yield "max_run_time", f"Kueue takes none from a Deployment; put {keys.MAX_TIME_LABEL} on its pods"
     if not workload.is_pod and "group" not in own.ours.layer:
         yield "group_size", f"it is for plain pods, and a {workload.kind.name} is one Workload"
     for field, theirs in own.kueue.layer.items():

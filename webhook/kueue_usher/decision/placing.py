@@ -49,6 +49,8 @@ def list_options(view: View, catalog: Catalog, queue: ClusterQueue | None, wish:
         return [Option(*add_topology(view, None, *wish))]
     judge = Judge(view, catalog, queue, is_sole=_move_as_one(wish.pods))
     option = _place(judge, wish)
+    if not all(each.is_steered for each in wish.pods):  # Choosing a type would be a guess at what was meant.
+        return [option]
     if _has_quota(judge, option):
         return _choose_type(judge, wish, option)
     # Kueue gives flavors with a topology or without, never both, so one type alone may open more.

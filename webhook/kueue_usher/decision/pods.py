@@ -26,6 +26,7 @@ class Placed(Struct, frozen=True, gc=False):
     accelerators: tuple[str, ...] = ()  # As in `Steering.names`.
     pools: tuple[NodePool, ...] = ()
     is_auxiliary: bool = False  # Whether it goes without a topology.
+    is_steered: bool = True  # False: what it says of its accelerator is a mistake.
 
     @property
     def uses_accelerator(self) -> bool:
@@ -56,7 +57,11 @@ def describe_pods(case: Case, steerings: Sequence[Steering], copies: int) -> lis
         is_bare = topology is not None and pod_set.spec.names_no_resource
         edit = replace(steering.edit, zero_request=True) if is_bare else steering.edit
         is_auxiliary = not (pod_set.takes_topology or steering.names)
-        placed.append(Placed(demand, edit, steering.names, steering.pools, is_auxiliary))
+        placed.append(
+            Placed(
+                demand, edit, steering.names, steering.pools, is_auxiliary, is_steered=not steering.problem
+            )
+        )
     return placed
 
 

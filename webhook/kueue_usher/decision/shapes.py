@@ -1,4 +1,4 @@
-"""Kueue makes a pod set of each shape of pod in a group, and allows only a few."""
+"""A group as Kueue sees it: a pod set for each shape of pod, of which it allows only a few."""
 
 import zlib
 
@@ -6,17 +6,26 @@ import msgspec
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.capacity import check_pod_set_count
+from kueue_usher.capacity import Reason, check_pod_set_count
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import FORMAT_VERSION, Edit, read_record
+from kueue_usher.decision.pods import describe_pods
 from kueue_usher.decision.podsets import is_name, read_integer
+from kueue_usher.decision.queues import plan_queue
 from kueue_usher.decision.report import CLEAN, Problem, Report, Severity, report
+from kueue_usher.decision.resolve import Resolved
 from kueue_usher.decision.siblings import Siblings
 from kueue_usher.objects.meta import Meta
 from kueue_usher.policy.settings import Choices
 from kueue_usher.text import quote
 
 _PREFIX = "launch-"
+_TOO_MANY = (
+    Reason.EXCEEDS_QUOTA,
+    Reason.EXCEEDS_RESOURCE_QUOTA,
+    Reason.GANG_TOO_LARGE,
+    Reason.TOPOLOGY_TOO_SMALL,
+)
 
 
 def name_shape(case: Case, given: Choices, edit: Edit | None, first: Meta | None = None) -> Edit | None:
@@ -58,6 +67,16 @@ def check_shapes(case: Case, siblings: Siblings) -> Report:
         "tolerations are different pod sets)"
     )
     return Report((Problem(finding.reason, text, Severity.PROBLEM if finding.certain else Severity.WARNING),))
+
+
+def check_together(case: Case, resolved: Resolved, siblings: Siblings) -> Report:
+    """A user's pods may differ, so each is checked alone. Warn when those that are alike are too many."""
+    queue, is_running = siblings.choices.queue, keys.PODSET_LABEL in siblings.first.labels
+    if not (queue and siblings.alike) or is_running or (case.group_key and case.group_key.launch):
+        return CLEAN
+    plan = plan_queue(case, resolved, queue, describe_pods(case, resolved.steerings, siblings.alike + 1))
+    too_many = (each for each in plan.report.problems if each.reason in _TOO_MANY)
+    return Report(tuple([each._replace(severity=Severity.WARNING) for each in too_many]))
 
 
 def check_member(case: Case, given: Choices) -> Report:

@@ -32,6 +32,7 @@ class Siblings(NamedTuple):
     layer: Layer  # The settings that they have, and that this pod does not contradict.
     choices: Choices  # The pod's, with those in place of its own.
     role: str
+    alike: int  # How many of them have that role.
     placement: (
         dict[str, PodEdit] | None
     )  # What the pod lacks of a sibling of its role. None: the role is new.
@@ -59,8 +60,11 @@ def find_siblings(case: Case, resolved: Resolved) -> Siblings | None:
     placement = _find_placement([first, *members], role)
     if placement and _is_placed(case, placement):
         placement = {}
+    alike = sum(f'"role":"{role}"' in each.annotations.get(keys.DECISION_ANNOTATION, "") for each in members)
     found = sized + compared
-    return Siblings(first, layer, choices, role, placement, found + doubt(key) if found.problems else found)
+    return Siblings(
+        first, layer, choices, role, alike, placement, found + doubt(key) if found.problems else found
+    )
 
 
 def check_lookup(case: Case, choices: Choices) -> Report:

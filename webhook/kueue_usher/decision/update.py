@@ -96,18 +96,24 @@ def _check_replaced(case: Case, record: Edit) -> Report:
 
 
 def _check_excluded(case: Case, record: Edit, old: GenericJob) -> Report:
-    """Report a new selector for nodes that we ruled out: what we added stays, so no node would do."""
-    before = {each.name: each.spec for each in old.pod_sets}
+    """Report a new need for nodes that we ruled out: what we added stays, so no node would do."""
+    before, is_accelerator = {each.name: each for each in old.pod_sets}, case.policy.catalog.is_accelerator
     for now in case.workload.pod_sets:
         added, was = record.pods.get(now.name), before.get(now.name)
-        if not added or not was or find_contradiction(was, added.excluded):
+        if not added or not was or find_contradiction(was.spec, added.excluded):
             continue
-        if key := find_contradiction(now.spec, list_common(was.terms, added.excluded)):
-            text = (
-                f"the nodes that {quote(key)} now selects were ruled out at creation; "
-                f"to use them, create this {case.workload.kind.name} again"
-            )
-            return report("AcceleratorConflict", text)
+        excluded = list_common(was.spec.terms, added.excluded)
+        if key := find_contradiction(now.spec, excluded):
+            nodes = f"that {quote(key)} now selects"
+        elif (
+            excluded and any(map(is_accelerator, now.requests)) and not any(map(is_accelerator, was.requests))
+        ):
+            nodes = "with an accelerator"
+        else:
+            continue
+        kind = case.workload.kind.name
+        text = f"the nodes {nodes} were ruled out at creation; to use them, create this {kind} again"
+        return report("AcceleratorConflict", text)
     return CLEAN
 
 
