@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from kueue_usher import keys
 from kueue_usher.kube.api import PODS, SERVICES, Api, Resource
-from kueue_usher.objects.kueue import Workload
 from kueue_usher.objects.meta import Meta, Object
+from kueue_usher.objects.workloads import Workload
 from kueue_usher.workloads.groups import (
     GroupFacts,
     GroupKey,

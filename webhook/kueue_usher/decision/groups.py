@@ -8,8 +8,8 @@ from kueue_usher.decision.edit import Edit
 from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, leave_unchecked, report, warn
 from kueue_usher.decision.resolve import Resolved
 from kueue_usher.decision.siblings import COPIED_LABELS, NEW_NAME, SHARED_LABELS, find_member, read_size
-from kueue_usher.objects.kueue import Workload
 from kueue_usher.objects.meta import Meta
+from kueue_usher.objects.workloads import Workload
 from kueue_usher.policy.settings import Choice, Choices, Level
 from kueue_usher.workloads.groups import Founding, GroupFacts, GroupKey, find_place, measure_age, name_group
 

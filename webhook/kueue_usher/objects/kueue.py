@@ -160,11 +160,3 @@ class AdmissionCheckSpec(Model, frozen=True):
 
 class AdmissionCheck(Object, frozen=True):
     spec: AdmissionCheckSpec = field(default_factory=AdmissionCheckSpec)
-
-
-class WorkloadStatus(Model, frozen=True):
-    conditions: tuple[Condition, ...] = ()
-
-
-class Workload(Object, frozen=True):
-    status: WorkloadStatus = field(default_factory=WorkloadStatus)

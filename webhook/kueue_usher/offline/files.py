@@ -14,10 +14,10 @@ from kueue_usher.documents import read_documents
 from kueue_usher.memo import Memo
 from kueue_usher.objects.devices import CLAIM_TEMPLATE, RESOURCE_GROUP, DeviceFacts, ResourceClaimTemplate
 from kueue_usher.objects.inventory import STOCKS, Inventory
-from kueue_usher.objects.kueue import Workload
 from kueue_usher.objects.kueue_config import CONFIG_KEY, Integrations, KueueConfig
 from kueue_usher.objects.meta import ConfigMap, LabelSelector, Meta, Model, Object, convert
 from kueue_usher.objects.view import OWNING_POD, TABLES, Ref, View
+from kueue_usher.objects.workloads import Workload
 from kueue_usher.offline.charted import list_charted
 from kueue_usher.offline.manifests import Manifest
 from kueue_usher.policy.compiled import CompiledPolicy

@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from kueue_usher import keys
-from kueue_usher.objects import kueue
+from kueue_usher.objects import workloads
 from kueue_usher.objects.meta import LABEL_VALUE_PATTERN, Meta
 from kueue_usher.text import quote
 from kueue_usher.workloads.job import GenericJob
@@ -38,7 +38,7 @@ class GroupKey(NamedTuple):
 class GroupFacts(NamedTuple):
     services: dict[int, Meta] = {}  # The launch's, by place.
     pods: tuple[Meta, ...] = ()  # Those that have not ended and are not being deleted.
-    workload: kueue.Workload | None = None  # Looked up only when none of those is in a group.
+    workload: workloads.Workload | None = None  # Looked up only when none of those is in a group.
     # Pods that have succeeded or are still stopping keep their place. Not for a launch, which reuses names.
     lingering: tuple[Meta, ...] = ()
 

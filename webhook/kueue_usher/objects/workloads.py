@@ -1,0 +1,93 @@
+"""Kueue's Workload, as far as it tells who waits, who holds quota and until when. Scripts are never built."""
+
+from datetime import datetime
+
+from msgspec import field
+
+from kueue_usher.objects.meta import Condition, Model, Object
+from kueue_usher.objects.pods import PodTemplate
+from kueue_usher.objects.quantity import Quantity
+
+
+class TimedCondition(Condition, frozen=True):
+    last_transition_time: datetime | None = None
+
+
+class TopologyRequest(Model, frozen=True):
+    required: str = ""
+    preferred: str = ""
+    unconstrained: bool = False
+
+
+class PodSet(Model, frozen=True):
+    name: str = "main"
+    count: int = 1
+    min_count: int | None = None
+    template: PodTemplate = field(default_factory=PodTemplate)
+    topology_request: TopologyRequest | None = None
+
+
+class PriorityClassRef(Model, frozen=True):
+    name: str = ""
+
+
+class WorkloadSpec(Model, frozen=True):
+    queue_name: str = ""
+    pod_sets: tuple[PodSet, ...] = ()
+    priority: int = 0
+    priority_class_ref: PriorityClassRef | None = None
+    priority_class_name: str = ""  # v1beta1
+    active: bool = True
+    maximum_execution_time_seconds: int | None = None
+
+
+class PodSetAssignment(Model, frozen=True):
+    name: str = "main"
+    count: int | None = None
+    flavors: dict[str, str] = {}  # By resource.
+    resource_usage: dict[str, Quantity] = {}  # Of all its pods.
+
+
+class Admission(Model, frozen=True):
+    cluster_queue: str = ""
+    pod_set_assignments: tuple[PodSetAssignment, ...] = ()
+
+
+class PodSetRequest(Model, frozen=True):
+    name: str = "main"
+    resources: dict[str, Quantity] = {}  # Of all its pods.
+
+
+class ReclaimablePods(Model, frozen=True):
+    name: str = "main"
+    count: int = 0
+
+
+class RequeueState(Model, frozen=True):
+    count: int = 0
+    requeue_at: datetime | None = None
+
+
+class CheckState(Model, frozen=True):
+    name: str = ""
+    state: str = ""
+    message: str = ""
+
+
+class WorkloadStatus(Model, frozen=True):
+    conditions: tuple[TimedCondition, ...] = ()
+    admission: Admission | None = None
+    resource_requests: tuple[PodSetRequest, ...] = ()  # Only while it has no quota.
+    reclaimable_pods: tuple[ReclaimablePods, ...] = ()
+    requeue_state: RequeueState | None = None
+    admission_checks: tuple[CheckState, ...] = ()
+    accumulated_past_execution_time_seconds: int = 0
+    cluster_name: str = ""  # The MultiKueue worker.
+
+
+class Workload(Object, frozen=True):
+    spec: WorkloadSpec = field(default_factory=WorkloadSpec)
+    status: WorkloadStatus = field(default_factory=WorkloadStatus)
+
+    def find_condition(self, name: str, status: str = "True") -> TimedCondition | None:
+        return next((c for c in self.status.conditions if c.type == name and c.status == status), None)
