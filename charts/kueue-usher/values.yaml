@@ -86,6 +86,21 @@ webhook:
   # The names of which that certificate must have one. Empty: any.
   clientNames: []
 
+# A second Deployment, which tells users why their runs wait and exports the pools' figures.
+# It shares the webhook's image and pod settings. No submission ever waits for it.
+controller:
+  enabled: true
+  # A run that holds quota with no running pod, or a pod group that has no Workload, is stuck after this long.
+  stuckAfter: 10m
+  # Fail a Job that has passed its max-run-time. Kueue only suspends it, so its submitter never hears.
+  failTimedOutJobs: false
+  resources:
+    requests:
+      cpu: 50m
+      memory: 128Mi
+    limits:
+      memory: 512Mi
+
 certificates:
   # self: the server issues and renews its own. cert-manager: a Certificate. secret: your own Secret.
   source: self
@@ -121,7 +136,7 @@ networkPolicy:
   metricsFrom: []
 
 rbac:
-  # Lets the webhook read Nodes and DaemonSets, to tell of runs that the nodes could not hold.
+  # Lets us read Nodes and DaemonSets, to tell of runs that the nodes could not hold.
   readNodes: true
 
 # No image is published: build the Dockerfile, push it, and name it here.

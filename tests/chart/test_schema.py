@@ -31,7 +31,9 @@ def test_the_schema_is_valid():
 
 def test_the_defaults_are_the_models():
     passed_on = {"resources": {}, "pod_security_context": {}, "security_context": {}}
-    assert msgspec.structs.replace(parse_values(DEFAULTS, "values.yaml"), **passed_on) == Values()
+    values = parse_values(DEFAULTS, "values.yaml")
+    controller = msgspec.structs.replace(values.controller, resources={})
+    assert msgspec.structs.replace(values, controller=controller, **passed_on) == Values()
 
 
 def test_values_yaml_shows_every_value():

@@ -92,6 +92,13 @@ class Webhook(Strict, kw_only=True):
     client_names: list[Annotated[str, Meta(pattern="^[^,]+$")]] = []
 
 
+class Controller(Strict, kw_only=True):
+    enabled: bool = True
+    stuck_after: Duration = "10m"
+    fail_timed_out_jobs: bool = False
+    resources: Json = {}  # Only values.yaml has the default.
+
+
 class IssuerRef(Strict, kw_only=True):
     name: ObjectName
     kind: str = "Issuer"
@@ -153,6 +160,7 @@ class Values(Strict, kw_only=True):
     kueue: Kueue = field(default_factory=Kueue)
     tas: Tas = field(default_factory=Tas)
     webhook: Webhook = field(default_factory=Webhook)
+    controller: Controller = field(default_factory=Controller)
     certificates: Certificates = field(default_factory=Certificates)
     metrics: Metrics = field(default_factory=Metrics)
     network_policy: NetworkPolicy = field(default_factory=NetworkPolicy)
