@@ -1,0 +1,132 @@
+"""What a Workload needs and holds, and for how long. Amounts are in thousandths."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+
+from kueue_usher.capacity.assignment import Taken
+from kueue_usher.capacity.demand import Demand
+from kueue_usher.capacity.needs import read_config
+from kueue_usher.capacity.quota import FlavorResource
+from kueue_usher.capacity.requests import charge_pod
+from kueue_usher.objects.pods import PodSpec, sum_requests
+from kueue_usher.objects.quantity import parse_quantity
+from kueue_usher.objects.view import View
+from kueue_usher.objects.workloads import PodSet, Workload
+
+
+def holds_quota(workload: Workload) -> bool:
+    """An evicted Workload holds its quota until its pods have gone. A finished one only keeps the record."""
+    return workload.status.admission is not None and not workload.find_condition("Finished")
+
+
+def is_waiting(workload: Workload) -> bool:
+    """Whether it wants quota and has none. It may still be backing off, or in a queue that is stopped."""
+    if workload.status.admission or not workload.spec.active or workload.find_condition("Finished"):
+        return False
+    unreserved = workload.find_condition("QuotaReserved", "False")
+    return not (unreserved and unreserved.reason == "OnHold")
+
+
+def find_cluster_queue(view: View, workload: Workload) -> str:
+    """Name the ClusterQueue that it holds quota in or waits in, or "" if its LocalQueue is not known."""
+    if workload.status.admission:
+        return workload.status.admission.cluster_queue
+    queue = view.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
+    return queue.spec.cluster_queue if queue else ""
+
+
+def read_held(workload: Workload) -> Taken:
+    """Return the quota that it holds, less what its finished pods have given back."""
+    held: Taken = {}
+    if workload.status.admission and holds_quota(workload):
+        remaining = {pod_set.name: count for pod_set, count in _count_pods(workload)}
+        for assignment in workload.status.admission.pod_set_assignments:
+            left = remaining.get(assignment.name, 0)
+            for resource, flavor in assignment.flavors.items():
+                amount = parse_quantity(assignment.resource_usage.get(resource, 0))
+                if assignment.count and left < assignment.count:
+                    amount = amount // assignment.count * left
+                if amount:
+                    held[flavor, resource] = held.get((flavor, resource), 0) + amount
+    return held
+
+
+def sum_usage(workloads: Iterable[Workload]) -> dict[str, Counter[FlavorResource]]:
+    """Return the quota that is held in each ClusterQueue."""
+    usage: dict[str, Counter[FlavorResource]] = defaultdict(Counter)
+    for workload in workloads:
+        if workload.status.admission:
+            usage[workload.status.admission.cluster_queue].update(read_held(workload))
+    return dict(usage)
+
+
+def list_demands(workload: Workload) -> tuple[Demand, ...]:
+    """Return its pod sets as `capacity` takes them, with Kueue's own charges where it has reported them."""
+    reported = {each.name: each.resources for each in workload.status.resource_requests}
+    demands = []
+    for pod_set, count in _count_pods(workload):
+        spec = pod_set.template.spec or PodSpec()
+        if count and pod_set.name in reported:
+            # These are final, as a claim's devices are: no exclusion or transformation may apply again.
+            devices = tuple(
+                (name, parse_quantity(total) // count) for name, total in reported[pod_set.name].items()
+            )
+            requests = tuple((name, 0) for name, _ in devices)
+        else:
+            requests, devices = tuple(sum_requests(spec).items()), ()
+        topology = pod_set.topology_request
+        demands.append(
+            Demand(
+                count,
+                requests,
+                tuple(spec.node_selector.items()),
+                spec.terms,
+                spec.tolerations,
+                pod_set.min_count,
+                topology=_read_level(pod_set),
+                within=topology.required if topology else "",
+                devices=devices,
+            )
+        )
+    return tuple(demands)
+
+
+def sum_resources(view: View, workload: Workload) -> Counter[str]:
+    """Return what it holds or else what it needs, by resource, whatever the flavor."""
+    total: Counter[str] = Counter()
+    if holds_quota(workload):
+        for (_, resource), amount in read_held(workload).items():
+            total[resource] += amount
+        return total
+    for demand in list_demands(workload):
+        charges = charge_pod(demand.requests, read_config(view).resources, demand.devices)
+        total.update({resource: amount * demand.count for resource, amount in charges.items()})
+    return +total
+
+
+def read_time_allowed(workload: Workload) -> int | None:
+    """Return the seconds that it may run from its latest or next admission, or None if it has no limit."""
+    limit = workload.spec.maximum_execution_time_seconds
+    return None if limit is None else max(0, limit - workload.status.accumulated_past_execution_time_seconds)
+
+
+def find_end(workload: Workload) -> datetime | None:
+    """Return when Kueue stops it at the latest, or None if it has no limit or its time is not running."""
+    admitted, seconds = workload.find_condition("Admitted"), read_time_allowed(workload)
+    if seconds is None or not (admitted and admitted.last_transition_time):
+        return None
+    return admitted.last_transition_time + timedelta(seconds=seconds)
+
+
+def _count_pods(workload: Workload) -> Iterator[tuple[PodSet, int]]:
+    finished = {each.name: each.count for each in workload.status.reclaimable_pods}
+    return ((each, max(0, each.count - finished.get(each.name, 0))) for each in workload.spec.pod_sets)
+
+
+def _read_level(pod_set: PodSet) -> str | None:
+    # Kueue also writes a request that only names the labels of the pods' ranks, which asks for nothing.
+    request = pod_set.topology_request
+    if request and (request.required or request.preferred or request.unconstrained):
+        return request.required or request.preferred
+    return None
