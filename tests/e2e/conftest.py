@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.e2e.manual import installed, own_queues, shell  # noqa: F401 (fixtures)
 from tests.harness import Cluster, Release
 from tests.harness.cluster import missed, running
 
