@@ -47,6 +47,7 @@ ACROSS_FIELDS = {
     "policy: {trustedUsers: null}": "policy.trustedUsers: is empty",
     "policy: {defaults: {maxRunTime: 0h0m}}": 'policy.defaults.maxRunTime: "0h0m" is out of range',
     "policy: {rules: [{}, {maxRunTime: 9999w}]}": 'policy.rules[1].maxRunTime: "9999w" is out of range',
+    "policy: {defaults: {allowedRunTime: 0s}}": 'policy.defaults.allowedRunTime: "0s" is out of range',
     "policy: {rules: [{name: a}, {name: a}]}": 'policy.rules[1].name: "a" clashes with policy.rules[0].name',
     "policy: {defaults: {accelerator: H200}, accelerators: {H100: {}}}": (
         'policy.defaults.accelerator: "H200"'

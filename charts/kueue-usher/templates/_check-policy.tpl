@@ -65,6 +65,7 @@
   {{- $names := dict -}}
   {{- range $path, $settings := include "usher.settings" . | fromJson -}}
     {{- with $settings.maxRunTime }}{{ include "usher.check.duration" (list (print $path ".maxRunTime") .) }}{{ end -}}
+    {{- with $settings.allowedRunTime }}{{ include "usher.check.duration" (list (print $path ".allowedRunTime") .) }}{{ end -}}
     {{- with $settings.topology }}{{ include "usher.check.level" (list (print $path ".topology") .) }}{{ end -}}
     {{- with $settings.name }}{{ include "usher.check.unique" (dict "seen" $names "name" . "path" (print $path ".name")) }}{{ end -}}
   {{- end -}}

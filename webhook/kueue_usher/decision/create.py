@@ -50,7 +50,7 @@ def decide_create(case: Case) -> Decision:
 def _queue(case: Case, resolved: Resolved, found: Report, runtime: Report = CLEAN) -> Decision:
     choices = resolved.choices
     found += replace(runtime, problems=()) if runtime.doubts else CLEAN  # Its pods may bear on any setting.
-    found += check_keys(resolved) + check_limits(resolved)
+    found += check_keys(resolved) + check_limits(case, resolved)
     if not is_enabled(case, choices):
         found += check_unqueued_claims(case, choices)
         cause = f"it is not enabled (from {choices.enabled.describe_source()})"

@@ -1,20 +1,27 @@
 """What the admin allows a workload or its namespace to override."""
 
 from kueue_usher import keys
+from kueue_usher.decision.case import Case
 from kueue_usher.decision.report import CLEAN, Report, Severity, report
 from kueue_usher.decision.resolve import Resolved
+from kueue_usher.decision.run_time import check_limit_label, check_run_time
 from kueue_usher.policy.rules import compile_patterns
 from kueue_usher.policy.settings import Choice, Choices, Level
 from kueue_usher.text import list_names, quote
 
 
-def check_limits(resolved: Resolved) -> Report:
+def check_limits(case: Case, resolved: Resolved) -> Report:
     """Refuse a new object for what it or its namespace may not override."""
     choices = resolved.choices
     found = check_overrides(resolved, choices)
     # We may not replace Kueue's label, and Kueue takes an empty one for none.
     if (complaint := resolved.own.kueue.invalid.get("queue")) and choices.on_problem.value == "warn":
         found += refuse_unqueueing(choices, f"the {complaint.source} names no queue", "correct it")
+    if choices.allowed_run_time and not found.problems:
+        labels = case.workload.meta.labels
+        label = labels.get(keys.MAX_TIME_LABEL)
+        if label is not None if choices.enabled.value else labels.get(keys.QUEUE_LABEL):
+            found += check_limit_label(case, choices, label)
     return found
 
 
@@ -38,6 +45,9 @@ def check_overrides(resolved: Resolved, asked: Choices) -> Report:
                 usual.append(keys.DEFAULT_QUEUE)
             if choice.value not in usual:
                 found += _check_list(name, choice, allowed)
+    run_time = limits.allowed_run_time and asked.max_run_time
+    if run_time and run_time.is_override and (limits.enabled.value or run_time.level is Level.KUEUE):
+        found += check_run_time(limits, given, run_time)
     enabled, on_problem = asked.enabled, asked.on_problem
     if not enabled.value and enabled.is_override and given["enabled"].value:
         found += refuse_unqueueing(limits, f"the {enabled.source} opts out of queueing", "remove it")

@@ -8,6 +8,7 @@ from kueue_usher.decision.overrides import OwnOverrides, read_overrides
 from kueue_usher.decision.pools import keep_to_pools
 from kueue_usher.decision.report import CLEAN, Report, doubt, report, warn
 from kueue_usher.decision.result import Decision
+from kueue_usher.decision.run_time import cap_run_time
 from kueue_usher.objects.view import Ref
 from kueue_usher.policy.compiled import Scope
 from kueue_usher.policy.settings import Choice, Choices, Layer, Level
@@ -91,7 +92,11 @@ def _stack_layers(
         merged.pop("max_run_time", None)
     layers = [own.kueue.layer, own.ours.layer, implied, *rule_layers, by_kind]
     layers += [from_namespace, from_entry, policy.defaults]
-    return Resolved(Choices(**merged), layers, {**base, **by_kind, **from_rules}, scope, own, steerings)
+    given = {**base, **by_kind, **from_rules}
+    if "allowed_run_time" in given:
+        cap_run_time(case, merged, layers)
+        cap_run_time(case, given, layers)
+    return Resolved(Choices(**merged), layers, given, scope, own, steerings)
 
 
 def _default_by_kind(case: Case, *, uses_accelerator: bool) -> Layer:

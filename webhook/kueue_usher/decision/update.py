@@ -1,5 +1,7 @@
 """The decision on an update: nothing is chosen anew. What we added comes back, and the limits still hold."""
 
+from msgspec.structs import replace
+
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.checks import check_priority
@@ -14,8 +16,9 @@ from kueue_usher.decision.report import CLEAN, Report, report, warn
 from kueue_usher.decision.resolve import Resolved, resolve
 from kueue_usher.decision.restore import restore_additions
 from kueue_usher.decision.result import Decision
+from kueue_usher.decision.run_time import check_limit_label, check_run_time, read_seconds
 from kueue_usher.decision.skipping import check_trust, is_trusted
-from kueue_usher.policy.settings import Choices, Layer
+from kueue_usher.policy.settings import Choice, Choices, Layer, Level
 from kueue_usher.text import quote
 from kueue_usher.workloads.job import GenericJob
 from kueue_usher.workloads.signs import find_skip_reason
@@ -39,8 +42,10 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
     found = doubt_claims(case) + _check_changed_keys(case, resolved, old)
     if record:
         found += _check_replaced(case, record) + _check_excluded(case, record, old)
+    labels = new.meta.labels | (edit.labels if edit else {})
+    found += _check_time_limit(case, resolved, old.meta.labels, labels)
     if old.meta.labels.get(keys.QUEUE_LABEL):
-        if not (new.meta.labels | (edit.labels if edit else {})).get(keys.QUEUE_LABEL):
+        if not labels.get(keys.QUEUE_LABEL):
             found += refuse_unqueueing(choices, "this update drops the queue label", "keep it")
         if not old_skip_reason and (skip_reason := find_skip_reason(new, config, is_update=True)):
             found += check_trust(case, choices, skip_reason)
@@ -52,6 +57,7 @@ def _check_changed_keys(case: Case, resolved: Resolved, old: GenericJob) -> Repo
     was, now = read_overrides(old), resolved.own
     ours = _pick_changed(was.ours.layer, now.ours.layer)
     kueues = Choices(**_pick_changed(was.kueue.layer, now.kueue.layer))
+    kueues = replace(kueues, max_run_time=None)  # `_check_time_limit` judges the label itself.
     found = check_overrides(resolved, kueues) + check_overrides(resolved, Choices(**ours))
     if not found.problems and case.view.kueue_version:
         found += _check_existence(case, resolved, kueues)
@@ -62,6 +68,18 @@ def _check_changed_keys(case: Case, resolved: Resolved, old: GenericJob) -> Repo
         text = f"the {choice.source} is read only at creation; create this {case.workload.kind.name} again"
         found += warn("KeyIgnored", text)
     return found
+
+
+def _check_time_limit(case: Case, resolved: Resolved, old: dict[str, str], new: dict[str, str]) -> Report:
+    """Queued work may keep or shorten the time limit that it has, whatever the cap is by now."""
+    before, after = (read_seconds(each.get(keys.MAX_TIME_LABEL)) for each in (old, new))
+    is_no_longer = not before or (after and after <= before)
+    if not new.get(keys.QUEUE_LABEL) or (old.get(keys.QUEUE_LABEL) and is_no_longer):
+        return CLEAN
+    if not after:
+        return check_limit_label(case, resolved.choices, None)
+    asked = Choice(after, f"label {keys.MAX_TIME_LABEL}", Level.KUEUE)
+    return check_run_time(resolved.choices, resolved.given, asked)
 
 
 def _check_existence(case: Case, resolved: Resolved, changed: Choices) -> Report:

@@ -13,12 +13,12 @@ from rich.text import Text
 
 from kueue_usher import keys
 from kueue_usher.explain.explanation import Explanation, Offer
+from kueue_usher.policy.scalars import format_duration
 from kueue_usher.policy.settings import BUILT_IN
 from kueue_usher.text import make_printable
 
 _BUILT_IN = BUILT_IN["enabled"].source
 _STYLES = {"Patch": "green", "Denied": "red", "Warning": "yellow"}
-_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
 def print_table(console: Console, explanations: Sequence[Explanation], skipped: int) -> None:
@@ -118,8 +118,8 @@ def _list_offers(name: str, offers: Iterable[Offer]) -> str:
 
 
 def _format(name: str, value: Any) -> str:
-    if name == "maxRunTime" and isinstance(value, int):
-        return next(f"{value // size}{unit}" for unit, size in _UNITS if value % size == 0)
+    if name.endswith("RunTime") and isinstance(value, int):
+        return format_duration(value)
     return value if isinstance(value, str) else json.dumps(value)
 
 

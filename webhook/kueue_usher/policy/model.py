@@ -73,6 +73,7 @@ class Settings(Strict, kw_only=True):
     mode: Literal["enforce", "audit"] | None = None
     allowed_queues: list[str] | None = None
     allowed_priorities: list[str] | None = None
+    allowed_run_time: Duration | None = None
     allow_opt_out: bool | None = None
     fixed_nodes: bool | None = None
 

@@ -36,6 +36,11 @@ def parse_duration(text: str) -> int:
     return seconds
 
 
+def format_duration(seconds: int) -> str:
+    """Write it in the largest unit, up to days, that loses nothing."""
+    return next(f"{seconds // _SECONDS[unit]}{unit}" for unit in "dhms" if seconds % _SECONDS[unit] == 0)
+
+
 def parse_count(text: str) -> int:
     if not re.fullmatch(r"\+?[0-9]{1,10}", text.strip()) or not 0 < int(text) <= MAX_INT32:
         raise ValueError("write a whole number of 1 or more")

@@ -84,6 +84,7 @@ class Choices(msgspec.Struct, frozen=True, gc=False):
     mode: Annotated[Choice[str], _one_of("enforce", "audit", on_workload=False)] = _build_in("enforce")
     allowed_queues: Choice[list[str]] | None = None
     allowed_priorities: Choice[list[str]] | None = None
+    allowed_run_time: Choice[int] | None = None
     allow_opt_out: Choice[bool] = _build_in(True)
     fixed_nodes: Choice[bool] = _build_in(False)
     group: Annotated[Choice[str] | None, Key(scalars.parse_name, on_namespace=False)] = None
@@ -169,6 +170,7 @@ def build_layer(settings: Settings, source: str, level: Level) -> Layer:
     """Return what a part of the policy says."""
     parsers: dict[str, Callable[[Any], Any]] = {
         "max_run_time": scalars.parse_duration,
+        "allowed_run_time": scalars.parse_duration,
         "pool": list_pools,
         "topology": scalars.parse_level,
     }
