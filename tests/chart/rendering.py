@@ -35,8 +35,13 @@ class Rendered:
         """Return the objects of a kind by name."""
         return {each["metadata"]["name"]: each for each in self.objects if each["kind"] == kind}
 
-    def find(self, kind):
-        (only,) = self.list(kind).values()
+    def find(self, kind, component=None):
+        """Return the one object of this kind: the webhook's, unless `component` is "controller"."""
+        (only,) = (
+            each
+            for each in self.list(kind).values()
+            if each["metadata"]["labels"].get("app.kubernetes.io/component") == component
+        )
         return only
 
     @property

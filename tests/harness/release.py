@@ -8,6 +8,7 @@ from tests.harness.replica import Replica
 from tests.harness.waiting import eventually
 
 CHART = Path(__file__).parents[2] / "charts" / "kueue-usher"
+COMPONENT_LABEL = "app.kubernetes.io/component"
 
 
 class Release:
@@ -35,6 +36,7 @@ class Release:
         self._selector = f"app.kubernetes.io/name=kueue-usher,app.kubernetes.io/instance={name}"
         self._balancer = None
         self.replicas = []
+        self.controller = None
         self._audit_start = cluster.control_plane.audit_log.stat().st_size
         cluster.releases.append(self)
         try:
@@ -59,9 +61,10 @@ class Release:
         """The name under which the replicas call the API server."""
         return f"system:serviceaccount:{self.namespace}:{self.find('ServiceAccount').name}"
 
-    def find(self, kind):
-        """Return the release's one object of this kind, as it is now."""
-        (only,) = self.cluster.list(kind, self.namespace, labels=self._selector)
+    def find(self, kind, component=None):
+        """Return the webhook's one object of this kind as it is now, or that of the "controller"."""
+        part = f"{COMPONENT_LABEL}={component}" if component else f"!{COMPONENT_LABEL}"
+        (only,) = self.cluster.list(kind, self.namespace, labels=f"{self._selector},{part}")
         return only
 
     def find_policy(self):
@@ -76,6 +79,13 @@ class Release:
         replica = Replica(self, host, **(self._replica_options | options))
         self.replicas.append(replica)
         return replica.wait_ready() if wait else replica
+
+    def start_controller(self, *, wait=True, **options):
+        """Run the controller's Deployment, in place of any earlier process. Keywords go to its Replica."""
+        if self.controller:
+            self.controller.kill()
+        self.controller = Replica(self, loopback.pick_pod_address(), component="controller", **options)
+        return self.controller.wait_ready() if wait else self.controller
 
     def wait_ready(self):
         for replica in self.replicas:
@@ -120,13 +130,14 @@ class Release:
     def read_logs(self):
         return [line for replica in self.replicas for line in replica.read_logs()]
 
-    def read_requests(self):
-        """Return the replicas' requests to the API server since the install, from its audit log."""
-        return self.cluster.control_plane.read_requests(self.user, self._audit_start)
+    def read_requests(self, component=None):
+        """Return the replicas' or the controller's requests since the install, from the audit log."""
+        user = f"system:serviceaccount:{self.namespace}:{self.find('ServiceAccount', component).name}"
+        return self.cluster.control_plane.read_requests(user, self._audit_start)
 
     def stop(self):
-        """Kill the replicas, and leave the chart installed."""
-        for replica in self.replicas:
+        """Kill the replicas and the controller, and leave the chart installed."""
+        for replica in filter(None, [*self.replicas, self.controller]):
             replica.kill()
         if self._balancer:
             self._balancer.stop()
@@ -138,7 +149,8 @@ class Release:
         if self in self.cluster.releases:
             self.cluster.releases.remove(self)
             self._helm("uninstall", self.name, "--ignore-not-found")
-            self.cluster.purge(["ReplicaSet", "Pod"], self.namespace, labels=self._selector)
+            pods = f"app.kubernetes.io/instance={self.name}"
+            self.cluster.purge(["ReplicaSet", "Pod"], self.namespace, labels=pods)
             if purge:
                 self.cluster.purge(crds.KUEUE_KINDS, labels=self._selector)
 

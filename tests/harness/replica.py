@@ -1,4 +1,4 @@
-"""One pod of the chart's Deployment, as a local process."""
+"""One pod of the webhook's or the controller's Deployment, as a local process."""
 
 import itertools
 import json
@@ -20,8 +20,8 @@ class Replica:
     `server` is another URL for the API server, such as a proxy's.
     """
 
-    def __init__(self, release, host, *, env=None, command=(USHER,), server=None):
-        self._release, self.host = release, host
+    def __init__(self, release, host, *, component=None, env=None, command=(USHER,), server=None):
+        self._release, self.host, self._component = release, host, component
         self.options = {"env": env, "command": command, "server": server}
         self.name = f"replica-{next(_numbers)}"
         self.log_file = release.cluster.folder / f"{self.name}.log"
@@ -31,7 +31,7 @@ class Replica:
     def start(self):
         """Start, or start again after `stop` or `kill`, from the Deployment as it is now."""
         release, cluster = self._release, self._release.cluster
-        pod = release.find("Deployment")["spec"]["template"]["spec"]
+        pod = release.find("Deployment", self._component)["spec"]["template"]["spec"]
         (container,) = pod["containers"]
         self._readiness = container["readinessProbe"]["httpGet"]
         named_ports = {port.get("name"): port["containerPort"] for port in container["ports"]}

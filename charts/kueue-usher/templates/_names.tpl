@@ -43,3 +43,24 @@ namespace: {{ $root.Release.Namespace | quote }}
 labels:
   {{- merge (include "usher.labels" $root | fromYaml) (last . | default dict) | toYaml | nindent 2 }}
 {{- end -}}
+
+{{- define "usher.controllerName" -}}
+  {{ include "usher.fullname" . }}-controller
+{{- end -}}
+
+{{/* The webhook's selectors cannot change, and would match any pod that has its name label. */}}
+{{- define "usher.controllerSelectorLabels" -}}
+app.kubernetes.io/name: kueue-usher-controller
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "usher.controllerLabels" -}}
+{{ include "usher.labels" . }}
+app.kubernetes.io/component: controller
+{{- end -}}
+
+{{- define "usher.controllerMetadata" -}}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "usher.controllerLabels" . | nindent 2 }}
+{{- end -}}

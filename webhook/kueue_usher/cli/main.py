@@ -12,6 +12,7 @@ from typing import Annotated
 
 import typer
 
+from kueue_usher.cli.controller import controller
 from kueue_usher.cli.demo import demo
 from kueue_usher.cli.discover import discover
 from kueue_usher.cli.doctor import doctor
@@ -25,6 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 app.command()(serve)
+app.command()(controller)
 app.command()(demo)
 app.command()(explain)
 app.command()(doctor)

@@ -27,51 +27,51 @@ class LogLevel(StrEnum):
     ERROR = "error"
 
 
-def _flag(name: str, description: str, **settings: Any) -> Any:
+def flag(name: str, description: str, **settings: Any) -> Any:
     return typer.Option(
         f"--{name}", envvar=f"USHER_{name.upper().replace('-', '_')}", help=description, **settings
     )
 
 
-def _read_lifetime(text: str) -> timedelta:
+def read_duration(text: str, name: str) -> timedelta:
     try:
         return timedelta(seconds=parse_duration(text))
     except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
+        raise typer.BadParameter(str(error), param_hint=name) from None
 
 
 def serve(
-    host: Annotated[str, _flag("host", "The address to listen on. By default, every one.")] = "",
-    port: Annotated[int, _flag("port", "HTTPS, for POST /mutate.", min=1, max=65535)] = 9443,
+    host: Annotated[str, flag("host", "The address to listen on. By default, every one.")] = "",
+    port: Annotated[int, flag("port", "HTTPS, for POST /mutate.", min=1, max=65535)] = 9443,
     metrics_port: Annotated[
-        int, _flag("metrics-port", "HTTP, for metrics and probes.", min=1, max=65535)
+        int, flag("metrics-port", "HTTP, for metrics and probes.", min=1, max=65535)
     ] = 8080,
-    namespace: Annotated[str, _flag("namespace", "The namespace of the installation.")] = "usher-system",
-    policy_configmap: Annotated[str, _flag("policy-configmap", "The policy's ConfigMap.")] = "kueue-usher",
-    service: Annotated[str, _flag("service", "The Service that the certificate names.")] = "kueue-usher",
+    namespace: Annotated[str, flag("namespace", "The namespace of the installation.")] = "usher-system",
+    policy_configmap: Annotated[str, flag("policy-configmap", "The policy's ConfigMap.")] = "kueue-usher",
+    service: Annotated[str, flag("service", "The Service that the certificate names.")] = "kueue-usher",
     webhook_configuration: Annotated[
-        str, _flag("webhook-configuration", "The MutatingWebhookConfiguration.")
+        str, flag("webhook-configuration", "The MutatingWebhookConfiguration.")
     ] = "00-kueue-usher",
-    cert_secret: Annotated[str, _flag("cert-secret", "The certificate's Secret.")] = "kueue-usher-tls",
-    cert_source: Annotated[CertSource, _flag("cert-source", "Who fills that Secret.")] = CertSource.SELF,
-    cert_lifetime: Annotated[str, _flag("cert-lifetime", "Of a certificate that we issue.")] = "90d",
-    ca_lifetime: Annotated[str, _flag("ca-lifetime", "Of a CA that we issue.")] = "3650d",
+    cert_secret: Annotated[str, flag("cert-secret", "The certificate's Secret.")] = "kueue-usher-tls",
+    cert_source: Annotated[CertSource, flag("cert-source", "Who fills that Secret.")] = CertSource.SELF,
+    cert_lifetime: Annotated[str, flag("cert-lifetime", "Of a certificate that we issue.")] = "90d",
+    ca_lifetime: Annotated[str, flag("ca-lifetime", "Of a CA that we issue.")] = "3650d",
     client_ca: Annotated[
-        str, _flag("client-ca", "PEM text. Clients must show a certificate of this CA.")
+        str, flag("client-ca", "PEM text. Clients must show a certificate of this CA.")
     ] = "",
     client_names: Annotated[
-        str, _flag("client-names", "The common names that it may have, with commas.")
+        str, flag("client-names", "The common names that it may have, with commas.")
     ] = "",
     failure_policy: Annotated[
-        FailurePolicy, _flag("failure-policy", "What to answer when we cannot decide.", case_sensitive=False)
+        FailurePolicy, flag("failure-policy", "What to answer when we cannot decide.", case_sensitive=False)
     ] = FailurePolicy.FAIL,
-    drain_seconds: Annotated[float, _flag("drain-seconds", "How long to serve after SIGTERM.", min=0)] = 5,
-    kueue_namespace: Annotated[str, _flag("kueue-namespace", "Where Kueue runs.")] = "kueue-system",
+    drain_seconds: Annotated[float, flag("drain-seconds", "How long to serve after SIGTERM.", min=0)] = 5,
+    kueue_namespace: Annotated[str, flag("kueue-namespace", "Where Kueue runs.")] = "kueue-system",
     kueue_configmap: Annotated[
-        str, _flag("kueue-configmap", "Kueue's own ConfigMap.")
+        str, flag("kueue-configmap", "Kueue's own ConfigMap.")
     ] = "kueue-manager-config",
     log_level: Annotated[
-        LogLevel, _flag("log-level", "Reviews are info.", case_sensitive=False)
+        LogLevel, flag("log-level", "Reviews are info.", case_sensitive=False)
     ] = LogLevel.INFO,
 ) -> None:
     """Run the webhook. It uses KUBECONFIG when that is set, and else the pod's service account."""
@@ -99,8 +99,8 @@ def serve(
             secret=cert_secret,
             service=service,
             webhook_configuration=webhook_configuration,
-            lifetime=_read_lifetime(cert_lifetime),
-            ca_lifetime=_read_lifetime(ca_lifetime),
+            lifetime=read_duration(cert_lifetime, "--cert-lifetime"),
+            ca_lifetime=read_duration(ca_lifetime, "--ca-lifetime"),
         )
         options = Options(
             host=host or None,

@@ -143,6 +143,7 @@ class Api:
             on_change=lambda old, new: on_change(),
             items=None,
             metadata_only=False,
+            page_size=PAGE_SIZE,
             **query,
         )
 

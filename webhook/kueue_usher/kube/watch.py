@@ -10,7 +10,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 import msgspec
 
-from kueue_usher.kube.api import Api, ApiError, FailureStatus, read_answer
+from kueue_usher.kube.api import PAGE_SIZE, Api, ApiError, FailureStatus, read_answer
 from kueue_usher.objects.meta import Model, Object, decode
 
 T = TypeVar("T", bound=Object)
@@ -48,6 +48,7 @@ class Watch(Generic[T]):
         on_change: Callable[[T | None, T | None], None] = lambda old, new: None,
         items: MutableMapping[str, T] | None = None,
         metadata_only: bool = False,
+        page_size: int = PAGE_SIZE,
         **query: str,
     ) -> None:
         self.items: MutableMapping[str, T] = {} if items is None else items
@@ -59,6 +60,7 @@ class Watch(Generic[T]):
         self._model = model
         self._on_change = on_change
         self._metadata_only = metadata_only
+        self._page_size = page_size
         self._query = query
         self._version = ""
 
@@ -89,11 +91,14 @@ class Watch(Generic[T]):
     async def _list(self) -> None:
         listed: dict[str, T] = {}
         # Only one page is ever held whole: 5,000 nodes are 100 MB of JSON.
+        query = self._query | {"limit": str(self._page_size)}
         async for page in self._api.list_pages(
-            self._path, msgspec.Raw, metadata_only=self._metadata_only, timeout=LIST_SECONDS, **self._query
+            self._path, msgspec.Raw, metadata_only=self._metadata_only, timeout=LIST_SECONDS, **query
         ):
             for data in page.items:
-                listed |= self._read(data)
+                for key, obj in self._read(data).items():
+                    known = self.items.get(key)  # Listing again must not hold everything twice.
+                    listed[key] = known if known is not None and known == obj else obj
         self._replace(listed)
         self._version = page.metadata.resource_version
 
