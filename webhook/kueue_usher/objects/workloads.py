@@ -17,6 +17,9 @@ class TopologyRequest(Model, frozen=True):
     required: str = ""
     preferred: str = ""
     unconstrained: bool = False
+    pod_set_group_name: str = ""
+    pod_set_slice_required_topology: str = ""
+    pod_set_slice_size: int = 0
 
 
 class PodSet(Model, frozen=True):
@@ -82,7 +85,13 @@ class WorkloadStatus(Model, frozen=True):
     requeue_state: RequeueState | None = None
     admission_checks: tuple[CheckState, ...] = ()
     accumulated_past_execution_time_seconds: int = 0
+    accumulated_past_exexcution_time_seconds: int = 0  # As v1beta1 spells it.
     cluster_name: str = ""  # The MultiKueue worker.
+
+    @property
+    def seconds_used(self) -> int:
+        """How long it ran before its latest admission."""
+        return self.accumulated_past_execution_time_seconds or self.accumulated_past_exexcution_time_seconds
 
 
 class Workload(Object, frozen=True):

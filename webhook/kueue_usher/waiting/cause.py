@@ -1,0 +1,73 @@
+"""What state a run is in, and why."""
+
+from enum import StrEnum
+from typing import Literal
+
+import msgspec
+
+from kueue_usher.text import make_printable
+
+MAX_QUOTED_MESSAGE = 300
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    ADMITTED = "admitted"  # Not all its pods run.
+    RUNNING = "running"
+    STOPPED = "stopped"
+    FINISHED = "finished"
+    UNQUEUED = "unqueued"
+
+
+# The webhook's own reasons come on top of these. Each has a row in docs/waiting.md.
+CauseReason = Literal[
+    "WaitingForQuota",
+    "QuotaBorrowed",
+    "BehindBlockedHead",
+    "TopologyFull",
+    "Preempting",
+    "Preempted",
+    "BackingOff",
+    "WaitingForPodsReady",
+    "WaitingForCheck",
+    "WaitingForWorker",
+    "GroupIncomplete",
+    "QueueMissing",
+    "Inadmissible",
+    "Pending",
+    "NoWorkload",
+    "Unschedulable",
+    "PodsMissing",
+    "PodsFailing",
+    "PodsStarting",
+    "Admitted",
+    "Running",
+    "Evicted",
+    "TimeLimitExceeded",
+    "CheckRejected",
+    "RetriesExhausted",
+    "Deactivated",
+    "OnHold",
+    "Succeeded",
+    "Failed",
+    "NotQueued",
+]
+
+
+class Cause(msgspec.Struct, frozen=True, gc=False):
+    """The message names nothing of another tenant's, and stays the same while the line moves."""
+
+    state: State
+    reason: str  # A `CauseReason`, or one of the webhook's.
+    message: str
+    is_hopeless: bool = False  # Whether it can never start unless the run or the configuration changes.
+
+
+def end_sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('. ')}."
+
+
+def pass_on(message: str) -> str:
+    """Make what another controller wrote fit to be part of a sentence."""
+    text = make_printable(" ".join(message.split())).rstrip(".")
+    return text if len(text) <= MAX_QUOTED_MESSAGE else text[:MAX_QUOTED_MESSAGE] + "..."
