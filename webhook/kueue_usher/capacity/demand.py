@@ -49,6 +49,18 @@ class Demand(Struct, frozen=True, gc=False):
         )
 
 
+def count_spare(demands: tuple[Demand, ...]) -> int:
+    """Return how many pods a partial admission may leave out."""
+    return max((each.count - each.min_count for each in demands if each.min_count), default=0)
+
+
+def shrink(demands: tuple[Demand, ...], cut: int) -> tuple[Demand, ...]:
+    return tuple(
+        replace(each, count=max(each.min_count, each.count - cut)) if each.min_count else each
+        for each in demands
+    )
+
+
 class Reason(StrEnum):
     CLUSTER_QUEUE_MISSING = "ClusterQueueMissing"
     NAMESPACE_NOT_ADMITTED = "NamespaceNotAdmitted"

@@ -5,10 +5,8 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from kueue_usher.capacity.assignment import Taken, assign_in_order
-from kueue_usher.capacity.demand import Demand
+from kueue_usher.capacity.demand import Demand, count_spare, shrink
 from kueue_usher.capacity.needs import list_needs, read_config
 from kueue_usher.capacity.quota import FlavorResource, Member, map_queues
 from kueue_usher.objects.kueue import ClusterQueue
@@ -66,14 +64,14 @@ class Ledger:
             return amount <= member.measure_room(pair, self._tally(view, member.root, pair))
 
         def assign(cut: int) -> Taken | None:
-            smaller = _shrink(demands, cut) if cut else demands
+            smaller = shrink(demands, cut) if cut else demands
             key = ("capacity.needs", member.name, smaller)
             needs = view.derive(key, lambda: list_needs(view, cluster_queue, smaller))
             return None if needs.uncovered else assign_in_order(needs.parts, fits)
 
         taken = assign(0)
         if taken is None and read_config(view).allows("PartialAdmission"):
-            spare = max((each.count - each.min_count for each in demands if each.min_count), default=0)
+            spare = count_spare(demands)
             if spare > 0 and assign(spare) is not None:  # Kueue then admits as many pods as fit.
                 taken = assign(bisect_left(range(spare), True, key=lambda cut: assign(cut) is not None))
         return None if taken is None else Claim(cluster_queue, taken)
@@ -131,13 +129,6 @@ class Ledger:
         reserved = _read_reserved(queue, pair)
         claims = self._unreported.get(queue.metadata.name, {}).get(pair)
         return reserved + claims.settle(reserved) if claims else reserved
-
-
-def _shrink(demands: tuple[Demand, ...], cut: int) -> tuple[Demand, ...]:
-    return tuple(
-        replace(each, count=max(each.min_count, each.count - cut)) if each.min_count else each
-        for each in demands
-    )
 
 
 def _read_reserved(queue: ClusterQueue, pair: FlavorResource) -> int:

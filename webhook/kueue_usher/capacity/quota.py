@@ -29,6 +29,7 @@ class Member:
     children: list["Member"] = field(default_factory=list)
     queues: list["Member"] = field(default_factory=list)  # On a root: every ClusterQueue of its tree.
     shares: dict[FlavorResource, Share] = field(default_factory=dict)
+    height: int = 0  # The levels below it: none for a ClusterQueue.
 
     def climb(self) -> Iterator["Member"]:
         member: Member | None = self
@@ -104,6 +105,8 @@ def _build_trees(view: View) -> dict[str, Member]:
         if member not in parent.climb():  # Kueue admits nothing in a cycle. We must only not loop.
             member.parent = parent
             parent.children.append(member)
+            for distance, above in enumerate(member.climb()):
+                above.height = max(above.height, member.height + distance)
 
     for name, cohort in view.cohorts.items():
         attach(cohorts[name], cohort.spec.parent_name)

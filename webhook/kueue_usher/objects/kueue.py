@@ -61,6 +61,27 @@ class CheckStrategy(Model, frozen=True):
     admission_checks: tuple[CheckRule, ...] = ()
 
 
+class BorrowWithinCohort(Model, frozen=True):
+    policy: str = "Never"
+    max_priority_threshold: int | None = None
+
+
+class Preemption(Model, frozen=True):
+    within_cluster_queue: str = "Never"
+    reclaim_within_cohort: str = "Never"
+    borrow_within_cohort: BorrowWithinCohort = BorrowWithinCohort()
+
+
+class FlavorFungibility(Model, frozen=True):
+    when_can_borrow: str = "MayStopSearch"
+    when_can_preempt: str = "TryNextFlavor"
+    preference: str = "BorrowingOverPreemption"
+
+
+class AdmissionScope(Model, frozen=True):
+    admission_mode: str = ""
+
+
 class ClusterQueueSpec(QueueSpec, frozen=True):
     resource_groups: tuple[ResourceGroup, ...] = ()
     namespace_selector: LabelSelector | None = None  # Absent admits no namespace.
@@ -69,6 +90,9 @@ class ClusterQueueSpec(QueueSpec, frozen=True):
     admission_checks: tuple[str, ...] = ()  # v1beta1
     admission_checks_strategy: CheckStrategy = field(default_factory=CheckStrategy)
     queueing_strategy: str = "BestEffortFIFO"
+    preemption: Preemption = Preemption()
+    flavor_fungibility: FlavorFungibility = FlavorFungibility()
+    admission_scope: AdmissionScope = AdmissionScope()
 
     @property
     def check_names(self) -> tuple[str, ...]:
@@ -92,6 +116,7 @@ class ClusterQueueStatus(Model, frozen=True):
     flavors_reservation: tuple[FlavorUsage, ...] = ()
     pending_workloads: int = 0
     effective_quotas: EffectiveQuotas | None = None
+    fair_sharing: Model | None = None  # Kueue writes it only where fair sharing is on.
 
     @property
     def inactive(self) -> Condition | None:

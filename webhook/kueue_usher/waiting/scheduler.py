@@ -1,0 +1,205 @@
+"""Kueue's scheduling cycles over one tree of cohorts, in simulated time."""
+
+import math
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+from heapq import heapify, heappop, heappush
+from itertools import count
+
+from kueue_usher.capacity.assignment import Taken
+from kueue_usher.capacity.demand import count_spare
+from kueue_usher.capacity.quota import Member
+from kueue_usher.waiting.books import Hold, Run, Shape
+from kueue_usher.waiting.nomination import Nomination, nominate
+from kueue_usher.waiting.runs import Runs, returns_to_line
+
+# Once quota is given back, Kueue waits this long before it looks again at what did not fit.
+REQUEUE_SECONDS = 1
+# Past this much work, ends are rounded by up to this share of a run's limit, so that many fall together.
+EXACT_STEPS = 30_000
+ROUNDING = 1 / 16
+
+
+class Line:
+    """The waiting runs of one ClusterQueue."""
+
+    def __init__(self) -> None:
+        self.alike: dict[Shape, list[Run]] = defaultdict(list)  # Heaps.
+        self.heads: list[Run] = []  # A heap of the first run of each shape that has not been set aside.
+
+    def wake(self) -> None:
+        self.heads = sorted(runs[0] for runs in self.alike.values() if runs)
+
+    def join(self, run: Run) -> None:
+        heappush(self.alike[run.shape], run)
+        self.heads = [head for head in self.heads if head.shape is not run.shape]
+        self.heads.append(self.alike[run.shape][0])
+        heapify(self.heads)
+
+    def set_head_aside(self) -> None:
+        heappop(self.heads)
+
+    def remove_head(self) -> None:
+        runs = self.alike[heappop(self.heads).shape]
+        heappop(runs)
+        if runs:
+            heappush(self.heads, runs[0])
+
+
+class Scheduler:
+    """Replays until the target is admitted. The runs in `without` are taken to have ended."""
+
+    def __init__(self, runs: Runs, target: Run, without: Collection[Run] = ()) -> None:
+        self.now = runs.now
+        self.books = runs.books.copy()
+        self.admitted: Nomination | None = None  # The target's.
+        self.is_rounding = False
+        self._runs, self._target = runs, target
+        self._lines: dict[Member, Line] = defaultdict(Line)
+        # A hold ends, a run joins its line, or the lines wake. The number keeps ties in order.
+        self._events: list[tuple[float, bool, int, Hold | Run | None]] = []
+        self._numbers = count()
+        self._wakes_at = -math.inf
+        for hold in runs.holds:
+            if hold.run in without:
+                self.books.remove(hold)
+            else:
+                self._plan(hold.until, hold)
+        for run in runs.waiting:
+            if run not in without:
+                self._lines[run.shape.queue].alike[run.shape].append(run)
+        for line in self._lines.values():
+            line.wake()
+        for time, run in [*runs.backing_off, (runs.find_return(target.workload), target)]:
+            if run not in without:
+                self._plan(time, run)
+        self.books.steps += len(runs.holds) + len(runs.waiting) // 8
+
+    def run(self, max_steps: int, until: float = math.inf) -> bool:
+        """Return False if the work ran out first. Otherwise the target is admitted, or is not by then."""
+        while self._events and self._events[0][0] <= until:
+            self.now = self._events[0][0]
+            while self._events and self._events[0][0] == self.now:
+                self._handle(heappop(self._events)[-1])
+            while self.books.steps < max_steps and self._cycle() and not self.admitted:
+                pass
+            if self.admitted or self.books.steps >= max_steps:
+                return bool(self.admitted)
+            if self.books.steps > EXACT_STEPS and not self.is_rounding and until > self.now:
+                self._start_rounding()
+        return True
+
+    def _start_rounding(self) -> None:
+        self.is_rounding = True
+        events, self._events = self._events, []
+        for time, *_, subject in events:
+            self._plan(time, subject)
+
+    def _plan(self, time: float, subject: Hold | Run | None) -> None:
+        if time == math.inf:
+            return
+        if self.is_rounding and isinstance(subject, Hold):
+            grid = 1 << int((time - subject.since) * ROUNDING).bit_length()
+            time = max(self.now, round(time / grid) * grid)
+        heappush(self._events, (time, subject is None, next(self._numbers), subject))
+
+    def _handle(self, subject: Hold | Run | None) -> None:
+        if subject is None:
+            self._wakes_at = -math.inf
+            for line in self._lines.values():
+                line.wake()
+        elif isinstance(subject, Run):
+            self._lines[subject.shape.queue].join(subject)
+        elif self.books.has(subject):
+            self._release(subject)
+
+    def _release(self, hold: Hold) -> None:
+        self.books.remove(hold)
+        if self._wakes_at < self.now:
+            self._wakes_at = self.now + REQUEUE_SECONDS
+            self._plan(self._wakes_at, None)
+
+    def _cycle(self) -> bool:
+        """Try the head of every line once, and return whether another cycle could go differently."""
+        heads = [line.heads[0] for line in self._lines.values() if line.heads]
+        nominations = [each for head in heads if (each := self._nominate(head))]
+        nominations.sort(key=lambda each: (each.borrowing, each.run.rank))
+        winners = self._pick(nominations)
+        # One that lost its quota to another head stays at its own, as does any head under StrictFIFO.
+        hopeful = {each.run for each in nominations if each.is_admissible}
+        unfit = [
+            run for run in heads if run not in hopeful and run.shape.spec.queueing_strategy != "StrictFIFO"
+        ]
+        for run in unfit:
+            self._lines[run.shape.queue].set_head_aside()
+        for each in winners:
+            self._lines[each.run.shape.queue].remove_head()
+        for each in winners:
+            self._admit(each)
+        return bool(winners or unfit)
+
+    def _nominate(self, run: Run) -> Nomination | None:
+        self.books.steps += 2
+        whole = nominate(self.books, run, run.shape.needs)
+        if (whole and whole.is_admissible) or not (spare := count_spare(run.shape.demands)):
+            return whole
+
+        def nominate_part(cut: int) -> Nomination | None:
+            part = nominate(self.books, run, self._runs.list_smaller_needs(run.shape, cut))
+            return part if part and part.is_admissible else None
+
+        if not nominate_part(spare):
+            return whole
+        return nominate_part(bisect_left(range(spare), True, key=lambda cut: bool(nominate_part(cut))))
+
+    def _pick(self, nominations: list[Nomination]) -> list[Nomination]:
+        """All were nominated on the same books, so each must still fit after those before it."""
+        books = self.books
+        winners: list[Nomination] = []
+        victims: set[Hold] = set()
+        charges: list[tuple[Member, Taken]] = []
+        for each in nominations:
+            queue = each.run.shape.queue
+            if not each.is_admissible:
+                if (
+                    each.run.shape.spec.preemption.reclaim_within_cohort != "Any"
+                    and each is not nominations[-1]
+                ):
+                    charges.append((queue, self._measure_reserve(each)))
+                    books.charge(*charges[-1])
+            elif victims.isdisjoint(each.victims):
+                books.charge_holds(each.victims, -1)
+                if books.fits(queue, each.taken):
+                    winners.append(each)
+                    victims.update(each.victims)
+                    charges.append((queue, each.taken))
+                    books.charge(*charges[-1])
+                else:
+                    books.charge_holds(each.victims)
+        books.charge_holds(victims)
+        for queue, taken in charges:
+            books.charge(queue, taken, -1)
+        return winners
+
+    def _measure_reserve(self, nomination: Nomination) -> Taken:
+        """For one cycle, Kueue keeps free what a head waits for, unless that head could take it back."""
+        queue, reserve = nomination.run.shape.queue, {}
+        for pair, amount in nomination.taken.items():
+            room = self.books.measure_own_room(queue, pair)
+            room += queue.read_share(pair).borrowing_limit if nomination.borrowing else 0
+            reserve[pair] = max(0, min(amount, room))
+        return reserve
+
+    def _admit(self, nomination: Nomination) -> None:
+        for victim in nomination.victims:
+            self._release(victim)
+            if returns_to_line(victim.run.workload):
+                self._handle(replace(victim.run, time_allowed=victim.until - self.now))
+        run = nomination.run
+        hold = Hold(run, nomination.taken, self.now, self.now + run.time_allowed)
+        self.books.add(hold)
+        self._plan(hold.until, hold)
+        if run is self._target:
+            self.admitted = nomination
