@@ -3,12 +3,18 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from kueue_usher import keys
 from kueue_usher.decision.case import User
+from kueue_usher.decision.edit import read_record
+from kueue_usher.decision.original import recover_original
 from kueue_usher.documents import FieldPath
 from kueue_usher.objects.meta import Json, Meta, Object, drop_nulls
+from kueue_usher.objects.workloads import Workload
 from kueue_usher.offline.manifests import Manifest
-from kueue_usher.text import quote
+from kueue_usher.text import list_names, quote
+from kueue_usher.workloads.job import read_workload
 from kueue_usher.workloads.kinds import JOB, KINDS, POD, Kind
 from kueue_usher.workloads.signs import asks_for_review
 
@@ -91,6 +97,26 @@ def find_subjects(
         else:
             subjects.append(_make_child(manifest, meta, MAKERS[key], name, meta.namespace or namespace))
     return subjects
+
+
+def resubmit(subject: Subject, workloads: Mapping[str, Workload]) -> Subject:
+    """Take a stored object as its owner submitted it. `workloads` are by the UIDs of their owners."""
+    try:
+        job = read_workload(subject.kind, msgspec.json.encode(subject.object))
+    except ValueError:
+        return subject  # Its review will say what is wrong.
+    if not job.meta.uid:
+        return subject
+    notes, workload = [*subject.notes], workloads.get(job.meta.uid)
+    if record := read_record(job.meta):
+        given = list_names(f"{setting} from {source}" for setting, source in record.sources.items())
+        notes.append(f"when it was created it got: {given}" + (f"; {record.why}" if record.why else ""))
+        notes.append("it was saved from a cluster, so it is explained without what it got then")
+    if not workload and any(keys.PODSET_LABEL in each.meta.labels for each in job.pod_sets):
+        notes.append(
+            "Kueue has admitted it, and what its flavor added is taken for its own; give its Workload too"
+        )
+    return subject._replace(object=recover_original(subject.kind, subject.object, workload), notes=(*notes,))
 
 
 def list_lookalikes(manifests: Sequence[Manifest]) -> Iterator[str]:

@@ -10,9 +10,10 @@ from kueue_usher.documents import Document, InputError
 from kueue_usher.explain.argo import WORKFLOW_KINDS, Made, Workflow
 from kueue_usher.explain.doubts import is_key
 from kueue_usher.explain.placeholders import leave_out, list_open
-from kueue_usher.explain.subjects import MAKERS, Subject, Unjudged, find_subjects
+from kueue_usher.explain.subjects import MAKERS, Subject, Unjudged, find_subjects, resubmit
 from kueue_usher.objects.meta import Meta, Object
 from kueue_usher.objects.view import TABLES
+from kueue_usher.objects.workloads import Workload
 from kueue_usher.offline.manifests import Manifest, list_manifests
 from kueue_usher.text import quote
 from kueue_usher.workloads.kinds import KINDS, Kind
@@ -38,7 +39,15 @@ def survey_manifests(
         meta = _read_meta(manifest, namespace)
         for made in Workflow(manifest, meta, manifests).list_made():
             found += _survey_made(made, manifest, meta, kinds)
-    return found
+    workloads = _index_workloads(manifests)
+    return [resubmit(each, workloads) if isinstance(each, Subject) else each for each in found]
+
+
+def _index_workloads(manifests: Sequence[Manifest]) -> dict[str, Workload]:
+    given = (
+        it.convert(Workload) for it in manifests if (it.group, it.kind) == (keys.KUEUE_GROUP, "Workload")
+    )
+    return {owner.uid: each for each in given for owner in each.metadata.owner_references}
 
 
 def _read_meta(manifest: Manifest, namespace: str) -> Meta:
