@@ -59,3 +59,6 @@ MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
 LWS_NAME_LABEL = "leaderworkerset.sigs.k8s.io/name"
 SKYPILOT_CLUSTER_LABEL = "skypilot-cluster-name"
 SKYPILOT_OLD_CLUSTER_LABEL = "skypilot-cluster"
+SKYPILOT_USER_KEY = "skypilot-user"
+METAFLOW_USER_KEY = "metaflow/user"
+METAFLOW_OWNER_KEY = "metaflow/owner"  # Who deployed the flow.

@@ -53,7 +53,8 @@ def test_only_the_object_is_labelled_and_the_decision_is_recorded(kind):
     result = Offline({"defaults": {"queue": "main", "priority": "low"}}).create(manifest)
     labels = {keys.QUEUE_LABEL: "main", keys.PRIORITY_LABEL: "low"}
     assert result.labels == labels
-    assert result.record == {"v": 1, "labels": labels, "from": {"queue": "defaults", "priority": "defaults"}}
+    sources = {"queue": "defaults", "priority": "defaults"}
+    assert result.record == {"v": 1, "labels": labels, "from": sources, "user": "dev"}
     assert json.dumps(result.object["spec"]).replace(', "rayStartParams": {}', "") == json.dumps(
         manifest["spec"]
     )

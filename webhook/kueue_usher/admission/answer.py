@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from kueue_usher import keys
 from kueue_usher.admission.patch import build_patch
 from kueue_usher.admission.review import Request, Response, Status
 from kueue_usher.decision.edit import write_record
@@ -76,7 +77,8 @@ def _allow(
     request: Request, patched: GenericJob | None, decision: Decision, warnings: tuple[str, ...]
 ) -> Response:
     is_new = request.operation == "CREATE" or not decision.mends
-    patch = build_patch(patched, decision, record=is_new) if patched else None
+    has_record = decision.edit and keys.DECISION_ANNOTATION in decision.edit.annotations
+    patch = build_patch(patched, decision, record=is_new and not has_record) if patched else None
     return Response(request.uid, True, None, patch, "JSONPatch" if patch else None, warnings)
 
 

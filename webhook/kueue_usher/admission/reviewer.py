@@ -15,6 +15,7 @@ from kueue_usher.decision.case import Case
 from kueue_usher.decision.create import decide_create
 from kueue_usher.decision.report import Report, Severity, report
 from kueue_usher.decision.result import Decision
+from kueue_usher.decision.submitter import record_submitter
 from kueue_usher.decision.update import decide_update
 from kueue_usher.objects.view import Ref
 from kueue_usher.policy.settings import Choices
@@ -106,7 +107,7 @@ class Reviewer:
                 group,
                 unread,
             )
-            decision = decide_update(case, old) if old else decide_create(case)
+            decision = decide_update(case, old) if old else record_submitter(case, decide_create(case))
             if not (
                 doubts := [each for each in dict.fromkeys(decision.report.doubts) if each not in settled]
             ):

@@ -32,7 +32,7 @@ NO_POD_EDIT = PodEdit()
 
 class Edit(
     msgspec.Struct,
-    rename={"version": "v", "sources": "from", "managed_by": "managedBy"},
+    rename={"version": "v", "sources": "from", "managed_by": "managedBy", "self_declared": "selfDeclared"},
     omit_defaults=True,
     frozen=True,
 ):
@@ -46,6 +46,8 @@ class Edit(
     sources: dict[str, str] = {}  # By setting.
     why: str = ""  # The reason for a choice between the local and the remote queue.
     role: str = ""  # Equal for the pods of a group that must be placed alike.
+    user: str = ""  # Who submitted it.
+    self_declared: bool = False  # Whether that is only the word of a submitter behind a service account.
 
     def adds_anything(self) -> bool:
         return bool(self.labels or self.annotations or self.managed_by or self.pods)

@@ -13,11 +13,10 @@ from kueue_usher.workloads.job import GenericJob, PodSet
 
 def restore_additions(record: Edit, old: GenericJob, new: GenericJob) -> tuple[Edit | None, Restored]:
     """Values come from the old object, never from the record, so a forged record gains nothing."""
-    annotations = [*record.annotations, keys.DECISION_ANNOTATION]
     edit = Edit(
         FORMAT_VERSION,
         labels=_pick_lost(record.labels, old.meta.labels, new.meta.labels),
-        annotations=_pick_lost(annotations, old.meta.annotations, new.meta.annotations),
+        annotations=_pick_lost(record.annotations, old.meta.annotations, new.meta.annotations),
         managed_by=old.spec.managed_by if record.managed_by and not new.spec.managed_by else "",
     )
     restored = restore_runtime_patches(old, new)

@@ -79,7 +79,7 @@ def check_lookup(case: Case, choices: Choices) -> Report:
 
 def compute_role(case: Case, resolved: Resolved) -> str:
     """Digest what decides a pod's placement, as its user wrote it."""
-    if record := read_record(case.workload.meta):
+    if (record := read_record(case.workload.meta)) and record.role:
         return record.role
     own = resolved.own.ours.layer
     asked = [own[field].value for field in ("accelerator", "topology", "pool") if field in own]
@@ -135,7 +135,7 @@ def _find_placement(siblings: list[Meta], role: str) -> dict[str, PodEdit] | Non
     """Return what was added to the spec of a sibling of this role, or None if the role is new."""
     for sibling in siblings:
         record = read_record(sibling)
-        if record is None:
+        if record is None or not record.role:  # Nothing was added to it.
             return {}
         if record.role == role:
             return record.pods

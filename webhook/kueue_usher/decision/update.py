@@ -7,7 +7,7 @@ from kueue_usher.decision.case import Case
 from kueue_usher.decision.checks import check_priority
 from kueue_usher.decision.claims import doubt_claims
 from kueue_usher.decision.create import decide_create
-from kueue_usher.decision.edit import Edit, list_common, narrow_terms, read_record
+from kueue_usher.decision.edit import FORMAT_VERSION, Edit, list_common, narrow_terms, read_record
 from kueue_usher.decision.exclusions import find_contradiction
 from kueue_usher.decision.limits import check_overrides, refuse_unqueueing
 from kueue_usher.decision.overrides import read_overrides
@@ -18,6 +18,7 @@ from kueue_usher.decision.restore import restore_additions
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.run_time import check_limit_label, check_run_time, read_seconds
 from kueue_usher.decision.skipping import check_trust, is_trusted
+from kueue_usher.decision.submitter import keep_submitter, record_submitter
 from kueue_usher.policy.settings import Choice, Choices, Layer, Level
 from kueue_usher.text import quote
 from kueue_usher.workloads.job import GenericJob
@@ -28,7 +29,7 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
     # Labelling a server replaces its pods with queued ones, which need steering like any other.
     is_labelled_now = keys.QUEUE_LABEL in case.workload.meta.labels.keys() - old.meta.labels.keys()
     if old.kind.is_on_request and is_labelled_now:
-        return decide_create(case)
+        return record_submitter(case, decide_create(case))
     resolved = resolve(case)
     if isinstance(resolved, Decision):
         return resolved
@@ -39,6 +40,12 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
 
     record = read_record(old.meta)
     edit, restored = restore_additions(record, old, new) if record else (None, {})
+    if kept := keep_submitter(old.meta, new.meta):
+        edit = (
+            replace(edit, annotations=edit.annotations | kept)
+            if edit
+            else Edit(FORMAT_VERSION, annotations=kept)
+        )
     found = doubt_claims(case) + _check_changed_keys(case, resolved, old)
     if record:
         found += _check_replaced(case, record) + _check_excluded(case, record, old)

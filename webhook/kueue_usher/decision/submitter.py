@@ -1,0 +1,62 @@
+"""Who submitted a run, as the decision annotation records it."""
+
+from msgspec.structs import replace
+
+from kueue_usher import keys
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.edit import FORMAT_VERSION, Edit, read_record, write_record
+from kueue_usher.decision.reach import is_let_through
+from kueue_usher.decision.result import Decision
+from kueue_usher.objects.meta import Meta
+
+MAX_DECLARED = 128
+_SERVICE_ACCOUNT = "system:serviceaccount:"
+_METAFLOW_ON_ARGO = "argo-workflows"  # The user of every flow that Argo runs.
+
+
+def record_submitter(case: Case, decision: Decision) -> Decision:
+    """Add the user to the edit of a new object. Whatever its own annotation says of that is overwritten."""
+    user, meta = case.user.username, case.workload.meta
+    declared = _find_declared(meta) if user.startswith(_SERVICE_ACCOUNT) else ""
+    user, is_declared = declared or user, bool(declared)
+    if edit := decision.edit:
+        return replace(decision, edit=replace(edit, user=user, self_declared=is_declared))
+    if not user or not _is_queued(case, decision):
+        return decision
+    if not (record := read_record(meta)):
+        return replace(decision, edit=Edit(FORMAT_VERSION, user=user, self_declared=is_declared))
+    if (record.user, record.self_declared) == (user, is_declared):
+        return decision
+    corrected = write_record(replace(record, user=user, self_declared=is_declared))
+    return replace(decision, edit=Edit(FORMAT_VERSION, annotations={keys.DECISION_ANNOTATION: corrected}))
+
+
+def keep_submitter(old: Meta, new: Meta) -> dict[str, str]:
+    """Return the annotation that undoes an update's change to the record."""
+    before, after = (each.annotations.get(keys.DECISION_ANNOTATION) for each in (old, new))
+    if before and read_record(old):
+        return {} if after == before else {keys.DECISION_ANNOTATION: before}
+    if not after or after == before:
+        return {}
+    written = read_record(new) or Edit(FORMAT_VERSION)  # Others might read what we cannot.
+    nameless = write_record(replace(written, user="", self_declared=False))
+    return {} if nameless == after else {keys.DECISION_ANNOTATION: nameless}
+
+
+def _find_declared(meta: Meta) -> str:
+    """Many people may share a service account. An annotation comes first, since a label may be mangled."""
+    for entries in (meta.annotations, meta.labels):
+        name = entries.get(keys.SKYPILOT_USER_KEY) or entries.get(keys.METAFLOW_USER_KEY)
+        if name == _METAFLOW_ON_ARGO:
+            name = entries.get(keys.METAFLOW_OWNER_KEY)
+        if name:
+            return name[:MAX_DECLARED]
+    return ""
+
+
+def _is_queued(case: Case, decision: Decision) -> bool:
+    """For an object that lacks nothing: whether it is ours all the same."""
+    choices, is_labelled = decision.choices, case.workload.meta.labels.get(keys.QUEUE_LABEL)
+    if not choices or not is_labelled or decision.untouched or decision.is_audit:
+        return False
+    return not is_let_through(case, choices)
