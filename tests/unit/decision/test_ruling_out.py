@@ -144,6 +144,23 @@ def test_cpu_work_keeps_off_a_gpu_flavor_of_which_its_queue_has_no_share():
     assert place(make_usher([], {"clusterQueues": {"shared": {"quota": {"cpu": 100}}}}), job()) == ["cpu"]
 
 
+@pytest.mark.parametrize(
+    ("spec", "reasons"),
+    [
+        ({}, ["NoMatchingFlavor"]),
+        ({"nodeSelector": A100, "tolerations": [TAINT]}, []),
+        ({"tolerations": [{"key": keys.ACCELERATOR_TAINT, "operator": "Exists"}]}, []),
+    ],
+    ids=["plain", "selects the nodes", "tolerates our taint"],
+)
+def test_cpu_work_gets_no_gpu_flavor_for_its_topology_alone(spec, reasons):
+    usher = make_usher(kueue=KUEUE | {"topologyLevels": [keys.HOSTNAME_LABEL]})
+    manifest = job(**spec)
+    asked = {keys.PREFERRED_TOPOLOGY_ANNOTATION: keys.HOSTNAME_LABEL}
+    manifest["spec"]["template"]["metadata"] = {"annotations": asked}
+    assert usher.create(manifest).reasons == reasons
+
+
 def test_a_run_that_only_a_topology_flavor_can_hold_gets_it():
     accelerators = copy.deepcopy(POLICY["accelerators"])
     accelerators["A100"]["autoscales"] = True

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from kueue_usher import keys
 from kueue_usher.capacity import Demand, is_multikueue
 from kueue_usher.capacity.needs import list_needs
 from kueue_usher.capacity.nodes import assess_flavor, list_shapes
@@ -18,12 +19,14 @@ from kueue_usher.capacity.shapes import find_unmet, find_untolerated, list_requi
 from kueue_usher.decision.exclusions import Labels, list_alternatives, list_required
 from kueue_usher.decision.pods import Placed
 from kueue_usher.objects.kueue import ClusterQueue, ResourceFlavor
+from kueue_usher.objects.pods import Taint
 from kueue_usher.objects.view import View
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.identity import Identity, identify_flavor
 from kueue_usher.policy.spellings import SHARED_KEYS
 
 AMPLE_PODS = 100_000  # Quota for so many pods is no limit.
+_ACCELERATOR_TAINT = Taint(keys.ACCELERATOR_TAINT, effect="NoSchedule")
 
 
 class Candidate(NamedTuple):
@@ -96,6 +99,8 @@ class Judge:
             verdict = Verdict([*candidates], [], demands)
             if not steered and not any(each.has_claims for each in demands):  # A claim may need any node.
                 verdict = self._keep_plain(verdict, demands[0])
+                if topology and demands[0].topology is not None:
+                    verdict = self._keep_off_topologies(verdict, pods)
             for each in steered if any(map(self.catalog.is_accelerator, need.amounts)) else ():
                 verdict = self._keep_type(verdict, each)
             yield _keep_suitable(verdict) if self.infers else verdict
@@ -190,6 +195,19 @@ class Judge:
 
         return verdict.drop(find_fault, matters=not is_ample, bars=True)
 
+    def _keep_off_topologies(self, verdict: Verdict, pods: Sequence[Placed]) -> Verdict:
+        """That only accelerators' flavors have a topology is no reason to give plain work their nodes."""
+        demand = pods[0].demand
+        if any(each.tolerates(_ACCELERATOR_TAINT) for each in demand.tolerations):
+            return verdict
+        barred = {
+            each.candidate.name: each.why
+            for without in self.judge(pods, topology=False)
+            for each in without.wrong
+            if each.is_barred
+        }
+        return verdict.drop(lambda each: barred.get(each.name, ""), bars=True)
+
 
 def _keep_suitable(verdict: Verdict) -> Verdict:
     """Neither nodes nor a guess may take the last flavor. If no node will do, the nodes check says so."""
@@ -218,6 +236,7 @@ def _keep_suitable(verdict: Verdict) -> Verdict:
 
 
 def _list_usable(view: View, flavor: ResourceFlavor, demands: Sequence[Demand]) -> list[Labels]:
+    demands = [each.as_created() for each in demands]
     asked = [rule for each in demands for rule in list_requirements(each)]
     return [
         shape.labels
