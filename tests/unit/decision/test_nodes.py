@@ -229,3 +229,8 @@ def test_an_accelerators_node_holds_for_a_flavor_that_spans_its_pools():
         {GPU: 4000},
         {},
     ]
+
+
+def test_an_accelerator_that_autoscales_is_not_taken_for_fixed():
+    usher = install(entries={"H100": {"nodeLabels": H100, "quota": 64, "autoscales": True}})
+    assert judge(usher, job(gpus=16)) == "PodTooLarge?"

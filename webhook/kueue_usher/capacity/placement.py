@@ -13,7 +13,7 @@ from kueue_usher.capacity.nodes import Assigned, Fit, assess, has_nodes
 from kueue_usher.capacity.quota import map_queues
 from kueue_usher.objects.kueue import ClusterQueue, FlavorSpec
 from kueue_usher.objects.view import View
-from kueue_usher.policy.accelerators import Catalog
+from kueue_usher.policy.accelerators import Catalog, Entry
 from kueue_usher.text import quote
 
 MAX_CHOICES = 64  # Of flavors for several pod sets together. With more, nothing is proved.
@@ -39,6 +39,7 @@ class _Option(NamedTuple):
 
     flavors: tuple[str, ...]
     assigned: tuple[Assigned, ...]
+    autoscales: bool  # The policy says so of an accelerator of theirs, which outweighs `fixedNodes`.
 
 
 def check_placement(view: View, catalog: Catalog, queue: ClusterQueue, run: Run) -> Finding | None:
@@ -93,14 +94,20 @@ def _list_options(view: View, catalog: Catalog, queue: ClusterQueue, members: li
             )
             for pods in members
         ]
-        options.append(_Option(names, tuple(assigned)))
+        entries = filter(None, (_find_entry(catalog, flavor, pods) for pods in members))
+        options.append(_Option(names, tuple(assigned), any(each.autoscales for each in entries)))
     return options
+
+
+def _find_entry(catalog: Catalog, flavor: FlavorSpec, pods: Demand) -> Entry | None:
+    pool = catalog.find_pool(dict(pods.node_selector) | flavor.node_labels, dict(pods.requests))
+    return catalog.entries[pool.accelerator] if pool else None
 
 
 def _allow_for_dra(catalog: Catalog, flavor: FlavorSpec, pods: Demand) -> Demand:
     """A DeviceClass can also serve a plain request, for a resource that no node then lists."""
-    pool = catalog.find_pool(dict(pods.node_selector) | flavor.node_labels, dict(pods.requests))
-    return replace(pods, exact=False) if pool and catalog.entries[pool.accelerator].device_class else pods
+    entry = _find_entry(catalog, flavor, pods)
+    return replace(pods, exact=False) if entry and entry.device_class else pods
 
 
 def _merge(view: View, names: Sequence[str]) -> FlavorSpec:
@@ -116,7 +123,8 @@ def _merge(view: View, names: Sequence[str]) -> FlavorSpec:
 
 def _join(options: Sequence[_Option]) -> _Option:
     names = dict.fromkeys(name for each in options for name in each.flavors)
-    return _Option(tuple(names), tuple(pods for each in options for pods in each.assigned))
+    assigned = tuple(pods for each in options for pods in each.assigned)
+    return _Option(tuple(names), assigned, any(each.autoscales for each in options))
 
 
 def _judge(view: View, run: Run, option: _Option) -> Fit:
@@ -133,7 +141,8 @@ def _judge(view: View, run: Run, option: _Option) -> Fit:
 
 def _assess(view: View, run: Run, option: _Option) -> Fit:
     fit = assess(view, option.assigned)
-    if run.has_fixed_nodes and fit.holds is None:  # No larger node will come, whatever is declared.
+    if run.has_fixed_nodes and not option.autoscales and fit.holds is None:
+        # No larger node will come, whatever is declared.
         return assess(view, [each._replace(declared=None) for each in option.assigned])
     return fit
 
@@ -162,7 +171,7 @@ def _name_doubt(run: Run, option: _Option, fit: Fit) -> str:
             if fit.reason is Reason.FLAVORS_CONTRADICT
             else "it may be starting"
         )
-    if not run.has_fixed_nodes:
+    if not run.has_fixed_nodes or option.autoscales:
         return "an autoscaler may add other nodes"
     # On a topology, Kueue admits nothing until every pod has a node.
     is_whole = all(each.flavor.topology_name for each in option.assigned)

@@ -29,6 +29,7 @@ class Entry:
         self.name = name
         self.resource = accelerator.resource
         self.device_class = accelerator.device_class or ""
+        self.autoscales = accelerator.autoscales
         self.node_labels = accelerator.node_labels
         self.layer = build_layer(accelerator, f"accelerator {name}", Level.ACCELERATOR)
         self.layer.pop("accelerator", None)
