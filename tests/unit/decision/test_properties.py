@@ -141,3 +141,10 @@ def test_a_second_pass_is_empty(manifest, usher):
 def test_applying_the_original_again_restores_all_that_was_added(manifest, usher):
     created = usher.create(manifest).object
     assert usher.update(created, manifest).object == created
+
+
+@settings(max_examples=200)
+@given(workloads())
+def test_an_answer_does_not_depend_on_what_was_reviewed_before(manifest):
+    seasoned, fresh = ADDING.create(manifest), Offline(POLICY, SERVICES, kueue=KUEUE).create(manifest)
+    assert (seasoned.patch, seasoned.warnings) == (fresh.patch, fresh.warnings)

@@ -15,19 +15,8 @@ from kueue_usher.text import list_names, quote, suggest
 def keep_to_pools(
     case: Case, steerings: Sequence[Steering], asked: Choice[tuple[str, ...]]
 ) -> list[Steering]:
-    catalog, recall = case.policy.catalog, case.policy.memo.recall
     return [
-        recall(
-            ("pool", asked, it.names, it.source, it.edit, each.spec),
-            _keep,
-            catalog,
-            each.spec,
-            each.requests,
-            it,
-            asked,
-        )
-        if it.names and not it.problem
-        else it
+        _keep(case.policy.catalog, each.spec, each.requests, it, asked) if it.names and not it.problem else it
         for each, it in zip(case.workload.pod_sets, steerings, strict=True)
     ]
 

@@ -19,13 +19,22 @@ class Resolved(NamedTuple):
     choices: Choices
     layers: list[Layer]  # What each source says, the strongest first.
     given: Layer  # What the policy alone would give, were nothing overridden.
+    steerings: list[Steering]  # By pod set.
     scope: Scope
     own: OwnOverrides
-    steerings: list[Steering]  # By pod set.
 
     def leave(self, untouched: str = "", found: Report = CLEAN) -> Decision:
         """Return the decision to add nothing."""
         return Decision(found, self.choices, self.layers, untouched=untouched)
+
+
+class _Settled(NamedTuple):
+    """The part of `Resolved` that alike runs share."""
+
+    choices: Choices
+    layers: list[Layer]
+    given: Layer
+    steerings: list[Steering]
 
 
 def resolve(case: Case) -> Resolved | Decision:
@@ -37,7 +46,20 @@ def resolve(case: Case) -> Resolved | Decision:
     if case.workload.kind.name not in case.policy.kinds:
         return Decision(untouched="webhook.kinds leaves its kind out")
 
-    own, mask = read_overrides(case.workload), _select_rules(case, scope)
+    workload = case.workload
+    own, mask = read_overrides(workload), _select_rules(case, scope)
+    specs = [each.spec for each in workload.pod_sets]
+    # The user bears on a server's pod, and the cluster on a claim.
+    if workload.serving_owner or any(each.resource_claims for each in specs):
+        settled = _settle(case, scope, own, mask)
+    else:
+        role = (workload.is_serving, workload.is_pod and describe_launcher(workload.meta))
+        facts = ("resolve", own.kueue.layer, own.ours.layer, hex(mask), scope.overrides.layer, role, specs)
+        settled = case.policy.memo.recall(facts, _settle, case, scope, own, mask)
+    return Resolved(*settled, scope, own)
+
+
+def _settle(case: Case, scope: Scope, own: OwnOverrides, mask: int) -> _Settled:
     resolved = _stack_layers(case, scope, own, mask, steer_pods(case, own.ours.layer.get("accelerator")))
     # Rules may ask about the accelerator and also set it, so the second case takes two rounds.
     accelerator = resolved.choices.accelerator
@@ -55,8 +77,9 @@ def _select_rules(case: Case, scope: Scope) -> int:
         return 0
     workload, rules = case.workload, case.policy.rules
     kinds = (workload.kind.name, workload.serving_owner)
+    metadata = workload.merge_metadata() if rules.reads_metadata else ({}, {})
     by_workload = rules.select_by_workload(
-        kinds, workload.submitters, *workload.merge_metadata(), workload.priority_class_name
+        kinds, workload.submitters, *metadata, workload.priority_class_name
     )
     return scope.rules & by_workload & rules.select_by_user(case.user.username, case.user.groups)
 
@@ -68,7 +91,7 @@ def _stack_layers(
     mask: int,
     steerings: list[Steering],
     settled: Layer | None = None,
-) -> Resolved:
+) -> _Settled:
     policy, from_namespace = case.policy, scope.overrides.layer
     steered = [each for each in steerings if each.names]
     if mask:
@@ -96,7 +119,7 @@ def _stack_layers(
     if "allowed_run_time" in given:
         cap_run_time(case, merged, layers)
         cap_run_time(case, given, layers)
-    return Resolved(Choices(**merged), layers, given, scope, own, steerings)
+    return _Settled(Choices(**merged), layers, given, steerings)
 
 
 def _default_by_kind(case: Case, *, uses_accelerator: bool) -> Layer:

@@ -88,6 +88,7 @@ class RuleIndex:
         }
         self._labels = _Entries([match.labels for match in matches])
         self._annotations = _Entries([match.annotations for match in matches])
+        self.reads_metadata = any(match.labels or match.annotations for match in matches)
         self._accelerators = _Field(_spell_all(match, spell_accelerator) for match in matches)
         self.stack_layers = lru_cache(maxsize=1024)(self._stack_layers)
 
