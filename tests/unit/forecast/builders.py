@@ -17,8 +17,13 @@ def at(seconds):
     return (NOW + timedelta(seconds=seconds)).isoformat()
 
 
-def condition(name, seconds=0, status="True", reason=""):
-    return {"type": name, "status": status, "reason": reason, "lastTransitionTime": at(seconds)}
+def condition(name, seconds=0, status="True", **fields):
+    return {"type": name, "status": status, "lastTransitionTime": at(seconds), **fields}
+
+
+def told(reason, message=""):
+    """The status of a Workload that Kueue has passed over."""
+    return {"conditions": [condition("QuotaReserved", status="False", reason=reason, message=message)]}
 
 
 def waits(name, gpus, limit=None, *, to="team", priority=0, pods=1, owner="Job", **more):

@@ -5,8 +5,20 @@ from msgspec.structs import replace
 
 from kueue_usher.waiting import replay, scheduler
 from kueue_usher.waiting.replay import Replay, Unknown
+from kueue_usher.waiting.usage import sum_usage
 from tests.unit.capacity.builders import cohort, flavor, gpus, group, pods, queue, quota
-from tests.unit.forecast.builders import NOW, at, build_view, condition, foresee, holds, names, seconds, waits
+from tests.unit.forecast.builders import (
+    NOW,
+    at,
+    build_view,
+    condition,
+    foresee,
+    holds,
+    names,
+    seconds,
+    told,
+    waits,
+)
 
 EIGHT = [queue(gpus(8))]
 STRICT = [queue(gpus(8), queueingStrategy="StrictFIFO")]
@@ -37,6 +49,18 @@ STARTS = {
         [holds("a", 8, 60, status={"accumulatedPastExecutionTimeSeconds": 50}), waits("mine", 8)],
         11,
         "a",
+    ),
+    "the same in v1beta1": (
+        EIGHT,
+        [holds("a", 8, 60, status={"accumulatedPastExexcutionTimeSeconds": 50}), waits("mine", 8)],
+        11,
+        "a",
+    ),
+    "passes one that is gated": (
+        STRICT,
+        [waits("a", 8, status=told("AdmissionGated")), waits("mine", 8)],
+        0,
+        "",
     ),
     "finished pods": (
         EIGHT,
@@ -197,6 +221,14 @@ UNKNOWNS = {
     "stopped": ([queue(gpus(8), stopPolicy="Hold")], BUSY, Unknown.NOT_IN_LINE, None),
     "no queue": (EIGHT, [waits("mine", 1, to="lost")], Unknown.NOT_IN_LINE, None),
     "inactive": (EIGHT, [waits("mine", 1, spec={"active": False})], Unknown.NOT_IN_LINE, None),
+    "gated": (EIGHT, [waits("mine", 1, status=told("AdmissionGated"))], Unknown.NOT_IN_LINE, None),
+    "nodes": (
+        EIGHT,
+        [waits("mine", 1, status=told("Pending", 'topology "hosts" doesn\'t allow to fit any of 1 pod(s)'))],
+        Unknown.NODES,
+        0,
+    ),
+    "pods of others": (EIGHT, [waits("mine", 1, status=told("Waiting"))], Unknown.PODS_READY, 0),
     "fair sharing": (FAIR, BUSY, Unknown.FAIR_SHARING, None),
     "by usage": (
         [queue(gpus(8), admissionScope={"admissionMode": "UsageBasedAdmissionFairSharing"})],
@@ -218,6 +250,15 @@ UNKNOWNS = {
 def test_what_cannot_be_foreseen_is_unknown(queues, workloads, reason, not_before):
     forecast = foresee(queues, workloads)
     assert (forecast.starts_at, forecast.unknown, seconds(forecast.not_before)) == (None, reason, not_before)
+
+
+@pytest.mark.parametrize(("is_on", "reason"), [(True, Unknown.FEATURE_GATE), (False, None)])
+def test_a_gate_that_changes_the_order_is_not_replayed(is_on, reason):
+    assert foresee(EIGHT, BUSY, config={"featureGates": {"PriorityBoost": is_on}}).unknown == reason
+
+
+def test_a_deactivated_holder_uses_no_quota():
+    assert not sum_usage([holds("a", 8, spec={"active": False})])
 
 
 def test_unseen_cohorts_could_lend_anything():

@@ -13,17 +13,22 @@ from typing import NamedTuple
 
 from kueue_usher.capacity.assignment import may_be_assigned
 from kueue_usher.capacity.demand import Demand, count_spare
+from kueue_usher.capacity.needs import read_config
 from kueue_usher.capacity.quota import Member, map_queues
 from kueue_usher.objects.view import View
 from kueue_usher.objects.workloads import Workload
 from kueue_usher.waiting.books import Run
+from kueue_usher.waiting.messages import find_told_cause, guess_cause
 from kueue_usher.waiting.obstacles import find_obstacles
 from kueue_usher.waiting.runs import Runs
 from kueue_usher.waiting.scheduler import Scheduler
 from kueue_usher.waiting.usage import find_cluster_queue, is_waiting, list_demands
+from kueue_usher.waiting.wording import Wording
 
 # A step is about one look at one quota. Counting them bounds the time, and keeps the answer repeatable.
 MAX_STEPS = 200_000
+# The gates that change who goes first, as the replay takes them to be set.
+_GATES = {"PrioritySortingWithinCohort": True, "PriorityBoost": False, "ConcurrentAdmission": False}
 
 
 class Unknown(StrEnum):
@@ -36,6 +41,9 @@ class Unknown(StrEnum):
     FAIR_SHARING = "its queue uses fair sharing"
     ADMISSION_CHECK = "it must also pass an admission check"
     TOPOLOGY = "it also needs room within one topology domain"
+    NODES = "the nodes have no room for it"
+    PODS_READY = "Kueue admits nothing until the pods of other runs are ready"
+    FEATURE_GATE = "a feature gate of Kueue changes the order of admission"
     HIDDEN = "the queues and their quota cannot be read"
     TOO_FAR = "too many runs go before it"
 
@@ -73,8 +81,8 @@ class Replay:
         forecast = Forecast(
             holders=tuple(hold.run.workload for hold in holders), rivals=tuple(run.workload for run in rivals)
         )
-        if self._shares_fairly(target):
-            return forecast._replace(unknown=Unknown.FAIR_SHARING)
+        if other_order := self._find_other_order(target):
+            return forecast._replace(unknown=other_order)
         scheduler = Scheduler(runs, target)
         is_complete = scheduler.run(MAX_STEPS)
         reached = datetime.fromtimestamp(scheduler.now, UTC)
@@ -83,7 +91,7 @@ class Replay:
         if not scheduler.admitted:
             is_blocked = any(not _can_ever_fit(runs, run) for run in rivals)
             return forecast._replace(unknown=Unknown.BLOCKED if is_blocked else Unknown.NO_TIME_LIMIT)
-        if further := _find_further_condition(target):
+        if further := _find_further_condition(target) or self._find_told_obstacle(workload):
             return forecast._replace(unknown=further, not_before=reached)
         return forecast._replace(
             starts_at=reached,
@@ -101,8 +109,8 @@ class Replay:
         scheduler = Scheduler(*found)
         scheduler.run(MAX_STEPS // 8, until=scheduler.now)
         admitted = scheduler.admitted
-        # Under fair sharing others would be preempted, or nobody.
-        return admitted is not None and (admitted.is_free or not self._shares_fairly(found[1]))
+        # In another order, others would be preempted, or nobody.
+        return admitted is not None and (admitted.is_free or not self._find_other_order(found[1]))
 
     def _prepare(
         self, workload: Workload, demands: tuple[Demand, ...] | None, cluster_queue: str
@@ -124,10 +132,18 @@ class Replay:
         target = runs.build(workload, queue, list_demands(workload) if demands is None else demands)
         return (runs, target) if _can_ever_fit(runs, target) else Unknown.NEVER_FITS
 
-    def _shares_fairly(self, run: Run) -> bool:
+    def _find_other_order(self, run: Run) -> Unknown | None:
         queues = [self._view.cluster_queues[each.name] for each in run.shape.queue.root.queues]
         by_usage = run.shape.spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing"
-        return by_usage or (len(queues) > 1 and any(each.status.fair_sharing for each in queues))
+        if by_usage or (len(queues) > 1 and any(each.status.fair_sharing for each in queues)):
+            return Unknown.FAIR_SHARING
+        gates = read_config(self._view).feature_gates
+        return Unknown.FEATURE_GATE if any(gates.get(name, on) != on for name, on in _GATES.items()) else None
+
+    def _find_told_obstacle(self, workload: Workload) -> Unknown | None:
+        """Kueue has found that something other than quota holds it back."""
+        told = find_told_cause(workload) or guess_cause(self._view, Wording(self._view, None), workload)
+        return {"TopologyFull": Unknown.NODES, "WaitingForPodsReady": Unknown.PODS_READY}.get(told.reason)
 
 
 def _can_ever_fit(runs: Runs, run: Run) -> bool:

@@ -11,6 +11,7 @@ from kueue_usher.objects.workloads import Workload
 from kueue_usher.waiting import usage
 from kueue_usher.waiting.books import Books, Hold, Run, Shape
 from kueue_usher.waiting.line import find_line, rank
+from kueue_usher.waiting.messages import find_told_cause
 
 
 class Runs:
@@ -51,6 +52,8 @@ class Runs:
         cluster_queue = self.view.cluster_queues[queue.name]
         selector = cluster_queue.spec.namespace_selector
         if cluster_queue.spec.is_stopped or cluster_queue.status.inactive or selector is None:
+            return False
+        if (told := find_told_cause(workload)) and told.reason == "Inadmissible":
             return False
         namespace = self.view.namespaces.get(workload.metadata.namespace)
         return namespace is None or selector.matches(namespace.metadata.labels)

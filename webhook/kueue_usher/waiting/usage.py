@@ -53,10 +53,10 @@ def read_held(workload: Workload) -> Taken:
 
 
 def sum_usage(workloads: Iterable[Workload]) -> dict[str, Counter[FlavorResource]]:
-    """Return the quota that is held in each ClusterQueue."""
+    """Return the quota that is held in each ClusterQueue. Kueue frees a deactivated Workload's at once."""
     usage: dict[str, Counter[FlavorResource]] = defaultdict(Counter)
     for workload in workloads:
-        if workload.status.admission:
+        if workload.status.admission and workload.spec.active:
             usage[workload.status.admission.cluster_queue].update(read_held(workload))
     return dict(usage)
 
@@ -108,7 +108,7 @@ def sum_resources(view: View, workload: Workload) -> Counter[str]:
 def read_time_allowed(workload: Workload) -> int | None:
     """Return the seconds that it may run from its latest or next admission, or None if it has no limit."""
     limit = workload.spec.maximum_execution_time_seconds
-    return None if limit is None else max(0, limit - workload.status.accumulated_past_execution_time_seconds)
+    return None if limit is None else max(0, limit - workload.status.seconds_used)
 
 
 def find_end(workload: Workload) -> datetime | None:
