@@ -44,8 +44,14 @@ kueue:
   # WorkloadPriorityClasses, such as {normal: 100, high: 1000}.
   priorityClasses: {}
   # ClusterQueues in one cohort, such as {vision: {quota: {H100/reserved: 48, cpu: 500}}, shared: {}}.
-  # One may have no quota, and gets what is left of each pool. Each also takes namespaceSelector and spec.
+  # One may have no quota, and gets what is left of each pool. Each also takes namespaceSelector, spec, and:
+  #   preemptLowerPriority: true   a waiting run stops runs of a lower priority in its own queue
+  #   retired: true                it gives up its quota and starts nothing more, while its running work finishes
   clusterQueues: {}
+  # Keeps a pool on the flavor that counts its running work, such as {H100/reserved: usher-h100}.
+  flavorNames: {}
+  # Lets through a change of these values that could give a pool out twice.
+  allowUnsafeChanges: false
   # Node labels, widest first. They turn on topology-aware scheduling for the accelerators' flavors.
   topologyLevels: []
   # Resources to cover besides cpu, memory, ephemeral-storage, hugepages, RDMA, EFA and the accelerators'.

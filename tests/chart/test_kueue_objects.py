@@ -103,6 +103,27 @@ def test_a_queues_selector_spec_and_extra_resources_are_passed_on(render):
     }
 
 
+def test_a_queue_preempts_its_own_work_only_when_told_to(render):
+    queues = render(
+        {"kueue": {"clusterQueues": {"a": {"quota": {"cpu": 1}}, "b": {"preemptLowerPriority": True}}}}
+    )
+    assert {name: each["spec"]["preemption"] for name, each in queues.list("ClusterQueue").items()} == {
+        "a": {"reclaimWithinCohort": "Any"},
+        "b": {"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerPriority"},
+    }
+
+
+def test_a_retired_queue_gives_its_share_up_before_another_gains_it(render_with_each):
+    values = copy.deepcopy(EXAMPLES["teams"])
+    values["kueue"]["clusterQueues"]["vision"] |= {"retired": True, "spec": {"stopPolicy": "None"}}
+    del values["policy"]["localQueues"][0]
+    queues = render_with_each(values).list("ClusterQueue")
+    assert list(queues) == ["vision", "shared"]
+    assert [amount for _, amount in read_quota(queues["vision"], GPU)] == ["0"] * 4
+    assert [amount for _, amount in read_quota(queues["shared"], GPU)] == ["0", "8", "64", "32"]
+    assert queues["vision"]["spec"]["stopPolicy"] == "Hold"
+
+
 def test_what_is_immutable_gets_a_new_name_with_new_content(render):
     def list_names(*, levels=None, **entry):
         values = copy.deepcopy(EXAMPLES["topology"])

@@ -37,6 +37,7 @@ AGAINST_THE_SCHEMA = {
     "webhook: {timeoutSeconds: 31}": ["timeoutSeconds", "30"],
     "kueue: {clusterQueues: {main: null}}": ["main"],
     "policy: {rules: [{match: null}]}": ["match"],
+    "kueue: {flavorNames: {H100: mine}}": ["flavorNames", "usher-"],
     "certificates: {source: acme}": ["source", "cert-manager"],
 }
 
@@ -54,6 +55,15 @@ ACROSS_FIELDS = {
     ),
     "policy: {accelerators: {A: {aliases: [big]}, B: {aliases: [NVIDIA_Big]}}}": (
         'policy.accelerators.B.aliases: "NVIDIA_Big" already means A'
+    ),
+    H100 + "kueue: {clusterQueues: {a: {}}, flavorNames: {H100: usher-h100}}": (
+        "kueue.flavorNames.H100: the chart makes no flavor for a pool of this name; use one of: H100/reserved"
+    ),
+    H100 + "kueue: {clusterQueues: {a: {}}, flavorNames: {H100/spot: usher-h100-reserved}}": (
+        'policy.accelerators.H100.pools[1]: "usher-h100-reserved" clashes with'
+    ),
+    "{kueue: {clusterQueues: {a: {retired: true}}}, policy: {localQueues: [{name: m, clusterQueue: a}]}}": (
+        'policy.localQueues[0].clusterQueue: "a" is retired'
     ),
     "policy: {defaults: {pool: spot}}": 'policy.defaults.pool: "spot" is not among the pools (none)',
     "policy: {accelerators: {A: {pool: [a, b], pools: [{name: a}]}, B: {pools: [{name: b}]}}}": (

@@ -10,6 +10,7 @@ from kueue_usher.documents import read_documents
 from kueue_usher.objects.meta import convert
 from kueue_usher.objects.view import TABLES
 from kueue_usher.offline.charted import list_charted
+from kueue_usher.policy.flavors import list_node_flavors, spell_flavor_name, spell_topology_name
 from kueue_usher.policy.parse import parse_values
 from tests.harness import CHART
 from tests.harness.process import run
@@ -39,6 +40,10 @@ kueue:
     shared: {spec: {queueingStrategy: StrictFIFO, stopPolicy: Hold}}
 """,
     "topology": ACCELERATORS + "kueue: {clusterQueues: {main: {}}, topologyLevels: [block, rack]}",
+    "retired": ACCELERATORS
+    + "kueue: {clusterQueues: {a: {}, b: {retired: true, quota: {H100/spot: 40}}, c: {retired: true}}}",
+    "kept names": ACCELERATORS
+    + "kueue: {clusterQueues: {main: {}}, topologyLevels: [rack], flavorNames: {H100/spot: usher-h100}}",
     "autoscaling": ACCELERATORS.replace("L4: {", "L4: {autoscales: true, ")
     + "kueue: {clusterQueues: {main: {}}, topologyLevels: [kubernetes.io/hostname]}",
     "remote": ACCELERATORS + f"kueue: {{remote: {{{WORKERS}, quota: {{nvidia.com/gpu: 16}}}}}}",
@@ -64,4 +69,8 @@ def test_we_foresee_the_charts_kueue_objects(tools, name):
     command = [tools.helm, "template", CHART, "--values=-", "--set=fullnameOverride=usher"]
     rendered = run([*command, "--api-versions=kueue.x-k8s.io/v1beta2"], input=CASES[name]).stdout
     made = [document.value for document in read_documents(rendered, "chart")]
-    assert describe(list_charted(parse_values(CASES[name], name))) == describe(made)
+    values = parse_values(CASES[name], name)
+    assert describe(list_charted(values)) == describe(made)
+    spelled = {spell_flavor_name(values, each) for each in list_node_flavors(values)}
+    names = {each["metadata"]["name"] for each in made if each["kind"] in ("ResourceFlavor", "Topology")}
+    assert {*spelled, spell_topology_name(values)} - {""} == {each for each in names if "remote" not in each}

@@ -28,14 +28,26 @@
   {{- end -}}
 {{- end -}}
 
+{{/* Takes the root and the name of a retired queue. */}}
+{{- define "usher.check.retired" -}}
+  {{- range $index, $entry := (first .).Values.policy.localQueues -}}
+    {{- if eq $entry.clusterQueue (last $) -}}
+      {{- fail (printf "policy.localQueues[%d].clusterQueue: %q is retired, and would start no work; name another queue" $index (last $)) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+
 {{- define "usher.check.shares" -}}
   {{- $flavors := include "usher.localFlavors" . | fromJsonArray -}}
   {{- $covered := include "usher.coveredResources" . | fromJsonArray -}}
   {{- $heir := "" -}}
   {{- range $name, $queue := .Values.kueue.clusterQueues -}}
     {{- $path := printf "kueue.clusterQueues.%s.quota" $name -}}
-    {{- include "usher.check.quota" (dict "path" $path "quota" $queue.quota "flavors" $flavors "covered" $covered) -}}
-    {{- if not $queue.quota -}}
+    {{- if $queue.retired -}}
+      {{- include "usher.check.retired" (list $ $name) -}}
+    {{- else if $queue.quota -}}
+      {{- include "usher.check.quota" (dict "path" $path "quota" $queue.quota "flavors" $flavors "covered" $covered) -}}
+    {{- else -}}
       {{- if $heir -}}
         {{- fail (printf "%s: is missing, and kueue.clusterQueues.%s already gets what is left; give one of them a quota" $path $heir) -}}
       {{- end -}}
@@ -97,7 +109,7 @@
     {{- include "usher.check.perFlavor" (list (print $entry ".tolerations") .spec.tolerations "tolerations") -}}
   {{- end -}}
   {{- $isCharted := false -}}
-  {{- range .Values.kueue.clusterQueues }}{{ $isCharted = or $isCharted (not (.spec | default dict).resourceGroups) }}{{ end -}}
+  {{- range .Values.kueue.clusterQueues }}{{ $isCharted = or $isCharted .retired (not (.spec | default dict).resourceGroups) }}{{ end -}}
   {{- if $isCharted -}}
     {{- include "usher.check.group" (dict
       "flavors" (include "usher.localFlavors" . | fromJsonArray)
@@ -115,6 +127,13 @@
 {{- define "usher.check.queues" -}}
   {{- include "usher.check.shares" . -}}
   {{- include "usher.check.remote" . -}}
+  {{- $pools := list -}}
+  {{- range include "usher.nodeFlavors" . | fromJsonArray }}{{ $pools = append $pools .key | compact }}{{ end -}}
+  {{- range $key, $_ := .Values.kueue.flavorNames -}}
+    {{- if not (has $key $pools) -}}
+      {{- fail (printf "kueue.flavorNames.%s: the chart makes no flavor for a pool of this name; use one of: %s" $key (join ", " $pools | default "none")) -}}
+    {{- end -}}
+  {{- end -}}
   {{- $names := dict -}}
   {{- range include "usher.flavors" . | fromJsonArray -}}
     {{- include "usher.check.unique" (dict "seen" $names "name" .name "path" (.path | default "a flavor of the chart's own")) -}}

@@ -2,7 +2,7 @@
 The ResourceFlavors, as JSON lists in the order in which Kueue is to try them. An entry has:
   name, spec   the object's
   resource     the accelerator resource that it alone gives. A plain flavor has none
-  key          its name in a ClusterQueue's `quota`
+  key          its name in a ClusterQueue's `quota`, and in `kueue.flavorNames`
   total, path  how many there are, if the values say, and where they say it
 */}}
 
@@ -54,6 +54,7 @@ stays in the hash, because a flavor with a new name would give its quota out a s
         {{- $hashed := include "usher.hashedSpec" (list $accelerator (set $spec "topologyName" .)) | fromJson -}}
         {{- $name = include "usher.hashedName" (list $name $hashed) -}}
       {{- end -}}
+      {{- $name = get ($.Values.kueue.flavorNames | default dict) $key | default $name -}}
       {{- $path := printf "policy.accelerators.%s" $accelerator -}}
       {{- if $pool.name }}{{ $path = printf "%s.pools[%d]" $path $index }}{{ end -}}
       {{- $flavor := dict "name" $name "spec" $spec "key" $key "path" $path "resource" (include "usher.resourceOf" $entry) -}}
@@ -97,17 +98,22 @@ gets its copy of a workload before Kueue adds a flavor's labels, so they need no
     "nodeLabels" (dict (first $label) (last $label))
     "tolerations" (concat $tolerations (.Values.tas.tolerations | default list))
     "topologyName" (include "usher.topologyName" .) -}}
-  {{- dict "name" (include "usher.hashedName" (list "usher-tas" $spec)) "spec" $spec | list | toJson -}}
+  {{- $name := (.Values.kueue.flavorNames | default dict).tas | default (include "usher.hashedName" (list "usher-tas" $spec)) -}}
+  {{- dict "name" $name "spec" $spec "key" "tas" | list | toJson -}}
+{{- end -}}
+
+{{/* Those for this cluster's own nodes. */}}
+{{- define "usher.nodeFlavors" -}}
+  {{- if .Values.tas.levels }}{{ include "usher.tasFlavors" . }}
+  {{- else if .Values.kueue.clusterQueues }}{{ include "usher.localFlavors" . }}
+  {{- else }}[]{{ end -}}
 {{- end -}}
 
 {{/* All that this release makes. */}}
 {{- define "usher.flavors" -}}
-  {{- $flavors := list -}}
-  {{- $wanted := dict "local" .Values.kueue.clusterQueues "remote" .Values.kueue.remote.workers "tas" .Values.tas.levels -}}
-  {{- range $mode, $values := $wanted -}}
-    {{- if $values -}}
-      {{- $flavors = concat $flavors (include (printf "usher.%sFlavors" $mode) $ | fromJsonArray) -}}
-    {{- end -}}
+  {{- $flavors := include "usher.nodeFlavors" . | fromJsonArray -}}
+  {{- if .Values.kueue.remote.workers -}}
+    {{- $flavors = concat $flavors (include "usher.remoteFlavors" . | fromJsonArray) -}}
   {{- end -}}
-  {{- toJson ($flavors | default list) -}}
+  {{- toJson $flavors -}}
 {{- end -}}

@@ -5,6 +5,7 @@
 {{- define "usher.key.managed" }}kueue-usher.io/managed{{ end }}
 {{- define "usher.key.decision" }}kueue-usher.io/decision{{ end }}
 {{- define "usher.key.policyDigest" }}kueue-usher.io/policy-digest{{ end }}
+{{- define "usher.key.retired" }}kueue-usher.io/retired{{ end }}
 {{- define "usher.key.accelerator" }}kueue-usher.io/accelerator{{ end }}
 {{- define "usher.key.podset" }}kueue.x-k8s.io/podset{{ end }}
 {{- define "usher.key.workload" }}kueue.x-k8s.io/workload{{ end }}

@@ -4,7 +4,10 @@
   {{- .Values.kueue.apiVersion | default (ternary "v1beta1" "v1beta2" $isOld) -}}
 {{- end -}}
 
-{{/* Takes the root, a kind and a name. Running work depends on these objects, so they outlive the release. */}}
+{{/*
+Takes the root, a kind, a name, and any maps of further annotations.
+Running work depends on these objects, so they outlive the release.
+*/}}
 {{- define "usher.kueueObject" -}}
 {{- $root := first . -}}
 apiVersion: kueue.x-k8s.io/{{ include "usher.kueueVersion" $root }}
@@ -16,4 +19,5 @@ metadata:
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    {{- range slice . 3 }}{{ with . }}{{ toYaml . | nindent 4 }}{{ end }}{{ end }}
 {{- end -}}

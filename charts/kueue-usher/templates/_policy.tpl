@@ -9,8 +9,9 @@ leaves a non-breaking space, `<<` and `.5_` unquoted, changes U+0085, and gives 
 {{ end -}}
 
 {{- define "usher.policyData" -}}
-  {{- $chart := dict "kueue" .Values.kueue "tas" .Values.tas "webhook" (pick .Values.webhook "kinds") -}}
+  {{- $chart := dict "kueue" (omit .Values.kueue "flavorNames" "allowUnsafeChanges") "tas" .Values.tas "webhook" (pick .Values.webhook "kinds") -}}
   {{- /* The first release's replicas refuse a key that they do not know. */ -}}
+  {{- with .Values.kueue.flavorNames }}{{ $_ := set $chart.kueue "flavorNames" . }}{{ end -}}
   {{- with .Values.webhook.externalKinds }}{{ $_ := set $chart.webhook "externalKinds" . }}{{ end -}}
   {{- dict "policy.yaml" (include "usher.document" .Values.policy) "chart.yaml" (include "usher.document" $chart) | toJson -}}
 {{- end -}}

@@ -27,7 +27,9 @@
 {{- define "usher.shared" -}}
   {{- $sum := 0 -}}
   {{- range .root.Values.kueue.clusterQueues -}}
-    {{- $sum = get (.quota | default dict) $.flavor.key | include "usher.quantity" | atoi | add $sum -}}
+    {{- if not .retired -}}
+      {{- $sum = get (.quota | default dict) $.flavor.key | include "usher.quantity" | atoi | add $sum -}}
+    {{- end -}}
   {{- end -}}
   {{- $sum -}}
 {{- end -}}
@@ -42,6 +44,13 @@
     {{- end -}}
   {{- end -}}
   {{- range $key, $amount := .queue.quota }}{{ $_ := set $quota $key $amount }}{{ end -}}
+  {{- toJson $quota -}}
+{{- end -}}
+
+{{/* A retired queue has no share of any pool, so all that its work holds counts against the other queues. */}}
+{{- define "usher.retiredQuota" -}}
+  {{- $quota := dict -}}
+  {{- range include "usher.localFlavors" . | fromJsonArray | rest }}{{ $_ := set $quota .key 0 }}{{ end -}}
   {{- toJson $quota -}}
 {{- end -}}
 

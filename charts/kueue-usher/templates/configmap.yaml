@@ -3,6 +3,10 @@ kind: ConfigMap
 metadata:
   name: {{ include "usher.policyName" . }}
   {{- include "usher.metadata" . | nindent 2 }}
+  {{- with include "usher.layout" . }}
+  annotations:
+    {{- . | nindent 4 }}
+  {{- end }}
 data:
   {{- range $key, $text := include "usher.policyData" . | fromJson }}
   {{- if hasPrefix "{" $text }}

@@ -1,16 +1,37 @@
-{{- range $name, $queue := .Values.kueue.clusterQueues }}
-{{- $spec := include "usher.resourceGroups" (dict
-  "flavors" (include "usher.localFlavors" $ | fromJsonArray)
-  "covered" (include "usher.coveredResources" $ | fromJsonArray)
-  "quota" (include "usher.localQuota" (dict "root" $ "queue" $queue) | fromJson)
-  "inCohort" true) | fromYaml }}
-{{- $cohortField := eq (include "usher.kueueVersion" $) "v1beta1" | ternary "cohort" "cohortName" }}
-{{- $_ := set $spec $cohortField (include "usher.fullname" $) }}
-{{- /* Without a selector, Kueue admits from no namespace. */}}
-{{- $_ := set $spec "namespaceSelector" ($queue.namespaceSelector | default dict) }}
-{{- $_ := set $spec "preemption" (dict "reclaimWithinCohort" "Any") }}
+{{- $layout := include "usher.layout" . | fromYaml }}
+{{- $live := include "usher.liveQueues" . | fromJson }}
+{{- /* Kueue sees one write at a time, so a queue gives quota up before another gains it. */}}
+{{- $turns := dict "retired" list "others" list "gaining" list }}
+{{- range $name, $queue := include "usher.clusterQueues" . | fromJson }}
+  {{- $quota := include "usher.localQuota" (dict "root" $ "queue" $queue) }}
+  {{- if $queue.retired }}{{ $quota = include "usher.retiredQuota" $ }}{{ end }}
+  {{- $spec := include "usher.resourceGroups" (dict
+    "flavors" (include "usher.localFlavors" $ | fromJsonArray)
+    "covered" (include "usher.coveredResources" $ | fromJsonArray)
+    "quota" (fromJson $quota)
+    "inCohort" true) | fromYaml }}
+  {{- $cohortField := eq (include "usher.kueueVersion" $) "v1beta1" | ternary "cohort" "cohortName" }}
+  {{- $_ := set $spec $cohortField (include "usher.fullname" $) }}
+  {{- /* Without a selector, Kueue admits from no namespace. */}}
+  {{- $_ := set $spec "namespaceSelector" dict }}
+  {{- $_ := set $spec "preemption" (dict "reclaimWithinCohort" "Any") }}
+  {{- $turn := "retired" }}
+  {{- $notes := dict }}
+  {{- if $queue.retired }}
+    {{- /* All that it holds is now borrowed, but Kueue preempts nothing in a queue that is on hold. */}}
+    {{- $_ := set $spec "stopPolicy" "Hold" }}
+    {{- $notes = dict (include "usher.key.retired" $) "true" "argocd.argoproj.io/sync-wave" "-1" }}
+  {{- else }}
+    {{- with $queue.namespaceSelector }}{{ $_ := set $spec "namespaceSelector" . }}{{ end }}
+    {{- if $queue.preemptLowerPriority }}{{ $_ := set $spec.preemption "withinClusterQueue" "LowerPriority" }}{{ end }}
+    {{- $spec = mergeOverwrite $spec ($queue.spec | default dict) }}
+    {{- $turn = include "usher.gains" (list $spec (get $live $name | default dict)) | empty | ternary "others" "gaining" }}
+  {{- end }}
+  {{- $_ := dict "name" $name "spec" $spec "notes" $notes | append (get $turns $turn) | set $turns $turn }}
+{{- end }}
+{{- range concat $turns.retired $turns.others $turns.gaining }}
 ---
-{{ include "usher.kueueObject" (list $ "ClusterQueue" $name) }}
+{{ include "usher.kueueObject" (list $ "ClusterQueue" .name $layout .notes) }}
 spec:
-  {{- mergeOverwrite $spec ($queue.spec | default dict) | toYaml | nindent 2 }}
+  {{- toYaml .spec | nindent 2 }}
 {{- end }}

@@ -1,6 +1,7 @@
+{{- $layout := include "usher.layout" . | fromYaml }}
 {{- range include "usher.flavors" . | fromJsonArray }}
 ---
-{{ include "usher.kueueObject" (list $ "ResourceFlavor" .name) }}
+{{ include "usher.kueueObject" (list $ "ResourceFlavor" .name $layout) }}
 spec:
   {{- toYaml .spec | nindent 2 }}
 {{- end }}

@@ -10,6 +10,7 @@ metadata:
     {{- include "usher.labels" . | nindent 4 }}
   annotations:
     {{ include "usher.key.policyDigest" . }}: {{ include "usher.policyDigest" . | quote }}
+    {{- with include "usher.layout" . }}{{ . | nindent 4 }}{{ end }}
     {{- if eq .Values.certificates.source "cert-manager" }}
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "usher.fullname" . }}
     {{- end }}

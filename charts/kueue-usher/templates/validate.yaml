@@ -7,6 +7,6 @@
     {{- fail (printf "%s: is empty; fill it in, or leave it out" $section) -}}
   {{- end -}}
 {{- end -}}
-{{- range list "policy" "accelerators" "server" "topology" "queues" "limits" -}}
+{{- range list "policy" "accelerators" "server" "topology" "queues" "limits" "change" -}}
   {{- include (print "usher.check." .) $ -}}
 {{- end -}}

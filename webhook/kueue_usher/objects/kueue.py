@@ -2,6 +2,7 @@
 
 from msgspec import field
 
+from kueue_usher import keys
 from kueue_usher.objects.meta import Condition, LabelSelector, Model, Object
 from kueue_usher.objects.pods import Taint, Toleration
 from kueue_usher.objects.quantity import Quantity
@@ -115,6 +116,7 @@ class ClusterQueueStatus(Model, frozen=True):
     conditions: tuple[Condition, ...] = ()
     flavors_reservation: tuple[FlavorUsage, ...] = ()
     pending_workloads: int = 0
+    reserving_workloads: int = 0
     effective_quotas: EffectiveQuotas | None = None
     fair_sharing: Model | None = None  # Kueue writes it only where fair sharing is on.
 
@@ -135,6 +137,11 @@ class ClusterQueue(Object, frozen=True):
     def resource_groups(self) -> tuple[ResourceGroup, ...]:
         """The quota that Kueue schedules by."""
         return (self.status.effective_quotas or self.spec).resource_groups
+
+    @property
+    def is_retired(self) -> bool:
+        """Whether the chart has taken its quota away and stopped it for good."""
+        return keys.RETIRED_ANNOTATION in self.metadata.annotations
 
 
 class CohortSpec(Model, frozen=True):

@@ -44,7 +44,7 @@ def _list_local(values: Values, covered: list[str]) -> Iterator[Json]:
     flavors = list_local_flavors(values)
     yield from (_build("ResourceFlavor", flavor.name, flavor.spec) for flavor in flavors)
 
-    queues = values.kueue.cluster_queues
+    queues = values.kueue.active_queues
     left: dict[str, Quantity] = {
         flavor.key: _count(flavor.total)
         - sum(_count(each.quota.get(flavor.key, 0)) for each in queues.values())
@@ -56,6 +56,10 @@ def _list_local(values: Values, covered: list[str]) -> Iterator[Json]:
         spec = _allot(flavors, covered, quota, in_cohort=True) | {"cohortName": NAME}
         spec["namespaceSelector"] = msgspec.to_builtins(queue.namespace_selector or {})
         yield _build("ClusterQueue", name, merge_values(spec, queue.spec))
+    for name in sorted(values.kueue.cluster_queues.keys() - queues.keys()):
+        spec = _allot(flavors, covered, {flavor.key: 0 for flavor in flavors[1:]}, in_cohort=True)
+        retired = _build("ClusterQueue", name, spec | {"cohortName": NAME, "stopPolicy": "Hold"})
+        yield merge_values(retired, {"metadata": {"annotations": {keys.RETIRED_ANNOTATION: "true"}}})
 
 
 def _list_remote(values: Values, covered: list[str]) -> Iterator[Json]:
@@ -67,7 +71,7 @@ def _list_remote(values: Values, covered: list[str]) -> Iterator[Json]:
 
 
 def _list_tas(values: Values, covered: list[str]) -> Iterator[Json]:
-    flavor = build_tas_flavor(values.tas)
+    flavor = build_tas_flavor(values)
     yield _build("ResourceFlavor", flavor.name, flavor.spec)
     yield _build("ClusterQueue", TAS_QUEUE, _allot([flavor], covered, {}))
 
@@ -84,14 +88,18 @@ def _allot(
             return {"nominalQuota": "0"}
         if (is_own or not flavor.resource) and key in quota:
             return {"nominalQuota": str(quota[key]).removesuffix(".0")}
-        is_bytes = resource.startswith(("memory", "ephemeral-storage", "hugepages-"))
-        return {"nominalQuota": "1E" if is_bytes else "1G", "lendingLimit": "0" if in_cohort else None}
+        return {"nominalQuota": spell_unbounded(resource), "lendingLimit": "0" if in_cohort else None}
 
     quotas = [
         {"name": flavor.name, "resources": [{"name": each, **limit(flavor, each)} for each in covered]}
         for flavor in flavors
     ]
     return {"namespaceSelector": {}, "resourceGroups": [{"coveredResources": covered, "flavors": quotas}]}
+
+
+def spell_unbounded(resource: str) -> str:
+    """Return the quota that stands for no limit."""
+    return "1E" if resource.startswith(("memory", "ephemeral-storage", "hugepages-")) else "1G"
 
 
 def _count(amount: Quantity) -> int:

@@ -23,6 +23,7 @@ _KEYS = {
     "managed": keys.MANAGED_LABEL,
     "decision": keys.DECISION_ANNOTATION,
     "policyDigest": keys.POLICY_DIGEST_ANNOTATION,
+    "retired": keys.RETIRED_ANNOTATION,
     "accelerator": keys.ACCELERATOR_TAINT,
     "podset": keys.PODSET_LABEL,
     "workload": keys.WORKLOAD_ANNOTATION,

@@ -1,6 +1,8 @@
-"""The ResourceFlavors that the chart makes of its values. Names lack the chart's content hashes."""
+"""The ResourceFlavors that the chart makes of its values. Only `spell_*` add the chart's content hashes."""
 
+import json
 import re
+from hashlib import sha256
 from typing import NamedTuple
 
 import msgspec
@@ -11,9 +13,10 @@ from kueue_usher.objects.meta import Json
 from kueue_usher.objects.quantity import Quantity
 from kueue_usher.policy.model import Pool
 from kueue_usher.policy.spellings import RESOURCES
-from kueue_usher.policy.values import Tas, Values
+from kueue_usher.policy.values import Values
 
 NAME = "usher"
+TAS_KEY = "tas"  # Stands for the one flavor of `tas` in `kueue.flavorNames`.
 COVERED = (
     *("cpu", "memory", "ephemeral-storage", "hugepages-1Gi", "hugepages-2Mi"),
     *("rdma/ib", "rdma/hca_shared_devices_a", "rdma/rdma_shared_device_a", "vpc.amazonaws.com/efa"),
@@ -24,7 +27,7 @@ class ChartFlavor(NamedTuple):
     name: str
     spec: Json
     resource: str = ""  # The accelerator resource that it alone gives.
-    key: str = ""  # Its name in a queue's `quota`.
+    key: str = ""  # Its name in a queue's `quota`, and in `kueue.flavorNames`.
     total: Quantity | None = None
     path: FieldPath = ()  # Where the values describe it.
 
@@ -47,7 +50,8 @@ def list_local_flavors(values: Values) -> list[ChartFlavor]:
                 "tolerations": msgspec.to_builtins(entry.tolerations),
                 "topologyName": NAME if values.kueue.topology_levels and is_placeable else "",
             }
-            flavors.append(ChartFlavor(name_flavor(key), spec, entry.resource, key, pool.quota, path))
+            flavor_name = values.kueue.flavor_names.get(key) or name_flavor(key)
+            flavors.append(ChartFlavor(flavor_name, spec, entry.resource, key, pool.quota, path))
     return flavors
 
 
@@ -63,7 +67,8 @@ def list_remote_flavors(values: Values) -> list[ChartFlavor]:
     return flavors
 
 
-def build_tas_flavor(tas: Tas) -> ChartFlavor:
+def build_tas_flavor(values: Values) -> ChartFlavor:
+    tas = values.tas
     key, _, value = tas.accelerator.partition("=")
     tolerations = [
         *({"key": resource, "operator": "Exists"} for resource in RESOURCES),
@@ -71,8 +76,38 @@ def build_tas_flavor(tas: Tas) -> ChartFlavor:
         *msgspec.to_builtins(tas.tolerations),
     ]
     spec = {"nodeLabels": {key: value}, "tolerations": tolerations, "topologyName": NAME}
-    return ChartFlavor(f"{NAME}-tas", spec, path=("tas",))
+    name = values.kueue.flavor_names.get(TAS_KEY, f"{NAME}-tas")
+    return ChartFlavor(name, spec, key=TAS_KEY, path=("tas",))
+
+
+def list_node_flavors(values: Values) -> list[ChartFlavor]:
+    """Return those that the chart makes for this cluster's own nodes."""
+    if values.tas.levels:
+        return [build_tas_flavor(values)]
+    return list_local_flavors(values) if values.kueue.cluster_queues else []
 
 
 def name_flavor(key: str) -> str:
     return f"{NAME}-{re.sub('[^a-z0-9]+', '-', key.lower())}"
+
+
+def spell_topology_name(values: Values) -> str:
+    levels = values.tas.levels or values.kueue.topology_levels
+    return _add_hash(NAME, levels) if levels else ""
+
+
+def spell_flavor_name(values: Values, flavor: ChartFlavor) -> str:
+    """Return the name that it has in the cluster."""
+    if not flavor.spec.get("topologyName") or flavor.key in values.kueue.flavor_names:
+        return flavor.name
+    spec = {field: each for field, each in flavor.spec.items() if each}
+    spec["topologyName"] = spell_topology_name(values)
+    if flavor.resource:  # The first release's taint is still hashed, so that the name stays.
+        accelerator = flavor.key.partition("/")[0]
+        spec["nodeTaints"] = [{"key": keys.ACCELERATOR_TAINT, "value": accelerator, "effect": "NoSchedule"}]
+    return _add_hash(flavor.name, spec)
+
+
+def _add_hash(name: str, content: object) -> str:
+    text = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    return f"{name}-{sha256(text.encode()).hexdigest()[:8]}"

@@ -14,14 +14,21 @@ from kueue_usher.documents import Document, FieldPath, format_path
 from kueue_usher.keys import HOSTNAME_LABEL
 from kueue_usher.objects.quantity import Quantity
 from kueue_usher.policy.expand import REMOTE_QUEUE
-from kueue_usher.policy.flavors import ChartFlavor, list_covered, list_local_flavors, list_remote_flavors
+from kueue_usher.policy.flavors import (
+    ChartFlavor,
+    list_covered,
+    list_local_flavors,
+    list_node_flavors,
+    list_remote_flavors,
+    spell_flavor_name,
+)
 from kueue_usher.policy.kueue_limits import check_limits
 from kueue_usher.policy.parse import blame_field, build_values, describe_values, merge_values
 from kueue_usher.policy.scalars import parse_duration
 from kueue_usher.policy.shape import FieldError, check_shape
 from kueue_usher.policy.spellings import RESOURCES
 from kueue_usher.policy.values import Values
-from kueue_usher.text import quote
+from kueue_usher.text import list_names, quote
 
 
 def build_installable_values(documents: Sequence[Document]) -> Values:
@@ -35,6 +42,7 @@ def build_installable_values(documents: Sequence[Document]) -> Values:
             _check_server,
             _check_topology,
             _check_shares,
+            _check_retired,
             _check_remote,
             _check_flavors,
             check_limits,
@@ -148,11 +156,7 @@ def _check_quota(
 
 
 def _check_shares(values: Values) -> None:
-    path, queues, flavors = (
-        ("kueue", "clusterQueues"),
-        values.kueue.cluster_queues,
-        list_local_flavors(values),
-    )
+    path, queues, flavors = ("kueue", "clusterQueues"), values.kueue.active_queues, list_local_flavors(values)
     for name, queue in queues.items():
         _check_quota((*path, name, "quota"), queue.quota, flavors, list_covered(values))
     if len(heirs := sorted(name for name, queue in queues.items() if not queue.quota)) > 1:
@@ -168,6 +172,14 @@ def _check_shares(values: Values) -> None:
             )
 
 
+def _check_retired(values: Values) -> None:
+    retired = values.kueue.cluster_queues.keys() - values.kueue.active_queues.keys()
+    for index, entry in enumerate(values.policy.local_queues):
+        if entry.cluster_queue in retired:
+            reason = f"{quote(entry.cluster_queue)} is retired, and would start no work; name another queue"
+            raise FieldError(("policy", "localQueues", index, "clusterQueue"), reason)
+
+
 def _check_remote(values: Values) -> None:
     path, remote = ("kueue", "remote"), values.kueue.remote
     if remote.quota and not remote.workers:
@@ -181,12 +193,14 @@ def _check_remote(values: Values) -> None:
 
 
 def _check_flavors(values: Values) -> None:
-    flavors = list_local_flavors(values) if values.kueue.cluster_queues else []
+    flavors = list_node_flavors(values)
+    pools = [each.key for each in flavors if each.key]
+    for key in sorted(values.kueue.flavor_names.keys() - pools):
+        reason = f"the chart makes no flavor for a pool of this name; use one of: {list_names(pools)}"
+        raise FieldError(("kueue", "flavorNames", key), reason)
     flavors += list_remote_flavors(values) if values.kueue.remote.workers else []
-    # The name of a flavor with a topology ends in a hash of its spec.
-    for spec in [None, *(each.spec for each in flavors if each.spec.get("topologyName"))]:
-        alike = [each for each in flavors if (each.spec if each.spec.get("topologyName") else None) == spec]
-        _check_unique([(each.name, each.path) for each in sorted(alike, key=lambda each: bool(each.path))])
+    flavors.sort(key=lambda each: bool(each.path))
+    _check_unique([(spell_flavor_name(values, each), each.path) for each in flavors])
     for flavor in flavors:
         if flavor.spec.get("topologyName") and not flavor.spec["nodeLabels"]:
             reason = "is missing; with kueue.topologyLevels, Kueue needs a label to find the nodes by"

@@ -24,12 +24,12 @@ def check_limits(values: Values) -> None:
         flavors = list_local_flavors(values)
         for flavor in flavors:
             _check_flavor(flavor)
-        if not all(queue.spec.get("resourceGroups") for queue in queues):
+        if not all(queue.spec.get("resourceGroups") and not queue.retired for queue in queues):
             _check_group(len(flavors), len(covered))
     if values.kueue.remote.workers:
         _check_group(len(list_remote_flavors(values)), len({*covered, *RESOURCES}))
     if values.tas.levels:
-        _check_flavor(build_tas_flavor(values.tas))
+        _check_flavor(build_tas_flavor(values))
         _check_group(1, len({*covered, *RESOURCES, "pods"}))
 
 

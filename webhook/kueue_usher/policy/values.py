@@ -23,6 +23,7 @@ from kueue_usher.workloads.layout import Factor, Layout, Role
 
 ObjectName = Annotated[str, Meta(pattern=NAME_PATTERN, max_length=253)]
 OptionalName = Annotated[str, Meta(pattern=f"^$|{NAME_PATTERN}", max_length=253)]
+FlavorName = Annotated[str, Meta(pattern="^usher-[-a-z0-9]*[a-z0-9]$", max_length=253)]
 NodeLabel = Annotated[str, Meta(pattern=f"^$|{LABEL_KEY_PATTERN[:-1]}={LABEL_VALUE_PATTERN[1:]}")]
 Levels = Annotated[list[LabelKey], Meta(max_length=16, extra_json_schema={"uniqueItems": True})]
 Port = Annotated[int, Meta(ge=1024, le=65535)]  # The server is not root.
@@ -36,6 +37,8 @@ TAS_KINDS = ("LeaderWorkerSet",)  # What `tas` reviews, unless `webhook.kinds` s
 class ClusterQueue(Strict, kw_only=True):
     quota: dict[str, Amount] = {}
     namespace_selector: LabelSelector | None = None
+    preempt_lower_priority: bool = False
+    retired: bool = False
     spec: Json = {}
 
 
@@ -57,7 +60,13 @@ class Kueue(Strict, kw_only=True):
     cluster_queues: dict[ObjectName, ClusterQueue] = {}
     topology_levels: Levels = []
     extra_resources: list[LabelKey] = []
+    flavor_names: dict[str, FlavorName] = {}
+    allow_unsafe_changes: bool = False
     remote: Remote = field(default_factory=Remote)
+
+    @property
+    def active_queues(self) -> dict[str, ClusterQueue]:
+        return {name: queue for name, queue in self.cluster_queues.items() if not queue.retired}
 
 
 class Tas(Strict, kw_only=True):

@@ -1,0 +1,54 @@
+{{/*
+What earlier revisions of this release left in the cluster. Under `helm template`, and so under Argo CD, all of this
+is empty, and the policy in kueue-guard.yaml refuses what is handled here.
+*/}}
+
+{{/* Takes the root and one of Kueue's kinds. The release's objects by name. */}}
+{{- define "usher.live" -}}
+  {{- $root := first . -}}
+  {{- $version := print "kueue.x-k8s.io/" (include "usher.kueueVersion" $root) -}}
+  {{- $found := dict -}}
+  {{- if $root.Capabilities.APIVersions.Has (print $version "/" (last .)) -}}
+    {{- range (lookup $version (last .) "" "").items -}}
+      {{- $notes := .metadata.annotations | default dict -}}
+      {{- $owner := list (get $notes "meta.helm.sh/release-namespace") (get $notes "meta.helm.sh/release-name") -}}
+      {{- if deepEqual $owner (list $root.Release.Namespace $root.Release.Name) -}}
+        {{- $_ := set $found .metadata.name . -}}
+      {{- end -}}
+    {{- end -}}
+  {{- end -}}
+  {{- toJson $found -}}
+{{- end -}}
+
+{{/* The release's ClusterQueues for this cluster's own nodes, which leaves out that of MultiKueue. */}}
+{{- define "usher.liveQueues" -}}
+  {{- $queues := include "usher.live" (list . "ClusterQueue") | fromJson -}}
+  {{- if contains "\"usher-remote\"" (dig "remote" "spec" "resourceGroups" list $queues | toJson) -}}
+    {{- $_ := unset $queues "remote" -}}
+  {{- end -}}
+  {{- toJson $queues -}}
+{{- end -}}
+
+{{/* `kueue.clusterQueues`, and as retired those that have left it. If all have, their quota goes to nobody else. */}}
+{{- define "usher.clusterQueues" -}}
+  {{- $queues := deepCopy (.Values.kueue.clusterQueues | default dict) -}}
+  {{- if $queues -}}
+    {{- range $name, $live := include "usher.liveQueues" . | fromJson -}}
+      {{- if not (or (hasKey $queues $name) $live.metadata.deletionTimestamp) -}}
+        {{- $_ := set $queues $name (dict "retired" true) -}}
+      {{- end -}}
+    {{- end -}}
+  {{- end -}}
+  {{- toJson $queues -}}
+{{- end -}}
+
+{{/* Takes a ClusterQueue's spec and the live queue. Not empty if it gains quota in any flavor. */}}
+{{- define "usher.gains" -}}
+  {{- $had := dict -}}
+  {{- range dig "spec" "resourceGroups" list (last .) }}{{ range $flavor := .flavors }}{{ range .resources -}}
+    {{- $_ := set $had (print $flavor.name "/" .name) .nominalQuota -}}
+  {{- end }}{{ end }}{{ end -}}
+  {{- range (first .).resourceGroups }}{{ range $flavor := .flavors }}{{ range .resources -}}
+    {{- if gt (toString .nominalQuota | atoi) (print $flavor.name "/" .name | get $had | toString | atoi) }}yes{{ end -}}
+  {{- end }}{{ end }}{{ end -}}
+{{- end -}}
