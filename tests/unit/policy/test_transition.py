@@ -1,0 +1,99 @@
+"""What `plan` is told of a change of values."""
+
+import json
+
+import pytest
+
+from kueue_usher import keys
+from kueue_usher.objects.kueue import ClusterQueue, ResourceFlavor
+from kueue_usher.objects.meta import convert
+from kueue_usher.objects.view import View
+from kueue_usher.offline.charted import list_charted
+from kueue_usher.offline.transition import HELM_RELEASE_ANNOTATION, check_transition, list_moves
+from kueue_usher.policy.flavors import list_node_flavors, spell_flavor_name, spell_topology_name
+from kueue_usher.policy.parse import merge_values, parse_values
+from tests.harness.manifests import GPU
+from tests.unit.policy.changes import CHANGES, NAMED, PLACED, PLAIN, build, pool
+
+OURS = {keys.APP_NAME_LABEL: "kueue-usher", keys.RELEASE_LABEL: "usher"}
+DROP = CHANGES["drop a team"]
+
+
+def parse(values):
+    return parse_values(json.dumps(values), "values")
+
+
+def install(given, *, used=8, **metadata):
+    """Return the view of a cluster that has these values, and work on their first accelerator flavor."""
+    values, view = parse(given), View()
+    flavors = {spell_flavor_name(values, each): each for each in list_node_flavors(values)}
+    for name, flavor in flavors.items():
+        spec = flavor.spec | {"topologyName": flavor.spec.get("topologyName") and spell_topology_name(values)}
+        view.flavors[name] = convert({"metadata": {"name": name}, "spec": spec}, ResourceFlavor)
+    busy = next(name for name in flavors if name != "usher-cpu")
+    status = {"flavorsReservation": [{"name": busy, "resources": [{"name": GPU, "total": used}]}]}
+    for each in list_charted(values):
+        if each["kind"] == "ClusterQueue":
+            live = merge_values(each, {"metadata": {"labels": OURS} | metadata, "status": status})
+            view.cluster_queues[each["metadata"]["name"]] = convert(live, ClusterQueue)
+    return view
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_an_unsafe_change_is_named_with_the_safe_way(change):
+    hazards = check_transition(install(change.before), parse(change.after))
+    assert [each.reason for each in hazards] == [change.reason] * bool(change.reason)
+    assert all(each.is_unsafe and change.advice in each.fix for each in hazards)
+    assert check_transition(install(change.before), parse(change.before)) == []
+
+
+@pytest.mark.parametrize("name", [name for name, each in CHANGES.items() if each.reason.startswith("Flavor")])
+def test_an_idle_flavor_may_be_renamed(name):
+    hazards = check_transition(install(CHANGES[name].before, used=0), parse(CHANGES[name].after))
+    assert {each.reason for each in hazards} <= {"FlavorImmutable"}
+
+
+def test_the_advice_names_the_pool_that_has_the_flavors_nodes():
+    (hazard,) = check_transition(install(NAMED), parse(build(pool("b", "r2"), pool("c", "r1"))))
+    assert "{H100/c: usher-h100-a}" in hazard.fix
+
+
+def test_helm_itself_retires_a_dropped_team():
+    view = install(DROP.before, annotations={HELM_RELEASE_ANNOTATION: "usher"})
+    assert [each.is_unsafe for each in check_transition(view, parse(DROP.after))] == [False]
+
+
+def test_a_retired_team_may_be_dropped():
+    assert check_transition(install(CHANGES["retire a team"].after), parse(DROP.after)) == []
+
+
+@pytest.mark.parametrize("name", ["drop a team", "retire a team"])
+def test_it_is_too_late_to_retire_a_queue_that_is_being_deleted(name):
+    view = install(PLAIN, deletionTimestamp="2026-01-01T00:00:00Z")
+    assert [each.reason for each in check_transition(view, parse(CHANGES[name].after))] == ["QueueDeleted"]
+
+
+def test_other_peoples_queues_are_not_judged():
+    assert check_transition(install(PLAIN, labels={}), parse(PLACED)) == []
+    assert check_transition(install(PLAIN), parse(PLACED), release="other") == []
+
+
+MOVES = {
+    "resize": [("shared", "usher-h100", GPU, 16_000, 8000, 8000)],
+    "add a team": [
+        ("shared", "usher-h100", GPU, 16_000, 12_000, 8000),
+        ("speech", "usher-h100", GPU, 0, 4000, 0),
+    ],
+    "drop a team": [("vision", "usher-cpu", "cpu", 100_000, 0, 0)],
+    "name a pool": [
+        ("shared", "usher-h100", GPU, 16_000, 0, 8000),
+        ("shared", "usher-h100-a", GPU, 0, 16_000, 0),
+    ],
+    "name it and keep its flavor": [],
+    "stop making queues": [],
+}
+
+
+@pytest.mark.parametrize(("name", "moves"), MOVES.items(), ids=MOVES)
+def test_the_quotas_that_move_are_listed(name, moves):
+    assert list_moves(install(CHANGES[name].before), parse(CHANGES[name].after)) == moves

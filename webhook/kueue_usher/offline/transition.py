@@ -1,0 +1,204 @@
+"""Which quotas move between a cluster's ClusterQueues and new values, and whether a pool is given out twice.
+
+Kueue counts running work by its flavor's name and its ClusterQueue, so a change must lose neither count.
+The chart refuses the same changes, in `_check-change.tpl` and `kueue-guard.yaml`.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from kueue_usher import keys
+from kueue_usher.objects.kueue import ClusterQueue, FlavorSpec
+from kueue_usher.objects.meta import convert
+from kueue_usher.objects.pods import Toleration
+from kueue_usher.objects.quantity import parse_quantity
+from kueue_usher.objects.view import View
+from kueue_usher.offline.charted import list_charted, spell_unbounded
+from kueue_usher.policy.flavors import (
+    NAME,
+    ChartFlavor,
+    list_node_flavors,
+    spell_flavor_name,
+    spell_topology_name,
+)
+from kueue_usher.policy.values import Values
+
+HELM_RELEASE_ANNOTATION = "meta.helm.sh/release-name"
+
+HazardReason = Literal["QueueDropped", "QueueDeleted", "FlavorDropped", "FlavorMoved", "FlavorImmutable"]
+Flavors = dict[str, ChartFlavor]  # By the name that each will have in the cluster.
+
+
+class Hazard(NamedTuple):
+    reason: HazardReason
+    subject: str  # Such as `clusterqueue/vision`.
+    message: str
+    fix: str
+    is_unsafe: bool = True  # If not, the chart deals with it, and this only says how.
+
+
+class Move(NamedTuple):
+    """A ClusterQueue's nominal quota that changes. Amounts are in thousandths, and None is no limit."""
+
+    queue: str
+    flavor: str
+    resource: str
+    before: int | None
+    after: int | None
+    in_use: int
+
+
+def list_moves(view: View, values: Values, release: str = "") -> list[Move]:
+    """A queue that the values drop is taken to be retired. Arguments are those of `check_transition`."""
+    names = {each.name: spell_flavor_name(values, each) for each in list_node_flavors(values)}
+    charted = [convert(each, ClusterQueue) for each in list_charted(values) if each["kind"] == "ClusterQueue"]
+    made = {queue.key for queue in charted}
+    live = [
+        queue
+        for queue in view.cluster_queues.values()
+        if queue.key in made or (values.kueue.cluster_queues and _is_charted(queue, release))
+    ]
+    before, after = _read_quotas(live, {}), _read_quotas(charted, names)
+    in_use = {
+        (queue.key, flavor.name, each.name): parse_quantity(each.total)
+        for queue in live
+        for flavor in queue.status.flavors_reservation
+        for each in flavor.resources
+    }
+    return [
+        Move(*key, before.get(key, 0), after.get(key, 0), in_use.get(key, 0))
+        for key in sorted(before.keys() | after.keys())
+        # A new or dropped flavor has many resources with no limit, which say nothing.
+        if before.get(key, 0) != after.get(key, 0)
+        and (before.get(key) or after.get(key) or key in before.keys() & after.keys())
+    ]
+
+
+def _read_quotas(
+    queues: Iterable[ClusterQueue], names: dict[str, str]
+) -> dict[tuple[str, str, str], int | None]:
+    return {
+        (queue.key, names.get(flavor.name, flavor.name), each.name): (
+            None if each.nominal_quota == spell_unbounded(each.name) else parse_quantity(each.nominal_quota)
+        )
+        for queue in queues
+        for group in queue.spec.resource_groups
+        for flavor in group.flavors
+        for each in flavor.resources
+    }
+
+
+def check_transition(view: View, values: Values, release: str = "") -> list[Hazard]:
+    """Reads the view's ClusterQueues, with their status, and its flavors. With no `release`, any will do."""
+    flavors = {spell_flavor_name(values, each): each for each in list_node_flavors(values)}
+    if not flavors:  # The chart gives no quota any more, so whatever it made is left as it is.
+        return []
+    queues = [queue for _, queue in sorted(view.cluster_queues.items()) if _is_charted(queue, release)]
+    hazards = [*_check_queues(values, queues), *_check_immutable(view, values, flavors)]
+    for name in sorted({name for queue in queues for name in _list_in_use(queue)}):
+        if name not in flavors:
+            hazards.append(_report_dropped(view, name, flavors))
+        elif name in view.flavors:
+            hazards += _check_moved(view, name, flavors, queues)
+    return hazards
+
+
+def _is_charted(queue: ClusterQueue, release: str) -> bool:
+    """MultiKueue's is left out, since the workers keep count of their own pools."""
+    labels = queue.metadata.labels
+    names = [flavor.name for group in queue.spec.resource_groups for flavor in group.flavors]
+    return (
+        labels.get(keys.APP_NAME_LABEL) == "kueue-usher"
+        and release in ("", labels.get(keys.RELEASE_LABEL))
+        and f"{NAME}-remote" not in names
+    )
+
+
+def _list_in_use(queue: ClusterQueue) -> Iterator[str]:
+    for flavor in queue.status.flavors_reservation:
+        if flavor.name.startswith(f"{NAME}-") and any(parse_quantity(it.total) for it in flavor.resources):
+            yield flavor.name
+
+
+def _check_queues(values: Values, queues: list[ClusterQueue]) -> Iterator[Hazard]:
+    for queue in queues if values.kueue.cluster_queues else ():
+        name, subject = queue.key, f"clusterqueue/{queue.key}"
+        if queue.is_retired or name in values.kueue.active_queues:
+            continue
+        if queue.metadata.deletion_timestamp:
+            text = f"ClusterQueue {name} is being deleted, and lends its quota until its work has ended"
+            yield Hazard("QueueDeleted", subject, text, "keep it in kueue.clusterQueues until it is gone")
+        elif name in values.kueue.cluster_queues:
+            continue
+        elif HELM_RELEASE_ANNOTATION in queue.metadata.annotations:
+            text = f"these values drop ClusterQueue {name}, so Helm retires it and it starts nothing more"
+            fix = "send its namespaces to another queue; its running work finishes, and then it is deleted"
+            yield Hazard("QueueDropped", subject, text, fix, is_unsafe=False)
+        else:
+            text = f"these values drop ClusterQueue {name}, which would go on lending its quota"
+            fix = f"retire it first, with kueue.clusterQueues: {{{name}: {{retired: true}}}}"
+            yield Hazard("QueueDropped", subject, text, fix)
+
+
+def _report_dropped(view: View, name: str, flavors: Flavors) -> Hazard:
+    was = view.flavors[name].spec.node_labels.items() if name in view.flavors else {}.items()
+    new = [flavor for each, flavor in flavors.items() if each not in view.flavors and flavor.key]
+    alike = [each for each in new if each.spec["nodeLabels"].items() >= was]
+    pool = likely[0].key if len(likely := alike or new) == 1 else "POOL"
+    return Hazard(
+        "FlavorDropped",
+        f"resourceflavor/{name}",
+        f"these values drop flavor {name}, so the work that runs on it would no longer count",
+        f"if the pool stays, keep its flavor with kueue.flavorNames: {{{pool}: {name}}}; "
+        "if it goes, set its quota to 0 and remove it once that work has ended",
+    )
+
+
+def _check_moved(view: View, name: str, flavors: Flavors, queues: list[ClusterQueue]) -> Iterator[Hazard]:
+    flavor, was = flavors[name], view.flavors[name].spec.node_labels
+    if flavor.spec.get("nodeLabels", {}) == was:
+        return
+    heirs = [
+        each.key
+        for other, each in flavors.items()
+        if each.spec.get("nodeLabels") == was
+        and (other not in view.flavors or view.flavors[other].spec.node_labels != was)
+    ]
+    if heirs:
+        fix = f"keep the flavor with those nodes, with kueue.flavorNames: {{{heirs[0]}: {name}}}"
+    elif flavor.total is not None and parse_quantity(flavor.total) < _sum_shares(name, flavor, queues):
+        fix = "lower the pool's quota first, and change its labels once its work fits in that"
+    else:
+        return
+    text = f"these values take nodes away from flavor {name} while work runs on it"
+    yield Hazard("FlavorMoved", f"resourceflavor/{name}", f"{text}, so they could be given out twice", fix)
+
+
+def _sum_shares(name: str, flavor: ChartFlavor, queues: list[ClusterQueue]) -> int:
+    allotted = (each for queue in queues for group in queue.spec.resource_groups for each in group.flavors)
+    return sum(
+        parse_quantity(quota.nominal_quota)
+        for each in allotted
+        if each.name == name
+        for quota in each.resources
+        if quota.name == flavor.resource and quota.lending_limit is None
+    )
+
+
+def _check_immutable(view: View, values: Values, flavors: Flavors) -> Iterator[Hazard]:
+    for name in sorted(flavors.keys() & view.flavors.keys()):
+        was, spec = view.flavors[name].spec, convert(flavors[name].spec, FlavorSpec)
+        topology = spec.topology_name and spell_topology_name(values)
+        if was.topology_name and _list_immutable(was, was.topology_name) != _list_immutable(spec, topology):
+            yield Hazard(
+                "FlavorImmutable",
+                f"resourceflavor/{name}",
+                f"flavor {name} has a topology, so Kueue lets nothing in it change",
+                "delete it just before the upgrade, which stops no running work: "
+                f"kubectl delete resourceflavor {name} --wait=false; kubectl patch resourceflavor {name} "
+                """--type=merge -p '{"metadata":{"finalizers":null}}'""",
+            )
+
+
+def _list_immutable(spec: FlavorSpec, topology: str) -> tuple[str, dict[str, str], tuple[Toleration, ...]]:
+    return topology, spec.node_labels, spec.tolerations
