@@ -58,11 +58,14 @@ class Doctor:
 
         return eventually(find, PATIENCE, interval=1)
 
-    def expect_health(self):
+    def expect_health(self, *, is_audited=False):
         def check():
             results = self.ask()
             if not self._cluster.kueue.controller:  # Only its CRDs are there, which is worth a warning.
                 assert results.pop("kueue")["status"] == "warning"
+            if is_audited:
+                (finding,) = results.pop("audit")["findings"]
+                assert "nothing is enforced" in finding["message"]
             assert [each for each in results.values() if each["status"] != "ok"] == []
             return results
 
@@ -153,6 +156,26 @@ class TestOneRelease:
         doctor.expect("dry-run", "denies a small Pod", "-n", names[0], status="warning")
         assert doctor.run("-n", namespace).returncode == 0
         assert doctor.run("--skip", "local-queues").returncode == 0
+
+    def test_an_audit_gives_a_verdict(self, cluster, doctor, make_namespace):
+        audited = make_namespace(annotations=ours(mode="audit"))
+        for name in ("first", "second"):
+            cluster.create(manifests.job(name, ours(queue="mian")), audited)
+        cluster.create(manifests.job("fine", ours(priorty="only-a-warning")), audited)
+        finding = doctor.expect("audit", "would have denied 2 submissions", status="warning")
+        assert f"namespace {audited} for QueueMissing" in finding["message"]
+        assert finding["subjects"] == ["job/first", "job/second"]
+        results = doctor.ask()
+        assert len(results["audit"]["findings"]) == 2
+        assert results["dry-run"]["detail"] == f'a Pod in namespace {audited} would get queue "main"'
+        broken = make_namespace(annotations=ours(mode="audit", queue="mian"))
+        doctor.expect(
+            "dry-run",
+            'would deny a small Pod with no accelerator: queue "mian"',
+            "-n",
+            broken,
+            status="warning",
+        )
 
     def test_an_annotation_stays_text(self, doctor, make_namespace):
         make_namespace(annotations=ours(priority="[red]\x1b[2J\n"))
@@ -382,7 +405,7 @@ def test_no_chart_mode_raises_a_false_alarm(cluster, doctor, install, namespace,
             cluster.create(each)
     undo(cluster.reset)
     install(values)
-    doctor.expect_health()
+    doctor.expect_health(is_audited=policy.get("defaults", {}).get("mode") == "audit")
 
 
 def test_kueue_is_absent(make_cluster):

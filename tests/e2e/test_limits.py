@@ -214,8 +214,8 @@ def test_a_forged_decision_gains_nothing_on_update(user, namespace):
     made = user.create(job(), namespace)
     forged = json.dumps({"v": 1, "labels": {PRIORITY: "high"}})
     relabel(user, made, {keys.DECISION_ANNOTATION: forged}, "annotations")
-    assert relabel(user, made, {PRIORITY: None}).labels[PRIORITY] == "normal"
-    assert "drops the queue label" in forbid(relabel, user, made, {QUEUE: None})
+    restored = relabel(user, made, {PRIORITY: None, QUEUE: None})
+    assert (restored.labels, restored.annotations) == (made.labels, made.annotations)
 
 
 @pytest.mark.parametrize(

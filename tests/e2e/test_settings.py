@@ -193,13 +193,13 @@ def test_on_problem_warn_leaves_out_a_priority_for_which_kueue_would_make_no_wor
     assert (made.labels[QUEUE], made.labels.get(PRIORITY)) == ("main", None)
 
 
-def test_an_audit_changes_creates_and_denies_nothing(cluster, release, make_namespace):
+def test_an_audit_writes_nothing_but_an_event_for_what_it_would_deny(cluster, release, make_namespace):
     audited = make_namespace(annotations=ours(mode="audit"))
     good = cluster.create(job("good"), audited)
     bad = cluster.create(job("bad", labels=ours(queue="mian")), audited)
     assert is_untouched(good)
     assert is_untouched(bad)
-    assert f'audit: would add {{"v":1,"labels":{{"{QUEUE}":"main"' in list_warnings(good)[0]
+    assert 'audit: would add this Job to queue "main"' in list_warnings(good)[0]
     assert 'audit: would deny: queue "mian"' in list_warnings(bad)[0]
 
     # Events and queues are made in order, so once a later namespace has its own, none are still to come.
@@ -208,7 +208,7 @@ def test_an_audit_changes_creates_and_denies_nothing(cluster, release, make_name
     eventually(lambda: cluster.list("Event", enforced, fields="source=kueue-usher"))
     eventually(lambda: len(cluster.list("LocalQueue", enforced)) == len(SOURCES))
     writes = [each for each in release.read_requests() if each.verb not in ("get", "list", "watch")]
-    assert [each for each in writes if each.namespace == audited] == []
+    assert [each.resource for each in writes if each.namespace == audited] == ["events"]
 
 
 @pytest.mark.parametrize("word", ["false", "False", "no", "OFF", "0", " false "])

@@ -3,6 +3,7 @@
 # Ours. A setting's key is the prefix and its name, as a label or as an annotation.
 PREFIX = "kueue-usher.io/"
 MANAGED_LABEL = PREFIX + "managed"  # Opts a namespace in.
+MODE_KEY = PREFIX + "mode"  # Also the label, `audit`, on the Event of a would-be denial.
 DECISION_ANNOTATION = PREFIX + "decision"  # What we added, and from which source.
 OWNER_LABEL = PREFIX + "owner"  # On a LocalQueue that we made: which installation did.
 POLICY_VERSION_ANNOTATION = PREFIX + "policy-version"  # On the last good policy: what it is a copy of.

@@ -102,6 +102,22 @@ def test_an_audit_only_reports(manifest, report):
 
 
 @pytest.mark.parametrize(
+    ("manifest", "words"),
+    [
+        (job(), 'this Job to queue "main"'),
+        (job(labels=ours(priority="low")), 'this Job to queue "main", with priority "low"'),
+        (
+            pod(labels=ours(priority="low", max_run_time="2h", group="g", group_size="4")),
+            'this Pod to queue "main" as one of a group of 4, with priority "low" and a time limit of 2h',
+        ),
+    ],
+)
+def test_an_audit_warns_in_a_sentence(manifest, words):
+    result = Offline(objects=[namespace(annotations=ours(mode="audit"))]).create(manifest)
+    assert result.warnings == [f"kueue-usher: audit: would add {words}; nothing was changed"]
+
+
+@pytest.mark.parametrize(
     ("change", "reason"),
     [
         ({"kueue_version": None}, "KueueMissing"),

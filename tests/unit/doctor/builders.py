@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from kueue_usher import keys
 from kueue_usher.doctor.facts import INSTANCE_LABEL, DryRun, Facts, ServingCertificate
-from kueue_usher.doctor.objects import Pod, PodStatus
+from kueue_usher.doctor.objects import Event, ObjectReference, Pod, PodStatus
 from kueue_usher.objects.kueue_config import KueueConfig
 from kueue_usher.objects.meta import ConfigMap, LabelSelector, Meta, convert
 from kueue_usher.objects.nodes import Node, NodeStatus
@@ -85,10 +85,15 @@ def grouped_pod(minutes=10, size=3, gated=True, phase="Pending", annotations=Non
     return Pod(metadata, PodSpec(scheduling_gates=gates), PodStatus(phase))
 
 
-def dry_run(labelled=True, gated=True, must_be_queued=True, **refusal):
+def dry_run(labelled=True, gated=True, must_be_queued=True, audit="", **refusal):
     added = ({keys.QUEUE_LABEL: "main"}, {keys.DECISION_ANNOTATION: "{}"}) if labelled else ()
     pod = manifests.pod("probe", *added, schedulingGates=[{"name": keys.ADMISSION_GATE}] if gated else [])
-    return DryRun("Pod", "team", must_be_queued, {} if refusal else pod, **refusal)
+    return DryRun("Pod", "team", must_be_queued, {} if refusal else pod, audit=audit, **refusal)
+
+
+def denial(name="train", reason="QueueMissing", namespace="team", minutes=1):
+    meta = Meta(namespace=namespace, creation_timestamp=f"{NOW - timedelta(minutes=minutes):%FT%TZ}")
+    return Event(meta, ObjectReference("Job", name), reason, f"kueue-usher: audit: would deny: mend {name}")
 
 
 def build_facts(policy=None, values=None, objects=(), config=None, has_kueue=True, unknown=(), **fields):

@@ -160,6 +160,8 @@ WARNINGS = {
         "H100",
         {"nodes": [], "policy": {"defaults": {"remoteQueue": "main"}}},
     ),
+    "all is audited": ("audit", "nothing is enforced", {"objects": [namespace(mode="audit")]}),
+    "would be denied": ("dry-run", "would deny a small Pod", {"dry_run": dry_run(audit="would deny: no")}),
     "denied": ("dry-run", "accelerator: no cpu here", {"dry_run": dry_run(refusal=DENIAL)}),
 }
 HEALTHY = {
@@ -180,10 +182,7 @@ HEALTHY = {
     "system namespace": {"policy": {"namespaceSelector": {}}, "objects": [namespace("kube-public", "")]},
     "switched off": {"objects": [namespace("other", enabled="false")]},
     "rule for another namespace": {"policy": {"rules": [{"match": {"namespaces": "x"}, "queue": "absent"}]}},
-    "audit makes no queue": {
-        "policy": SPARE | {"defaults": {"mode": "audit"}},
-        "dry_run": dry_run(labelled=False, must_be_queued=False),
-    },
+    "audit makes no queue": {"policy": MAIN, "objects": [namespace("other", mode="audit")]},
     "unused ClusterQueue": {"objects": [SPARE_QUEUE | INACTIVE]},
     "remote accelerator": {"nodes": [], "policy": {"accelerators": {"H100": {"placement": "remote"}}}},
     "CPU node has no rack": {"nodes": [node(), node({})]},
@@ -220,7 +219,7 @@ def test_there_is_no_false_alarm(changes):
 
 def test_every_check_has_a_planted_fault():
     # An invalid policy is a fact of its own: see test_report.py.
-    assert {check for check, _, _ in FAULTS.values()} | {"policy"} == CHECKS.keys()
+    assert {check for check, _, _ in (*FAULTS.values(), *WARNINGS.values())} | {"policy"} == CHECKS.keys()
 
 
 def test_a_ca_that_expires_before_the_certificate_is_a_fault():

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from kueue_usher import keys
+from kueue_usher.admission import audit
 from kueue_usher.admission.patch import build_patch
 from kueue_usher.admission.review import Request, Response, Status
 from kueue_usher.decision.edit import write_record
@@ -63,14 +64,15 @@ def _answer_audit(
 ) -> Answer:
     mended = workload if decision.mends else None
     if objections:
-        report = "would deny: " + _join(objections).text
-    elif decision.edit and not decision.mends:
-        report = "would add " + write_record(decision.edit)
+        verdict = whole = audit.WOULD_DENY + _join(objections).text
+    elif workload and decision.choices and decision.edit and not decision.mends:
+        verdict = audit.describe_edit(workload.kind.name, decision.choices, decision.edit)
+        whole = audit.WOULD_ADD + write_record(decision.edit)
     else:
         return Answer(_allow(request, mended, decision, warnings), "audited", decision, workload)
-    report = make_printable(report)
-    response = _allow(request, mended, decision, (f"kueue-usher: audit: {report}", *warnings))
-    return Answer(replace(response, audit_annotations={"audit": report}), "audited", decision, workload)
+    response = _allow(request, mended, decision, (audit.PREFIX + make_printable(verdict), *warnings))
+    response = replace(response, audit_annotations={"audit": make_printable(whole)})
+    return Answer(response, "audited", decision, workload)
 
 
 def _allow(

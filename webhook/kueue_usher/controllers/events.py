@@ -7,6 +7,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple, NoReturn
 
+from kueue_usher import keys
 from kueue_usher.kube.api import Api, ApiError, Resource
 from kueue_usher.kube.throttle import Throttle
 from kueue_usher.text import make_printable
@@ -27,6 +28,7 @@ class Notice(NamedTuple):
     name: str
     reason: str
     message: str
+    is_audit: bool = False
 
 
 class EventRecorder:
@@ -61,8 +63,9 @@ class EventRecorder:
         while True:
             notice = await self._queue.get()
             now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+            labels = {keys.MODE_KEY: "audit"} if notice.is_audit else {}
             event = {
-                "metadata": {"generateName": "kueue-usher-"},
+                "metadata": {"generateName": "kueue-usher-", "labels": labels},
                 "type": "Warning",
                 "reason": notice.reason,
                 "message": notice.message,

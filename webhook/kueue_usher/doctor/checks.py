@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kueue_usher.doctor import dry_run, groups, installation, kueue, namespaces, nodes, queues
+from kueue_usher.doctor import audit, dry_run, groups, installation, kueue, namespaces, nodes, queues
 from kueue_usher.doctor.diagnosis import Diagnosis, Verdict
 from kueue_usher.doctor.facts import Facts, UnknownError
 
@@ -24,6 +24,7 @@ CHECKS = {
     "integrations": Check(kueue.check_integrations, "Kueue queues every kind that is labelled"),
     "webhook-order": Check(installation.check_webhook_order, "no webhook of Kueue's runs before ours"),
     "namespaces": Check(namespaces.check_namespaces, namespaces.describe_namespaces),
+    "audit": Check(audit.check_audit, audit.describe_audit),
     "kueue-namespaces": Check(kueue.check_reach, "Kueue ignores none of them"),
     "local-queues": Check(queues.check_local_queues, "none is missing, stopped or waiting to move"),
     "default-queue": Check(queues.check_default_queue, 'no LocalQueue "default" defeats opt-outs'),

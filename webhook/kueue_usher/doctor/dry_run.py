@@ -1,21 +1,24 @@
 """A real create, with `dryRun`: the one proof that the API server, the webhook and Kueue work together."""
 
+import re
 from collections.abc import Iterator
 
 from kueue_usher import keys
+from kueue_usher.admission import audit
 from kueue_usher.doctor.diagnosis import Diagnosis, fault, warning
 from kueue_usher.doctor.facts import WEBHOOK_DOMAIN, DryRun, Facts, UnknownError, need
 from kueue_usher.doctor.groups import is_gated
 from kueue_usher.doctor.installation import spell_logs_command
 from kueue_usher.doctor.objects import Pod
 from kueue_usher.kube.api import Api, ApiError, Resource
-from kueue_usher.objects.meta import Json, convert, decode
+from kueue_usher.objects.meta import Json, convert
 from kueue_usher.policy.compiled import Scope
 from kueue_usher.text import quote
 from kueue_usher.workloads.kinds import KINDS
 
 CREATE_TIMEOUT = 40.0  # The API server gives all webhooks together 34 seconds.
 _DENIAL = "denied the request: kueue-usher: "
+_AUDITED_QUEUE = re.compile(audit.WOULD_ADD + r'this \w+ to queue "(.+?)"')
 
 # It has to pass the restricted Pod Security Standard, and a ResourceQuota that wants limits.
 _AMOUNTS = {"cpu": "100m", "memory": "128Mi"}
@@ -47,21 +50,21 @@ async def submit_probe(api: Api, facts: Facts) -> DryRun:
     kinds = {kind.name: kind for kind in KINDS.values()}
     if not (kind := next((kinds[name] for name in _SPECS if name in reviewed), None)):
         raise UnknownError(f"none of {', '.join(_SPECS)} is both installed and in webhook.kinds")
-    probe = {
-        "apiVersion": kind.api_version,
-        "kind": kind.name,
-        "metadata": {"generateName": "usher-doctor-", "annotations": {keys.PREFIX + "enabled": "true"}},
-        "spec": _SPECS[kind.name],
-    }
+    meta: Json = {"generateName": "usher-doctor-", "annotations": {keys.PREFIX + "enabled": "true"}}
+    probe = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": meta, "spec": _SPECS[kind.name]}
     path = Resource(kind.api_version, f"{kind.name.lower()}s").path(namespace)
     try:
-        answer = await api.request("POST", path, probe, query={"dryRun": "All"}, timeout=CREATE_TIMEOUT)
+        created, warnings = await api.try_create(path, probe, timeout=CREATE_TIMEOUT)
+        verdict = next((it.removeprefix(audit.PREFIX) for it in warnings if it.startswith(audit.PREFIX)), "")
+        if queue := _AUDITED_QUEUE.match(verdict):  # Do as enforcing would, to see what Kueue does.
+            meta["labels"] = {keys.QUEUE_LABEL: queue[1]}
+            created, _ = await api.try_create(path, probe, timeout=CREATE_TIMEOUT)
     except ApiError as error:
         if _DENIAL in str(error) or "failed calling webhook" in str(error):
             return DryRun(kind.name, namespace, must_be_queued, {}, str(error), error.status >= 500)
         # RBAC, a quota or another admission policy stopped it, which says nothing about us.
         raise UnknownError(str(error).rpartition("is forbidden: ")[2]) from None
-    return DryRun(kind.name, namespace, must_be_queued, decode(answer, Json))
+    return DryRun(kind.name, namespace, must_be_queued, created, audit=verdict)
 
 
 def choose_namespace(facts: Facts) -> tuple[str, bool]:
@@ -85,14 +88,15 @@ def check_dry_run(facts: Facts) -> Iterator[Diagnosis]:
         is_ours = f'{WEBHOOK_DOMAIN}"' in run.refusal
         fix = revive if is_ours else "repair the webhook that it names, which is not kueue-usher's"
         yield fault(f"creating a {run.kind} fails: {run.refusal}", fix, subject)
-    elif run.refusal:
+    elif run.refusal or run.audit.startswith(audit.WOULD_DENY):
+        verb = "denies" if run.refusal else "would deny"
         yield warning(
-            f"the webhook answers, but denies a small {run.kind} with no accelerator: "
-            + run.refusal.partition(_DENIAL)[2],
+            f"the webhook answers, but {verb} a small {run.kind} with no accelerator: "
+            + (run.refusal.partition(_DENIAL)[2] or run.audit.removeprefix(audit.WOULD_DENY)),
             "do as that says, unless the namespace is not meant for such work",
             subject,
         )
-    elif keys.DECISION_ANNOTATION in created.metadata.annotations:
+    elif run.audit or keys.DECISION_ANNOTATION in created.metadata.annotations:
         if run.kind == "Pod" and not is_gated(created) and facts.list_kueue_webhooks():
             yield fault(
                 "a Pod was given its queue, but Kueue did not hold it back, so it would run past quota",
@@ -108,12 +112,16 @@ def check_dry_run(facts: Facts) -> Iterator[Diagnosis]:
         )
     elif any(entry.failure_policy == "Ignore" for entry in facts.need_our_webhooks().webhooks):
         raise UnknownError(
-            "with audit mode or no queue, and failurePolicy Ignore, an outage looks like success"
+            "the probe came back as it was sent, which with failurePolicy Ignore may be an outage"
         )
 
 
 def describe_dry_run(facts: Facts) -> str:
     run = need(facts.dry_run)
     queue = convert(run.created, Pod).metadata.labels.get(keys.QUEUE_LABEL)
-    outcome = f"got queue {quote(queue)}" if queue else "was admitted with no queue"
+    outcome = (
+        f"{'would get' if run.audit else 'got'} queue {quote(queue)}"
+        if queue
+        else "was admitted with no queue"
+    )
     return f"a {run.kind} in namespace {run.namespace} {outcome}"

@@ -1,11 +1,11 @@
 """All that the checks know of a cluster. Any fact may be unknown, and a check that needs it is not made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
 from kueue_usher import keys
-from kueue_usher.doctor.objects import Pod
+from kueue_usher.doctor.objects import Event, Pod
 from kueue_usher.objects.meta import ConfigMap, Json
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.view import View
@@ -63,6 +63,7 @@ class DryRun(NamedTuple):
     created: Json  # Empty if it was refused.
     refusal: str = ""
     is_outage: bool = False  # Whether the refusal is for want of an answer, and not a verdict.
+    audit: str = ""  # What an audit said of it. If that was "would add", it was sent again with its queue.
 
 
 @dataclass
@@ -79,6 +80,7 @@ class Facts:
     nodes: list[Node] | UnknownError
     grouped_pods: list[Pod] | UnknownError
     dry_run: DryRun | UnknownError
+    audit_events: list[Event] | UnknownError = field(default_factory=list)  # Would-be denials.
 
     def need_view(self, *kinds: str) -> View:
         """Return the view if it has all objects of these kinds."""

@@ -8,6 +8,7 @@ from kueue_usher import keys
 from kueue_usher.cluster.devices import DeviceReader
 from kueue_usher.cluster.installed import NotInstalledError, SeveralReleasesError, find_policy
 from kueue_usher.cluster.snapshot import read_snapshot
+from kueue_usher.controllers.events import EVENTS
 from kueue_usher.doctor.dry_run import submit_probe
 from kueue_usher.doctor.facts import (
     INSTANCE_LABEL,
@@ -19,7 +20,7 @@ from kueue_usher.doctor.facts import (
     UnknownError,
     need,
 )
-from kueue_usher.doctor.objects import Deployment, Pod, PublicSecret
+from kueue_usher.doctor.objects import Deployment, Event, Pod, PublicSecret
 from kueue_usher.kube.api import (
     NODES,
     PODS,
@@ -43,6 +44,7 @@ T = TypeVar("T")
 
 DEPLOYMENTS = Resource("apps/v1", "deployments")
 LIST_TIMEOUT = 60.0
+_AUDITED = f"{keys.MODE_KEY}=audit"
 
 
 async def gather_facts(
@@ -64,6 +66,7 @@ async def gather_facts(
         webhooks=await _attempt(_list(api, WEBHOOK_CONFIGURATIONS.path(), MutatingWebhookConfiguration)),
         nodes=await _attempt(_list(api, NODES.path(), Node)),
         grouped_pods=await _attempt(_list(api, PODS.path(namespace), Pod, labelSelector=keys.GROUP_LABEL)),
+        audit_events=await _attempt(_list(api, EVENTS.path(namespace), Event, labelSelector=_AUDITED)),
         now=datetime.now(UTC),
         dry_run=UnknownError("it has not been sent"),
     )

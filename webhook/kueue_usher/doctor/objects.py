@@ -16,6 +16,17 @@ class Pod(Object, frozen=True):
     status: PodStatus = field(default_factory=PodStatus)
 
 
+class ObjectReference(Model, frozen=True):
+    kind: str = ""
+    name: str = ""
+
+
+class Event(Object, frozen=True):
+    involved_object: ObjectReference = field(default_factory=ObjectReference)
+    reason: str = ""
+    message: str = ""
+
+
 class Deployment(Object, frozen=True, kw_only=True):
     spec: Json
 

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from email.utils import unquote
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote
 
@@ -149,6 +150,16 @@ class Api:
 
     async def create(self, path: str, body: Json, **query: str) -> Json:
         return read_answer(await self.request("POST", path, body, query=query), Json)
+
+    async def try_create(self, path: str, body: Json, *, timeout: float) -> tuple[Json, set[str]]:
+        """Make a dry run. Return the object as it would be stored, and the warnings."""
+        headers = {"Accept": "application/json", "Content-Type": "application/json"}
+        with _explain_silence(self._host, timeout):
+            response = await self._send("POST", path, {"dryRun": "All"}, headers, body, timeout)
+            warnings = {
+                unquote(each.removeprefix("299 - ")) for each in response.headers.getall("Warning", ())
+            }
+            return read_answer(await response.read(), Json), warnings
 
     async def replace(self, path: str, body: Json) -> Json:
         return read_answer(await self.request("PUT", path, body), Json)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kueue_usher import keys
+from kueue_usher.admission import audit
 from kueue_usher.admission.answer import MAX_PROBLEMS, Answer, Reviewed
 from kueue_usher.admission.review import Request
 from kueue_usher.admission.reviewer import Reviewer
@@ -137,7 +138,7 @@ class Replica:
 
     def _record_events(self, request: Request, answer: Answer) -> None:
         decision, workload = answer.decision, answer.workload
-        if not workload or decision.is_audit:
+        if not workload:
             return
         namespace = self._cluster.view.namespaces.get(request.namespace)
         if namespace and self._cluster.policy.scope(namespace).selected:
@@ -145,14 +146,16 @@ class Replica:
             run = meta.labels.get(keys.SKYPILOT_CLUSTER_LABEL) or (
                 workload.owner.name if workload.owner else ""
             )
-            for problem in decision.problems[:MAX_PROBLEMS]:
+            is_audit = decision.is_audit
+            for problem in (decision.list_objections() if is_audit else decision.problems)[:MAX_PROBLEMS]:
                 notice = Notice(
                     request.namespace,
                     kind.api_version,
                     kind.name,
                     workload.name,
                     problem.reason,
-                    problem.message,
+                    audit.PREFIX + audit.WOULD_DENY + problem.text if is_audit else problem.message,
+                    is_audit,
                 )
                 self._events.record(notice, run)
 
