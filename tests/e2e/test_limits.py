@@ -215,7 +215,8 @@ def test_a_forged_decision_gains_nothing_on_update(user, namespace):
     forged = json.dumps({"v": 1, "labels": {PRIORITY: "high"}})
     relabel(user, made, {keys.DECISION_ANNOTATION: forged}, "annotations")
     restored = relabel(user, made, {PRIORITY: None, QUEUE: None})
-    assert (restored.labels, restored.annotations) == (made.labels, made.annotations)
+    assert (restored.labels[PRIORITY], restored.labels[QUEUE]) == ("normal", "main")
+    assert restored.annotations == made.annotations
 
 
 @pytest.mark.parametrize(

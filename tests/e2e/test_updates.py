@@ -154,8 +154,8 @@ def test_nothing_is_decided_anew(cluster, namespace):
 
 def test_a_key_changed_later_has_no_effect_and_says_so(cluster, namespace):
     made = cluster.create(job(), namespace)
-    changed = cluster.patch(made, {"metadata": {"labels": ours(priority="high")}})
-    assert changed.labels[PRIORITY] == "normal"
+    changed = cluster.patch(made, {"metadata": {"labels": ours(max_run_time="1h")}})
+    assert changed.labels[keys.MAX_TIME_LABEL] == "43200"
     assert "is read only at creation" in list_warnings(changed)[0]
 
 

@@ -152,8 +152,8 @@ def test_a_forged_record_adds_nothing_that_the_old_object_lacked(usher):
 
 def test_a_changed_key_gets_a_warning_and_a_new_mistake_is_refused(usher):
     made = usher.create(job()).object
-    result = usher.update(made, job(labels=ours(priority="high")))
-    assert (result.labels[keys.PRIORITY_LABEL], result.reasons) == ("normal", ["KeyIgnored"])
+    result = usher.update(made, job(labels=ours(max_run_time="2h")))
+    assert (result.labels[keys.MAX_TIME_LABEL], result.reasons) == ("3600", ["KeyIgnored"])
     mistaken = job(labels=ours(max_run_time="soon"))
     assert not usher.update(made, mistaken).allowed
     assert usher.update(mistaken, mistaken).allowed

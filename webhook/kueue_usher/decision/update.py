@@ -1,4 +1,4 @@
-"""The decision on an update: nothing is chosen anew. What we added comes back, and the limits still hold."""
+"""The decision on an update: no default is applied anew. What we added comes back, and the limits hold."""
 
 from msgspec.structs import replace
 
@@ -10,8 +10,9 @@ from kueue_usher.decision.create import decide_create
 from kueue_usher.decision.edit import FORMAT_VERSION, Edit, list_common, narrow_terms, read_record
 from kueue_usher.decision.exclusions import find_contradiction
 from kueue_usher.decision.limits import check_overrides, refuse_unqueueing
-from kueue_usher.decision.overrides import read_overrides
+from kueue_usher.decision.overrides import OwnOverrides, read_overrides
 from kueue_usher.decision.queues import find_local_queue, report_missing_queue
+from kueue_usher.decision.relabelling import LABELS, follow_keys
 from kueue_usher.decision.report import CLEAN, Report, report, warn
 from kueue_usher.decision.resolve import Resolved, resolve
 from kueue_usher.decision.restore import restore_additions
@@ -46,7 +47,10 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
             if edit
             else Edit(FORMAT_VERSION, annotations=kept)
         )
-    found = doubt_claims(case) + _check_changed_keys(case, resolved, old)
+    was = read_overrides(old)
+    changed = _pick_changed(was.ours.layer, resolved.own.ours.layer)
+    edit, found = follow_keys(case, resolved, old, changed, edit) if changed else (edit, CLEAN)
+    found += doubt_claims(case) + _check_changed_keys(case, resolved, was, changed)
     if record:
         found += _check_replaced(case, record) + _check_excluded(case, record, old)
     labels = new.meta.labels | (edit.labels if edit else {})
@@ -59,10 +63,9 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
     return Decision(found, choices, resolved.layers, edit, restored, mends=True)
 
 
-def _check_changed_keys(case: Case, resolved: Resolved, old: GenericJob) -> Report:
+def _check_changed_keys(case: Case, resolved: Resolved, was: OwnOverrides, changed: Layer) -> Report:
     """Check only what this update changes, or a stricter policy would freeze the objects that exist."""
-    was, now = read_overrides(old), resolved.own
-    ours = _pick_changed(was.ours.layer, now.ours.layer)
+    now, ours = resolved.own, {field: choice for field, choice in changed.items() if field not in LABELS}
     kueues = Choices(**_pick_changed(was.kueue.layer, now.kueue.layer))
     kueues = replace(kueues, max_run_time=None)  # `_check_time_limit` judges the label itself.
     found = check_overrides(resolved, kueues) + check_overrides(resolved, Choices(**ours))
