@@ -95,7 +95,14 @@ def _queue(case: Case, resolved: Resolved, found: Report, runtime: Report = CLEA
     edit, escaping = prevent_escape(case, given, edit, is_remote=route.plan.is_remote)
     whole = write_runtime_patch(case.workload, edit)
     return Decision(
-        found + escaping, given, resolved.layers, edit, whole, placement=route.placement, claim=route.claim
+        found + escaping,
+        given,
+        resolved.layers,
+        edit,
+        whole,
+        placement=route.placement,
+        claim=route.claim,
+        pods=route.plan.pods,
     )
 
 

@@ -7,6 +7,7 @@ import msgspec
 
 from kueue_usher.capacity import Claim
 from kueue_usher.decision.edit import Edit, Restored
+from kueue_usher.decision.pods import Placed
 from kueue_usher.decision.report import CLEAN, Problem, Report, Severity
 from kueue_usher.policy.settings import Choices, Layer
 from kueue_usher.workloads.groups import Founding
@@ -25,6 +26,7 @@ class Decision(msgspec.Struct, frozen=True, gc=False):
     placement: Placement = ""
     claim: Claim | None = None  # The room that it takes in a local queue.
     founding: Founding | None = None  # What the replicas must agree on before it is admitted.
+    pods: Sequence[Placed] = ()  # What it asks of its queue. Empty for a pod that joins a group.
 
     @property
     def problems(self) -> tuple[Problem, ...]:

@@ -13,6 +13,7 @@ from kueue_usher.objects.kueue_config import KueueConfig
 from kueue_usher.objects.meta import Meta, Object
 from kueue_usher.objects.trainer import TrainingRuntime
 from kueue_usher.objects.webhooks import MutatingWebhookConfiguration
+from kueue_usher.objects.workloads import PriorityClass
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ TABLES = {
     "ResourceFlavor": Table("flavors", "resourceflavors", kueue.ResourceFlavor),
     "Topology": Table("topologies", "topologies", kueue.Topology),
     "AdmissionCheck": Table("admission_checks", "admissionchecks", kueue.AdmissionCheck),
-    "WorkloadPriorityClass": Table("priority_classes", "workloadpriorityclasses", Object),
+    "WorkloadPriorityClass": Table("priority_classes", "workloadpriorityclasses", PriorityClass),
     "ClusterTrainingRuntime": Table("cluster_runtimes", "clustertrainingruntimes", TrainingRuntime),
     "TrainingRuntime": Table("runtimes", "trainingruntimes", TrainingRuntime),
 }
@@ -55,7 +56,7 @@ class View:
     flavors: MutableMapping[str, kueue.ResourceFlavor] = field(default_factory=dict)
     topologies: MutableMapping[str, kueue.Topology] = field(default_factory=dict)
     admission_checks: MutableMapping[str, kueue.AdmissionCheck] = field(default_factory=dict)
-    priority_classes: MutableMapping[str, Object] = field(default_factory=dict)
+    priority_classes: MutableMapping[str, PriorityClass] = field(default_factory=dict)
     kueue_version: str | None = "v1beta2"  # The one that we read. None: Kueue is not installed.
     kueue_versions: tuple[str, ...] = ("v1beta2",)  # All that it serves.
     kueue_config: KueueConfig | None = None  # None: it cannot be read.

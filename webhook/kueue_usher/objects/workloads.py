@@ -30,6 +30,13 @@ class PodSet(Model, frozen=True):
     topology_request: TopologyRequest | None = None
 
 
+class PriorityClass(Object, frozen=True):
+    """Kueue's WorkloadPriorityClass, or that of pods."""
+
+    value: int = 0
+    global_default: bool = False
+
+
 class PriorityClassRef(Model, frozen=True):
     name: str = ""
 

@@ -1,0 +1,234 @@
+"""The whole answer about a run, as a pure function of the facts.
+
+answers = Answers(Facts(view, workloads, now, policy))
+answers.find(Run.of(workload, stored=[job]))
+"""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from msgspec.structs import asdict, replace
+
+from kueue_usher.capacity import Reason
+from kueue_usher.objects.pod_status import Pod
+from kueue_usher.objects.pods import PodSpec, sum_requests
+from kueue_usher.objects.quantity import format_quantity
+from kueue_usher.objects.workloads import Workload
+from kueue_usher.waiting import usage
+from kueue_usher.waiting.cause import Cause, State
+from kueue_usher.waiting.causes import Causes
+from kueue_usher.waiting.evictions import find_preemptor
+from kueue_usher.waiting.line import find_line, list_lines, rank
+from kueue_usher.waiting.owners import read_submitter
+from kueue_usher.waiting.replay import Forecast, Replay, Unknown
+from kueue_usher.why.answer import Answer, Party, Supply
+from kueue_usher.why.facts import Facts, Run
+from kueue_usher.why.submission import choose_user
+from kueue_usher.why.suggestions import MENDABLE, list_suggestions
+from kueue_usher.why.unqueued import find_cause_without_workload, list_in_the_way
+
+MAX_AHEAD = 50
+ON_THE_NODES = ("Unschedulable", "TopologyFull")  # The reasons for which nodes and their pods are read.
+# The replay knows of quota alone, so with these it would foresee a start that does not come.
+_BEYOND_THE_REPLAY = {
+    "TopologyFull": Unknown.NODES,
+    "WaitingForPodsReady": Unknown.PODS_READY,
+    "WaitingForCheck": Unknown.ADMISSION_CHECK,
+    "WaitingForWorker": "that is up to the worker clusters",
+}
+_OF_THE_QUOTA = {"WaitingForQuota", "QuotaBorrowed", "BehindBlockedHead", "TopologyFull", "Pending", *Reason}
+
+
+class Answers:
+    def __init__(self, facts: Facts) -> None:
+        self._facts, self._view = facts, facts.view
+        catalog = facts.policy.catalog if facts.policy else None
+        self._causes = Causes(facts.view, facts.workloads if facts.sees_all else None, catalog)
+        self._wording = self._causes.wording
+        self._replay = Replay(facts.view, facts.workloads, facts.now)
+
+    def find_cause(self, run: Run) -> Cause:
+        if not run.workload:
+            return find_cause_without_workload(self._facts, run)
+        cause = self._causes.find(run.workload, run.pods)
+        is_rough = cause.reason in _OF_THE_QUOTA and not self._facts.can_replay
+        return (is_rough and _find_announced(run, run.workload)) or cause
+
+    def sketch(self, run: Run) -> Answer:
+        """Return the part that is quick to find: its cause, its needs and its position."""
+        cause, workload = self.find_cause(run), run.workload
+        answer = Answer(
+            **asdict(self._describe(run)), state=cause.state, reason=cause.reason, message=cause.message
+        )
+        answer.unchecked = [*self._facts.unchecked]
+        if workload:
+            answer.queue = workload.spec.queue_name
+            if usage.is_waiting(workload):
+                answer.position = self._positions.get(workload.key)
+                answer.needs, answer.free = self._measure(workload, answer.summary)
+        return answer
+
+    def find(self, run: Run, *, suggests: bool = True) -> Answer:
+        answer, workload = self.sketch(run), run.workload
+        if not workload:
+            return answer
+        if answer.reason == "Preempted" and (uid := find_preemptor(workload)):
+            found = (each for each in self._facts.workloads if each.metadata.uid == uid)
+            answer.preempted_by = next((self._describe(Run.of(each)) for each in found), None)
+        if answer.reason in ON_THE_NODES:
+            answer.unqueued_pods = self._list_unqueued(run, workload)
+        if answer.state is State.WAITING:
+            self._add_outlook(answer, run, workload)
+            is_due = answer.starts_at and answer.starts_at <= self._facts.now
+            if suggests and self._facts.can_replay and answer.reason in MENDABLE and not is_due:
+                self._add_suggestions(answer, run)
+        return answer
+
+    @cached_property
+    def _lines(self) -> dict[str, list[Workload]]:
+        return list_lines(self._view, self._facts.workloads)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        """Among the Workloads that can be seen."""
+        return {each.key: place for line in self._lines.values() for place, each in enumerate(line, 1)}
+
+    @property
+    def _positions(self) -> Mapping[str, int]:
+        return self._places if self._facts.sees_all else self._facts.positions
+
+    def _add_outlook(self, answer: Answer, run: Run, workload: Workload) -> None:
+        if place := self._places.get(workload.key):
+            ahead = self._lines[find_line(self._view, workload)][: min(place - 1, MAX_AHEAD)]
+            answer.ahead = [self._describe(Run.of(each)) for each in ahead]
+        if self._facts.can_replay:
+            forecast = self._replay.foresee(workload)
+        else:
+            holders = self._list_visible_holders(workload) if answer.reason == "WaitingForQuota" else ()
+            forecast = Forecast(unknown=Unknown.HIDDEN, holders=holders)
+        answer.holders = [self._describe(Run.of(each)) for each in forecast.holders]
+        answer.rivals = [self._describe(Run.of(each)) for each in forecast.rivals]
+        answer.start_unknown = _BEYOND_THE_REPLAY.get(answer.reason) or forecast.unknown or ""
+        if not answer.start_unknown and self.find_cause(run).is_hopeless:
+            answer.start_unknown = Unknown.NEVER_FITS
+        if not answer.start_unknown:
+            answer.starts_at, answer.assumes = forecast.starts_at, forecast.assumes
+        if forecast.not_before and forecast.not_before > self._facts.now:
+            answer.not_before = forecast.not_before
+
+    def _add_suggestions(self, answer: Answer, run: Run) -> None:
+        found = list_suggestions(self._facts, self._replay, run)
+        answer.suggestions, answer.changes = [each.text for each in found], [each.change for each in found]
+        user, policy = choose_user(self._facts, run), self._facts.policy
+        if (
+            policy
+            and user is not self._facts.caller
+            and any(each.match.groups for each in policy.source.rules)
+        ):
+            answer.unchecked.append(f"the policy's rules on groups: those of {user.username} are not known")
+
+    def _list_visible_holders(self, workload: Workload) -> tuple[Workload, ...]:
+        """Without the arithmetic: those with the same accelerator and queue, the first to end first."""
+
+        def name_need(each: Workload) -> tuple[str, str]:
+            resource = self._wording.pick_resource(usage.sum_resources(self._view, each))
+            queue = usage.find_cluster_queue(self._view, workload) and usage.find_cluster_queue(
+                self._view, each
+            )
+            name = self._wording.name_resource(resource, demands=usage.list_demands(each))
+            return queue or f"{each.metadata.namespace}/{each.spec.queue_name}", name
+
+        own = name_need(workload)
+        found = (each for each in self._facts.workloads if usage.holds_quota(each) and name_need(each) == own)
+        return tuple(sorted(found, key=lambda it: (not (end := usage.find_end(it)), end or self._facts.now)))
+
+    def _measure(self, workload: Workload, summary: str) -> tuple[str, list[Supply]]:
+        """Say what it needs of the resource that it lacks, and how much of that each pool has."""
+        quota, wording, name = (
+            self._causes.quota,
+            self._wording,
+            usage.find_cluster_queue(self._view, workload),
+        )
+        queue, demands = self._view.cluster_queues.get(name), usage.list_demands(workload)
+        if not queue or not (needs := quota.list_needs(queue, demands)):
+            return summary, []
+        resource = wording.pick_resource(quota.list_lacking(name, needs, quota.measure_free))
+        flavors = quota.list_flavors(name, needs, resource)
+        is_of_one_type = len({wording.identify(each, resource).accelerators for each in flavors}) == 1
+        free = [
+            Supply(
+                (is_of_one_type and wording.identify(each, resource).pool)
+                or wording.name_pool(each, resource),
+                format_quantity(quota.measure_free(name, (each, resource)), resource),
+                format_quantity(quota.measure_most(name, (each, resource)), resource),
+            )
+            for each in flavors
+        ]
+        return wording.describe_needs(needs, resource, flavors, demands), free
+
+    def _list_unqueued(self, run: Run, workload: Workload) -> list[Party]:
+        """Its pods have their flavor's selectors. Until it has pods, each flavor that it could get counts."""
+        view, specs = self._view, [each.spec for each in run.pods or () if each.unschedulable]
+        if not specs and (queue := view.cluster_queues.get(usage.find_cluster_queue(view, workload))):
+            needs = self._causes.quota.list_needs(queue, usage.list_demands(workload))
+            flavors = [view.flavors[it].spec for each in needs for it in each.flavors if it in view.flavors]
+            specs = [
+                replace(
+                    spec,
+                    node_selector=spec.node_selector | flavor.node_labels,
+                    tolerations=spec.tolerations + flavor.tolerations,
+                )
+                for spec in (each.template.spec or PodSpec() for each in workload.spec.pod_sets)
+                for flavor in flavors
+            ]
+        distinct = [*{repr(each): each for each in specs}.values()]
+        nodes, pods = self._facts.nodes or (), self._facts.live_pods or ()
+        return [
+            self._describe_pod(it) for it in list_in_the_way(self._wording.catalog, distinct, nodes, pods)
+        ]
+
+    def _describe(self, run: Run) -> Party:
+        user, is_declared = run.find_submitter()
+        party = Party(
+            kind=run.top.kind,
+            name=run.top.name,
+            namespace=run.namespace,
+            user=user,
+            self_declared=is_declared,
+        )
+        if workload := run.workload:
+            spec, amounts = workload.spec, usage.sum_resources(self._view, workload)
+            party.workload = workload.metadata.name
+            party.priority = (
+                spec.priority_class_ref.name if spec.priority_class_ref else spec.priority_class_name
+            )
+            party.resources = {name: format_quantity(each, name) for name, each in amounts.items()}
+            party.ends_at = usage.find_end(workload) if usage.holds_quota(workload) else None
+            if resource := self._wording.pick_resource(amounts):
+                flavors = [flavor for flavor, name in usage.read_held(workload) if name == resource]
+                demands = usage.list_demands(workload)
+                party.summary = self._wording.describe_amount(amounts[resource], resource, flavors, demands)
+        return party
+
+    def _describe_pod(self, pod: Pod) -> Party:
+        meta, amounts = pod.metadata, sum_requests(pod.spec)
+        (user, is_declared), resource = read_submitter([meta]), self._wording.pick_resource(amounts)
+        held = self._wording.describe_amount(amounts[resource], resource)
+        return Party(
+            kind="Pod",
+            name=meta.name,
+            namespace=meta.namespace,
+            user=user,
+            self_declared=is_declared,
+            resources={name: format_quantity(each, name) for name, each in amounts.items()},
+            summary=f"{held} on node {pod.spec.node_name}",
+        )
+
+
+def _find_announced(run: Run, workload: Workload) -> Cause | None:
+    """Return what the controller last said, unless that was about an earlier wait."""
+    dated = [(each.last_timestamp.timestamp(), each) for each in run.notices if each.last_timestamp]
+    time, latest = max(dated, key=lambda each: each[0], default=(0, None))
+    if not latest or latest.reason not in _OF_THE_QUOTA or time < rank(workload).queued_at:
+        return None
+    return Cause(State.WAITING, latest.reason, latest.message.partition(" For more, run: ")[0])
