@@ -58,6 +58,7 @@ class Stage:
             kueue={"clusterQueues": {"shared": {}}},
         )
         self.view = self.usher.source.view
+        self.view.unknown = frozenset()
         if preempts:
             shared = self.view.cluster_queues["shared"]
             spec = replace(shared.spec, preemption=Preemption("LowerPriority"))
