@@ -1,11 +1,174 @@
-"""The controller, run from the chart's own arguments with its own service account."""
+"""The controller, run from the chart's own arguments with its own service account.
 
-VALUES = {"policy": {"defaults": {"queue": "main"}}}
+Without the real Kueue, the tests write the Workloads that it would.
+"""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from kueue_usher import keys
+from kueue_usher.manager.announcer import COMPONENT
+from tests.e2e.scheduling import wait_for_queues, wait_until_idle
+from tests.harness import eventually, queues
+from tests.harness.manifests import GPU, job, ours, owned_by, pod
+from tests.harness.proxy import FaultProxy
+
+H100 = {"example.com/gpu": "h100"}
+VALUES = {
+    "policy": {
+        "defaults": {"queue": "main"},
+        "accelerators": {"H100": {"nodeLabels": H100}},
+        "localQueues": [{"name": "main", "clusterQueue": "shared"}],
+    },
+    "controller": {"stuckAfter": "6s", "failTimedOutJobs": True},
+}
+WAIT = 90
 
 
-def test_it_starts_with_the_charts_permissions_and_stops_on_a_signal(release):
+@pytest.fixture(scope="module")
+def proxy(cluster, release):
+    cluster.kubelet.add_node("gpu-1", capacity={GPU: 12}, labels=H100)
+    cluster.create(queues.flavor("h100", nodeLabels=H100))
+    with FaultProxy(cluster) as proxy:
+        release.start_controller(server=proxy.url)
+        yield proxy
+
+
+@pytest.fixture(autouse=True)
+def _quota(cluster, proxy):
+    set_quota(cluster, 8)
+    wait_for_queues(cluster)
+    wait_until_idle(cluster)
+
+
+def set_quota(cluster, gpus):
+    cluster.apply(queues.cluster_queue(flavors={"h100": {GPU: str(gpus)}}))
+
+
+def condition(name, reason):
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {"type": name, "status": "True", "reason": reason, "message": "", "lastTransitionTime": now}
+
+
+def submit(cluster, namespace, name, gpus=8, *, admitted=False, labels=None, **pods):
+    """Create a Job, and return once it has a Workload, which holds quota if `admitted`."""
+    eventually(lambda: cluster.find("LocalQueue", "main", namespace))
+    manifest = job(name, (labels or {}) | ours(accelerator="H100"), gpus=gpus, **pods)
+    manifest["spec"]["suspend"] = True
+    made = cluster.create(manifest, namespace)
+    if not cluster.kueue.controller:
+        spec = {"queueName": "main", "podSets": [{"name": "main", "template": made["spec"]["template"]}]}
+        workload = queues.kueue_object("Workload", name, spec=spec)
+        workload["metadata"]["ownerReferences"] = owned_by("batch/v1", "Job", name, made["metadata"]["uid"])
+        workload["spec"]["podSets"][0]["count"] = 1
+        workload = cluster.create(workload, namespace)
+        if admitted:
+            usage = {"name": "main", "count": 1, "flavors": {GPU: "h100"}, "resourceUsage": {GPU: str(gpus)}}
+            admission = {"clusterQueue": "shared", "podSetAssignments": [usage]}
+            conditions = [condition(each, each) for each in ("QuotaReserved", "Admitted")]
+            cluster.set_status(workload, {"admission": admission, "conditions": conditions})
+    eventually(lambda: find_workload(cluster, made).has_condition("Admitted") == admitted, WAIT)
+    return made
+
+
+def find_workload(cluster, owner):
+    found = [
+        each
+        for each in cluster.list("Workload", owner.namespace)
+        if each["metadata"]["ownerReferences"][0]["name"] == owner.name
+    ]
+    assert found
+    return found[0]
+
+
+def list_events(cluster, obj):
+    fields = f"source={COMPONENT},involvedObject.uid={obj['metadata']['uid']}"
+    return cluster.list("Event", obj.namespace, fields=fields)
+
+
+def wait_for_event(cluster, obj, kind, reason=None):
+    def find():
+        events = list_events(cluster, obj)
+        matching = [each for each in events if each["type"] == kind and reason in (None, each["reason"])]
+        assert matching, events
+        return matching[0]
+
+    return eventually(find, WAIT)
+
+
+def test_users_are_told_why_they_wait_and_admins_what_hangs(cluster, release, make_namespace):
+    rival, own, controller = make_namespace("rival-{}"), make_namespace(), release.controller
+    holder = submit(cluster, rival, "secret-project", admitted=True, nodeSelector={"example.com/disk": "ssd"})
+    waiter = submit(cluster, own, "train")
+    size = {keys.GROUP_COUNT_ANNOTATION: "2"}
+    lonely = pod("lonely", {keys.GROUP_LABEL: "pair"}, size, schedulingGates=[{"name": keys.ADMISSION_GATE}])
+    lonely = cluster.create(lonely, own)
+    cluster.create(pod("squatter", gpus=3, nodeName="gpu-1"), make_namespace(managed=False))
+
+    event = wait_for_event(cluster, waiter, "Normal", "WaitingForQuota")
+    assert 'It needs 8 H100 in queue "main"' in event["message"]
+    assert [word for word in (rival, holder.name) if word in json.dumps(event)] == []
+    assert "other runs hold that quota" in cluster.kubectl("describe", "job", "train", "-n", own).stdout
+    assert "no running pod for over 6s" in wait_for_event(cluster, holder, "Warning")["message"]
+    assert "1 of its 2 pods" in wait_for_event(cluster, lonely, "Warning", "GroupIncomplete")["message"]
+
+    figures = {"allocatable": 12, "quota": 8, "admitted": 8, "unqueued": 3, "waiting": 8}
+    assert {it: controller.read_metric(f"usher_pool_{it}_devices", pool="H100") for it in figures} == figures
+
+    set_quota(cluster, 4)
+    assert (
+        "never give it more than 4" in wait_for_event(cluster, waiter, "Warning", "ExceedsQuota")["message"]
+    )
+    assert [each["count"] for each in list_events(cluster, waiter)] == [1, 1]
+    for reason in ("NeverStarts", "NoRunningPods", "NoWorkload"):
+        assert controller.read_metric("usher_stuck_runs", reason=reason) == 1
+
+
+def test_a_job_that_passes_its_time_limit_fails_and_is_kept(cluster, release, namespace):
+    made = submit(cluster, namespace, "slow", admitted=True, labels=ours(max_run_time="5s"))
+    if not cluster.kueue.controller:
+        evicted = condition("Evicted", "DeactivatedDueToMaximumExecutionTimeExceeded")
+        stopped = {"spec": {"active": False, "maximumExecutionTimeSeconds": 5}}
+        cluster.set_status(find_workload(cluster, made), {"admission": None, "conditions": [evicted]})
+        cluster.patch(find_workload(cluster, made), stopped)
+    with cluster.kubelet.running(namespace):
+        eventually(lambda: cluster.get(made).has_condition("Failed"), WAIT)
+    status = cluster.get(made)["status"]
+    assert status["failed"] == 1
+    assert "time limit of 5s" in status["conditions"][-1]["message"]
+    wait_for_event(cluster, made, "Warning", "TimeLimitExceeded")
+    assert release.controller.read_metric("usher_jobs_failed_total") == 1
+    if cluster.can_check("kueue"):
+        eventually(lambda: find_workload(cluster, made).has_condition("Finished"), WAIT)
+
+
+def test_its_absence_fails_no_create_and_its_return_repeats_nothing(cluster, release, proxy, namespace):
+    submit(cluster, namespace, "holder", admitted=True)
+    waiters = [submit(cluster, namespace, "before")]
+    wait_for_event(cluster, waiters[-1], "Normal", "WaitingForQuota")
+
+    with proxy.refusing():
+        waiters.append(submit(cluster, namespace, "while-cut-off"))
+        eventually(lambda: any("cannot watch" in each["message"] for each in release.controller.read_logs()))
+        assert release.controller.probe()
+    wait_for_event(cluster, waiters[-1], "Normal", "WaitingForQuota")
+
+    release.controller.kill()
+    waiters.append(submit(cluster, namespace, "while-dead"))
+    release.start_controller(server=proxy.url)
+    wait_for_event(cluster, waiters[-1], "Normal", "WaitingForQuota")
+
+    assert [[each["count"] for each in list_events(cluster, it)] for it in waiters] == [[1], [1], [1]]
+    assert {each.labels[keys.QUEUE_LABEL] for each in waiters} == {"main"}
+
+
+def test_it_needs_no_more_than_the_charts_permissions_and_stops_on_a_signal(release):
     controller = release.start_controller()
     assert controller.read_metric("usher_controller_ready") == 1
     assert controller.stop() == 0
-    assert [each for each in release.read_requests("controller") if each.status == 403] == []
+    refused = [each for each in release.read_requests("controller") if each.status == 403]
+    # A namespace that is being deleted takes no Events.
+    assert [each for each in refused if (each.verb, each.resource) != ("create", "events")] == []
     assert [line for line in controller.read_logs() if line["level"] != "info"] == []

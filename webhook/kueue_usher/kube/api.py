@@ -33,6 +33,11 @@ class ApiError(Exception):
         self.status = status
         self.retry_after = retry_after
 
+    @property
+    def is_passing(self) -> bool:
+        """Whether the same request may well succeed soon."""
+        return self.status in (0, 401, 429) or self.status >= 500
+
 
 class Resource(NamedTuple):
     api_version: str

@@ -55,6 +55,7 @@ class Watch(Generic[T]):
         self.synced = asyncio.Event()
         self.heard_at = time.monotonic()
         self.error: ApiError | None = None
+        self.changes = 0
         self._api = api
         self._path = path
         self._model = model
@@ -161,14 +162,28 @@ class Watch(Generic[T]):
             del self.items[key]
         else:
             self.items[key] = new
+        self.changes += 1
         self._report(key, old, new)
 
     def _report(self, key: str, old: T | None, new: T | None) -> None:
         self._on_change(old, new)
 
 
-class OptionalWatch(Watch[Any]):
-    """Follows a collection that we can do without, and keeps only what `reduce` makes of each object.
+class ReducedWatch(Watch[Any]):
+    """Keeps only what `reduce` makes of each object, and nothing of one for which that is None."""
+
+    def __init__(
+        self, api: Api, path: str, model: type[Object], *, reduce: Callable[[Any], Any], **options: Any
+    ) -> None:
+        super().__init__(api, path, model, **options)
+        self._reduce = reduce
+
+    def _keep(self, obj: Any) -> Any:
+        return self._reduce(obj)
+
+
+class OptionalWatch(ReducedWatch):
+    """Follows a collection that we can do without.
 
     `on_put(key, reduced)` is called when that changes, with None for an object that is gone. A collection
     that we may not read is empty. `on_access` is told after each list whether we may.
@@ -184,8 +199,8 @@ class OptionalWatch(Watch[Any]):
         on_put: Callable[[str, Any], None],
         on_access: Callable[[bool], None],
     ) -> None:
-        super().__init__(api, path, model)
-        self._reduce, self._on_put, self._on_access = reduce, on_put, on_access
+        super().__init__(api, path, model, reduce=reduce)
+        self._on_put, self._on_access = on_put, on_access
 
     async def _list(self) -> None:
         await super()._list()
@@ -198,9 +213,6 @@ class OptionalWatch(Watch[Any]):
         self._replace({})
         self._on_access(False)
         return FORBIDDEN_SECONDS
-
-    def _keep(self, obj: Any) -> Any:
-        return self._reduce(obj)
 
     def _report(self, key: str, old: Any, new: Any) -> None:
         self._on_put(key, new)
