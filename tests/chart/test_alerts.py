@@ -1,10 +1,12 @@
 """Each alert stays quiet on a healthy server, and fires on its own fault alone."""
 
+import re
 import subprocess
 
 import pytest
 import yaml
 
+from kueue_usher.waiting.stalls import Hang
 from tests.chart.rendering import MONITORING
 
 # Series -> its values, one a minute for two hours, in promtool's notation.
@@ -23,7 +25,13 @@ HEALTHY = {
     "usher_certificate_trusted{}": "1x120",
     "usher_certificate_expiry_timestamp_seconds{}": f"{30 * 86400}x120",
     "usher_local_queues_blocked{}": "0x120",
+    "usher_controller_ready{controller}": "1x120",
+    'usher_cache_age_seconds{controller,cache="pods"}': "20x120",
+    'usher_surveys_total{controller,outcome="ok"}': "0+5x120",
+    'usher_surveys_total{controller,outcome="error"}': "3x120",
 }
+STUCK = 'usher_stuck_runs{{controller,reason="{}"}}'.format
+HEALTHY |= {STUCK(each): "0x120" for each in Hang}
 FAULTS = {
     "none": ({}, None),
     "a-restart": ({"usher_ready{}": "1x117 0 0 1"}, None),
@@ -39,6 +47,12 @@ FAULTS = {
     "trust": ({"usher_certificate_trusted{}": "0x120"}, "CertificateUntrusted"),
     "expiry": ({"usher_certificate_expiry_timestamp_seconds{}": f"{6 * 86400}x120"}, "CertificateExpiring"),
     "queues": ({"usher_local_queues_blocked{}": "2x120"}, "LocalQueuesBlocked"),
+    "no-controller": ({"usher_controller_ready{controller}": "1x60 stale"}, "ControllerDown"),
+    "cut-off": ({'usher_cache_age_seconds{controller,cache="pods"}': "0+60x120"}, "ControllerStale"),
+    "surveys": ({'usher_surveys_total{controller,outcome="error"}': "0x115 1x5"}, "SurveysFailing"),
+    "hopeless": ({STUCK(Hang.NEVER_STARTS): "1x120"}, "RunsNeverStart"),
+    "idle": ({STUCK(Hang.NO_RUNNING_PODS): "1x120"}, "QuotaHeldIdle"),
+    "no-workload": ({STUCK(Hang.NO_WORKLOAD): "1x120"}, "RunsWithoutWorkload"),
 }
 
 
@@ -57,12 +71,17 @@ def test_every_alert_has_a_fault_here(rendered):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_fires_its_alert(tools, rendered, tmp_path, fault):
     series, alert = FAULTS[fault]
-    job = rendered.find("Service")["metadata"]["name"]  # The Prometheus Operator names the job so.
+
+    def add_job(name):
+        """The Prometheus Operator names a job after its Service."""
+        component = "controller" if "{controller" in name else None
+        job = rendered.find("Service", component)["metadata"]["name"]
+        return re.sub(r"\{(controller,?)?", f'{{job="{job}",', name)
+
     test = {
         "interval": "1m",
         "input_series": [
-            {"series": name.replace("{", f'{{job="{job}",'), "values": values}
-            for name, values in (HEALTHY | series).items()
+            {"series": add_job(name), "values": values} for name, values in (HEALTHY | series).items()
         ],
         "promql_expr_test": [
             {
@@ -79,6 +98,12 @@ def test_a_fault_fires_its_alert(tools, rendered, tmp_path, fault):
     command = [tools.promtool, "test", "rules", tmp_path / "test.yaml"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_a_controller_that_is_off_has_no_alerts(render):
+    rule = render(MONITORING | {"controller": {"enabled": False}}).find("PrometheusRule")
+    assert "KueueUsherDown" in str(rule)
+    assert "-controller" not in str(rule)
 
 
 def test_the_service_monitor_scrapes_the_metrics_port(rendered):

@@ -15,6 +15,7 @@ from kueue_usher import capacity
 from kueue_usher.cli.main import app
 from kueue_usher.decision.edit import Edit
 from kueue_usher.decision.report import ProblemReason
+from kueue_usher.manager.metrics import LoopCollector
 from kueue_usher.policy import model
 from kueue_usher.policy.settings import SETTINGS
 from kueue_usher.server.metrics import Metrics, StateCollector
@@ -35,7 +36,11 @@ def list_flags():
 
 def list_metrics():
     state = StateCollector(*(MagicMock() for _ in range(5)))
-    families = [*Metrics().registry.collect(), *state.collect()]
+    families = [
+        *Metrics().registry.collect(),
+        *state.collect(),
+        *LoopCollector(MagicMock(), MagicMock()).collect(),
+    ]
     names = {each.name + ("_total" if each.type == "counter" else "") for each in families}
     return {name for name in names if name.startswith("usher_")}
 

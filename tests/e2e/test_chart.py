@@ -147,7 +147,7 @@ def test_every_query_names_a_metric_and_labels_that_the_server_has(cluster, inst
         cluster.create(job(labels=ours(queue="nowhere")), namespace)
     post_garbage(release)
     served = {}
-    for sample in release.replica.read_metrics():
+    for sample in (*release.replica.read_metrics(), *release.start_controller().read_metrics()):
         served.setdefault(sample.name, {"job", "instance"}).update(sample.labels)
 
     dashboard = cluster.get("ConfigMap", "usher-kueue-usher-dashboard", release.namespace)

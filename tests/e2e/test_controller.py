@@ -103,8 +103,8 @@ def test_users_are_told_why_they_wait_and_admins_what_hangs(cluster, release, ma
     holder = submit(cluster, rival, "secret-project", admitted=True, nodeSelector={"example.com/disk": "ssd"})
     waiter = submit(cluster, own, "train")
     size = {keys.GROUP_COUNT_ANNOTATION: "2"}
-    lonely = pod("lonely", {keys.GROUP_LABEL: "pair"}, size, schedulingGates=[{"name": keys.ADMISSION_GATE}])
-    lonely = cluster.create(lonely, own)
+    gates = [] if cluster.kueue.controller else [{"name": keys.ADMISSION_GATE}]
+    lonely = cluster.create(pod("lonely", {keys.GROUP_LABEL: "pair"}, size, schedulingGates=gates), own)
     cluster.create(pod("squatter", gpus=3, nodeName="gpu-1"), make_namespace(managed=False))
 
     event = wait_for_event(cluster, waiter, "Normal", "WaitingForQuota")
@@ -116,6 +116,13 @@ def test_users_are_told_why_they_wait_and_admins_what_hangs(cluster, release, ma
 
     figures = {"allocatable": 12, "quota": 8, "admitted": 8, "unqueued": 3, "waiting": 8}
     assert {it: controller.read_metric(f"usher_pool_{it}_devices", pool="H100") for it in figures} == figures
+    top = json.loads(cluster.usher("top", "-o", "json").stdout)
+    assert top["pools"] == [{"name": "H100", "flavor": "h100", "resource": GPU, "nodes": 1, **figures}]
+    assert [(it["name"], it["admitted"], it["waiting"]) for it in top["queues"]] == [("shared", 8, 8)]
+    user = json.loads(waiter.annotations[keys.DECISION_ANNOTATION])["user"]
+    uses = [(it["user"], it["namespace"], it["admitted"], it["waiting"]) for it in top["users"]]
+    assert uses == [(user, rival, 8, 0), (user, own, 0, 8)]
+    assert rival not in cluster.usher("top", "-n", own).stdout
 
     set_quota(cluster, 4)
     assert (
@@ -124,6 +131,12 @@ def test_users_are_told_why_they_wait_and_admins_what_hangs(cluster, release, ma
     assert [each["count"] for each in list_events(cluster, waiter)] == [1, 1]
     for reason in ("NeverStarts", "NoRunningPods", "NoWorkload"):
         assert controller.read_metric("usher_stuck_runs", reason=reason) == 1
+    doctor = cluster.usher("doctor", "-o", "json", "--incomplete-for", "1s", check=False)
+    (stuck,) = (each["findings"] for each in json.loads(doctor.stdout) if each["check"] == "stuck-runs")
+    assert [(each["severity"], each["subjects"]) for each in stuck] == [
+        ("fault", [f"job/train -n {own}"]),
+        ("warning", [f"job/{holder.name} -n {rival}"]),
+    ]
 
 
 def test_a_job_that_passes_its_time_limit_fails_and_is_kept(cluster, release, namespace):

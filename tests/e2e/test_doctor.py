@@ -326,7 +326,14 @@ class TestOneRelease:
         eventually(lambda: doctor.run(*flags).returncode == 1, PATIENCE, interval=1)
         doctor.expect("priorities", '"absent"', *flags)
         unmade = {name: it["detail"] for name, it in doctor.ask(*flags).items() if it["status"] == "not-made"}
-        assert unmade.keys() == {"certificate", "accelerator-nodes", "topology", "pod-groups", "dry-run"}
+        assert unmade.keys() == {
+            "certificate",
+            "accelerator-nodes",
+            "topology",
+            "pod-groups",
+            "stuck-runs",
+            "dry-run",
+        }
         assert 'cannot get resource "secrets"' in unmade["certificate"]
         assert 'cannot create resource "pods"' in unmade["dry-run"]
 

@@ -1,4 +1,4 @@
-# Prometheus rules. The chart puts the name of its Service in place of the job's.
+# Prometheus rules. The chart puts the names of its Services in place of the jobs'.
 groups:
   - name: kueue-usher
     rules:
@@ -75,3 +75,45 @@ groups:
         annotations:
           summary: Some LocalQueues cannot be brought in line with the policy.
           description: A queue is replaced only when it is not stopped and holds no workloads. Each has a QueueBusy Event.
+      # The chart leaves out the rest if the controller is off.
+      - alert: KueueUsherControllerDown
+        expr: absent(usher_controller_ready{job="kueue-usher-controller"} == 1)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: kueue-usher's controller is not ready.
+          description: Submissions are not affected, but nobody is told why a run waits or hangs. Read the pod's log.
+      - alert: KueueUsherControllerStale
+        expr: max by (cache) (usher_cache_age_seconds{job="kueue-usher-controller"}) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: kueue-usher's controller has had no news of {{ $labels.cache }} for ten minutes.
+          description: Its Events and figures are out of date. Check its permissions and its way to the API server.
+      - alert: KueueUsherSurveysFailing
+        expr: sum(increase(usher_surveys_total{job="kueue-usher-controller", outcome="error"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: kueue-usher's controller failed to work out why runs wait.
+          description: Its Events and figures may be out of date. The log has the errors.
+      - alert: KueueUsherRunsNeverStart
+        expr: max(usher_stuck_runs{job="kueue-usher-controller", reason="NeverStarts"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Some waiting runs can never start.
+          description: Quota may have fallen since they were submitted. Run `kueue-usher doctor` to list them.
+      - alert: KueueUsherQuotaHeldIdle
+        expr: max(usher_stuck_runs{job="kueue-usher-controller", reason="NoRunningPods"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Some runs hold quota and have no running pods.
+          description: Others wait for that quota. Run `kueue-usher doctor` to list them.
+      - alert: KueueUsherRunsWithoutWorkload
+        expr: max(usher_stuck_runs{job="kueue-usher-controller", reason="NoWorkload"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Some gated pods have no Workload, so they are in no queue.
+          description: A group may lack pods, or Kueue may be down. Run `kueue-usher doctor` to list them.

@@ -23,7 +23,11 @@ metadata:
   name: {{ $name }}
   {{- include "usher.metadataWith" (list . $metrics.prometheusRule.labels) | nindent 2 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | replace "job=\"kueue-usher\"" (printf "job=%q" $name) | fromYaml | toYaml | nindent 2 }}
+  {{- $alerts := .Files.Get "files/alerts.yaml" }}
+  {{- if not (include "usher.controller" .) }}
+    {{- $alerts = splitList "# The chart leaves out the rest" $alerts | first }}
+  {{- end }}
+  {{- $alerts | replace "job=\"kueue-usher" (print "job=\"" $name) | fromYaml | toYaml | nindent 2 }}
 {{- end }}
 {{- if $metrics.dashboard.enabled }}
 ---

@@ -30,7 +30,9 @@ from tests.unit.doctor.builders import (
     other_webhooks,
     our_webhooks,
 )
+from tests.unit.waiting.runs import run
 
+LOST = {"queueName": "gone"}
 OTHER_CA = issue_ca(NOW - timedelta(days=100), timedelta(days=3650))
 MAIN = {"localQueues": [{"name": "main", "clusterQueue": "shared"}]}
 SPARE = {"localQueues": [{"name": "spare", "clusterQueue": "shared"}]}
@@ -106,6 +108,7 @@ FAULTS = {
     ),
     "unlabelled node": ("topology", RACK, {"nodes": [node({GKE: "h100"})]}),
     "no such level": ("topology", '"row"', {"objects": [namespace(topology="row")]}),
+    "lost run": ("stuck-runs", "can never start", {"workloads": [run("a", namespace="team", spec=LOST)]}),
     "incomplete group": ("pod-groups", "2 of its 3", {"grouped_pods": [grouped_pod()] * 2}),
     "group with a deleted pod": (
         "pod-groups",

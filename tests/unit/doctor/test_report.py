@@ -32,7 +32,9 @@ def show(facts, width=100):
         pytest.param({"config": False}, {"integrations", "kueue-namespaces"}, id="Kueue's configuration"),
         pytest.param({"unknown": ["WorkloadPriorityClass"]}, {"priorities"}, id="priority classes"),
         pytest.param(
-            {"unknown": ["LocalQueue"]}, {"local-queues", "default-queue", "cluster-queues"}, id="LocalQueues"
+            {"unknown": ["LocalQueue"]},
+            {"local-queues", "default-queue", "cluster-queues", "stuck-runs"},
+            id="LocalQueues",
         ),
         pytest.param(
             {
@@ -64,7 +66,7 @@ def test_an_invalid_policy_is_one_fault_and_one_line_of_checks_not_made():
     shown = show(facts, width=1000)
     assert re.search(r"^FAULT +policy: .*policy.yaml:2: no such field$", shown, re.MULTILINE)
     assert re.search(r"^not made +integrations, namespaces, .*: the policy is invalid$", shown, re.MULTILINE)
-    assert shown.endswith("1 fault, 0 warnings, 12 checks not made.\n")
+    assert shown.endswith("1 fault, 0 warnings, 13 checks not made.\n")
 
 
 def test_health_fits_a_small_screen():

@@ -6,6 +6,7 @@ from kueue_usher import keys
 from kueue_usher.objects.kueue import LocalQueue
 from kueue_usher.objects.meta import Object, convert
 from kueue_usher.objects.nodes import Node
+from kueue_usher.objects.pod_status import Pod
 from kueue_usher.objects.workloads import Workload
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.values import Values
@@ -80,6 +81,19 @@ def workload(
         },
         Workload,
     )
+
+
+def pod(name, phase="Running", *, job="", gated=False, seconds=0, status=None, **meta):
+    """One that Kueue has admitted, unless it is `gated`."""
+    labels = {keys.KUEUE_MANAGED_LABEL: "true"} if gated else {keys.PODSET_LABEL: "main"}
+    meta |= {"name": name, "namespace": "lab", "uid": f"uid-{name}", "creationTimestamp": stamp(seconds)}
+    meta |= {
+        "labels": labels | meta.get("labels", {}),
+        "ownerReferences": [{"uid": f"uid-{job}"}] * bool(job),
+    }
+    spec = {"schedulingGates": [{"name": keys.ADMISSION_GATE}] * gated}
+    status = {"phase": "Pending" if gated else phase} | (status or {})
+    return convert({"metadata": meta, "spec": spec, "status": status}, Pod)
 
 
 def node(name, labels, gpus=8, **spec):

@@ -18,7 +18,7 @@ def doctor(
         list[str] | None, typer.Option(metavar="CHECK", help="A check to leave out. Repeatable.")
     ] = None,
     incomplete_for: Annotated[
-        str, typer.Option(metavar="TIME", help="How long a pod group may lack pods.")
+        str, typer.Option(metavar="TIME", help="How long a group may lack pods, or a run be stuck.")
     ] = "5m",
     release_namespace: ReleaseNamespace = "",
     kubeconfig: Kubeconfig = None,

@@ -18,6 +18,7 @@ from kueue_usher.cli.discover import discover
 from kueue_usher.cli.doctor import doctor
 from kueue_usher.cli.explain import explain
 from kueue_usher.cli.serve import serve
+from kueue_usher.cli.top import top
 from kueue_usher.cli.why import why
 
 app = typer.Typer(
@@ -31,6 +32,7 @@ app.command()(controller)
 app.command()(demo)
 app.command()(explain)
 app.command()(why)
+app.command()(top)
 app.command()(doctor)
 app.command()(discover)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kueue_usher.doctor import audit, dry_run, groups, installation, kueue, namespaces, nodes, queues
+from kueue_usher.doctor import audit, dry_run, groups, installation, kueue, namespaces, nodes, queues, stuck
 from kueue_usher.doctor.diagnosis import Diagnosis, Verdict
 from kueue_usher.doctor.facts import Facts, UnknownError
 
@@ -34,6 +34,7 @@ CHECKS = {
     "accelerator-flavors": Check(nodes.check_accelerator_flavors, "no accelerator lacks a flavor with quota"),
     "topology": Check(nodes.check_topology, "no node lacks a level's label"),
     "pod-groups": Check(groups.check_pod_groups, "none has been incomplete for long"),
+    "stuck-runs": Check(stuck.check_stuck_runs, "no run hangs, or holds quota in vain"),
     "dry-run": Check(dry_run.check_dry_run, dry_run.describe_dry_run),
 }
 

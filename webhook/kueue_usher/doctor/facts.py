@@ -1,15 +1,18 @@
 """All that the checks know of a cluster. Any fact may be unknown, and a check that needs it is not made."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
 from kueue_usher import keys
 from kueue_usher.doctor.objects import Event, Pod
+from kueue_usher.objects import pod_status
 from kueue_usher.objects.meta import ConfigMap, Json
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.view import View
 from kueue_usher.objects.webhooks import MutatingWebhookConfiguration
+from kueue_usher.objects.workloads import Workload
 from kueue_usher.policy.compiled import CompiledPolicy, Scope
 from kueue_usher.policy.settings import Choice
 from kueue_usher.text import list_names
@@ -81,6 +84,8 @@ class Facts:
     grouped_pods: list[Pod] | UnknownError
     dry_run: DryRun | UnknownError
     audit_events: list[Event] | UnknownError = field(default_factory=list)  # Would-be denials.
+    workloads: Sequence[Workload] | UnknownError = ()  # Those that have not finished.
+    queued_pods: Sequence[pod_status.Pod] | UnknownError = ()  # Likewise.
 
     def need_view(self, *kinds: str) -> View:
         """Return the view if it has all objects of these kinds."""

@@ -31,13 +31,16 @@ from kueue_usher.kube.api import (
     Resource,
     list_resources,
 )
+from kueue_usher.objects import pod_status
 from kueue_usher.objects.meta import ConfigMap
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.view import View
 from kueue_usher.objects.webhooks import MutatingWebhookConfiguration
+from kueue_usher.objects.workloads import Workload
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import parse_config_map
 from kueue_usher.policy.values import Values
+from kueue_usher.waiting.pools import LIVE_PODS
 from kueue_usher.workloads.kinds import KINDS
 
 T = TypeVar("T")
@@ -72,6 +75,8 @@ async def gather_facts(
     )
     if isinstance(facts.view, View) and isinstance(policy, CompiledPolicy) and policy.catalog.device_classes:
         facts.view.devices = await DeviceReader(api).read("", [])
+    facts.queued_pods = await _attempt(_list_queued_pods(api, namespace))
+    facts.workloads = await _attempt(_list_workloads(api, facts.view, namespace))
     if probe:
         facts.dry_run = await _attempt(submit_probe(api, facts))
     return facts
@@ -91,6 +96,23 @@ async def _attempt(reading: Awaitable[T]) -> T | UnknownError:
 
 async def _list(api: Api, path: str, model: type[T], **query: str) -> list[T]:
     return (await api.list(path, model, metadata_only=False, timeout=LIST_TIMEOUT, **query)).items
+
+
+async def _list_queued_pods(api: Api, namespace: str) -> list[pod_status.Pod]:
+    admitted, gated = keys.PODSET_LABEL, f"{keys.KUEUE_MANAGED_LABEL},!{keys.PODSET_LABEL}"
+    path, model = PODS.path(namespace), pod_status.Pod
+    return [
+        pod
+        for each in (admitted, gated)
+        for pod in await _list(api, path, model, labelSelector=each, fieldSelector=LIVE_PODS)
+    ]
+
+
+async def _list_workloads(api: Api, view: View | UnknownError, namespace: str) -> list[Workload]:
+    if not (version := need(view).kueue_version):
+        return []
+    path = Resource(f"{keys.KUEUE_GROUP}/{version}", "workloads").path(namespace)
+    return [each for each in await _list(api, path, Workload) if not each.find_condition("Finished")]
 
 
 async def _find_config_map(api: Api, namespace: str) -> ConfigMap:

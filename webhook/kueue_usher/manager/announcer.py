@@ -18,7 +18,7 @@ from kueue_usher.objects.meta import Model, Owner
 log = logging.getLogger(__name__)
 
 COMPONENT = "kueue-usher-controller"
-PER_SECOND, BURST = 25, 250
+PER_SECOND, BURST = 50, 400
 WRITERS = 5
 ROUND_SECONDS = 3  # After this, what is still due may no longer be true.
 MERGE_PATCH = "application/merge-patch+json"

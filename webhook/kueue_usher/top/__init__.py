@@ -1,0 +1,1 @@
+"""`kueue-usher top`: who uses the accelerators, and who waits for them."""
