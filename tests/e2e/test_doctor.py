@@ -177,6 +177,18 @@ class TestOneRelease:
             status="warning",
         )
 
+    def test_a_pool_is_given_out_twice_and_an_unqueued_pod_is_in_the_way(
+        self, cluster, doctor, plant, make_namespace
+    ):
+        version = cluster.kueue.version
+        plant(queues.flavor("old", version, nodeLabels={GKE: "h100"}))
+        plant(queues.cluster_queue("legacy", {"old": {GPU: "4"}}, version))
+        outside = make_namespace(managed=False)
+        plant(manifests.pod("notebook", gpus=2, nodeName="gpu"), outside)
+        assert "it has 8 nvidia.com/gpu, but 12 go to" in doctor.expect("pools", "given out twice")["message"]
+        finding = doctor.expect("pools", "pods outside Kueue hold 2 of the 8", status="warning")
+        assert finding["subjects"] == [f"pod/notebook -n {outside}"]
+
     def test_an_annotation_stays_text(self, doctor, make_namespace):
         make_namespace(annotations=ours(priority="[red]\x1b[2J\n"))
         shown = doctor.run().stdout
@@ -329,6 +341,7 @@ class TestOneRelease:
         assert unmade.keys() == {
             "certificate",
             "accelerator-nodes",
+            "pools",
             "topology",
             "pod-groups",
             "stuck-runs",
@@ -398,12 +411,13 @@ def test_nothing_is_installed(doctor):
 def test_no_chart_mode_raises_a_false_alarm(cluster, doctor, install, namespace, undo, example, more):
     values = merge_values(yaml.safe_load(example.read_text()) if example else VALUES, more)
     policy, tas, kueue = (values.get(key, {}) for key in ("policy", "tas", "kueue"))
-    pools = [dict([tas["accelerator"].split("=")])] if tas else []
+    pools = [(dict([tas["accelerator"].split("=")]), 8)] if tas else []
     for entry in policy.get("accelerators", {}).values():
-        pools += [entry["nodeLabels"] | pool.get("nodeLabels", {}) for pool in entry.get("pools", [{}])]
+        for pool in entry.get("pools", [entry]):
+            pools.append((entry["nodeLabels"] | pool.get("nodeLabels", {}), pool.get("quota", 8)))
     levels = dict.fromkeys(tas.get("levels") or kueue.get("topologyLevels", ()), "a")
-    for number, labels in enumerate(pools):
-        cluster.kubelet.add_node(f"gpu-{number}", capacity={GPU: 8}, labels=levels | labels)
+    for number, (labels, gpus) in enumerate(pools):
+        cluster.kubelet.add_node(f"gpu-{number}", capacity={GPU: gpus}, labels=levels | labels)
     cluster.kubelet.add_node("cpu")
     for worker in kueue.get("remote", {}).get("workers", ()):
         cluster.connect_worker(cluster, worker["kubeconfigSecret"])  # Kueue only has to reach one.

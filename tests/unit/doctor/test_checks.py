@@ -36,7 +36,7 @@ LOST = {"queueName": "gone"}
 OTHER_CA = issue_ca(NOW - timedelta(days=100), timedelta(days=3650))
 MAIN = {"localQueues": [{"name": "main", "clusterQueue": "shared"}]}
 SPARE = {"localQueues": [{"name": "spare", "clusterQueue": "shared"}]}
-SPARE_QUEUE = cluster_queue(name="spare")
+SPARE_QUEUE = cluster_queue("0", name="spare")
 INACTIVE = {"status": {"conditions": [{"type": "Active", "status": "False", "message": "no flavor x"}]}}
 POOLS = [{"name": "own"}, {"name": "spot", "nodeLabels": {"pool": "spot"}}]
 TAS = {"tas": {"levels": [RACK], "accelerator": "gpu=yes"}}
@@ -163,6 +163,7 @@ WARNINGS = {
         "H100",
         {"nodes": [], "policy": {"defaults": {"remoteQueue": "main"}}},
     ),
+    "quota with no nodes": ("pools", "quota for 16", {"objects": [cluster_queue("16")]}),
     "all is audited": ("audit", "nothing is enforced", {"objects": [namespace(mode="audit")]}),
     "would be denied": ("dry-run", "would deny a small Pod", {"dry_run": dry_run(audit="would deny: no")}),
     "denied": ("dry-run", "accelerator: no cpu here", {"dry_run": dry_run(refusal=DENIAL)}),
@@ -208,7 +209,9 @@ HEALTHY = {
     ],
 )
 def test_one_cause_gives_one_finding_with_a_fix(severity, check, words, changes):
-    (result,) = (each for each in run_checks(build_facts(**changes)) if each.findings)
+    # Nodes and flavors that do not meet are also at odds with the quota.
+    skipped = ["pools"] if check.startswith("accelerator-") else []
+    (result,) = (each for each in run_checks(build_facts(**changes), skipped) if each.findings)
     (finding,) = result.findings
     assert (result.check, result.status, finding.severity) == (check, severity, severity)
     assert words in finding.message

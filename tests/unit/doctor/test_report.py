@@ -26,7 +26,7 @@ def show(facts, width=100):
 @pytest.mark.parametrize(
     ("changes", "unmade"),
     [
-        pytest.param({"nodes": NO}, {"accelerator-nodes", "topology"}, id="nodes"),
+        pytest.param({"nodes": NO}, {"accelerator-nodes", "pools", "topology"}, id="nodes"),
         pytest.param({"certificate": NO}, {"certificate"}, id="Secret"),
         pytest.param({"grouped_pods": NO, "dry_run": NO}, {"pod-groups", "dry-run"}, id="pods"),
         pytest.param({"config": False}, {"integrations", "kueue-namespaces"}, id="Kueue's configuration"),

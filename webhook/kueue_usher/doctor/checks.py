@@ -6,7 +6,18 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kueue_usher.doctor import audit, dry_run, groups, installation, kueue, namespaces, nodes, queues, stuck
+from kueue_usher.doctor import (
+    audit,
+    dry_run,
+    groups,
+    installation,
+    kueue,
+    namespaces,
+    nodes,
+    pools,
+    queues,
+    stuck,
+)
 from kueue_usher.doctor.diagnosis import Diagnosis, Verdict
 from kueue_usher.doctor.facts import Facts, UnknownError
 
@@ -32,6 +43,7 @@ CHECKS = {
     "priorities": Check(namespaces.check_priorities, "no class that is named is missing"),
     "accelerator-nodes": Check(nodes.check_accelerator_nodes, "no accelerator lacks nodes"),
     "accelerator-flavors": Check(nodes.check_accelerator_flavors, "no accelerator lacks a flavor with quota"),
+    "pools": Check(pools.check_pools, "each one's quota agrees with its nodes"),
     "topology": Check(nodes.check_topology, "no node lacks a level's label"),
     "pod-groups": Check(groups.check_pod_groups, "none has been incomplete for long"),
     "stuck-runs": Check(stuck.check_stuck_runs, "no run hangs, or holds quota in vain"),

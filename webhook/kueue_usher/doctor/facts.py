@@ -16,6 +16,7 @@ from kueue_usher.objects.workloads import Workload
 from kueue_usher.policy.compiled import CompiledPolicy, Scope
 from kueue_usher.policy.settings import Choice
 from kueue_usher.text import list_names
+from kueue_usher.waiting.pools import UnqueuedPod
 
 T = TypeVar("T")
 
@@ -86,6 +87,7 @@ class Facts:
     audit_events: list[Event] | UnknownError = field(default_factory=list)  # Would-be denials.
     workloads: Sequence[Workload] | UnknownError = ()  # Those that have not finished.
     queued_pods: Sequence[pod_status.Pod] | UnknownError = ()  # Likewise.
+    unqueued_pods: list[UnqueuedPod] | UnknownError = field(default_factory=list)  # With devices.
 
     def need_view(self, *kinds: str) -> View:
         """Return the view if it has all objects of these kinds."""

@@ -40,7 +40,7 @@ from kueue_usher.objects.workloads import Workload
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import parse_config_map
 from kueue_usher.policy.values import Values
-from kueue_usher.waiting.pools import LIVE_PODS
+from kueue_usher.waiting.pools import LIVE_PODS, UnqueuedPod, read_unqueued
 from kueue_usher.workloads.kinds import KINDS
 
 T = TypeVar("T")
@@ -70,6 +70,7 @@ async def gather_facts(
         nodes=await _attempt(_list(api, NODES.path(), Node)),
         grouped_pods=await _attempt(_list(api, PODS.path(namespace), Pod, labelSelector=keys.GROUP_LABEL)),
         audit_events=await _attempt(_list(api, EVENTS.path(namespace), Event, labelSelector=_AUDITED)),
+        unqueued_pods=await _attempt(_list_unqueued_pods(api, policy, namespace)),
         now=datetime.now(UTC),
         dry_run=UnknownError("it has not been sent"),
     )
@@ -113,6 +114,21 @@ async def _list_workloads(api: Api, view: View | UnknownError, namespace: str) -
         return []
     path = Resource(f"{keys.KUEUE_GROUP}/{version}", "workloads").path(namespace)
     return [each for each in await _list(api, path, Workload) if not each.find_condition("Finished")]
+
+
+async def _list_unqueued_pods(
+    api: Api, policy: CompiledPolicy | UnknownError, namespace: str
+) -> list[UnqueuedPod]:
+    """Few pods have devices, so only a page of the others is held at a time."""
+    catalog = need(policy).catalog
+    query = {"fieldSelector": LIVE_PODS, "labelSelector": f"!{keys.PODSET_LABEL}"}
+    pages = api.list_pages(PODS.path(namespace), Pod, metadata_only=False, timeout=LIST_TIMEOUT, **query)
+    return [
+        it
+        async for page in pages
+        for pod in page.items
+        if (it := read_unqueued(catalog, pod.metadata, pod.spec))
+    ]
 
 
 async def _find_config_map(api: Api, namespace: str) -> ConfigMap:
