@@ -371,6 +371,14 @@ class TestOneRelease:
         undo(cluster.create, gone | {"metadata": metadata})
         doctor.expect("installation", "has no MutatingWebhookConfiguration")
 
+    def test_the_policy_is_gone(self, cluster, doctor, release, undo):
+        gone = release.find_policy()
+        cluster.delete(gone)
+        metadata = manifests.metadata(gone.name, gone.labels, gone.annotations, namespace=gone.namespace)
+        undo(release.wait_for_policy)
+        undo(cluster.create, gone | {"metadata": metadata})
+        doctor.expect("installation", "ConfigMap of release usher in namespace usher-system is gone")
+
     def test_all_is_well_once_the_faults_are_undone(self, doctor, namespace):
         doctor.expect_health()
 
@@ -413,8 +421,8 @@ def test_no_chart_mode_raises_a_false_alarm(cluster, doctor, install, namespace,
     policy, tas, kueue = (values.get(key, {}) for key in ("policy", "tas", "kueue"))
     pools = [(dict([tas["accelerator"].split("=")]), 8)] if tas else []
     for entry in policy.get("accelerators", {}).values():
-        for pool in entry.get("pools", [entry]):
-            pools.append((entry["nodeLabels"] | pool.get("nodeLabels", {}), pool.get("quota", 8)))
+        own = entry.get("pools", [entry])
+        pools += [(entry["nodeLabels"] | pool.get("nodeLabels", {}), pool.get("quota", 8)) for pool in own]
     levels = dict.fromkeys(tas.get("levels") or kueue.get("topologyLevels", ()), "a")
     for number, (labels, gpus) in enumerate(pools):
         cluster.kubelet.add_node(f"gpu-{number}", capacity={GPU: gpus}, labels=levels | labels)
@@ -422,7 +430,8 @@ def test_no_chart_mode_raises_a_false_alarm(cluster, doctor, install, namespace,
     for worker in kueue.get("remote", {}).get("workers", ()):
         cluster.connect_worker(cluster, worker["kubeconfigSecret"])  # Kueue only has to reach one.
     if not tas and not kueue:
-        for each in (queues.flavor(), queues.cluster_queue(), queues.local_queue(namespace=namespace)):
+        cpus = queues.cluster_queue(flavors={"plain": {GPU: "0"}})
+        for each in (queues.flavor(), cpus, queues.local_queue(namespace=namespace)):
             cluster.create(each)
     undo(cluster.reset)
     install(values)

@@ -11,7 +11,7 @@ from kueue_usher.objects import pod_status
 from kueue_usher.objects.meta import ConfigMap, Json
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.view import View
-from kueue_usher.objects.webhooks import MutatingWebhookConfiguration
+from kueue_usher.objects.webhooks import MutatingWebhook, MutatingWebhookConfiguration
 from kueue_usher.objects.workloads import Workload
 from kueue_usher.policy.compiled import CompiledPolicy, Scope
 from kueue_usher.policy.settings import Choice
@@ -31,10 +31,10 @@ class UnknownError(Exception):
 
 
 class AbsentError(UnknownError):
-    """The chart is not installed."""
+    """The chart is not installed, or its policy was deleted."""
 
     def __init__(self, place: str) -> None:
-        super().__init__("kueue-usher is not installed")
+        super().__init__("there is no policy ConfigMap")
         self.place = place
 
 
@@ -52,6 +52,14 @@ def need(fact: T | UnknownError) -> T:
     if isinstance(fact, UnknownError):
         raise fact
     return fact
+
+
+class Release(NamedTuple):
+    name: str
+    namespace: str
+
+    def __str__(self) -> str:
+        return f"release {self.name} in namespace {self.namespace}"
 
 
 class ServingCertificate(NamedTuple):
@@ -88,6 +96,7 @@ class Facts:
     workloads: Sequence[Workload] | UnknownError = ()  # Those that have not finished.
     queued_pods: Sequence[pod_status.Pod] | UnknownError = ()  # Likewise.
     unqueued_pods: list[UnqueuedPod] | UnknownError = field(default_factory=list)  # With devices.
+    bare_releases: list[Release] = field(default_factory=list)  # Those whose policy ConfigMap is gone.
 
     def need_view(self, *kinds: str) -> View:
         """Return the view if it has all objects of these kinds."""
@@ -128,6 +137,18 @@ class Facts:
             ):
                 return each
         return None
+
+    def list_releases(self) -> dict[Release, MutatingWebhook]:
+        """Return an entry of each release, in the order in which they are called."""
+        configurations = [] if isinstance(self.webhooks, UnknownError) else self.webhooks
+        return {
+            Release(
+                each.metadata.labels.get(INSTANCE_LABEL, ""), entry.client_config.service.namespace
+            ): entry
+            for each in sorted(configurations, key=lambda each: each.metadata.name)
+            for entry in each.webhooks
+            if entry.name == f"create.{WEBHOOK_DOMAIN}"
+        }
 
     def need_our_webhooks(self) -> MutatingWebhookConfiguration:
         return need(self.find_our_webhooks() or UnknownError("the webhook is not registered"))

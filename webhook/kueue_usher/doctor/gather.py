@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from kueue_usher import keys
 from kueue_usher.cluster.devices import DeviceReader
-from kueue_usher.cluster.installed import NotInstalledError, SeveralReleasesError, find_policy
+from kueue_usher.cluster.installed import CHART_SELECTOR, NotInstalledError, SeveralReleasesError, find_policy
 from kueue_usher.cluster.snapshot import read_snapshot
 from kueue_usher.controllers.events import EVENTS
 from kueue_usher.doctor.dry_run import submit_probe
@@ -16,12 +16,14 @@ from kueue_usher.doctor.facts import (
     AmbiguousError,
     Facts,
     InvalidPolicyError,
+    Release,
     ServingCertificate,
     UnknownError,
     need,
 )
 from kueue_usher.doctor.objects import Deployment, Event, Pod, PublicSecret
 from kueue_usher.kube.api import (
+    CONFIG_MAPS,
     NODES,
     PODS,
     SECRETS,
@@ -38,7 +40,7 @@ from kueue_usher.objects.view import View
 from kueue_usher.objects.webhooks import MutatingWebhookConfiguration
 from kueue_usher.objects.workloads import Workload
 from kueue_usher.policy.compiled import CompiledPolicy
-from kueue_usher.policy.parse import parse_config_map
+from kueue_usher.policy.parse import POLICY_KEY, parse_config_map
 from kueue_usher.policy.values import Values
 from kueue_usher.waiting.pools import LIVE_PODS, UnqueuedPod, read_unqueued
 from kueue_usher.workloads.kinds import KINDS
@@ -78,6 +80,7 @@ async def gather_facts(
         facts.view.devices = await DeviceReader(api).read("", [])
     facts.queued_pods = await _attempt(_list_queued_pods(api, namespace))
     facts.workloads = await _attempt(_list_workloads(api, facts.view, namespace))
+    facts.bare_releases = [each for each in facts.list_releases() if await _has_lost_policy(api, each)]
     if probe:
         facts.dry_run = await _attempt(submit_probe(api, facts))
     return facts
@@ -138,6 +141,12 @@ async def _find_config_map(api: Api, namespace: str) -> ConfigMap:
         raise AbsentError(error.name) from None
     except SeveralReleasesError as error:
         raise AmbiguousError(str(error)) from None
+
+
+async def _has_lost_policy(api: Api, release: Release) -> bool:
+    selector = f"{CHART_SELECTOR},{INSTANCE_LABEL}={release.name}"
+    found = await _attempt(_list(api, CONFIG_MAPS.path(release.namespace), ConfigMap, labelSelector=selector))
+    return isinstance(found, list) and not any(POLICY_KEY in each.data for each in found)
 
 
 def _compile(config_map: ConfigMap | UnknownError) -> CompiledPolicy | UnknownError:

@@ -8,16 +8,14 @@ from kueue_usher.certs import check_trust
 from kueue_usher.doctor.diagnosis import Diagnosis, fault, warning
 from kueue_usher.doctor.facts import (
     INSTANCE_LABEL,
-    WEBHOOK_DOMAIN,
     AbsentError,
     Facts,
     InvalidPolicyError,
+    Release,
     UnknownError,
     need,
 )
 from kueue_usher.keys import POLICY_DIGEST_ANNOTATION
-from kueue_usher.objects.meta import Meta
-from kueue_usher.objects.webhooks import MutatingWebhook
 from kueue_usher.policy.parse import digest_config_map
 from kueue_usher_certs.issue import BACKDATE
 from kueue_usher_certs.trust import read_certificates
@@ -37,15 +35,16 @@ def spell_logs_command(facts: Facts) -> str:
 
 def describe_release(facts: Facts) -> str:
     release = need(facts.config_map).metadata
-    return _name_release(release, release.namespace)
-
-
-def _name_release(part: Meta, namespace: str) -> str:
-    return f"release {part.labels.get(INSTANCE_LABEL)} in namespace {namespace}"
+    return str(Release(release.labels.get(INSTANCE_LABEL, ""), release.namespace))
 
 
 def check_installed(facts: Facts) -> Iterator[Diagnosis]:
-    if isinstance(facts.config_map, AbsentError):
+    for release in facts.bare_releases:
+        yield fault(
+            f"the policy ConfigMap of {release} is gone, so its webhook works from the last good copy",
+            "restore it with `helm upgrade`, or with a sync of your GitOps tool",
+        )
+    if isinstance(facts.config_map, AbsentError) and not facts.bare_releases:
         yield fault(
             f"kueue-usher is not installed: {facts.config_map.place} has no policy ConfigMap",
             "install or restore it with `helm upgrade --install`, or say where with --release-namespace",
@@ -55,7 +54,7 @@ def check_installed(facts: Facts) -> Iterator[Diagnosis]:
             f"{describe_release(facts)} has no MutatingWebhookConfiguration, so nothing is labelled",
             "restore it with `helm upgrade`",
         )
-    for (first, one), (second, other) in combinations(_list_releases(facts).items(), 2):
+    for (first, one), (second, other) in combinations(facts.list_releases().items(), 2):
         for name, namespace in facts.need_view("Namespace").namespaces.items():
             if all(each.namespace_selector.matches(namespace.metadata.labels) for each in (one, other)):
                 yield fault(
@@ -63,17 +62,6 @@ def check_installed(facts: Facts) -> Iterator[Diagnosis]:
                     "set each one's policy.namespaceSelector so that they do not overlap, or uninstall one",
                     f"namespace/{name}",
                 )
-
-
-def _list_releases(facts: Facts) -> dict[str, MutatingWebhook]:
-    """Return an entry of each release, by its description, in the order in which they are called."""
-    configurations = [] if isinstance(facts.webhooks, UnknownError) else facts.webhooks
-    return {
-        _name_release(each.metadata, entry.client_config.service.namespace): entry
-        for each in sorted(configurations, key=lambda each: each.metadata.name)
-        for entry in each.webhooks
-        if entry.name == f"create.{WEBHOOK_DOMAIN}"
-    }
 
 
 def check_policy(facts: Facts) -> Iterator[Diagnosis]:
