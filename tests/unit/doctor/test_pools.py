@@ -5,7 +5,9 @@ from msgspec.structs import replace
 
 from kueue_usher.doctor.checks import run_check
 from kueue_usher.doctor.facts import UnknownError
+from kueue_usher.objects.meta import convert
 from kueue_usher.objects.nodes import NodeSpec
+from kueue_usher.objects.workloads import Workload
 from kueue_usher.waiting.pools import UnqueuedPod
 from tests.harness import queues
 from tests.harness.manifests import GKE, GPU
@@ -28,6 +30,15 @@ def h100(**fields):
 def another(gpu="h100", **labels):
     made = node({GKE: gpu, RACK: "a"} | labels)
     return replace(made, metadata=replace(made.metadata, name="gpu-2"))
+
+
+def admitted(flavor_name):
+    assigned = {"name": "main", "flavors": {GPU: flavor_name}, "resourceUsage": {GPU: "4"}, "count": 1}
+    status = {
+        "admission": {"clusterQueue": "shared", "podSetAssignments": [assigned]},
+        "conditions": [{"type": "QuotaReserved", "status": "True"}],
+    }
+    return convert({"metadata": {"name": "run", "namespace": "team"}, "status": status}, Workload)
 
 
 FINDINGS = {
@@ -60,6 +71,10 @@ FINDINGS = {
         {"policy": h100(quota=8, autoscales=True), "objects": [flavor("old"), LEGACY], "nodes": []},
         "fault: pool H100 is given out twice",
     ),
+    "work that runs in a flavor left over": (
+        {"policy": h100(quota=8), "objects": [flavor("old")], "workloads": [admitted("old")]},
+        "but 12 go to ClusterQueue shared (8 in flavor h100), running work (4 in flavor old)",
+    ),
     "a flavor with no labels": (
         {"policy": h100(quota=8), "objects": [queues.flavor("old"), LEGACY]},
         "fault: pool H100 is given out twice",
@@ -78,6 +93,7 @@ HEALTHY = {
         "objects": [cluster_queue("5"), cluster_queue("3", name="other")],
         "policy": h100(quota=8),
     },
+    "in use": {"policy": h100(quota=8), "workloads": [admitted("h100")]},
     "autoscaled": {"objects": [cluster_queue("64")], "policy": h100(quota=64, autoscales=True)},
     "unbounded": {"objects": [PLAIN, cluster_queue("1e9")], "unqueued_pods": STRAY},
     "room is left for unqueued pods": {"objects": [PLAIN, cluster_queue("6")], "unqueued_pods": STRAY},

@@ -66,7 +66,7 @@ def test_an_invalid_policy_is_one_fault_and_one_line_of_checks_not_made():
     shown = show(facts, width=1000)
     assert re.search(r"^FAULT +policy: .*policy.yaml:2: no such field$", shown, re.MULTILINE)
     assert re.search(r"^not made +integrations, namespaces, .*: the policy is invalid$", shown, re.MULTILINE)
-    assert shown.endswith("1 fault, 0 warnings, 13 checks not made.\n")
+    assert shown.endswith("1 fault, 0 warnings, 14 checks not made.\n")
 
 
 def test_health_fits_a_small_screen():

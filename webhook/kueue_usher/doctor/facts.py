@@ -142,11 +142,9 @@ class Facts:
         """Return an entry of each release, in the order in which they are called."""
         configurations = [] if isinstance(self.webhooks, UnknownError) else self.webhooks
         return {
-            Release(
-                each.metadata.labels.get(INSTANCE_LABEL, ""), entry.client_config.service.namespace
-            ): entry
-            for each in sorted(configurations, key=lambda each: each.metadata.name)
-            for entry in each.webhooks
+            Release(it.metadata.labels.get(INSTANCE_LABEL, ""), entry.client_config.service.namespace): entry
+            for it in sorted(configurations, key=lambda each: each.metadata.name)
+            for entry in it.webhooks
             if entry.name == f"create.{WEBHOOK_DOMAIN}"
         }
 

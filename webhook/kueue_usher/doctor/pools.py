@@ -4,21 +4,28 @@ Kueue admits by quota alone, unless a flavor has a topology. Where quota exceeds
 gang of which only some pods find a node.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from kueue_usher.capacity.quota import FlavorResource
 from kueue_usher.doctor.diagnosis import Diagnosis, fault, warning
-from kueue_usher.doctor.facts import Facts, need
+from kueue_usher.doctor.facts import Facts, UnknownError, need
 from kueue_usher.objects.kueue import ClusterQueue, Cohort
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.quantity import parse_quantity
 from kueue_usher.policy.flavors import ChartFlavor, list_local_flavors
 from kueue_usher.text import list_names
-from kueue_usher.waiting.pools import PoolUsage, measure_pools, place_nodes, read_quotas
+from kueue_usher.waiting.pools import PoolUsage, list_shares, measure_pools, place_nodes, read_quotas
+from kueue_usher.waiting.usage import read_held
 
 _DISCOVER = "`kueue-usher discover --values` shows what the nodes have"
+_RUNNING = "running work"
+
+
+class Grant(NamedTuple):
+    owner: str
+    flavor: str
+    amount: int
 
 
 @dataclass
@@ -60,9 +67,11 @@ def check_pools(facts: Facts) -> Iterator[Diagnosis]:
 def _list_supplies(facts: Facts) -> list[Supply]:
     view, policy = facts.need_view("ClusterQueue", "ResourceFlavor", "Cohort"), need(facts.policy)
     nodes, charted = need(facts.nodes), list_local_flavors(policy.values)
+    workloads = () if isinstance(facts.workloads, UnknownError) else facts.workloads
+    shares = list_shares(view, policy.catalog, filter(read_held, workloads))
     pools = {
         (each.flavor, each.resource): each
-        for each in measure_pools(view, policy.catalog, (), nodes, None)
+        for each in measure_pools(view, policy.catalog, shares, nodes, None)
         if each.nodes is not None and each.resource not in policy.catalog.device_classes.values()
     }
     placed = place_nodes(view, pools, nodes)
@@ -105,38 +114,43 @@ def _check_coverage(facts: Facts, supplies: list[Supply]) -> Iterator[Diagnosis]
 
 
 def _check_twice(facts: Facts, supply: Supply) -> list[Diagnosis]:
-    given, size, grants = _sum_quota(supply), supply.size, _list_grants(facts, supply)
-    if given <= max(supply.allocatable, size or 0):
+    grants, devices = _list_grants(facts, supply), max(supply.allocatable, supply.size or 0)
+    given = sum(each.amount for each in grants)
+    if given <= devices:
         return []
-    flavors = [each for each in supply.pools if each.quota]
-    if size is not None and len(grants) > 1:
-        report, has = fault, max(size, supply.allocatable)
-    elif len(flavors) > 1:  # Taints may part them, and an autoscaler may add nodes.
-        report, has = warning, supply.allocatable
+    if supply.size is not None and len(grants) > 1:
+        report = fault
+    elif len({each.flavor for each in grants}) > 1:  # Taints may part them, or an autoscaler add nodes.
+        report = warning
     else:
         return []
-    shares = list_names(
-        f"{owner} ({amount} in flavor {flavor})" for (owner, flavor), amount in grants.items()
+    shares = list_names(f"{each.owner} ({each.amount} in flavor {each.flavor})" for each in grants)
+    text = (
+        f"{supply.title} is given out twice: it has {devices} {supply.resource}, but {given} go to {shares}"
     )
-    text = f"{supply.title} is given out twice: it has {has} {supply.resource}, but {given} go to {shares}"
+    if any(each.owner == _RUNNING for each in grants):
+        return [
+            report(text, "Kueue no longer counts that work: lower the quota by as much until it has ended")
+        ]
     return [
         report(text, "take the quota away from a ClusterQueue that is left over; one on hold still lends it")
     ]
 
 
-def _list_grants(facts: Facts, supply: Supply) -> Counter[tuple[str, str]]:
-    """Return the nominal quota, by owner and flavor."""
+def _list_grants(facts: Facts, supply: Supply) -> list[Grant]:
     view, catalog = need(facts.view), need(facts.policy).catalog
-    pools: set[FlavorResource] = {(each.flavor, each.resource) for each in supply.pools}
+    pools = {(each.flavor, each.resource) for each in supply.pools}
     owners: list[ClusterQueue | Cohort] = [*view.cluster_queues.values(), *view.cohorts.values()]
-    return Counter(
-        {
-            (f"{type(owner).__name__} {owner.key}", pool[0]): amount
-            for owner in owners
-            for pool, amount in read_quotas(catalog, owner).items()
-            if amount and pool in pools
-        }
-    )
+    grants = [
+        Grant(f"{type(owner).__name__} {owner.key}", pool[0], amount)
+        for owner in owners
+        for pool, amount in read_quotas(catalog, owner).items()
+        if amount and pool in pools
+    ]
+    # Work in a flavor that has lost all its quota counts against no other.
+    return grants + [
+        Grant(_RUNNING, it.flavor, it.admitted) for it in supply.pools if it.admitted and not it.quota
+    ]
 
 
 def _check_backing(facts: Facts, supply: Supply) -> Iterator[Diagnosis]:
