@@ -71,19 +71,36 @@ def test_run_time_is_capped_at_creation_and_later(cluster, held):
     ],
 )
 def test_kueue_bumps_a_waiting_run_and_then_admits_it_in_the_other_queue(cluster, held, manifests):
-    def expect(queue, priority):
-        specs = [each["spec"] for each in cluster.list("Workload", held)]
-        assert (queue, priority) in [(each["queueName"], each["priority"]) for each in specs]
+    def expect(*wanted):
+        """A Deployment's rollout leaves it with a Workload for each old pod too."""
+
+        def has_it():
+            workloads = cluster.list("Workload", held)
+            seen = [
+                (it["spec"]["queueName"], it["spec"]["priority"], it.has_condition("Admitted"))
+                for it in workloads
+            ]
+            assert wanted in seen
+            return True
+
+        eventually(has_it, 90)
 
     made = [cluster.create(each, held) for each in manifests]
-    eventually(lambda: expect("main", 100) is None, 90)
+    expect("main", 100, False)
     for each in made:
         relabel(cluster, each, ours(priority="high"))
-    eventually(lambda: expect("main", 1000) is None, 90)
+    expect("main", 1000, False)
     for each in made:
         relabel(cluster, each, ours(queue="spare"))
-    wait_for_admission(cluster, held)
-    expect("spare", 1000)
+    expect("spare", 1000, True)
+
+
+@pytest.mark.real_kueue
+def test_a_statefulset_can_be_moved(cluster, held):
+    made = cluster.create(server("StatefulSet"), held)
+    eventually(lambda: cluster.list("Workload", held), 90)
+    relabel(cluster, made, ours(queue="spare"))
+    assert wait_for_admission(cluster, held)[0]["spec"]["queueName"] == "spare"
 
 
 @pytest.mark.real_kueue

@@ -38,7 +38,7 @@ def admitted(flavor_name):
         "admission": {"clusterQueue": "shared", "podSetAssignments": [assigned]},
         "conditions": [{"type": "QuotaReserved", "status": "True"}],
     }
-    return convert({"metadata": {"name": "run", "namespace": "team"}, "status": status}, Workload)
+    return convert({"spec": {"podSets": [{"name": "main", "count": 1}]}, "status": status}, Workload)
 
 
 FINDINGS = {
