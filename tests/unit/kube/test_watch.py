@@ -85,6 +85,13 @@ async def test_a_throttled_watch_resumes_with_no_new_list(fake):
     assert cache.error is None
 
 
+@pytest.mark.parametrize(("patience", "warnings"), [(3600, 0), (0, 1)])
+async def test_throttling_is_logged_only_once_it_lasts(fake, caplog, monkeypatch, patience, warnings):
+    monkeypatch.setattr(watch, "THROTTLED_SECONDS", patience)
+    await follow(fake, listing(), refuse(429), refuse(429))
+    assert caplog.text.count("cannot watch /things") == warnings
+
+
 async def test_the_items_outlast_an_outage_which_is_logged_once(fake, caplog):
     outage = [refuse(503) for _ in range(3)]
     cache, changes = await follow(fake, listing(named("a")), *outage)

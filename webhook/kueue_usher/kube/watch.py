@@ -23,6 +23,8 @@ GRACE_SECONDS = 5
 LIST_SECONDS = 30
 MIN_BACKOFF = 0.2
 MAX_BACKOFF = 5.0
+# The API server answers 429 until it has filled its cache of a kind, which our first request may have begun.
+THROTTLED_SECONDS = 10
 FORBIDDEN_SECONDS = 20  # Between tries at what we can do without.
 
 
@@ -64,6 +66,7 @@ class Watch(Generic[T]):
         self._page_size = page_size
         self._query = query
         self._version = ""
+        self._logged_status: int | None = None
 
     async def run(self) -> NoReturn:
         backoff = MIN_BACKOFF
@@ -82,9 +85,11 @@ class Watch(Generic[T]):
         """Return the least time to wait before the next try."""
         if error.status != 429:  # A list is the last thing that a busy API server needs.
             self._version = ""
+        is_passing = error.status == 429 and time.monotonic() - self.heard_at < THROTTLED_SECONDS
         if error.status == 404:
             self._replace({})
-        elif error.status != 410 and (self.error is None or self.error.status != error.status):
+        elif error.status not in (410, self._logged_status) and not is_passing:
+            self._logged_status = error.status
             log.warning("cannot watch %s, and will keep trying: %s", self._path, error)
         self.error = error
         return min(error.retry_after, MAX_BACKOFF)
@@ -152,7 +157,7 @@ class Watch(Generic[T]):
         return obj
 
     def _note_contact(self) -> None:
-        self.heard_at, self.error = time.monotonic(), None
+        self.heard_at, self.error, self._logged_status = time.monotonic(), None, None
 
     def _put(self, key: str, new: T | None) -> None:
         old = self.items.get(key)
