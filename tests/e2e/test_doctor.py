@@ -245,7 +245,8 @@ class TestOneRelease:
         else:
             cluster.set_status(queue, {"pendingWorkloads": 1})
         cluster.patch("Namespace", {"metadata": {"annotations": ours(cluster_queue="other")}}, namespace)
-        doctor.expect("local-queues", "is waiting to move")
+        blocker = 'Job "run" names it' if cluster.kueue.controller else "it holds workloads"
+        doctor.expect("local-queues", f"is waiting to move while {blocker}")
 
     def test_a_pod_group_stays_incomplete(self, cluster, doctor, namespace):
         eventually(lambda: cluster.find("LocalQueue", "main", namespace), PATIENCE)

@@ -218,6 +218,30 @@ def test_work_that_the_status_does_not_count_keeps_its_queue(cluster, make_names
         wait_for_targets(cluster, each.namespace, main="vision")
 
 
+def test_a_cancelled_metaflow_step_does_not_keep_its_queue(cluster, namespace):
+    queue = eventually(lambda: cluster.get("LocalQueue", "main", namespace))
+    step = cluster.create(merge_values(job(), {"spec": {"suspend": True, "parallelism": 0}}), namespace)
+    if not cluster.kueue.controller:
+        spec = {"queueName": "main", "podSets": [{"name": "main", "count": 0, "template": template()}]}
+        cluster.create(queues.kueue_object("Workload", "run", spec=spec), namespace)
+        cluster.set_status(queue, {"reservingWorkloads": 1, "admittedWorkloads": 1})
+    eventually(lambda: cluster.get(queue)["status"]["admittedWorkloads"], 60)
+    cluster.patch("Namespace", MOVE, namespace)
+    wait_for_targets(cluster, namespace, main="vision")
+    assert cluster.find(step)
+
+
+def test_work_that_waits_for_a_missing_cluster_queue_moves_with_its_queue(cluster, make_namespace):
+    namespace = make_namespace(annotations=ours(cluster_queue="visoin"))
+    wait_for_targets(cluster, namespace, main="visoin")
+    spec = {"queueName": "main", "podSets": [{"name": "main", "count": 1, "template": template()}]}
+    cluster.create(queues.kueue_object("Workload", "run", spec=spec), namespace)
+    cluster.patch("Namespace", MOVE, namespace)
+    wait_for_targets(cluster, namespace, main="vision")
+    if cluster.can_check("kueue"):
+        wait_for_admission(cluster, namespace)
+
+
 @pytest.mark.real_kueue
 def test_a_queue_named_default_makes_kueue_queue_what_opted_out(cluster, make_namespace):
     namespace = make_namespace("defaulted")

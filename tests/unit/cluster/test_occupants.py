@@ -5,10 +5,12 @@ import pytest
 from kueue_usher import keys
 from kueue_usher.controllers.occupants import PAGE_SIZE, find_occupant
 from kueue_usher.kube.api import ApiError
-from kueue_usher.objects.kueue import LocalQueue
+from kueue_usher.objects.kueue import LocalQueue, LocalQueueStatus
 from kueue_usher.objects.meta import Meta, convert
+from kueue_usher.policy.values import ExternalKind
 
 QUEUE = LocalQueue(Meta("main", namespace="team"))
+SANDBOX = ExternalKind(api_version="example.com/v1", kind="Sandbox", resource="sandboxes").describe()
 
 
 class Store:
@@ -30,8 +32,9 @@ class Store:
             {"metadata": {"continue": str(end) * (end < len(items))}, "items": items[start:end]}, model
         )
 
-    async def find(self, last=None):
-        return await find_occupant(self, QUEUE, "kueue.x-k8s.io/v1beta2", ("Pod", "Job", "RayJob"), last)
+    async def find(self, last=None, queue=QUEUE):
+        kinds = ("Pod", "Job", "JobSet", "RayJob", "Sandbox")
+        return await find_occupant(self, queue, "kueue.x-k8s.io/v1beta2", kinds, last, [SANDBOX])
 
 
 def having(condition, status="True"):
@@ -42,10 +45,11 @@ def workload(name="run", queue="main", status=None, **spec):
     return {"metadata": {"name": name}, "spec": {"queueName": queue, **spec}, "status": status}
 
 
-def labelled(status=None):
-    return {"metadata": {"name": "run", "labels": {keys.QUEUE_LABEL: "main"}}, "status": status}
+def labelled(status=None, **spec):
+    return {"metadata": {"name": "run", "labels": {keys.QUEUE_LABEL: "main"}}, "spec": spec, "status": status}
 
 
+EMPTY = workload(podSets=[{"count": 0}])
 CASES = {
     "nothing": (None, {}),
     "a waiting Workload": ("Workload", {"workloads": [workload()]}),
@@ -57,7 +61,12 @@ CASES = {
     "a complete Job": (None, {"jobs": [labelled(having("Complete"))]}),
     "a pod of an incomplete group": ("Pod", {"pods": [labelled({"phase": "Pending"})]}),
     "a failed RayJob": (None, {"rayjobs": [labelled({"jobDeploymentStatus": "Failed"})]}),
-    "a kind that is not reviewed": (None, {"jobsets": 403}),
+    "a kind that is not reviewed": (None, {"mpijobs": 403}),
+    "an external kind": ("Sandbox", {"sandboxes": [labelled()]}),
+    "a cancelled step": (None, {"jobs": [labelled(parallelism=0)], "workloads": [EMPTY]}),
+    "a cancelled parallel step": (None, {"jobsets": [labelled(replicatedJobs=[{"replicas": 0}] * 2)]}),
+    "a JobSet that has some pods": ("JobSet", {"jobsets": [labelled(replicatedJobs=[{"replicas": 0}, {}])]}),
+    "a Workload that has some": ("Workload", {"workloads": [workload(podSets=[{"count": 0}, {"count": 2}])]}),
 }
 
 
@@ -65,6 +74,12 @@ CASES = {
 async def test_unfinished_work_that_names_the_queue_is_found(kind, lists):
     found = await Store(**lists).find()
     assert (found and found.kind) == kind
+
+
+@pytest.mark.parametrize(("counted", "blocker"), [(1, "None"), (2, "it holds workloads")])
+async def test_the_status_is_believed_beyond_the_empty_workloads(counted, blocker):
+    queue = LocalQueue(QUEUE.metadata, status=LocalQueueStatus(0, counted, counted))
+    assert str(await Store(workloads=[EMPTY]).find(queue=queue)) == blocker
 
 
 @pytest.mark.parametrize("lists", [{"workloads": 403}, {"jobs": 500}])

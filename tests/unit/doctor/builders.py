@@ -127,6 +127,7 @@ def build_facts(policy=None, values=None, objects=(), config=None, has_kueue=Tru
         "certificate": certificate(),
         "nodes": [node()],
         "grouped_pods": [],
+        "blockers": {},
         "dry_run": dry_run(),
     }
     return Facts(**usual | fields)

@@ -37,6 +37,8 @@ OTHER_CA = issue_ca(NOW - timedelta(days=100), timedelta(days=3650))
 MAIN = {"localQueues": [{"name": "main", "clusterQueue": "shared"}]}
 SPARE = {"localQueues": [{"name": "spare", "clusterQueue": "shared"}]}
 SPARE_QUEUE = cluster_queue("0", name="spare")
+RETIRED = {keys.RETIRED_ANNOTATION: "true"}
+NOTEBOOK = {"apiVersion": "kubeflow.org/v1", "kind": "Notebook", "resource": "notebooks"}
 INACTIVE = {"status": {"conditions": [{"type": "Active", "status": "False", "message": "no flavor x"}]}}
 POOLS = [{"name": "own"}, {"name": "spot", "nodeLabels": {"pool": "spot"}}]
 TAS = {"tas": {"levels": [RACK], "accelerator": "gpu=yes"}}
@@ -90,6 +92,20 @@ FAULTS = {
         "local-queues",
         "waiting to move",
         {"policy": MAIN, "objects": [local_queue("main", "spare", {keys.OWNER_LABEL: "x"}), SPARE_QUEUE]},
+    ),
+    "queue blocked": (
+        "local-queues",
+        'waiting to move while Job "train" names it',
+        {
+            "policy": MAIN,
+            "objects": [local_queue("main", "spare", {keys.OWNER_LABEL: "x"}), SPARE_QUEUE],
+            "blockers": {"team/main": 'Job "train" names it'},
+        },
+    ),
+    "retired ClusterQueue": (
+        "cluster-queues",
+        "is retired",
+        {"objects": [cluster_queue() | {"metadata": {"name": "shared", "annotations": RETIRED}}]},
     ),
     "default queue": ("default-queue", "opted out", {"objects": [local_queue("default")]}),
     "no ClusterQueue": ("cluster-queues", "does not exist", {"objects": [local_queue(target="shard")]}),
@@ -146,6 +162,11 @@ WARNINGS = {
         "local-queues",
         'the policy says "shared"',
         {"policy": MAIN, "objects": [local_queue(target="spare"), SPARE_QUEUE]},
+    ),
+    "external kind": (
+        "integrations",
+        "external kind Notebook",
+        {"values": {"webhook": {"externalKinds": [NOTEBOOK]}}, "served_kinds": frozenset({"Notebook"})},
     ),
     "queue stopped": ("local-queues", "stopped", {"objects": [local_queue(stopPolicy="Hold")]}),
     "default queue meant": (

@@ -21,6 +21,7 @@ from kueue_usher.controllers.occupants import Occupant, find_occupant
 from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, Api, ApiError, Resource
 from kueue_usher.objects.kueue import LocalQueue
 from kueue_usher.objects.meta import Object
+from kueue_usher.objects.view import View
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.text import quote
 
@@ -36,9 +37,10 @@ _ONCE_EMPTY = "it moves once its work has finished or been deleted"
 
 @dataclass
 class _Removal:
-    """Of a queue that is unwanted, and that its status calls empty."""
+    """Of a queue that is unwanted as it is."""
 
     due: float
+    counted: int  # What its status said last time.
     occupant: Occupant | None = None  # What was in the way last time.
 
 
@@ -106,35 +108,45 @@ class LocalQueueController:
         for queue_name, target in wanted.items():
             if f"{name}/{queue_name}" not in view.local_queues:
                 await self._create(name, queue_name, target)
-        idle = []
+        leaving = []
         for queue in ours:
             meta, target = queue.metadata, wanted.get(queue.metadata.name, "")
             if target == queue.spec.cluster_queue or meta.deletion_timestamp:
                 continue
             if queue.spec.is_stopped:
                 self._report_blocked(queue, target, "it is stopped; it moves once its stopPolicy is cleared")
-            elif _counts_workloads(queue):
-                self._report_blocked(queue, target, f"it holds workloads; {_ONCE_EMPTY}")
-            else:
-                removal = earlier.get(meta.uid) or _Removal(time.monotonic() + SETTLE_SECONDS)
+            elif target or not queue.status.workloads:
+                settled, counted = time.monotonic() + SETTLE_SECONDS, queue.status.workloads
+                removal = earlier.get(meta.uid) or _Removal(settled, counted)
+                if removal.counted and not counted:
+                    removal.due = min(removal.due, settled)
+                removal.counted = counted
                 self._removals.setdefault(name, {})[meta.uid] = removal
-                idle.append((queue, removal))
-                if occupant := removal.occupant:
-                    cause = f"{occupant.kind} {quote(occupant.name)} names it; {_ONCE_EMPTY}"
-                    self._report_blocked(queue, target, cause)
-        for queue, removal in idle:
+                leaving.append((queue, target, removal))
+                if removal.occupant:
+                    self._report_blocked(queue, target, f"{removal.occupant}; {_ONCE_EMPTY}")
+        for queue, target, removal in leaving:
             self._dirty.add(name)
             if time.monotonic() >= removal.due:
-                await self._remove_if_empty(policy, namespace, queue, removal)
+                await self._remove_if_free(policy, namespace, queue, target, removal)
 
-    async def _remove_if_empty(
-        self, policy: CompiledPolicy, namespace: Object, queue: LocalQueue, removal: _Removal
+    async def _remove_if_free(
+        self, policy: CompiledPolicy, namespace: Object, queue: LocalQueue, target: str, removal: _Removal
     ) -> None:
         """If anything cannot be read, the queue stays."""
         removal.due = time.monotonic() + RECHECK_SECONDS
-        removal.occupant = await find_occupant(
-            self._api, queue, self._resource.api_version, policy.values.kinds, removal.occupant
-        )
+        if target and is_dead_end(self._cluster.view, queue):
+            # It would never empty. Kueue leaves its running work alone, and gives the rest to its successor.
+            removal.occupant = None
+        else:
+            removal.occupant = await find_occupant(
+                self._api,
+                queue,
+                self._resource.api_version,
+                policy.kinds,
+                removal.occupant,
+                policy.external_kinds.values(),
+            )
         if not removal.occupant and await self._is_up_to_date(namespace) and policy is self._cluster.policy:
             await self._delete(queue)
 
@@ -193,6 +205,7 @@ class LocalQueueController:
         )
 
 
-def _counts_workloads(queue: LocalQueue) -> bool:
-    status = queue.status
-    return bool(status.pending_workloads or status.reserving_workloads or status.admitted_workloads)
+def is_dead_end(view: View, queue: LocalQueue) -> bool:
+    """Whether it leads to a ClusterQueue that will never start anything."""
+    target = view.cluster_queues.get(queue.spec.cluster_queue)
+    return not target or target.is_retired

@@ -91,6 +91,7 @@ class Facts:
     certificate: ServingCertificate | UnknownError
     nodes: list[Node] | UnknownError
     grouped_pods: list[Pod] | UnknownError
+    blockers: dict[str, str] | UnknownError  # What keeps each LocalQueue from moving.
     dry_run: DryRun | UnknownError
     audit_events: list[Event] | UnknownError = field(default_factory=list)  # Would-be denials.
     workloads: Sequence[Workload] | UnknownError = ()  # Those that have not finished.

@@ -9,6 +9,7 @@ from kueue_usher.cluster.devices import DeviceReader
 from kueue_usher.cluster.installed import CHART_SELECTOR, NotInstalledError, SeveralReleasesError, find_policy
 from kueue_usher.cluster.snapshot import read_snapshot
 from kueue_usher.controllers.events import EVENTS
+from kueue_usher.doctor.blockers import find_blockers
 from kueue_usher.doctor.dry_run import submit_probe
 from kueue_usher.doctor.facts import (
     INSTANCE_LABEL,
@@ -65,7 +66,7 @@ async def gather_facts(
         config_map=config_map,
         policy=policy,
         view=await _attempt(_read_view(api, policy, namespace)),
-        served_kinds=await _attempt(_discover_kinds(api)),
+        served_kinds=await _attempt(_discover_kinds(api, policy)),
         # A renewal writes the Secret and then the caBundle, so this order gives it the most time.
         certificate=await _attempt(_read_certificate(api, config_map)),
         webhooks=await _attempt(_list(api, WEBHOOK_CONFIGURATIONS.path(), MutatingWebhookConfiguration)),
@@ -74,8 +75,10 @@ async def gather_facts(
         audit_events=await _attempt(_list(api, EVENTS.path(namespace), Event, labelSelector=_AUDITED)),
         unqueued_pods=await _attempt(_list_unqueued_pods(api, policy, namespace)),
         now=datetime.now(UTC),
+        blockers={},
         dry_run=UnknownError("it has not been sent"),
     )
+    facts.blockers = await _attempt(find_blockers(api, facts))
     if isinstance(facts.view, View) and isinstance(policy, CompiledPolicy) and policy.catalog.device_classes:
         facts.view.devices = await DeviceReader(api).read("", [])
     facts.queued_pods = await _attempt(_list_queued_pods(api, namespace))
@@ -170,8 +173,9 @@ async def _read_view(api: Api, policy: CompiledPolicy | UnknownError, namespace:
     return view
 
 
-async def _discover_kinds(api: Api) -> frozenset[str]:
-    versions = {kind.api_version for kind in KINDS.values()}
+async def _discover_kinds(api: Api, policy: CompiledPolicy | UnknownError) -> frozenset[str]:
+    external = policy.external_kinds if isinstance(policy, CompiledPolicy) else {}
+    versions = {kind.api_version for kind in (KINDS | external).values()}
     return frozenset([each.kind for version in versions for each in await list_resources(api, version)])
 
 

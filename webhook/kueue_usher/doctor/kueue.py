@@ -30,6 +30,13 @@ def check_integrations(facts: Facts) -> Iterator[Diagnosis]:
                 f"add {', '.join(frameworks)} to integrations.frameworks in Kueue's "
                 "configuration and restart Kueue, or list only the other kinds in webhook.kinds",
             )
+    for kind in need(facts.policy).external_kinds.values():
+        if kind.name in labelled and not config.integrates(kind.framework):
+            yield warning(
+                f"Kueue does not know the external kind {kind.name}, so it never queues one",
+                f"add {kind.framework} to integrations.externalFrameworks in Kueue's configuration and "
+                "restart Kueue, or remove it from webhook.externalKinds",
+            )
 
 
 def check_reach(facts: Facts) -> Iterator[Diagnosis]:

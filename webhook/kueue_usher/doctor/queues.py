@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from kueue_usher import keys
+from kueue_usher.controllers.localqueues import is_dead_end
 from kueue_usher.doctor.diagnosis import Diagnosis, fault, warning
-from kueue_usher.doctor.facts import Facts, need
+from kueue_usher.doctor.facts import Facts, UnknownError, need
 from kueue_usher.doctor.installation import spell_logs_command
 from kueue_usher.doctor.namespaces import describe_choice
 from kueue_usher.objects.kueue import LocalQueue
@@ -66,13 +67,23 @@ def _check_kept(facts: Facts, scope: Scope, queues: Queues) -> Iterator[Diagnosi
                 f"where the policy says {quote(target)}"
             )
             if keys.OWNER_LABEL in queue.metadata.labels:
-                fix = "it moves once it is empty: let its workloads finish, or delete them"
-                if queue.spec.is_stopped:
-                    fix = f"clear its stopPolicy, which starts its work; {fix}"
-                yield fault(f"{stray}, and is waiting to move", fix, subject)
+                cause, fix = _explain_stay(facts, queue)
+                yield fault(f"{stray}, and is waiting to move{cause}", fix, subject)
             else:
                 fix = "kueue-usher did not make it and leaves it alone: delete it once it is empty"
                 yield warning(stray, fix, subject)
+
+
+def _explain_stay(facts: Facts, queue: LocalQueue) -> tuple[str, str]:
+    fix = "it moves once it is empty: let its workloads finish, or delete them"
+    blocker = None if isinstance(facts.blockers, UnknownError) else facts.blockers.get(queue.key, "")
+    cause = f" while {blocker}" if blocker else ""
+    if queue.spec.is_stopped:
+        return cause, f"clear its stopPolicy, which starts its work; {fix}"
+    if blocker == "" or is_dead_end(need(facts.view), queue):
+        logs = spell_logs_command(facts)
+        return "", f"no work is in its way, so it moves within seconds; if not, see why: {logs}"
+    return cause, fix
 
 
 def check_default_queue(facts: Facts) -> Iterator[Diagnosis]:
@@ -103,6 +114,13 @@ def check_cluster_queues(facts: Facts) -> Iterator[Diagnosis]:
                 yield fault(
                     f"{way}, which does not exist{suggest(target, view.cluster_queues)}",
                     f"add it to kueue.clusterQueues, or use one of: {list_names(view.cluster_queues)}",
+                    f"namespace/{namespace.key}",
+                )
+                continue
+            if queue.is_retired:
+                yield fault(
+                    f"{way}, which is retired, so its waiting work never starts",
+                    "send the namespace to another ClusterQueue, or delete the LocalQueue",
                     f"namespace/{namespace.key}",
                 )
                 continue

@@ -25,6 +25,10 @@ class LocalQueueStatus(Model, frozen=True):
     reserving_workloads: int = 0
     admitted_workloads: int = 0
 
+    @property
+    def workloads(self) -> int:
+        return self.pending_workloads + max(self.reserving_workloads, self.admitted_workloads)
+
 
 class LocalQueue(Object, frozen=True):
     spec: LocalQueueSpec = field(default_factory=LocalQueueSpec)
