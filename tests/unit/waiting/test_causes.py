@@ -92,6 +92,7 @@ def add_nodes(view, *racks):
         (cluster(team(namespaceSelector=None)), [run("a")], "NamespaceNotAdmitted!", "does not admit"),
         (cluster(), [run("a")], "ClusterQueueMissing!", "does not exist"),
         (cluster(team()), [run("a", spec={"queueName": "mian"})], "QueueMissing!", '"mian"'),
+        (cluster(team()), [run("a", spec={"queueName": ""})], "QueueMissing!", "names no queue"),
         (cluster(team(stopPolicy="Hold")), [run("a", 8, 1, *PREEMPTED)], "QueueStopped", "ClusterQueue"),
         (cluster(team(), local={"stopPolicy": "Hold"}), [run("a")], "QueueStopped", "LocalQueue"),
         (

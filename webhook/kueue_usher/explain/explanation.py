@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -20,6 +21,7 @@ from kueue_usher.objects.inventory import STOCKS
 from kueue_usher.objects.meta import Json, Object, convert
 from kueue_usher.offline.files import FileSource
 from kueue_usher.text import list_names, quote
+from kueue_usher.why.arrivals import Arrivals
 from kueue_usher.workloads.kinds import POD
 
 
@@ -52,10 +54,12 @@ class Explanation(msgspec.Struct, kw_only=True):
     unchecked: list[str]
     patch: list[Json]
     object: Json
+    starts: str = ""  # On a cluster.
+    starts_at: datetime | None = msgspec.field(default=None, name="startsAt")
 
 
 async def explain_subjects(
-    subjects: Sequence[Subject | Unjudged], source: FileSource, user: User
+    subjects: Sequence[Subject | Unjudged], source: FileSource, user: User, arrivals: Arrivals | None = None
 ) -> list[Explanation]:
     """Review them as one burst, in order: each finds the group places and the quota that the others took."""
     started = time.time()
@@ -73,10 +77,14 @@ async def explain_subjects(
             user_info=subject.user or user,
             object=msgspec.Raw(msgspec.json.encode(subject.object)),
         )
-        explanation = _lay_out(subject, await reviewer.review(request), source, request.user_info)
+        answer = await reviewer.review(request)
+        explanation = _lay_out(subject, answer, source, request.user_info)
         explanation.unchecked += list_doubts(subject, source.policy)
         if any(not is_key(path) for path in subject.left_out):
             _withhold(explanation)
+        elif arrivals and answer.workload and explanation.allowed:
+            start = arrivals.foresee(subject.namespace, answer.workload, answer.decision)
+            explanation.starts, explanation.starts_at = start
         meta = convert(explanation.object, Object).metadata
         if explanation.allowed and subject.kind is POD and not meta.uid:
             name = meta.name or f"{meta.generate_name}{number}"

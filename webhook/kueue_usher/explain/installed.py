@@ -12,6 +12,7 @@ from kueue_usher.explain.survey import survey_manifests
 from kueue_usher.kube.api import Api
 from kueue_usher.offline.files import FileSource
 from kueue_usher.offline.manifests import Manifest
+from kueue_usher.why.arrivals import read_arrivals
 
 
 async def explain_installed(
@@ -30,4 +31,5 @@ async def explain_installed(
     cluster = await read_snapshot(api, policy, namespaces)
     cluster.view.inventory = await read_inventory(api, namespaces)
     user = user if user.username or user.groups else await find_caller(api)
-    return await explain_subjects(subjects, FileSource(policy, manifests, namespace, cluster), user)
+    source = FileSource(policy, manifests, namespace, cluster)
+    return await explain_subjects(subjects, source, user, await read_arrivals(api, source.view, namespaces))

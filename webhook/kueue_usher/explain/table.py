@@ -92,6 +92,7 @@ def _list_findings(explanation: Explanation) -> Iterator[tuple[str, str]]:
         "Patch": [line for operation in explanation.patch for line in _format_operation(**operation)],
         "Denied": [explanation.message],
         "Warning": explanation.warnings,
+        "Starts": [explanation.starts],
         "Note": explanation.notes,
         "Not checked": explanation.unchecked,
     }.items():

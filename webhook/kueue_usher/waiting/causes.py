@@ -73,6 +73,9 @@ class Causes:
     def _find_waiting(self, workload: Workload) -> Cause:
         view, name = self._view, workload.spec.queue_name
         local = view.local_queues.get(f"{workload.metadata.namespace}/{name}")
+        if not name:
+            text = f"It names no queue, and Kueue holds such work back. Give it the label {keys.QUEUE_LABEL}."
+            return Cause(State.WAITING, "QueueMissing", text, is_hopeless=True)
         if not local and "LocalQueue" not in view.unknown:
             text = (
                 f"Queue {quote(name)} does not exist in its namespace. Use another, or ask an admin for it."

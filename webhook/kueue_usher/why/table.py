@@ -32,6 +32,7 @@ def list_rows(answer: Answer, now: datetime) -> Iterator[tuple[str, str]]:
     )
     supply = ", ".join(f"{each.free} of {each.quota} {each.pool}" for each in answer.free)
     ahead = answer.position - 1 if answer.position else len(answer.ahead)
+    condition = answer.start_unknown or answer.assumes
     sections = {
         "Why": [] if is_said else [answer.message],
         "For": [_describe(answer.preempted_by, now)] if answer.preempted_by else [],
@@ -41,7 +42,7 @@ def list_rows(answer: Answer, now: datetime) -> Iterator[tuple[str, str]]:
         "Held by": _list_parties(answer.holders, now),
         "Rivals": _list_parties([each for each in answer.rivals if not _is_ahead(each, answer)], now),
         "Blocked": [f"by the unqueued pod {each}" for each in _list_parties(answer.unqueued_pods, now)],
-        "Starts": [describe_start(answer, now)] if answer.starts_at or answer.start_unknown else [],
+        "Starts": [describe_start(answer.starts_at, condition, answer.not_before, now)] if condition else [],
         "Sooner": answer.suggestions,
         "User": [_name_user(answer)] if answer.user else [],
         "Also": _count_rest([f"{each} goes by this name" for each in answer.others], len(answer.others)),
@@ -69,12 +70,12 @@ def list_cells(answer: Answer, now: datetime) -> tuple[str, ...]:
     return tuple(each or "-" for each in cells)
 
 
-def describe_start(answer: Answer, now: datetime) -> str:
-    if answer.starts_at:
-        when = "now" if answer.starts_at <= now else f"about {_format_time(answer.starts_at, now)}"
-        return f"{when}, {answer.assumes}"
-    bound = f"; not before {_format_time(answer.not_before, now)}" if answer.not_before else ""
-    return f"unknown, because {answer.start_unknown}{bound}"
+def describe_start(time: datetime | None, condition: str, not_before: datetime | None, now: datetime) -> str:
+    """`condition` is what the time assumes, or why there is none."""
+    if time:
+        return f"{'about ' * (time > now)}{_format_time(time, now)}, {condition}"
+    bound = f"; not before {_format_time(not_before, now)}" if not_before and not_before > now else ""
+    return f"unknown, because {condition}{bound}"
 
 
 def _holds(answer: Answer) -> bool:
