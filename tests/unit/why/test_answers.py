@@ -1,15 +1,19 @@
 """The whole answer, and how it reads."""
 
+from typing import get_args
+
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from kueue_usher import keys
 from kueue_usher.objects.meta import convert
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pod_status import Pod
 from kueue_usher.objects.workloads import Admission
+from kueue_usher.waiting.cause import CauseReason
+from kueue_usher.why.answer import Answer
 from kueue_usher.why.facts import Notice
-from tests.docs.pages import find_block
+from tests.docs.pages import find_block, read_column
 from tests.harness.manifests import job, ours, pod
 from tests.harness.offline import configure_kueue, namespace
 from tests.unit.waiting.runs import condition, unreserved
@@ -39,7 +43,7 @@ def crowd(limit="3h", **status):
 
 def test_a_run_that_waits_for_quota():
     answer = crowd().ask()
-    assert show(answer) + "\n" == find_block("docs/waiting.md", "text", "Job team/train is waiting for quota")
+    assert show(answer).splitlines() == find_block("docs/waiting.md", "text").splitlines()[1:]
     assert [(each.name, each.resources[GPU], each.ends_at) for each in answer.holders] == [
         ("pretrain", "12", NOW.replace(hour=13, minute=20))
     ]
@@ -222,3 +226,8 @@ def test_a_run_that_kueue_does_not_take_has_the_webhooks_reason():
 def test_a_run_that_has_ended_needs_no_workload(manifest, status, reason):
     (stage := Stage()).store(manifest, **status)
     assert (stage.ask().state, stage.ask().reason) == ("finished", reason)
+
+
+def test_the_manual_has_every_reason_and_field():
+    assert read_column("docs/waiting.md", "Reason") == set(get_args(CauseReason))
+    assert read_column("docs/waiting.md", "Field") == {each.encode_name for each in fields(Answer)}

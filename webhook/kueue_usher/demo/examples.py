@@ -13,6 +13,7 @@ _NODES = [f"{_LAUNCH}-{role}" for role in ("head", "worker1", "worker2", "worker
 class Run(NamedTuple):
     title: str
     manifests: list[Json]
+    user: str = "alice"
 
 
 def _build(api_version: str, kind: str, name: str, spec: Json, **metadata: object) -> Json:
@@ -38,6 +39,7 @@ _H100 = {keys.PREFIX + "accelerator": "h100"}
 
 CLUSTER = [
     _build("v1", "Namespace", NAMESPACE, {}, labels={keys.MANAGED_LABEL: "true"}),
+    _build(f"{keys.KUEUE_GROUP}/v1beta2", "LocalQueue", "main", {"clusterQueue": "shared"}),
     *(
         _build("v1", "Service", name, {}, labels=_SKYPILOT, uid=f"7c41e0b{i}")
         for i, name in enumerate(_NODES)
@@ -47,6 +49,7 @@ RUNS = [
     Run(
         "A 4-node SkyPilot launch becomes one group",
         [_build("v1", "Pod", name, _build_pod_spec(8), labels=_SKYPILOT) for name in _NODES],
+        "bob",
     ),
     Run(
         "A Metaflow step meets an admin's rule",
@@ -66,4 +69,9 @@ RUNS = [
         [_build("batch/v1", "Job", "typo", _build_job_spec(), labels={keys.QUEUE_LABEL: "mian"})],
     ),
     Run("So is a run that could never fit", [_build_jobset("giant", 8, 8, annotations=_H100)]),
+    Run(
+        "A run that has to wait is told why, and until when (it is 12:00, and Kueue is simulated)",
+        [_build("batch/v1", "Job", "train", _build_job_spec(2, 8), labels=_H100)],
+        "carol",
+    ),
 ]

@@ -3,21 +3,21 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
-import msgspec
 from rich.console import Console
 from rich.text import Text
 
 from kueue_usher import keys
 from kueue_usher.demo.examples import Run
 from kueue_usher.demo.stage import Submitted
+from kueue_usher.demo.waiting import NOW, read_job
 from kueue_usher.objects.meta import Json
-from kueue_usher.workloads.job import read_workload
-from kueue_usher.workloads.kinds import KINDS
+from kueue_usher.why.answer import Answer
+from kueue_usher.why.screen import print_answer
 
 WIDTH = 100
 
 
-def print_report(console: Console, runs: Sequence[tuple[Run, list[Submitted]]]) -> None:
+def print_report(console: Console, runs: Sequence[tuple[Run, list[Submitted]]], why: Answer) -> None:
     console.print(f"Reviews sent to the real webhook, over HTTPS. Added keys start with {keys.KUEUE_PREFIX}")
     for run, results in runs:
         before = list(_list_facts(results[0].before))
@@ -27,6 +27,8 @@ def print_report(console: Console, runs: Sequence[tuple[Run, list[Submitted]]]) 
         # Pods that got the same answer share a row, so a launch that was split would show.
         for label, text, style in dict.fromkeys(_describe(each, before) for each in results):
             _print_row(console, label, text, style)
+    console.print(Text(f"\n$ kueue-usher why {why.name}", "bold"))
+    print_answer(console, why, NOW, min(console.width, WIDTH))
 
 
 def _print_row(console: Console, label: str, text: str, style: str) -> None:
@@ -46,8 +48,7 @@ def _describe(result: Submitted, before: list[str]) -> tuple[str, str, str]:
 
 
 def _list_facts(manifest: Json) -> Iterator[str]:
-    kind = KINDS[manifest["apiVersion"].rpartition("/")[0], manifest["kind"]]
-    workload = read_workload(kind, msgspec.json.encode(manifest))
+    workload = read_job(manifest)
     for key, value in (workload.meta.labels | workload.meta.annotations).items():
         if key != keys.DECISION_ANNOTATION:
             yield f"{key}={value}"

@@ -31,10 +31,14 @@ class Submitted(NamedTuple):
     refusal: str
 
 
-async def submit_runs() -> list[tuple[Run, list[Submitted]]]:
+def build_source() -> FileSource:
     values = parse_values(files(__package__).joinpath("values.yaml").read_bytes(), "the demo's values")
     cluster = list_manifests(read_documents(json.dumps(CLUSTER), "the demo's cluster"))
-    webhook = Webhook(Reviewer(FileSource(CompiledPolicy(values), cluster, NAMESPACE)), Metrics())
+    return FileSource(CompiledPolicy(values), cluster, NAMESPACE)
+
+
+async def submit_runs(source: FileSource) -> list[tuple[Run, list[Submitted]]]:
+    webhook = Webhook(Reviewer(source), Metrics())
     ca, certificate, key = issue_standalone([HOST])
     serving = ServingContext()
     serving.load(certificate, key)
@@ -45,16 +49,17 @@ async def submit_runs() -> list[tuple[Run, list[Submitted]]]:
             f"https://{HOST}:{port}", connector=connector, raise_for_status=True
         ) as session,
     ):
-        return [(run, [await _submit(session, each) for each in run.manifests]) for run in RUNS]
+        return [(run, [await _submit(session, each, run.user) for each in run.manifests]) for run in RUNS]
 
 
-async def _submit(session: aiohttp.ClientSession, manifest: Json) -> Submitted:
+async def _submit(session: aiohttp.ClientSession, manifest: Json, user: str) -> Submitted:
     kind = {"group": manifest["apiVersion"].rpartition("/")[0], "kind": manifest["kind"]}
     request = {
         "uid": str(uuid4()),
         "kind": kind,
         "operation": "CREATE",
         "namespace": NAMESPACE,
+        "userInfo": {"username": user},
         "object": manifest,
     }
     review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
