@@ -239,7 +239,7 @@ def test_a_job_that_was_stopped_at_its_time_limit(cluster, team):
 @pytest.mark.parametrize(
     ("args", "words"),
     [
-        (["nothing", "-n", "default"], 'no run is called "nothing"'),
+        (["nothing", "-n", "default"], 'found no run called "nothing"'),
         (["job/"], "the name is incomplete"),
         (["-n", "absent"], "namespace absent: it does not exist"),
     ],

@@ -130,10 +130,10 @@ class Stage:
         usual = {"policy": self.usher.source.policy, "caller": User("dev")}
         return Facts(self.view, self.workloads, NOW, **usual | facts)
 
-    def ask(self, target="train", notices=(), **facts):
+    def ask(self, target="train", events=(), **facts):
         (run,) = match_runs(self.list_runs(), target)
         stored = [each for each in self.objects if each["metadata"]["uid"] == run.top.uid]
-        return Answers(self.build_facts(**facts)).find(run._replace(stored=stored, notices=notices))
+        return Answers(self.build_facts(**facts)).find(run._replace(stored=stored, events=events))
 
 
 def refer(obj):

@@ -12,9 +12,9 @@ from kueue_usher.objects.pod_status import Pod
 from kueue_usher.objects.workloads import Admission
 from kueue_usher.waiting.cause import CauseReason
 from kueue_usher.why.answer import Answer
-from kueue_usher.why.facts import Notice
+from kueue_usher.why.facts import Event
 from tests.docs.pages import find_block, read_column
-from tests.harness.manifests import job, ours, pod
+from tests.harness.manifests import job, ours, pod, server
 from tests.harness.offline import configure_kueue, namespace
 from tests.unit.waiting.runs import condition, unreserved
 from tests.unit.why.stage import GPU, NOW, TYPE, Stage, refer, show, stamp, train
@@ -167,7 +167,7 @@ def test_within_one_namespace_the_controllers_latest_event_gives_the_cause(notic
         {"reason": name, "message": "So. For more, run: x", "lastTimestamp": stamp(at)}
         for name, at in notices
     ]
-    answer = stage.ask(notices=convert(events, list[Notice]), **hide_the_cluster(stage))
+    answer = stage.ask(events=convert(events, list[Event]), **hide_the_cluster(stage))
     assert (answer.reason, answer.message == "So.") == (reason, reason != "Pending")
 
 
@@ -197,6 +197,7 @@ def in_group(size):
         (Stage(), pod("train", IN_MAIN), "unqueued NotQueued", "Kueue passed over its queue label"),
         (Stage(), job("train", IN_MAIN), "waiting NoWorkload", "ask an admin if Kueue runs"),
         (Stage(), job("train", IN_MAIN | {keys.PRIORITY_LABEL: "hihg"}), "waiting PriorityMissing", '"hihg"'),
+        (Stage(), server("Deployment", "train", IN_MAIN), "unqueued NotQueued", "Only its pods"),
         (Stage(), in_group("3"), "waiting GroupIncomplete", "1 of its 3 pods"),
         (Stage(), in_group("1"), "waiting NoWorkload", "no Workload"),
     ],

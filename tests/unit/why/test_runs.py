@@ -3,9 +3,11 @@
 import pytest
 
 from kueue_usher import keys
-from kueue_usher.why.runs import match_runs
+from kueue_usher.objects.meta import Owner
+from kueue_usher.why.facts import Event
+from kueue_usher.why.runs import explain_absence, match_runs
 from tests.harness.manifests import job, jobset, owned_by, pod, server, sky_pod, sky_services
-from tests.unit.why.stage import Stage, refer
+from tests.unit.why.stage import NOW, Stage, refer
 
 
 @pytest.fixture(scope="module")
@@ -64,3 +66,28 @@ def test_every_pod_is_in_one_run_and_no_child_is_a_run(runs):
     names = [each.metadata.name for run in runs for each in run.pods]
     assert len(names) == len(set(names)) == 10
     assert len(runs) == 12
+
+
+@pytest.mark.parametrize(
+    ("target", "words"),
+    [
+        ("job/tune", 'did you mean "JobSet/tune"'),
+        ("tuna", 'did you mean "tune"'),
+        ("job/big", "the last word on Pod big was ExceedsQuota: Too large."),
+        ("gone", "the last word on Pod gone-1a2b3c4d-head was Preempted: Deleted."),
+        ("bi", '"bi"; check -n'),
+        ("(", '"("; check -n'),
+    ],
+)
+def test_a_name_that_leads_nowhere(runs, target, words):
+    events = [
+        Event(reason, message, NOW.replace(minute=minute), Owner("v1", "Pod", name))
+        for minute, name, reason, message in (
+            (1, "big", "ExceedsQuota", "Too large."),
+            (3, "gone-1a2b3c4d-head", "Preempted", "Deleted. For more, run: this"),
+            (2, "gone-1a2b3c4d-head", "WaitingForQuota", "Waits."),
+        )
+    ]
+    said = explain_absence(target, runs, events)
+    assert words in said
+    assert "For more" not in said

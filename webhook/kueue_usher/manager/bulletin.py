@@ -10,9 +10,9 @@ from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from kueue_usher.objects.meta import Owner
+from kueue_usher.policy.scalars import format_duration
 from kueue_usher.waiting.cause import State
 from kueue_usher.waiting.stalls import Hang, Stall
-from kueue_usher.waiting.wording import format_duration
 
 SETTLE_SECONDS = 4  # Most runs are admitted sooner, and need no Event.
 # Each run in a line is `Pending` for a moment whenever quota is freed, and a group while it is created.

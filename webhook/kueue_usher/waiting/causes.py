@@ -84,7 +84,7 @@ class Causes:
         if local and local.spec.is_stopped:
             text = f"Queue {quote(name)} is stopped until an admin clears stopPolicy on that LocalQueue."
             return Cause(State.WAITING, Reason.QUEUE_STOPPED, text)
-        if not local or "ClusterQueue" in view.unknown:
+        if not local or not view.unknown.isdisjoint(("ClusterQueue", "ResourceFlavor")):
             return find_told_cause(workload) or guess_cause(view, self.wording, workload)
         shape = local.key, list_demands(workload)
         if shape not in self._by_shape:

@@ -4,8 +4,8 @@ import re
 
 from kueue_usher import keys
 from kueue_usher.objects.workloads import TimedCondition, Workload
+from kueue_usher.policy.scalars import format_duration
 from kueue_usher.waiting.cause import Cause, State, pass_on
-from kueue_usher.waiting.wording import format_duration
 
 _PREEMPTIONS = {
     "InClusterQueue": "for a more urgent run in its queue",

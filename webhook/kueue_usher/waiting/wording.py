@@ -13,7 +13,6 @@ from kueue_usher.policy.identity import Identity, identify_flavor
 from kueue_usher.policy.model import Policy
 
 MAX_TERMS = 3
-_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _NAME = re.compile(r"[\w./-]*\w")
 
 
@@ -78,8 +77,3 @@ class Wording:
 
 def count_noun(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def format_duration(seconds: int) -> str:
-    """As `max-run-time` takes it."""
-    return next(f"{seconds // size}{unit}" for unit, size in _UNITS if seconds % size == 0)

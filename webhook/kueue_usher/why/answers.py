@@ -5,11 +5,12 @@ answers.find(Run.of(workload, stored=[job]))
 """
 
 from collections.abc import Mapping
-from functools import cached_property
+from datetime import UTC, datetime
+from functools import cache, cached_property
 
 from msgspec.structs import asdict, replace
 
-from kueue_usher.capacity import Reason
+from kueue_usher.capacity import Demand, Reason
 from kueue_usher.objects.pod_status import Pod
 from kueue_usher.objects.pods import PodSpec, sum_requests
 from kueue_usher.objects.quantity import format_quantity
@@ -28,6 +29,7 @@ from kueue_usher.why.suggestions import MENDABLE, list_suggestions
 from kueue_usher.why.unqueued import find_cause_without_workload, list_in_the_way
 
 MAX_AHEAD = 50
+_NEVER = datetime.max.replace(tzinfo=UTC)
 ON_THE_NODES = ("Unschedulable", "TopologyFull")  # The reasons for which nodes and their pods are read.
 # The replay knows of quota alone, so with these it would foresee a start that does not come.
 _BEYOND_THE_REPLAY = {
@@ -46,6 +48,7 @@ class Answers:
         self._causes = Causes(facts.view, facts.workloads if facts.sees_all else None, catalog)
         self._wording = self._causes.wording
         self._replay = Replay(facts.view, facts.workloads, facts.now)
+        self._measure_once = cache(self._measure)
 
     def find_cause(self, run: Run) -> Cause:
         if not run.workload:
@@ -65,7 +68,8 @@ class Answers:
             answer.queue = workload.spec.queue_name
             if usage.is_waiting(workload):
                 answer.position = self._positions.get(workload.key)
-                answer.needs, answer.free = self._measure(workload, answer.summary)
+                shape = usage.find_cluster_queue(self._view, workload), usage.list_demands(workload)
+                answer.needs, answer.free = self._measure_once(*shape) or (answer.summary, [])
         return answer
 
     def find(self, run: Run, *, suggests: bool = True) -> Answer:
@@ -130,28 +134,27 @@ class Answers:
     def _list_visible_holders(self, workload: Workload) -> tuple[Workload, ...]:
         """Without the arithmetic: those with the same accelerator and queue, the first to end first."""
 
+        view, wording = self._view, self._wording
+        queue = usage.find_cluster_queue(view, workload)
+
         def name_need(each: Workload) -> tuple[str, str]:
-            resource = self._wording.pick_resource(usage.sum_resources(self._view, each))
-            queue = usage.find_cluster_queue(self._view, workload) and usage.find_cluster_queue(
-                self._view, each
-            )
-            name = self._wording.name_resource(resource, demands=usage.list_demands(each))
-            return queue or f"{each.metadata.namespace}/{each.spec.queue_name}", name
+            resource = wording.pick_resource(usage.sum_resources(view, each))
+            name = wording.name_resource(resource, demands=usage.list_demands(each))
+            return name, usage.find_cluster_queue(view, each) if queue else each.spec.queue_name
 
         own = name_need(workload)
         found = (each for each in self._facts.workloads if usage.holds_quota(each) and name_need(each) == own)
-        return tuple(sorted(found, key=lambda it: (not (end := usage.find_end(it)), end or self._facts.now)))
+        return tuple(sorted(found, key=lambda each: usage.find_end(each) or _NEVER))
 
-    def _measure(self, workload: Workload, summary: str) -> tuple[str, list[Supply]]:
-        """Say what it needs of the resource that it lacks, and how much of that each pool has."""
-        quota, wording, name = (
-            self._causes.quota,
-            self._wording,
-            usage.find_cluster_queue(self._view, workload),
-        )
-        queue, demands = self._view.cluster_queues.get(name), usage.list_demands(workload)
-        if not queue or not (needs := quota.list_needs(queue, demands)):
-            return summary, []
+    def _measure(self, name: str, demands: tuple[Demand, ...]) -> tuple[str, list[Supply]] | None:
+        """Say what they need of the resource that they lack, and how much of that each pool has."""
+        quota, wording, queue = self._causes.quota, self._wording, self._view.cluster_queues.get(name)
+        if (
+            not queue
+            or "ResourceFlavor" in self._view.unknown
+            or not (needs := quota.list_needs(queue, demands))
+        ):
+            return None
         resource = wording.pick_resource(quota.list_lacking(name, needs, quota.measure_free))
         flavors = quota.list_flavors(name, needs, resource)
         is_of_one_type = len({wording.identify(each, resource).accelerators for each in flavors}) == 1
@@ -227,8 +230,7 @@ class Answers:
 
 def _find_announced(run: Run, workload: Workload) -> Cause | None:
     """Return what the controller last said, unless that was about an earlier wait."""
-    dated = [(each.last_timestamp.timestamp(), each) for each in run.notices if each.last_timestamp]
-    time, latest = max(dated, key=lambda each: each[0], default=(0, None))
-    if not latest or latest.reason not in _OF_THE_QUOTA or time < rank(workload).queued_at:
+    latest = max(run.events, key=lambda each: each.time, default=None)
+    if not latest or latest.reason not in _OF_THE_QUOTA or latest.time < rank(workload).queued_at:
         return None
-    return Cause(State.WAITING, latest.reason, latest.message.partition(" For more, run: ")[0])
+    return Cause(State.WAITING, latest.reason, latest.text)

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 from kueue_usher.documents import InputError
 from kueue_usher.kube.api import Api
-from kueue_usher.text import quote, suggest
 from kueue_usher.waiting.cause import State
 from kueue_usher.waiting.usage import is_waiting
 from kueue_usher.why.answer import Answer
 from kueue_usher.why.answers import ON_THE_NODES, Answers
 from kueue_usher.why.facts import Run
-from kueue_usher.why.reading import Reader
-from kueue_usher.why.runs import match_runs
+from kueue_usher.why.reading import CONTROLLER, WEBHOOK, Reader
+from kueue_usher.why.runs import explain_absence, match_runs
 
 # In a list, each of these costs requests or a replay of the whole cohort.
 MAX_DETAILED = 20
@@ -24,7 +23,8 @@ async def ask_about(api: Api, release_namespace: str, namespace: str, target: st
     reader = Reader(api, [namespace])
     runs = await reader.read_all(release_namespace)
     if not (matches := match_runs(runs, target)):
-        raise InputError(f"namespace {namespace}", _explain_absence(target, runs, reader.facts.unchecked))
+        events = [each for source in (WEBHOOK, CONTROLLER) for each in await reader.read_events(source)]
+        raise InputError(f"namespace {namespace}", explain_absence(target, runs, events))
     await _read_positions(reader, matches)
     answers = Answers(reader.facts)
     (first, run), *others = _sketch(answers, matches)
@@ -35,7 +35,9 @@ async def ask_about(api: Api, release_namespace: str, namespace: str, target: st
     if answers.find_cause(run).reason in ON_THE_NODES:
         await reader.read_occupants()
     answer = answers.find(run)
-    answer.others = [each.title for _, each in others]
+    answer.others = [
+        f"Workload/{sketch.workload}" if each.title == run.title else each.title for sketch, each in others
+    ]
     await reader.attribute(answer.list_parties())
     return answer
 
@@ -73,16 +75,3 @@ def _is_idle(answer: Answer, run: Run) -> bool:
     if answer.state is State.UNQUEUED:
         return any(each.status.phase == "Pending" for each in run.pods or ())
     return answer.state not in (State.RUNNING, State.FINISHED)
-
-
-def _explain_absence(target: str, runs: Sequence[Run], unchecked: Sequence[str]) -> str:
-    kind, _, name = target.rpartition("/")
-    namesakes = [run.title for run in match_runs(runs, name)] if kind and name else []
-    near = suggest(name, {each for run in runs for _, each in run.names})
-    if namesakes:
-        near = f" (did you mean {quote(namesakes[0])}?)"
-    among = " among what you may read" if any("pods" in each for each in unchecked) else ""
-    return (
-        f"no run is called {quote(target)}{among}{near}; check -n, or leave the name out for a list. "
-        "A run that was refused does not exist"
-    )

@@ -38,12 +38,22 @@ class Facts:
         )
 
 
-class Notice(Model, frozen=True):
-    """An Event of our controller, which sees the whole cluster."""
+class Event(Model, frozen=True):
+    """One that our webhook or controller wrote."""
 
     reason: str = ""
     message: str = ""
     last_timestamp: datetime | None = None
+    involved_object: Owner = Owner()
+
+    @property
+    def time(self) -> float:
+        return self.last_timestamp.timestamp() if self.last_timestamp else 0
+
+    @property
+    def text(self) -> str:
+        """Without the advice to run this very command."""
+        return self.message.partition(" For more, run: ")[0]
 
 
 class Run(NamedTuple):
@@ -57,7 +67,7 @@ class Run(NamedTuple):
     ending: Condition | None = None  # The topmost object's own word that it has succeeded or failed.
     names: frozenset[tuple[str, str]] = frozenset()  # All that it answers to, each with its lower-case kind.
     stored: Sequence[Json] = ()  # What the webhook reviewed, whole. Of a group, one pod of each shape.
-    notices: Sequence[Notice] = ()  # Those on the topmost object.
+    events: Sequence[Event] = ()  # The controller's, on the topmost object.
 
     @classmethod
     def of(cls, workload: Workload, stored: Sequence[Json] = (), pods: Sequence[Pod] | None = None) -> Self:

@@ -24,7 +24,7 @@ from kueue_usher.policy.values import Values
 from kueue_usher.waiting.owners import read_submitter
 from kueue_usher.waiting.pools import LIVE_PODS
 from kueue_usher.why.answer import Party
-from kueue_usher.why.facts import Facts, Notice, Run
+from kueue_usher.why.facts import Event, Facts, Run
 from kueue_usher.why.runs import Parent, list_runs
 from kueue_usher.why.submission import list_kinds
 from kueue_usher.workloads.kinds import POD, Kind
@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 MAX_ATTRIBUTED = 100
 MAX_POSITIONS = "100000"  # The most that Kueue allows.
-CONTROLLER = "kueue-usher-controller"
+WEBHOOK, CONTROLLER = "kueue-usher", "kueue-usher-controller"  # As sources of Events.
 _POD_PRIORITIES = Resource("scheduling.k8s.io/v1", "priorityclasses")
 # Read only to lead from a pod to its Deployment.
 _REPLICA_SET = Kind("ReplicaSet", "apps/v1", "replicasets", "", None)
@@ -103,10 +103,12 @@ class Reader:
         found = [await self._find(run.top, run.namespace, each, Json) for each in names or [run.top.name]]
         run = run._replace(stored=[each for each in found if each])
         if run.workload and not self.facts.can_replay:
-            selector = f"involvedObject.uid={run.top.uid},source={CONTROLLER}"
-            notices = await self._list(EVENTS.path(run.namespace), Notice, fieldSelector=selector)
-            run = run._replace(notices=notices or ())
+            run = run._replace(events=await self.read_events(CONTROLLER, f"involvedObject.uid={run.top.uid}"))
         return run
+
+    async def read_events(self, source: str, *selectors: str) -> list[Event]:
+        selector = ",".join([f"source={source}", *selectors])
+        return await self._list(EVENTS.path(self._namespaces[0]), Event, fieldSelector=selector) or []
 
     async def read_positions(self, queues: Iterable[str]) -> None:
         """Kueue tells whoever may use a LocalQueue where its Workloads stand in the ClusterQueue."""

@@ -1,5 +1,6 @@
 """From a namespace's objects to its runs, and from a name to the run that it means."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -9,9 +10,10 @@ from kueue_usher import keys
 from kueue_usher.objects.meta import Condition, Meta, Model, Object, Owner
 from kueue_usher.objects.pod_status import Pod
 from kueue_usher.objects.workloads import Workload
+from kueue_usher.text import quote, suggest
 from kueue_usher.waiting.owners import find_topmost
 from kueue_usher.waiting.pods import read_group
-from kueue_usher.why.facts import Run
+from kueue_usher.why.facts import Event, Run
 from kueue_usher.workloads.kinds import Kind
 
 MAX_DEPTH = 10  # Of owners, as in Kueue.
@@ -92,6 +94,22 @@ def match_runs(runs: Sequence[Run], target: str) -> list[Run]:
 
     named = [run for run in runs if is_meant(run.top.kind.lower(), run.top.name)]
     return named or [run for run in runs if any(is_meant(*each) for each in run.names)]
+
+
+def explain_absence(target: str, runs: Sequence[Run], events: Sequence[Event]) -> str:
+    """A run that was refused never existed, and preemption deletes plain pods. Their Events remain."""
+    name, lead = target.rpartition("/")[2], f"found no run called {quote(target)}"
+    # It may be a generateName, or a SkyPilot cluster as it was typed.
+    is_its = re.compile(re.escape(name) + r"(-([0-9a-f]{8}-(head|worker\d+))?)?").fullmatch
+    if last := max(
+        (it for it in events if is_its(it.involved_object.name)), key=lambda it: it.time, default=None
+    ):
+        subject = last.involved_object
+        return f"{lead}; the last word on {subject.kind} {subject.name} was {last.reason}: {last.text}"
+    near = suggest(name, {each for run in runs for _, each in run.names})
+    if namesakes := match_runs(runs, name):
+        near = f" (did you mean {quote(namesakes[0].title)}?)"
+    return f"{lead}{near}; check -n, or leave the name out for a list"
 
 
 def _refer(pod: Pod) -> Owner:

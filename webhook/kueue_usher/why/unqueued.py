@@ -18,12 +18,15 @@ from kueue_usher.why.submission import decide, read_original
 
 # With these Kueue makes no Workload, whatever the queue is like.
 _BEFORE_THE_QUEUE = ("KueueMissing", "IntegrationOff", "NamespaceIgnored", "PriorityMissing", "NoQueue")
+_QUEUED_BY_POD = ("Deployment", "ReplicaSet", "StatefulSet")
 
 
 def find_cause_without_workload(facts: Facts, run: Run) -> Cause:
     pods, labels = run.pods or (), run.meta.labels if run.meta else {}
     if ending := _find_ending(run):
         return ending
+    if not pods and run.top.kind in _QUEUED_BY_POD:
+        return Cause(State.UNQUEUED, "NotQueued", "Only its pods would be queued, and none is to be seen.")
     decision = _decide_again(facts, run)
     problems = (each for each in decision.problems if each.reason in _BEFORE_THE_QUEUE)
     problem = next(problems, None)
