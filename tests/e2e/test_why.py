@@ -12,6 +12,7 @@ from tests.harness import eventually
 from tests.harness.manifests import GPU, job, ours, pod, sky_pod, sky_services
 from tests.harness.queues import kueue_object
 
+JOB_UID = keys.KUEUE_PREFIX + "job-uid"
 TYPE = "example.com/gpu"
 VALUES = {
     "policy": {
@@ -50,14 +51,15 @@ def submit(cluster, manifest, namespace, user, *, fits=False):
     if not cluster.kueue.controller:
         play_kueue(cluster, created, fits)
 
-    def has_settled():
-        (workload,) = cluster.list(
-            "Workload", namespace, labels=f"{keys.KUEUE_PREFIX}job-uid={created['metadata']['uid']}"
-        )
-        conditions = {(each["type"], each["status"]) for each in workload["status"]["conditions"]}
-        return (("Admitted", "True") if fits else ("QuotaReserved", "False")) in conditions
+    def list_conditions():
+        own = cluster.list("Workload", namespace, labels=f"{JOB_UID}={created['metadata']['uid']}")
+        return [
+            (it["type"], it["status"]) for each in own for it in each.get("status", {}).get("conditions", ())
+        ]
 
-    eventually(lambda: cluster.list("Workload", namespace) and has_settled(), 60)
+    eventually(
+        lambda: (("Admitted", "True") if fits else ("QuotaReserved", "False")) in list_conditions(), 60
+    )
     return created
 
 
@@ -75,7 +77,7 @@ def play_kueue(cluster, created, fits):
         "maximumExecutionTimeSeconds": int(created.labels[keys.MAX_TIME_LABEL]),
     }
     workload = kueue_object("Workload", f"job-{created.name}", spec=spec)
-    workload["metadata"]["labels"] = {f"{keys.KUEUE_PREFIX}job-uid": uid}
+    workload["metadata"]["labels"] = {JOB_UID: uid}
     workload["metadata"]["ownerReferences"] = [
         {"apiVersion": "batch/v1", "kind": "Job", "name": created.name, "uid": uid}
     ]
