@@ -7,7 +7,7 @@ offline/transition.py has the same rules for `kueue-usher plan`.
 {{/*
 The annotations by which that policy knows what the values are about to make. There are none if it is not to judge.
   queues    NAME or NAME=retired
-  flavors   NAME/DIGEST/SIZE, with a digest of its node labels, and the size of its pool where that is known
+  flavors   NAME/LABELS/SIZE/RESOURCE, with digests of its node labels and its resource, and its pool's size if known
 */}}
 {{- define "usher.layout" -}}
   {{- $queues := list -}}
@@ -17,7 +17,8 @@ The annotations by which that policy knows what the values are about to make. Th
   {{- $flavors := list -}}
   {{- range include "usher.nodeFlavors" . | fromJsonArray -}}
     {{- $digest := .spec.nodeLabels | default dict | toJson | sha256sum | trunc 8 -}}
-    {{- $flavors = append $flavors (printf "%s/%s/%s" .name $digest (.total | default "")) -}}
+    {{- $resource := .resource | default "" | sha256sum | trunc 8 -}}
+    {{- $flavors = append $flavors (printf "%s/%s/%s/%s" .name $digest (.total | default "") $resource) -}}
   {{- end -}}
   {{- if and $flavors (not .Values.kueue.allowUnsafeChanges) -}}
     {{- $prefix := include "usher.key.prefix" . -}}

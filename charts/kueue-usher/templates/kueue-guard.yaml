@@ -48,7 +48,7 @@ spec:
       expression: string(params.metadata.name)
     - name: queues
       expression: object.metadata.annotations['{{ $prefix }}queues'].split(',')
-    # Each flavor is [name, digest of its node labels, size].
+    # Each flavor is [name, digest of its node labels, size, digest of its resource].
     - name: after
       expression: object.metadata.annotations['{{ $prefix }}flavors'].split(',').map(each, each.split('/'))
     - name: before
@@ -72,6 +72,10 @@ spec:
             variables.after.exists(other, other[1] == old[1] && !(other in variables.before))
             || old[2] != '' && new[2] != '' && int(new[2]) < int(old[2]))))
           .map(old, old[0])
+    - name: recounted
+      expression: >-
+        variables.before.filter(old, old[0] in variables.inUse
+          && variables.after.exists(new, new[0] == old[0] && new[3] != old[3])).map(old, old[0])
   validations:
     - expression: "!variables.isLeftBehind || !has(params.metadata.deletionTimestamp)"
       messageExpression: >-
@@ -93,6 +97,11 @@ spec:
         + ', and these values take nodes away from that flavor, so they could be given out twice.'
         + ' If they all go to another pool, give it the flavor with kueue.flavorNames: {POOL: ' + variables.moved[0] + '}.'
         + ' To split a pool, lower its quota first, and change its labels once its work fits in that'
+    - expression: variables.recounted.size() == 0
+      messageExpression: >-
+        'ClusterQueue ' + variables.queue + ' has running work on flavor ' + variables.recounted[0]
+        + ', and these values change the resource of that flavor, so that work would no longer count.'
+        + ' Set its quota to 0, and change its resource once that work has ended'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -26,7 +26,7 @@ class Change(NamedTuple):
 
     before: dict
     after: dict
-    reason: str = ""  # None for a safe change.
+    reason: str = ""  # Empty for a safe change.
     advice: str = ""
 
 
@@ -54,6 +54,11 @@ CHANGES = {
         "once its work fits",
     ),
     "rename an accelerator": Change(PLAIN, build(name="Hopper"), "FlavorDropped", KEEP),
+    "add a deviceClass": Change(PLAIN, build(entry={"deviceClass": "gpu.example.com"})),
+    "change its nodes' labels": Change(PLAIN, build(entry={"nodeLabels": {"product": "h100"}})),
+    "change its resource": Change(
+        PLAIN, build(entry={"resource": "example.com/gpu"}), "ResourceChanged", "once that work has ended"
+    ),
     "turn topology on": Change(PLAIN, PLACED, "FlavorDropped", KEEP),
     "turn it on and keep the flavor": Change(PLAIN, build(**TOPOLOGY, **KEPT)),
     "resize with a topology": Change(PLACED, build(entry={"quota": 8}, **TOPOLOGY)),

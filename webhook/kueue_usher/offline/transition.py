@@ -25,7 +25,10 @@ from kueue_usher.policy.values import Values
 
 HELM_RELEASE_ANNOTATION = "meta.helm.sh/release-name"
 
-HazardReason = Literal["QueueDropped", "QueueDeleted", "FlavorDropped", "FlavorMoved", "FlavorImmutable"]
+HazardReason = Literal[
+    "QueueDropped", "QueueDeleted", "FlavorDropped", "FlavorMoved", "ResourceChanged", "FlavorImmutable"
+]
+QuotaKey = tuple[str, str, str]  # ClusterQueue, flavor and resource.
 Flavors = dict[str, ChartFlavor]  # By the name that each will have in the cluster.
 
 
@@ -59,12 +62,7 @@ def list_moves(view: View, values: Values, release: str = "") -> list[Move]:
         if queue.key in made or (values.kueue.cluster_queues and _is_charted(queue, release))
     ]
     before, after = _read_quotas(live, {}), _read_quotas(charted, names)
-    in_use = {
-        (queue.key, flavor.name, each.name): parse_quantity(each.total)
-        for queue in live
-        for flavor in queue.status.flavors_reservation
-        for each in flavor.resources
-    }
+    in_use = _read_usage(live)
     return [
         Move(*key, before.get(key, 0), after.get(key, 0), in_use.get(key, 0))
         for key in sorted(before.keys() | after.keys())
@@ -74,9 +72,7 @@ def list_moves(view: View, values: Values, release: str = "") -> list[Move]:
     ]
 
 
-def _read_quotas(
-    queues: Iterable[ClusterQueue], names: dict[str, str]
-) -> dict[tuple[str, str, str], int | None]:
+def _read_quotas(queues: Iterable[ClusterQueue], names: dict[str, str]) -> dict[QuotaKey, int | None]:
     return {
         (queue.key, names.get(flavor.name, flavor.name), each.name): (
             None if each.nominal_quota == spell_unbounded(each.name) else parse_quantity(each.nominal_quota)
@@ -88,6 +84,16 @@ def _read_quotas(
     }
 
 
+def _read_usage(queues: Iterable[ClusterQueue]) -> dict[QuotaKey, int]:
+    return {
+        (queue.key, flavor.name, each.name): amount
+        for queue in queues
+        for flavor in queue.status.flavors_reservation
+        for each in flavor.resources
+        if (amount := parse_quantity(each.total))
+    }
+
+
 def check_transition(view: View, values: Values, release: str = "") -> list[Hazard]:
     """Reads the view's ClusterQueues, with their status, and its flavors. With no `release`, any will do."""
     flavors = {spell_flavor_name(values, each): each for each in list_node_flavors(values)}
@@ -95,11 +101,12 @@ def check_transition(view: View, values: Values, release: str = "") -> list[Haza
         return []
     queues = [queue for _, queue in sorted(view.cluster_queues.items()) if _is_charted(queue, release)]
     hazards = [*_check_queues(values, queues), *_check_immutable(view, values, flavors)]
-    for name in sorted({name for queue in queues for name in _list_in_use(queue)}):
+    for name in sorted({name for _, name, _ in _read_usage(queues) if name.startswith(f"{NAME}-")}):
         if name not in flavors:
             hazards.append(_report_dropped(view, name, flavors))
         elif name in view.flavors:
             hazards += _check_moved(view, name, flavors, queues)
+            hazards += _check_resource(name, flavors[name], queues)
     return hazards
 
 
@@ -112,12 +119,6 @@ def _is_charted(queue: ClusterQueue, release: str) -> bool:
         and release in ("", labels.get(keys.RELEASE_LABEL))
         and f"{NAME}-remote" not in names
     )
-
-
-def _list_in_use(queue: ClusterQueue) -> Iterator[str]:
-    for flavor in queue.status.flavors_reservation:
-        if flavor.name.startswith(f"{NAME}-") and any(parse_quantity(it.total) for it in flavor.resources):
-            yield flavor.name
 
 
 def _check_queues(values: Values, queues: list[ClusterQueue]) -> Iterator[Hazard]:
@@ -172,6 +173,18 @@ def _check_moved(view: View, name: str, flavors: Flavors, queues: list[ClusterQu
         return
     text = f"these values take nodes away from flavor {name} while work runs on it"
     yield Hazard("FlavorMoved", f"resourceflavor/{name}", f"{text}, so they could be given out twice", fix)
+
+
+def _check_resource(name: str, flavor: ChartFlavor, queues: list[ClusterQueue]) -> Iterator[Hazard]:
+    limited = {key for key, amount in _read_quotas(queues, {}).items() if amount is not None}
+    held = {key[2] for key in limited & _read_usage(queues).keys() if key[1] == name and "/" in key[2]}
+    if flavor.resource and held and flavor.resource not in held:
+        yield Hazard(
+            "ResourceChanged",
+            f"resourceflavor/{name}",
+            f"these values change the resource of flavor {name}, so its running work would no longer count",
+            "set its quota to 0, and change its resource once that work has ended",
+        )
 
 
 def _sum_shares(name: str, flavor: ChartFlavor, queues: list[ClusterQueue]) -> int:
