@@ -70,6 +70,11 @@ def test_it_may_write_to_jobs_only_when_it_is_to_fail_them(render):
     assert "--fail-timed-out-jobs" in read_template(render(FAILING))["spec"]["containers"][0]["args"]
 
 
+def test_it_may_delete_kueues_objects_only_where_the_chart_makes_queues(render):
+    more = list_writes(render({"kueue": {"clusterQueues": {"main": {}}}})) - list_writes(render())
+    assert more == {(each, "delete") for each in ("clusterqueues", "resourceflavors", "topologies")}
+
+
 def test_it_runs_where_the_webhook_does_but_need_not_keep_away_from_it(render):
     near = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}}
     apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": []}}

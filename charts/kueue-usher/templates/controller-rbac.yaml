@@ -1,6 +1,7 @@
 {{- with include "usher.controller" . }}
 {{- $controller := fromJson . }}
 {{- $name := include "usher.controllerName" $ }}
+{{- $makesQueues := include "usher.nodeFlavors" $ | fromJsonArray }}
 {{- $policy := include "usher.policyName" $ }}
 apiVersion: v1
 kind: ServiceAccount
@@ -44,6 +45,12 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ $.Values.kueue.configMap | quote }}]
     verbs: [list, watch]
+  {{- if $makesQueues }}
+  # For those of the chart's that the values have dropped. Kueue's finalizers keep any that is in use.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [clusterqueues, resourceflavors, topologies]
+    verbs: [delete]
+  {{- end }}
   {{- if $controller.failTimedOutJobs }}
   - apiGroups: [batch]
     resources: [jobs/status]
@@ -70,6 +77,12 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ $policy }}, {{ $policy }}-last-good]
     verbs: [list, watch]
+  {{- if $makesQueues }}
+  # It deletes no ClusterQueue during an upgrade.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -11,6 +11,7 @@ from kueue_usher.manager.caches import Caches
 from kueue_usher.manager.loop import Loop
 from kueue_usher.manager.metrics import LoopCollector
 from kueue_usher.manager.options import ManagerOptions
+from kueue_usher.manager.retirement import Retirement
 from kueue_usher.server.probes import serve_probes
 from kueue_usher.server.replica import COMPLAIN_SECONDS, report_loop_error
 
@@ -24,6 +25,7 @@ class Manager:
         self._options = options
         self._caches = Caches(api, options.policy, options.kueue_config)
         self._loop = Loop(api, self._caches, options)
+        self._retirement = Retirement(api, self._caches)
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         self._registry.register(LoopCollector(self._caches, self._loop))
@@ -39,7 +41,9 @@ class Manager:
             serve_probes(options.host, options.metrics_port, self._registry, self._find_obstacle),
             asyncio.TaskGroup() as tasks,
         ):
-            parts = [tasks.create_task(self._caches.run()), tasks.create_task(self._run_loop())]
+            parts = [
+                tasks.create_task(run()) for run in (self._caches.run, self._run_loop, self._retirement.run)
+            ]
             await stop.wait()
             for part in parts:
                 part.cancel()

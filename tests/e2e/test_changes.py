@@ -1,0 +1,225 @@
+"""No change of values gives a pool out twice, under Helm or as Argo CD applies the chart."""
+
+import json
+from contextlib import nullcontext
+
+import pytest
+
+from kueue_usher import keys
+from kueue_usher.policy.parse import merge_values
+from tests.e2e.changing import AppliedRelease, finish, read_admitted, submit, wait_for_admitted
+from tests.e2e.scheduling import add_gpu_nodes, wait_for_nodes, wait_for_queues, wait_for_refusal
+from tests.harness import CHART, ProcessError, Release, consistently, eventually
+from tests.harness.manifests import GPU
+from tests.unit.policy.changes import CHANGES, KEPT, PLAIN, TOPOLOGY, build, pool
+
+EITHER_WAY = pytest.mark.parametrize("make", [Release, AppliedRelease], ids=["helm", "applied"])
+L4 = {"policy": {"accelerators": {"L4": {"nodeLabels": {"gpu": "l4"}, "quota": 4}}}}
+
+
+@pytest.fixture(autouse=True)
+def _reset(cluster):
+    yield
+    cluster.reset()
+
+
+def refuses(words):
+    return pytest.raises(ProcessError, match=words) if words else nullcontext()
+
+
+def route(values, target="shared"):
+    """Send `vision-*` to this ClusterQueue, and the other namespaces to `shared`."""
+    entries = [{"name": "main", "clusterQueue": target, "namespaces": ["vision-*"]}]
+    entries.append({"name": "main", "clusterQueue": "shared"})
+    defaults = {"queue": "main", "accelerator": "H100"}
+    return merge_values(values, {"policy": {"defaults": defaults, "localQueues": entries}})
+
+
+def start(cluster, make, values):
+    """Install on four times the pool's nodes, so that only quota holds work back."""
+    add_gpu_nodes(cluster, {"a": 8}, {"gpu": "h100", "pool": "r1"}, taint="example.com/x:PreferNoSchedule")
+    release = make(cluster, values)
+    release.start_controller()
+    wait_for_queues(cluster)
+    return release
+
+
+def list_names(cluster, kind):
+    return {each.name for each in cluster.list(kind)}
+
+
+class TestTheGuard:
+    """With no Kueue, so that a queue's status says what the test has written."""
+
+    @pytest.fixture(scope="class")
+    def cluster(self, make_cluster):
+        cluster = make_cluster(controllers=False)
+        yield cluster
+        cluster.stop()
+
+    @pytest.mark.parametrize(
+        "before", {json.dumps(each.before): each.before for each in CHANGES.values()}.values()
+    )
+    def test_it_refuses_what_plan_calls_unsafe(self, cluster, before):
+        release = AppliedRelease(cluster, before, replicas=0)
+        queue = cluster.get("ClusterQueue", "tas" if "tas" in before else "shared")
+        busy = queue["spec"]["resourceGroups"][0]["flavors"][-1]["name"]
+        cluster.set_status(
+            queue, {"flavorsReservation": [{"name": busy, "resources": [{"name": GPU, "total": 8}]}]}
+        )
+
+        def check(objects, advice):
+            # Each must be refused by itself, since an apply goes on after a refusal.
+            judged = [each for each in objects if f"{keys.PREFIX}flavors" in str(each["metadata"])]
+            result = release.apply(judged or objects, "--dry-run=server", check=False)
+            assert bool(result.returncode) == bool(advice), result.stderr
+            assert result.stderr.count("denied request") == len(judged) * bool(advice), result.stderr
+            assert advice in result.stderr
+            return True
+
+        # An unsafe one comes first, to see that the API server has loaded the policy.
+        changes = [
+            each for each in CHANGES.values() if each.before == before and each.reason != "FlavorImmutable"
+        ]
+        for change in sorted(changes, key=lambda each: not each.reason):
+            eventually(lambda change=change: check(release.render(change.after), change.advice))
+            if change.reason:
+                check(release.render(merge_values(change.after, {"kueue": {"allowUnsafeChanges": True}})), "")
+
+    def test_helm_refuses_before_it_writes_anything(self, cluster):
+        release = Release(cluster, build(**TOPOLOGY, **KEPT), replicas=0)
+        reserved = [{"name": "usher-h100", "resources": [{"name": GPU, "total": 8}]}]
+        cluster.set_status(cluster.get("ClusterQueue", "shared"), {"flavorsReservation": reserved})
+        with refuses("kueue.flavorNames: {H100/a: usher-h100}"):
+            release.upgrade(build(pool("a", "r1")))
+        with refuses("kubectl delete resourceflavor usher-h100"):
+            release.upgrade(build(**KEPT))
+        assert (
+            len(json.loads(cluster.helm("history", "usher", "-n", release.namespace, "-ojson").stdout)) == 1
+        )
+
+    @pytest.mark.parametrize("helm", [3, 4], ids=["helm3", "helm4"])
+    def test_a_rollback_brings_back_an_accelerator_and_a_team(self, cluster, helm):
+        def read_specs():
+            return {each.name: each["spec"] for each in cluster.list("ClusterQueue")}
+
+        first = merge_values(build(priorityClasses={"low": 1}), L4)
+        release = Release(cluster, first, replicas=0, helm=helm)
+        before = read_specs()
+        release.upgrade(CHANGES["drop a team"].after)
+        assert read_specs()["vision"]["stopPolicy"] == "Hold"
+        release.rollback()
+        assert read_specs() == before
+        assert keys.RETIRED_ANNOTATION not in cluster.get("ClusterQueue", "vision").annotations
+
+    def test_a_rollback_leaves_no_team_behind_that_lends(self, cluster):
+        release = Release(cluster, PLAIN, replicas=0)
+        release.upgrade(CHANGES["add a team"].after)
+        old = cluster.helm(
+            "template",
+            "usher",
+            CHART,
+            "-n",
+            release.namespace,
+            "-f-",
+            "-s",
+            "templates/configmap.yaml",
+            input=PLAIN,
+        )
+        eventually(
+            lambda: (
+                cluster.kubectl(
+                    "replace", "--dry-run=server", "-f-", input=old.stdout, check=False
+                ).returncode
+            )
+        )
+        with refuses("drop ClusterQueue speech"):
+            release.rollback()
+
+
+def test_what_the_values_have_dropped_goes(cluster):
+    release = Release(cluster, merge_values(build(**TOPOLOGY), L4), replicas=0)
+    release.start_controller()
+    release.upgrade(CHANGES["drop a team"].after)
+    eventually(lambda: not cluster.list("Topology"), 120)
+    assert list_names(cluster, "ClusterQueue") == {"shared"}
+    assert list_names(cluster, "ResourceFlavor") == {"usher-cpu", "usher-h100"}
+
+
+@pytest.mark.real_kueue
+@EITHER_WAY
+@pytest.mark.parametrize("heir", ["shared", "seeing"], ids=["drop", "rename"])
+def test_a_teams_running_work_counts_until_it_ends(cluster, make, heir):
+    share = {"quota": {"H100": 12}}
+    release = start(cluster, make, route(build(clusterQueues={"shared": {}, "vision": share}), "vision"))
+    vision, other = cluster.make_namespace("vision-{}"), cluster.make_namespace()
+    submit(cluster, vision, "running", 12)
+    wait_for_admitted(cluster, running=("vision", 12))
+    submit(cluster, vision, "waiting", 8)
+    wait_for_refusal(cluster, vision)
+
+    after = route(build(clusterQueues={"shared": {}} | ({heir: share} if heir != "shared" else {})), heir)
+    if make is AppliedRelease:
+        with refuses("Retire it first"):
+            release.upgrade(after)
+        release.upgrade(merge_values(after, {"kueue": {"clusterQueues": {"vision": {"retired": True}}}}))
+    release.upgrade(after)
+    eventually(lambda: cluster.get("LocalQueue", "main", vision)["spec"]["clusterQueue"] == heir, 60)
+    submit(cluster, other, "small", 4)
+    held = {"running": ("vision", 12), "small": ("shared", 4)}
+    wait_for_admitted(cluster, **held)
+    consistently(lambda: read_admitted(cluster) == held, 3)
+
+    finish(cluster, vision, "running")
+    wait_for_admitted(cluster, waiting=(heir, 8), small=("shared", 4))
+    eventually(lambda: not cluster.find("ClusterQueue", "vision"), 60)
+
+
+@pytest.mark.real_kueue
+@EITHER_WAY
+def test_a_pool_keeps_count_through_new_names_and_a_topology(cluster, make):
+    release, namespace = start(cluster, make, route(PLAIN)), cluster.make_namespace()
+    submit(cluster, namespace, "running", 12)
+    pods = wait_for_nodes(cluster, namespace, 3)
+    eventually(lambda: cluster.get("ClusterQueue", "shared")["status"]["reservingWorkloads"])
+
+    for name, more in (("a", {}), ("b", {}), ("b", TOPOLOGY)):
+        with refuses("kueue.flavorNames"):
+            release.upgrade(route(build(pool(name, "r1"), **more)))
+        release.upgrade(route(build(pool(name, "r1"), **more, flavorNames={f"H100/{name}": "usher-h100"})))
+        wait_for_queues(cluster)
+        submit(cluster, namespace, "waiting", 8)
+        wait_for_refusal(cluster, namespace)
+        consistently(lambda: read_admitted(cluster) == {"running": ("shared", 12)}, 1)
+        finish(cluster, namespace, "waiting")
+        eventually(lambda: len(cluster.list("Workload", namespace)) == 1)
+
+    submit(cluster, namespace, "small", 4)
+    assert wait_for_nodes(cluster, namespace, 4).items() > pods.items()
+
+    # Kueue lets nothing in a flavor with a topology change, so it is made again under its name.
+    cluster.kubectl("delete", "resourceflavor", "usher-h100", "--wait=false")
+    cluster.patch("ResourceFlavor", {"metadata": {"finalizers": None}}, "usher-h100")
+    release.upgrade(route(build(pool("b", "r1"), flavorNames={"H100/b": "usher-h100"})))
+    wait_for_queues(cluster)
+    submit(cluster, namespace, "waiting", 8)
+    wait_for_refusal(cluster, namespace)
+    wait_for_admitted(cluster, running=("shared", 12), small=("shared", 4))
+    finish(cluster, namespace, "running")
+    wait_for_admitted(cluster, waiting=("shared", 8), small=("shared", 4))
+
+
+@pytest.mark.real_kueue
+def test_a_queue_preempts_its_own_work_only_when_told_to(cluster):
+    values = route(build(clusterQueues={"shared": {}}, priorityClasses={"low": 1, "high": 2}))
+    release, namespace = start(cluster, Release, values), cluster.make_namespace()
+    submit(cluster, namespace, "low", 16, priority="low")
+    wait_for_admitted(cluster, low=("shared", 16))
+    submit(cluster, namespace, "high", 8, priority="high")
+    wait_for_refusal(cluster, namespace)
+    wait_for_admitted(cluster, low=("shared", 16))
+    release.upgrade(
+        merge_values(values, {"kueue": {"clusterQueues": {"shared": {"preemptLowerPriority": True}}}})
+    )
+    with cluster.kubelet.running(namespace):
+        wait_for_nodes(cluster, namespace, 2, "job-name=high")

@@ -1,0 +1,62 @@
+"""What the controller may delete of the chart's Kueue objects."""
+
+import pytest
+
+from kueue_usher.manager.retirement import list_unneeded
+from kueue_usher.objects.kueue import ClusterQueue, LocalQueue, ResourceFlavor, Topology
+from kueue_usher.objects.meta import convert
+from kueue_usher.objects.workloads import Workload
+from tests.harness import queues
+from tests.harness.manifests import GPU
+from tests.unit.policy.changes import CHANGES, PLAIN, build
+from tests.unit.policy.test_transition import OURS, install, parse
+
+RETIRED, DROPPED = CHANGES["retire a team"].after, CHANGES["drop a team"].after
+VISION, OLD_FLAVOR = ("ClusterQueue", "vision"), ("ResourceFlavor", "usher-old")
+
+
+def workload(queue=None, flavor="usher-h100"):
+    """It holds quota in that ClusterQueue, or else waits in `lab/main`."""
+    assignment = {"count": 1, "flavors": {GPU: flavor}, "resourceUsage": {GPU: 8}}
+    admission = queue and {"clusterQueue": queue, "podSetAssignments": [assignment]}
+    spec = {"queueName": "main", "podSets": [{}]}
+    return convert(
+        {"metadata": {"namespace": "lab"}, "spec": spec, "status": {"admission": admission}}, Workload
+    )
+
+
+def find(view, values, *workloads, release="usher"):
+    return list(list_unneeded(view, workloads, parse(values), release))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "work", "unneeded"),
+    [
+        pytest.param(RETIRED, DROPPED, [workload("shared")], [VISION], id="empty"),
+        pytest.param(RETIRED, DROPPED, [workload("vision")], [], id="running work"),
+        pytest.param(RETIRED, DROPPED, [workload()], [], id="waiting work"),
+        pytest.param(RETIRED, RETIRED, [], [], id="Argo CD would make it again"),
+        pytest.param(PLAIN, DROPPED, [], [], id="not retired yet"),
+        pytest.param(RETIRED, build(clusterQueues={}), [], [], id="the chart makes no queues"),
+    ],
+)
+def test_a_retired_queue_goes_once_it_is_dropped_and_empty(before, after, work, unneeded):
+    view = install(before)
+    view.local_queues["lab/main"] = convert(queues.local_queue("main", "vision", "lab"), LocalQueue)
+    assert find(view, after, *work) == unneeded
+    assert find(view, after, *work, release="other") == []
+
+
+def test_a_flavor_goes_after_its_work_and_queues_and_then_its_topology():
+    view, meta = install(PLAIN), {"name": "usher-old", "labels": OURS}
+    view.flavors["usher-old"] = convert(
+        {"metadata": meta, "spec": {"topologyName": "usher-old"}}, ResourceFlavor
+    )
+    view.topologies["usher-old"] = convert({"metadata": meta}, Topology)
+    assert find(view, PLAIN) == [OLD_FLAVOR]
+    assert find(view, PLAIN, workload("shared", "usher-old")) == []
+    assert find(view, build(flavorNames={"H100": "usher-old"})) == []
+    view.cluster_queues["own"] = convert(queues.cluster_queue("own", {"usher-old": {}}), ClusterQueue)
+    assert find(view, PLAIN) == []
+    del view.flavors["usher-old"]
+    assert find(view, PLAIN) == [("Topology", "usher-old")]
