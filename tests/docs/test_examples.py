@@ -33,7 +33,8 @@ from tests.unit.doctor import builders
 from tests.unit.explain import commands
 
 FILES = {str(path.relative_to(ROOT)): path.read_text() for path in sorted(ROOT.glob("examples/**/*.*"))}
-YAML = list_blocks("yaml") | FILES
+EDITS = "docs/day-two.md"  # Its blocks build on each other. tests/e2e/test_day_two.py installs them.
+YAML = {place: text for place, text in list_blocks("yaml").items() if not place.startswith(EDITS)} | FILES
 VALUE_NAMES = {field.encode_name for field in fields(Values)}
 OUR_KEY = re.escape(keys.PREFIX) + r"[\w-]+"
 

@@ -31,11 +31,14 @@ def test_installing_and_uninstalling(cluster, shell, own_queues):
     shell.write("values.yaml", json.dumps(EXAMPLES["topology"]).replace("shared", "charted"))
     shell.follow(through="helm upgrade")
     assert cluster.find("ClusterQueue", "charted")
+    newer = cluster.make_namespace()
+    eventually(lambda: cluster.find("LocalQueue", "main", newer))
     shell.follow(through="helm uninstall")
     wait_for_queue(cluster, None)
     assert cluster.find("ClusterQueue", "charted")
     shell.follow()
     assert [each.name for kind in ("ClusterQueue", "Topology") for each in cluster.list(kind)] == ["shared"]
+    assert [each.namespace for each in cluster.list("LocalQueue")] == ["research"]
 
 
 @follows("docs/discover.md")

@@ -23,7 +23,7 @@ def parse(values):
     return parse_values(json.dumps(values), "values")
 
 
-def install(given, *, used=8, **metadata):
+def install(given, *, used=8, waiting=0, **metadata):
     """Return the view of a cluster that has these values, and work on their first accelerator flavor."""
     values, view = parse(given), View()
     flavors = {spell_flavor_name(values, each): each for each in list_node_flavors(values)}
@@ -32,8 +32,11 @@ def install(given, *, used=8, **metadata):
         view.flavors[name] = convert({"metadata": {"name": name}, "spec": spec}, ResourceFlavor)
     busy = next(name for name in flavors if name != "usher-cpu")
     status = {"flavorsReservation": [{"name": busy, "resources": [{"name": GPU, "total": used}]}]}
+    status["pendingWorkloads"] = waiting
     for each in list_charted(values):
         if each["kind"] == "ClusterQueue":
+            for allotted, name in zip(each["spec"]["resourceGroups"][0]["flavors"], flavors, strict=True):
+                allotted["name"] = name
             live = merge_values(each, {"metadata": {"labels": OURS} | metadata, "status": status})
             view.cluster_queues[each["metadata"]["name"]] = convert(live, ClusterQueue)
     return view
@@ -61,6 +64,14 @@ def test_the_advice_names_the_pool_that_has_the_flavors_nodes():
 def test_helm_itself_retires_a_dropped_team():
     view = install(DROP.before, annotations={HELM_RELEASE_ANNOTATION: "usher"})
     assert [each.is_unsafe for each in check_transition(view, parse(DROP.after))] == [False]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "told"), [(PLAIN, PLACED, 2), (PLACED, PLAIN, 2), (PLACED, PLACED, 0)]
+)
+def test_work_that_waits_through_a_change_of_topology_is_told_of(before, after, told):
+    hazards = check_transition(install(before, used=0, waiting=1), parse(after))
+    assert [(each.reason, each.is_unsafe) for each in hazards] == [("TopologyChanged", False)] * told
 
 
 def test_a_retired_team_may_be_dropped():

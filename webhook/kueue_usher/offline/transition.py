@@ -26,7 +26,13 @@ from kueue_usher.policy.values import Values
 HELM_RELEASE_ANNOTATION = "meta.helm.sh/release-name"
 
 HazardReason = Literal[
-    "QueueDropped", "QueueDeleted", "FlavorDropped", "FlavorMoved", "ResourceChanged", "FlavorImmutable"
+    "QueueDropped",
+    "QueueDeleted",
+    "FlavorDropped",
+    "FlavorMoved",
+    "ResourceChanged",
+    "FlavorImmutable",
+    "TopologyChanged",
 ]
 QuotaKey = tuple[str, str, str]  # ClusterQueue, flavor and resource.
 Flavors = dict[str, ChartFlavor]  # By the name that each will have in the cluster.
@@ -37,7 +43,7 @@ class Hazard(NamedTuple):
     subject: str  # Such as `clusterqueue/vision`.
     message: str
     fix: str
-    is_unsafe: bool = True  # If not, the chart deals with it, and this only says how.
+    is_unsafe: bool = True  # If not, the chart lets it through, and this only says what follows.
 
 
 class Move(NamedTuple):
@@ -101,6 +107,7 @@ def check_transition(view: View, values: Values, release: str = "") -> list[Haza
         return []
     queues = [queue for _, queue in sorted(view.cluster_queues.items()) if _is_charted(queue, release)]
     hazards = [*_check_queues(values, queues), *_check_immutable(view, values, flavors)]
+    hazards += _check_waiting(view, values, flavors, queues)
     for name in sorted({name for _, name, _ in _read_usage(queues) if name.startswith(f"{NAME}-")}):
         if name not in flavors:
             hazards.append(_report_dropped(view, name, flavors))
@@ -139,6 +146,20 @@ def _check_queues(values: Values, queues: list[ClusterQueue]) -> Iterator[Hazard
             text = f"these values drop ClusterQueue {name}, which would go on lending its quota"
             fix = f"retire it first, with kueue.clusterQueues: {{{name}: {{retired: true}}}}"
             yield Hazard("QueueDropped", subject, text, fix)
+
+
+def _check_waiting(
+    view: View, values: Values, flavors: Flavors, queues: list[ClusterQueue]
+) -> Iterator[Hazard]:
+    """Work gets its topology annotation when it is created, and Kueue admits it only where that suits."""
+    after = {spell_topology_name(values) for each in flavors.values() if each.spec.get("topologyName")}
+    for queue in queues:
+        names = {flavor.name for group in queue.spec.resource_groups for flavor in group.flavors}
+        before = {view.flavors[name].spec.topology_name for name in names & view.flavors.keys()} - {""}
+        if queue.status.pending_workloads and before != after:
+            text = f"these values change the topology while work waits in ClusterQueue {queue.key}"
+            fix = "create its waiting GPU work again afterwards, or it may never start"
+            yield Hazard("TopologyChanged", f"clusterqueue/{queue.key}", text, fix, is_unsafe=False)
 
 
 def _report_dropped(view: View, name: str, flavors: Flavors) -> Hazard:
