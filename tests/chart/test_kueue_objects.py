@@ -124,6 +124,11 @@ def test_a_retired_queue_gives_its_share_up_before_another_gains_it(render_with_
     assert queues["vision"]["spec"]["stopPolicy"] == "Hold"
 
 
+def test_a_retired_queue_stays_in_the_cohort_that_gets_its_share(render):
+    values = {"kueue": {"clusterQueues": {"a": {"spec": {"cohortName": "org"}}, "b": {"retired": True}}}}
+    assert render(values).list("ClusterQueue")["b"]["spec"]["cohortName"] == "org"
+
+
 def test_what_is_immutable_gets_a_new_name_with_new_content(render):
     def list_names(*, levels=None, **entry):
         values = copy.deepcopy(EXAMPLES["topology"])

@@ -42,6 +42,8 @@ kueue:
     "topology": ACCELERATORS + "kueue: {clusterQueues: {main: {}}, topologyLevels: [block, rack]}",
     "retired": ACCELERATORS
     + "kueue: {clusterQueues: {a: {}, b: {retired: true, quota: {H100/spot: 40}}, c: {retired: true}}}",
+    "retired in a cohort of the admin's": "kueue: {clusterQueues: "
+    "{a: {spec: {cohortName: org}}, b: {retired: true}, c: {retired: true, spec: {cohortName: lab}}}}",
     "kept names": ACCELERATORS
     + "kueue: {clusterQueues: {main: {}}, topologyLevels: [rack], flavorNames: {H100/spot: usher-h100}}",
     "autoscaling": ACCELERATORS.replace("L4: {", "L4: {autoscales: true, ")

@@ -56,9 +56,12 @@ def _list_local(values: Values, covered: list[str]) -> Iterator[Json]:
         spec = _allot(flavors, covered, quota, in_cohort=True) | {"cohortName": NAME}
         spec["namespaceSelector"] = msgspec.to_builtins(queue.namespace_selector or {})
         yield _build("ClusterQueue", name, merge_values(spec, queue.spec))
+    cohorts = {each.spec.get("cohortName", NAME) for each in queues.values()}
+    common = cohorts.pop() if len(cohorts) == 1 else NAME
     for name in sorted(values.kueue.cluster_queues.keys() - queues.keys()):
+        cohort = values.kueue.cluster_queues[name].spec.get("cohortName", common)
         spec = _allot(flavors, covered, {flavor.key: 0 for flavor in flavors[1:]}, in_cohort=True)
-        retired = _build("ClusterQueue", name, spec | {"cohortName": NAME, "stopPolicy": "Hold"})
+        retired = _build("ClusterQueue", name, spec | {"cohortName": cohort, "stopPolicy": "Hold"})
         yield merge_values(retired, {"metadata": {"annotations": {keys.RETIRED_ANNOTATION: "true"}}})
 
 
