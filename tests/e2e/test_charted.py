@@ -37,7 +37,7 @@ kueue:
     vision:
       quota: {H100/reserved: 48, L4: 4, cpu: 500, memory: 1Ti}
       namespaceSelector: {matchLabels: {a: b}}
-    shared: {spec: {queueingStrategy: StrictFIFO, stopPolicy: Hold}}
+    shared: {preemptLowerPriority: true, spec: {queueingStrategy: StrictFIFO, stopPolicy: Hold}}
 """,
     "topology": ACCELERATORS + "kueue: {clusterQueues: {main: {}}, topologyLevels: [block, rack]}",
     "retired": ACCELERATORS

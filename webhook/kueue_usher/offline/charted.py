@@ -23,6 +23,8 @@ from kueue_usher.policy.parse import merge_values
 from kueue_usher.policy.spellings import RESOURCES
 from kueue_usher.policy.values import Values
 
+_RECLAIM = {"reclaimWithinCohort": "Any"}
+
 
 def list_charted(values: Values) -> Iterator[Json]:
     kueue = values.kueue
@@ -53,15 +55,18 @@ def _list_local(values: Values, covered: list[str]) -> Iterator[Json]:
     }
     for name, queue in queues.items():
         quota = {**dict.fromkeys(left, 0), **queue.quota} if queue.quota else left
-        spec = _allot(flavors, covered, quota, in_cohort=True) | {"cohortName": NAME}
+        spec = _allot(flavors, covered, quota, in_cohort=True) | {"cohortName": NAME, "preemption": _RECLAIM}
         spec["namespaceSelector"] = msgspec.to_builtins(queue.namespace_selector or {})
+        if queue.preempt_lower_priority:
+            spec["preemption"] = {**_RECLAIM, "withinClusterQueue": "LowerPriority"}
         yield _build("ClusterQueue", name, merge_values(spec, queue.spec))
     cohorts = {each.spec.get("cohortName", NAME) for each in queues.values()}
     common = cohorts.pop() if len(cohorts) == 1 else NAME
     for name in sorted(values.kueue.cluster_queues.keys() - queues.keys()):
         cohort = values.kueue.cluster_queues[name].spec.get("cohortName", common)
         spec = _allot(flavors, covered, {flavor.key: 0 for flavor in flavors[1:]}, in_cohort=True)
-        retired = _build("ClusterQueue", name, spec | {"cohortName": cohort, "stopPolicy": "Hold"})
+        spec |= {"cohortName": cohort, "preemption": _RECLAIM, "stopPolicy": "Hold"}
+        retired = _build("ClusterQueue", name, spec)
         yield merge_values(retired, {"metadata": {"annotations": {keys.RETIRED_ANNOTATION: "true"}}})
 
 
