@@ -17,6 +17,7 @@ from kueue_usher.cli.demo import demo
 from kueue_usher.cli.discover import discover
 from kueue_usher.cli.doctor import doctor
 from kueue_usher.cli.explain import explain
+from kueue_usher.cli.plan import plan
 from kueue_usher.cli.serve import serve
 from kueue_usher.cli.top import top
 from kueue_usher.cli.why import why
@@ -35,6 +36,7 @@ app.command()(why)
 app.command()(top)
 app.command()(doctor)
 app.command()(discover)
+app.command()(plan)
 
 
 def _print_version(wanted: bool) -> None:

@@ -195,15 +195,19 @@ def _apply(new: Any, old: Any) -> Any:
     return replace(new, status=old.status) if hasattr(old, "status") and old.metadata.uid else new
 
 
-def _assume_namespace(view: View, name: str, policy: CompiledPolicy) -> View:
-    """Add a namespace that opts in. Its other labels are unknown, so selectors may ask only for its name."""
+def list_opt_in_labels(policy: CompiledPolicy) -> dict[str, str]:
     wanted = policy.selector
     labels = {
         each.key: each.values[0] if each.values else ""
         for each in wanted.match_expressions
         if each.operator in ("In", "Exists")
     }
-    labels |= wanted.match_labels | {keys.NAMESPACE_NAME_LABEL: name}
+    return labels | wanted.match_labels
+
+
+def _assume_namespace(view: View, name: str, policy: CompiledPolicy) -> View:
+    """Add a namespace that opts in. Its other labels are unknown, so selectors may ask only for its name."""
+    labels = list_opt_in_labels(policy) | {keys.NAMESPACE_NAME_LABEL: name}
     queues = {
         key: replace(
             each, spec=replace(each.spec, namespace_selector=_keep_name(each.spec.namespace_selector))

@@ -1,0 +1,1 @@
+"""What new values would do to a cluster. `gather` reads it, and the rest only reasons."""

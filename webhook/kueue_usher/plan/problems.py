@@ -1,0 +1,201 @@
+"""What an admin should know before installing the values, besides the runs' answers."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kueue_usher import keys
+from kueue_usher.objects.quantity import format_quantity
+from kueue_usher.objects.view import View
+from kueue_usher.offline.transition import Move, check_transition
+from kueue_usher.plan.future import is_ours, list_made
+from kueue_usher.plan.overlap import find_overlaps
+from kueue_usher.plan.present import Present
+from kueue_usher.plan.result import Problem
+from kueue_usher.policy.compiled import CompiledPolicy
+from kueue_usher.text import list_names
+from kueue_usher.waiting.pools import UNBOUNDED, measure_pools
+
+
+class Outlook(NamedTuple):
+    present: Present
+    policy: CompiledPolicy
+    view: View  # With the values installed.
+    moves: list[Move]
+    assumes_all: bool  # Whether every namespace was taken as opted in.
+
+
+def list_problems(outlook: Outlook) -> list[Problem]:
+    """The unsafe ones come first."""
+    checks = (
+        _check_names,
+        _check_transition,
+        _check_overlaps,
+        _check_priorities,
+        _check_quotas,
+        _check_local_queues,
+        _check_unqueued,
+        _list_doubts,
+    )
+    return sorted((each for check in checks for each in check(outlook)), key=lambda each: not each.unsafe)
+
+
+def _check_names(outlook: Outlook) -> Iterator[Problem]:
+    present, values = outlook.present, outlook.policy.values
+    release, made = present.release, list(list_made(values, present.release))
+    if not present.view.kueue_version:
+        text = "Kueue is not installed" + (", so Helm could not make its objects" if made else "")
+        yield Problem("KueueMissing", "", text, "install Kueue first", unsafe=True)
+    workers = {each.name for each in values.kueue.remote.workers}
+    found = [(it["kind"], present.view.table(it["kind"]).get(it["metadata"]["name"])) for it in made]
+    found += [("MultiKueueCluster", each) for each in present.workers if each.key in workers]
+    for kind, obj in found:
+        if obj and not release.owns(obj.metadata):
+            yield Problem(
+                "NameTaken",
+                f"{kind.lower()}/{obj.key}",
+                f"{kind} {obj.key} exists and is not part of release {release.name} in {release.namespace}, "
+                "so Helm would refuse to make it",
+                "take it out of the values to go on using it as it is, or give the new one another name",
+                unsafe=True,
+            )
+
+
+def _check_transition(outlook: Outlook) -> Iterator[Problem]:
+    present = outlook.present
+    for hazard in check_transition(present.view, outlook.policy.values, present.release.name):
+        yield Problem(hazard.reason, hazard.subject, hazard.message, hazard.fix, hazard.is_unsafe)
+
+
+def _check_overlaps(outlook: Outlook) -> Iterator[Problem]:
+    """One that these values make no worse is only a warning, so that it blocks no other change."""
+    present, catalog, nodes = outlook.present, outlook.policy.catalog, outlook.present.nodes or ()
+    had = {name for name, it in present.view.cluster_queues.items() if present.release.owns(it.metadata)}
+    made = list_made(outlook.policy.values, present.release)
+    ours = had | {each["metadata"]["name"] for each in made if each["kind"] == "ClusterQueue"}
+    before = {(it.subject, it.resource): it.excess for it in find_overlaps(present.view, catalog, had, nodes)}
+    for each in find_overlaps(outlook.view, catalog, ours, nodes):
+        if not each.excess:
+            continue
+        text = f"{each.subject} gives out {each.resource} on the same nodes as {list_names(each.flavors)}"
+        if each.allocatable:
+            amount = "any number" if each.given >= UNBOUNDED else each.given
+            text += f": together the queues could admit {amount}, and the nodes have {each.allocatable}"
+        yield Problem(
+            "QueueOverlaps",
+            each.subject,
+            text,
+            "split the devices between the two, or take kueue.clusterQueues out and keep your own queues",
+            unsafe=bool(each.allocatable) and each.excess > before.get((each.subject, each.resource), 0),
+        )
+
+
+def _check_priorities(outlook: Outlook) -> Iterator[Problem]:
+    present, wanted = outlook.present, outlook.policy.values.kueue.priority_classes
+    is_new = wanted.keys() - {each.key for each in present.priority_classes}
+    for each in present.priority_classes:
+        subject, is_owned = f"workloadpriorityclass/{each.key}", present.release.owns(each.metadata)
+        if is_owned and wanted.get(each.key, each.value) != each.value:
+            text = f"priority class {each.key} goes from {each.value} to {wanted[each.key]}"
+            yield Problem("PriorityChanged", subject, text, "check which runs it then preempts, and gives way to")
+        if not is_owned and each.key not in wanted:
+            outranked = [f"{name} ({wanted[name]})" for name in is_new if wanted[name] <= each.value]
+            if outranked:
+                text = f"priority class {each.key} ({each.value}) ranks with or above {list_names(outranked)}"
+                fix = "fit kueue.priorityClasses to it, or limit who may use it with allowedPriorities"
+                yield Problem("PriorityOverlaps", subject, text, fix)
+
+
+def _check_quotas(outlook: Outlook) -> Iterator[Problem]:
+    view, policy = outlook.view, outlook.policy
+    pools = measure_pools(view, policy.catalog, (), outlook.present.nodes, None)
+    names = {(each.flavor, each.resource): each.name for each in pools}
+    for move in outlook.moves:
+        is_lowered = move.after is not None and (move.before is None or move.after < move.before)
+        if is_lowered and move.in_use > (move.after or 0) and not view.cluster_queues[move.queue].is_retired:
+            held, left = (format_quantity(each or 0, move.resource) for each in (move.in_use, move.after))
+            yield Problem(
+                "QuotaBelowUse",
+                f"clusterqueue/{move.queue}",
+                f"ClusterQueue {move.queue} holds {held} {names.get((move.flavor, move.resource), move.resource)} "
+                f"and would have a quota of {left}, so another queue may preempt the rest to get its own share",
+                "if that work must not be stopped, wait until it has finished",
+            )
+    moved = {(each.flavor, each.resource) for each in outlook.moves}
+    scaling = {name for name, entry in policy.source.accelerators.items() if entry.autoscales}
+    for pool in pools:
+        is_fixed = (pool.flavor, pool.resource) in moved and pool.name.partition("/")[0] not in scaling
+        if is_fixed and pool.allocatable is not None and (pool.quota or 0) > pool.allocatable:
+            yield Problem(
+                "QuotaAboveNodes",
+                f"resourceflavor/{pool.flavor}",
+                f"{pool.name} would have a quota of {pool.quota}, and its nodes have {pool.allocatable}",
+                "check its nodeLabels and its quota, or set autoscales: true if more nodes can come",
+            )
+
+
+def _check_local_queues(outlook: Outlook) -> Iterator[Problem]:
+    present, policy = outlook.present, outlook.policy
+    for key, queue in sorted(present.view.local_queues.items()):
+        if not (namespace := outlook.view.namespaces.get(queue.metadata.namespace)):
+            continue
+        now, subject = queue.spec.cluster_queue, f"localqueue/{key}"
+        wanted = policy.list_local_queues(policy.scope(namespace)).get(queue.metadata.name, now)
+        if wanted != now and not is_ours(queue):
+            text = f"LocalQueue {key} leads to {now} and not to {wanted}, and stays so, since it is not ours"
+            fix = "give the new LocalQueue another name, or delete this one once it is empty"
+            yield Problem("LocalQueueTaken", subject, text, fix)
+        elif wanted != now and (queue.status.pending_workloads or queue.status.reserving_workloads):
+            text = f"LocalQueue {key} holds work, and goes on leading to {now} until it is empty"
+            fix = f"to send new work to {wanted} at once, give it a LocalQueue of another name"
+            yield Problem("LocalQueueBusy", subject, text, fix)
+
+
+def _check_unqueued(outlook: Outlook) -> Iterator[Problem]:
+    """Once a namespace is enforced, this is `doctor`'s business."""
+    present, installed = outlook.present, outlook.present.installed
+    pods: dict[str, list[str]] = defaultdict(list)
+    devices: dict[str, Counter[str]] = defaultdict(Counter)
+    for pod in present.unqueued:
+        namespace, _, name = pod.key.partition("/")
+        pods[namespace].append(name)
+        devices[namespace].update(pod.devices)
+    for namespace in sorted(pods.keys() & outlook.view.namespaces.keys()):
+        is_covered = _is_enforced(outlook.view, outlook.policy, namespace)
+        if installed and (_is_enforced(present.view, installed, namespace) or not is_covered):
+            continue
+        held = ", ".join(f"{count} {resource}" for resource, count in sorted(devices[namespace].items()))
+        fix = "lower the pools' quotas by that much until they end, or use kueue.topologyLevels"
+        yield Problem(
+            "Unqueued",
+            f"namespace/{namespace}",
+            f"pods in {namespace} hold {held} outside any queue, so Kueue would give those out again: "
+            f"{list_names(pods[namespace])}",
+            fix if is_covered else f"enforce in this namespace too; and {fix}",
+        )
+
+
+def _is_enforced(view: View, policy: CompiledPolicy, namespace: str) -> bool:
+    scope = policy.scope(view.namespaces[namespace])
+    return scope.selected and not policy.is_audited(scope)
+
+
+def _list_doubts(outlook: Outlook) -> Iterator[Problem]:
+    present, values = outlook.present, outlook.policy.values
+    if outlook.assumes_all:
+        text = "no namespace is opted in yet, so this plan takes all of them to be"
+        label = "" if values.policy.namespace_selector else f" {keys.MANAGED_LABEL}=true"
+        yield Problem("NoNamespace", "", text, f"name some with --opt-in, or label them{label}")
+    doubts = []
+    if present.flaw:
+        text = f"the installed policy is invalid, so runs are compared with what they have: {present.flaw}"
+        doubts.append((text, "installing these values mends it"))
+    if present.nodes is None:
+        doubts.append(("you may not list nodes, so nothing was compared with them", "ask for that permission"))
+    if present.view.kueue_version and not present.view.kueue_config:
+        text = "Kueue's configuration cannot be read, so more may be denied than is shown"
+        doubts.append((text, "check kueue.namespace and kueue.configMap, and that you may read it"))
+    if any(rule.match.users or rule.match.groups for rule in values.policy.rules):
+        text = "some rules ask who submits a run; its groups are not recorded, nor its user unless we queued it"
+        doubts.append((text, "try those rules with `kueue-usher explain --as USER --as-group GROUP`"))
+    yield from (Problem("Unchecked", "", text, fix) for text, fix in doubts)
