@@ -60,6 +60,7 @@ class Document:
     line: int
     warnings: Sequence[str] = ()
     read_lines: Callable[[], dict[FieldPath, int]] = field(default=dict, repr=False)
+    text: str = field(default="", repr=False)  # Of the whole file, if that is YAML.
 
     def blame(self, path: FieldPath, reason: str) -> InputError:
         """Return the error for a field, with the line of the field or else of its nearest parent."""
@@ -184,7 +185,8 @@ class _YamlReader:
                     self._lines: dict[FieldPath, int] = {}
                     self._warnings: list[str] = []
                     value = self._build(next(self._events), ())
-                    yield Document(self._name, value, self._lines[()], self._warnings, self._lines.copy)
+                    lines = self._lines
+                    yield Document(self._name, value, lines[()], self._warnings, lines.copy, self._text)
         except RecursionError:
             raise _refuse_depth(self._name, self._line) from None
         except yaml.YAMLError as error:

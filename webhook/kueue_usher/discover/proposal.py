@@ -10,17 +10,20 @@ from kueue_usher.discover import schemes
 from kueue_usher.discover.nodes import awaits_devices, find_autoscaler_sign
 from kueue_usher.discover.survey import (
     Fleet,
+    Labels,
     NodePool,
     find_fleets,
     find_levels,
     find_unmeasured,
+    keep_names,
+    list_extra_resources,
     measure_largest,
 )
 from kueue_usher.documents import InputError, read_documents, type_scalar
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pods import Taint
 from kueue_usher.objects.quantity import format_quantity
-from kueue_usher.policy.flavors import COVERED
+from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.installable import build_installable_values
 from kueue_usher.policy.model import Accelerator
 from kueue_usher.policy.spellings import is_accelerator
@@ -39,8 +42,10 @@ _ABOUT_TOPOLOGY = (
 )
 
 
-def propose_values(nodes: Sequence[Node]) -> str:
+def propose_values(nodes: Sequence[Node], installed: Catalog | None = None) -> str:
     fleets = find_fleets(nodes)
+    if installed:
+        keep_names(fleets, installed)
     lines = [
         *_comment(f"Values for the kueue-usher chart, from {_count(nodes)}. Read them, and then:"),
         "#   helm install usher charts/kueue-usher -n usher-system --create-namespace -f THIS-FILE \\",
@@ -84,14 +89,26 @@ def _write_accelerators(fleets: list[Fleet], nodes: Sequence[Node]) -> Iterator[
     )
     yield "accelerators:"
     for fleet in fleets:
-        yield f"  {_scalar(fleet.name)}:"
-        yield from _indent(_write_fleet(fleet, nodes), 2)
+        yield from _indent(write_fleet(fleet, nodes))
     if not any(node.pick(schemes.FLYTE_KEY) for node in nodes):
         yield from _comment("For Flyte's tasks, which select on a label that these nodes lack:")
         yield f"# replaceLabels: [{schemes.FLYTE_KEY}]"
 
 
-def _write_fleet(fleet: Fleet, nodes: Sequence[Node]) -> Iterator[str]:
+def write_fleet(fleet: Fleet, nodes: Sequence[Node]) -> Iterator[str]:
+    yield f"{_scalar(fleet.name)}:"
+    yield from _indent(_write_entry(fleet, nodes))
+
+
+def write_pool(fleet: Fleet, pool: NodePool, inherited: Labels, nodes: Sequence[Node]) -> Iterator[str]:
+    yield f"- name: {_scalar(pool.name)}"
+    if own := {key: value for key, value in pool.labels.items() if key not in inherited}:
+        yield f"  nodeLabels: {_mapping(own)}"
+    yield from _indent(_write_quota(fleet, pool))
+    yield from _indent(_write_node(fleet, pool, nodes))
+
+
+def _write_entry(fleet: Fleet, nodes: Sequence[Node]) -> Iterator[str]:
     if fleet.aliases:
         yield f"aliases: {_sequence(fleet.aliases)}"
     if fleet.resource != Accelerator().resource:
@@ -111,11 +128,7 @@ def _write_fleet(fleet: Fleet, nodes: Sequence[Node]) -> Iterator[str]:
         return
     yield "pools:  # Tried in this order."
     for pool in fleet.pools:
-        yield f"  - name: {_scalar(pool.name)}"
-        if own := {key: value for key, value in pool.labels.items() if key not in fleet.labels}:
-            yield f"    nodeLabels: {_mapping(own)}"
-        yield from _indent(_write_quota(fleet, pool), 2)
-        yield from _indent(_write_node(fleet, pool, nodes), 2)
+        yield from _indent(write_pool(fleet, pool, fleet.labels, nodes))
 
 
 def _write_toleration(taint: Taint) -> str:
@@ -166,8 +179,7 @@ def _write_queue(fleets: list[Fleet], nodes: Sequence[Node]) -> Iterator[str]:
 
 
 def _write_extra_resources(nodes: Sequence[Node]) -> Iterator[str]:
-    offered = {name for node in nodes for name in node.resources if "/" in name and not is_accelerator(name)}
-    if extra := sorted(offered.difference(COVERED)):
+    if extra := list_extra_resources(nodes):
         yield from _comment(
             "Nodes offer these too. Kueue admits no request for a resource that it is not told of."
         )

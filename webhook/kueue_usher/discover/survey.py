@@ -12,6 +12,8 @@ from kueue_usher.discover.nodes import Device, awaits_devices, find_autoscaler_s
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pods import Taint
 from kueue_usher.objects.quantity import parse_quantity
+from kueue_usher.policy.accelerators import Catalog
+from kueue_usher.policy.flavors import COVERED
 from kueue_usher.policy.spellings import is_accelerator, normalize
 
 Labels = dict[str, str]
@@ -64,10 +66,10 @@ def find_fleets(nodes: Iterable[Node]) -> list[Fleet]:
             found[device.name, resource].append((node, device))
     # No spelling may mean two accelerators, nor give a flavor the name of the chart's plain one.
     taken = {"cpu"}
-    names = {key: _claim_name(key[0], taken) for key in sorted(found)}
+    names = {key: claim_name(key[0], taken) for key in sorted(found)}
     fleets = []
     for key, name in names.items():
-        others = {_slug(each): each for _, device in found[key] for each in device.spellings}
+        others = {slug(each): each for _, device in found[key] for each in device.spellings}
         aliases = sorted(each for plain, each in others.items() if plain not in taken)
         taken.update(others)
         pools = _split_pools(found[key])
@@ -108,19 +110,34 @@ def find_unmeasured(pool: NodePool, nodes: Sequence[Node]) -> list[Node]:
     ]
 
 
-def _slug(text: str) -> str:
+def list_extra_resources(nodes: Iterable[Node]) -> list[str]:
+    offered = {name for node in nodes for name in node.resources if "/" in name and not is_accelerator(name)}
+    return sorted(offered.difference(COVERED))
+
+
+def keep_names(fleets: list[Fleet], installed: Catalog) -> None:
+    """Give back their names to the pools that are installed: Kueue counts running work by those."""
+    for fleet in fleets:
+        entry = installed.entries.get(fleet.name)
+        kept = {frozenset(each.labels.items()): each.name for each in entry.node_pools} if entry else {}
+        taken = {slug(name) for name in kept.values()}
+        for pool in fleet.pools:
+            pool.name = kept.get(frozenset(pool.labels.items())) or claim_name(pool.name, taken)
+
+
+def slug(text: str) -> str:
     return re.sub("[^a-z0-9]+", "-", normalize(text)).strip("-")
 
 
-def _claim_name(wanted: str, taken: set[str]) -> str:
+def claim_name(wanted: str, taken: set[str]) -> str:
     suffixes = (f"-{number}" if number > 1 else "" for number in count(1))
     names = (wanted.lstrip("-_.")[: MAX_NAME - len(suffix)].rstrip("-_.") + suffix for suffix in suffixes)
-    name = next(name for name in names if _slug(name) not in taken)
-    taken.add(_slug(name))
+    name = next(name for name in names if slug(name) not in taken)
+    taken.add(slug(name))
     return name
 
 
-def _find_tier(node: Node) -> tuple[str, Labels]:
+def find_tier(node: Node) -> tuple[str, Labels]:
     for (key, value), tier in schemes.TIER_BY_LABEL.items():
         if (label := node.pick(key)) and value in (None, label[key]):
             return tier, label
@@ -134,17 +151,17 @@ def _split_pools(members: list[tuple[Node, Device]]) -> list[NodePool]:
         pools: dict[frozenset[tuple[str, str]], NodePool] = {}
         for node, device in members:
             labels = device.labels | pick(node)
-            tier = _find_tier(node)[0] if tiered else ""
+            tier = find_tier(node)[0] if tiered else ""
             pools.setdefault(frozenset(labels.items()), NodePool(labels, tier)).nodes.append(node)
         return _name_pools(list(pools.values()))
 
     def pick_group(node: Node) -> Labels:
         return node.pick_first(*schemes.NODE_GROUP_KEYS)
 
-    if len({_find_tier(node)[0] for node, _ in members}) > 1:
+    if len({find_tier(node)[0] for node, _ in members}) > 1:
         for pools in (
-            split(lambda node: _find_tier(node)[1] or pick_group(node)),
-            split(lambda node: _find_tier(node)[1] | pick_group(node)),
+            split(lambda node: find_tier(node)[1] or pick_group(node)),
+            split(lambda node: find_tier(node)[1] | pick_group(node)),
         ):
             if all(
                 sum(pool.labels.items() <= node.metadata.labels.items() for pool in pools) == 1
@@ -160,7 +177,7 @@ def _name_pools(pools: list[NodePool]) -> list[NodePool]:
     for pool in pools:
         peers = [peer for peer in pools if peer.tier == pool.tier]
         own = [value for key, value in pool.labels.items() if any(p.labels.get(key) != value for p in peers)]
-        pool.name = _claim_name("-".join(filter(None, map(_slug, [pool.tier, *own]))) or "other", taken)
+        pool.name = claim_name("-".join(filter(None, map(slug, [pool.tier, *own]))) or "other", taken)
     return pools
 
 

@@ -1,0 +1,182 @@
+"""An admin's values against the nodes: new pools are added, and any other difference is only told of.
+
+A quota that differs from its nodes may be meant. And a pool's name, labels and tolerations decide its
+flavor's name, by which Kueue counts the work that runs on it.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+from kueue_usher.discover import schemes
+from kueue_usher.discover.nodes import awaits_devices
+from kueue_usher.discover.proposal import write_fleet, write_pool
+from kueue_usher.discover.splice import Addition, add_to_data, add_to_text
+from kueue_usher.discover.survey import (
+    Fleet,
+    Labels,
+    NodePool,
+    claim_name,
+    find_fleets,
+    find_tier,
+    list_extra_resources,
+    measure_largest,
+    slug,
+)
+from kueue_usher.documents import Document
+from kueue_usher.objects.meta import Json
+from kueue_usher.objects.nodes import Node
+from kueue_usher.objects.quantity import format_quantity, parse_quantity
+from kueue_usher.policy.accelerators import Catalog, Entry
+from kueue_usher.policy.flavors import list_covered, list_local_flavors
+from kueue_usher.policy.parse import build_values, merge_values
+from kueue_usher.policy.values import Values
+from kueue_usher.text import list_names
+
+_ACCELERATORS = ("policy", "accelerators")
+
+
+class Update(NamedTuple):
+    data: Json
+    text: str  # The admin's own file with the additions. Empty if it could not take them.
+    changes: list[str]
+
+
+def update_values(documents: Sequence[Document], nodes: Sequence[Node]) -> Update:
+    values, first = build_values(documents), documents[0]
+    data = reduce(merge_values, (each.value for each in documents))
+    text = first.text if all(each.name == first.name for each in documents) else ""
+    changes = [*_compare_pools(values, nodes)]
+    for fleet in find_fleets(nodes):
+        for pool in fleet.pools:
+            # Each addition is made to the values that have the earlier ones.
+            while found := _add_pool(build_values([replace(first, value=data)]), fleet, pool, nodes):
+                change, addition = found
+                changes.append(change)
+                if not addition:
+                    break
+                data, text = add_to_data(data, addition), add_to_text(text, addition)
+    extra = [each for each in list_extra_resources(nodes) if each not in list_covered(values)]
+    if extra and values.kueue.cluster_queues:
+        changes.append(f"nodes offer {list_names(extra)}, which no run can get until it is in kueue.extraResources")
+    if bare := [node.key for node in nodes if awaits_devices(node)]:
+        changes.append(f"accelerator nodes offer no device, so check the device plugin: {list_names(bare)}")
+    return Update(data, text, changes)
+
+
+def _select(nodes: Sequence[Node], resource: str, labels: Labels) -> list[Node]:
+    return [each for each in nodes if each.count(resource) and labels.items() <= each.metadata.labels.items()]
+
+
+def _build_fleet(entry: Entry, pool: NodePool) -> Fleet:
+    """Return the fleet as the admin's entry sees it, with that entry's tolerations."""
+    taints = {taint for node in pool.nodes for taint in node.taints}
+    tolerated = frozenset(it for it in taints if any(each.tolerates(it) for each in entry.tolerations))
+    return Fleet(entry.name, entry.resource, [], [pool], tolerated)
+
+
+def _compare_pools(values: Values, nodes: Sequence[Node]) -> Iterator[str]:
+    catalog = Catalog(values.policy)
+    quotas = {each.key: each.total for each in list_local_flavors(values)}
+    for entry in (each for each in catalog.entries.values() if not each.device_class):
+        levels = [] if values.policy.accelerators[entry.name].autoscales else values.kueue.topology_levels
+        for written in entry.node_pools:
+            name = f"{entry.name}/{written.name}".rstrip("/")
+            own = [
+                node
+                for node in _select(nodes, entry.resource, written.labels)
+                if (found := catalog.find_pool(node.metadata.labels, [entry.resource]))
+                and len(found.labels) == len(written.labels)
+            ]
+            if not own:
+                yield f"{name} has no nodes now"
+                continue
+            pool = NodePool(written.labels, "", own)
+            fleet = _build_fleet(entry, pool)
+            offered = _count_usable(fleet, pool)
+            if (quota := quotas[name]) is not None and parse_quantity(quota) != offered * 1000:
+                yield f"{name} has a quota of {quota}, and its nodes offer {offered}{_explain_rest(fleet, pool)}"
+            for resource, amount in measure_largest(pool, entry.resource, nodes).items():
+                if amount > written.node.get(resource, amount):
+                    most, declared = (format_quantity(it, resource) for it in (amount, written.node[resource]))
+                    yield f"{name} has a node with {most} {resource}, and its `node` refuses a pod of more than {declared}"
+            if lacking := [node.key for node in own if len(node.pick(*levels)) < len(levels)]:
+                yield f"{name} has nodes that lack a label of kueue.topologyLevels, so Kueue will not use them: {list_names(lacking)}"
+
+
+def _count_usable(fleet: Fleet, pool: NodePool) -> int:
+    return sum(node.count(fleet.resource) for node in pool.nodes if fleet.can_use(node)) // 1000
+
+
+def _explain_rest(fleet: Fleet, pool: NodePool) -> str:
+    down = [node.key for node in pool.nodes if not node.is_up]
+    taints = {taint.key for node in pool.nodes for taint in node.taints - fleet.tolerated}
+    causes = [f"those that are cordoned or not ready ({list_names(down)})"] if down else []
+    causes += [f"those whose taint it does not tolerate ({list_names(taints)})"] if taints else []
+    return f", without {' and '.join(causes)}" if causes else ""
+
+
+def _add_pool(values: Values, fleet: Fleet, pool: NodePool, nodes: Sequence[Node]) -> tuple[str, Addition | None] | None:
+    """Return what to do about the first of a discovered pool's nodes that the values leave out, if any."""
+    catalog, resource = Catalog(values.policy), fleet.resource
+    taken = {node.key for node in nodes if catalog.find_pool(node.metadata.labels, [resource])}
+    if not (left := [node for node in pool.nodes if node.key not in taken]):
+        return None
+
+    def is_apart(labels: Labels) -> bool:
+        """Whether a flavor of these labels would give out none of another pool's nodes, now or later."""
+        others = (it for each in catalog.entries.values() if each.resource == resource for it in each.pools)
+        is_wider = any(labels.items() <= each.items() for each in others)
+        return not is_wider and taken.isdisjoint(node.key for node in _select(nodes, resource, labels))
+
+    entries = [each for each in catalog.entries.values() if each.resource == resource]
+    around = [each for each in entries if _select(left, resource, each.node_labels)]
+    # An entry whose labels are all in its pools is known by its name or by its other nodes.
+    akin = [
+        each
+        for each in entries
+        if each in catalog.find(fleet.name) or any(_select(fleet.nodes, resource, it) for it in each.pools)
+    ]
+    if entry := next((each for each in around if each.node_labels or each in akin), None):
+        first = _select(left, resource, entry.node_labels)[0]
+        keys = {key for each in entry.pools for key in each} - entry.node_labels.keys()
+        for own in (pool.labels, first.pick(*sorted(keys)), pool.labels | first.pick_first(*schemes.NODE_GROUP_KEYS)):
+            if is_apart(labels := entry.node_labels | own):
+                return _write_new_pool(values, entry, NodePool(labels, find_tier(first)[0], _select(left, resource, labels)), nodes)
+    elif not akin and all(is_apart(each.labels) for each in fleet.pools):
+        return _write_new_fleet(values, catalog, fleet, nodes)
+    names = list_names(node.key for node in left)
+    return f"no pool has these {fleet.name} nodes, and no labels that would give them one were found: {names}", None
+
+
+def _write_new_pool(values: Values, entry: Entry, pool: NodePool, nodes: Sequence[Node]) -> tuple[str, Addition]:
+    names = {slug(each.name) for each in entry.node_pools}
+    own = [slug(value) for key, value in pool.labels.items() if all(it.get(key) != value for it in entry.pools)]
+    tiers = [
+        min((schemes.TIERS.index(find_tier(it)[0]) for it in _select(nodes, entry.resource, labels)), default=0)
+        for labels in entry.pools
+    ]
+    rank = schemes.TIERS.index(pool.tier)
+    is_first = rank not in tiers and pool.tier not in names
+    pool.name = claim_name(pool.tier if is_first else "-".join(filter(None, [pool.tier, *own])), names)
+    place = max((index + 1 for index, each in enumerate(tiers) if each <= rank), default=0)
+    fleet = _build_fleet(entry, pool)
+    lines = [*write_pool(fleet, pool, entry.node_labels, nodes)]
+    change = f"added {entry.name}/{pool.name}, with a quota of {_count_usable(fleet, pool)}{_explain_rest(fleet, pool)}"
+    return change + _ask_for_share(values), Addition((*_ACCELERATORS, entry.name, "pools", place), lines)
+
+
+def _write_new_fleet(values: Values, catalog: Catalog, fleet: Fleet, nodes: Sequence[Node]) -> tuple[str, Addition]:
+    taken = {"cpu"} | {slug(name) for entry in catalog.entries.values() for name in entry.names}
+    aliases = [each for each in fleet.aliases if slug(each) not in taken]
+    fleet = replace(fleet, name=claim_name(fleet.name, taken), aliases=aliases)
+    change = f"added {fleet.name}, with a quota of {sum(_count_usable(fleet, pool) for pool in fleet.pools)}"
+    return change + _ask_for_share(values), Addition(_ACCELERATORS, [*write_fleet(fleet, nodes)])
+
+
+def _ask_for_share(values: Values) -> str:
+    queues = values.kueue.active_queues
+    if heir := next((name for name, queue in queues.items() if not queue.quota), ""):
+        return f"; it goes to ClusterQueue {heir}"
+    return "; give a ClusterQueue a share of it, since none takes what is left" if queues else ""
