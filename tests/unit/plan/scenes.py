@@ -100,7 +100,10 @@ class Scene:
         cluster = FileSource(CompiledPolicy(Values()), manifests, "team")
         cluster.view.unknown = frozenset()
         catalog = CompiledPolicy(parse(values)).catalog
-        pods = [(convert(it, Object).metadata, convert(it["spec"], PodSpec)) for it in self._list("Pod", self.stored)]
+        pods = [
+            (convert(it, Object).metadata, convert(it["spec"], PodSpec))
+            for it in self._list("Pod", self.stored)
+        ]
         known = {
             "services": [convert(each, Object).metadata for each in self._list("Service", self.objects)],
             "unqueued": [found for pod in pods if (found := read_unqueued(catalog, *pod))],

@@ -60,7 +60,9 @@ def test_a_limit_on_memory_is_shown_as_a_quantity():
 
 
 def test_a_renamed_team_is_retired_and_added():
-    values = VALUES | {"kueue": VALUES["kueue"] | {"clusterQueues": {"shared": {}, "eyes": {"quota": {"H100/reserved": 4}}}}}
+    values = VALUES | {
+        "kueue": VALUES["kueue"] | {"clusterQueues": {"shared": {}, "eyes": {"quota": {"H100/reserved": 4}}}}
+    }
     plan = Scene(status={"vision": using(RESERVED, 4)}).plan(values)
     assert list_quotas(plan) == {
         ("eyes", "added"): {"H100/reserved": ("0", "4")},
@@ -70,7 +72,9 @@ def test_a_renamed_team_is_retired_and_added():
 
 
 def test_a_new_flavor_for_a_busy_pool_is_unsafe():
-    plan = Scene(status={"shared": using(RESERVED, 8)}).plan(edit(kueue={"topologyLevels": ["kubernetes.io/hostname"]}))
+    plan = Scene(status={"shared": using(RESERVED, 8)}).plan(
+        edit(kueue={"topologyLevels": ["kubernetes.io/hostname"]})
+    )
     assert list_problems(plan) == [("FlavorDropped", f"resourceflavor/{RESERVED}", True)]
     assert not plan.is_safe
 
@@ -129,30 +133,44 @@ def test_without_nodes_an_overlap_is_only_a_warning():
 
 def test_priority_classes_that_rank_among_the_new_ones_are_named():
     plan = Scene(None, [queues.priority_class("urgent", 50), queues.priority_class("idle", 1)]).plan()
-    assert [each.message for each in plan.problems] == ["priority class urgent (50) ranks with or above low (10)"]
+    assert [each.message for each in plan.problems] == [
+        "priority class urgent (50) ranks with or above low (10)"
+    ]
     assert "from 10 to 20" in show(Scene().plan(edit(kueue={"priorityClasses": {"low": 20}})))
 
 
 def test_quota_that_no_nodes_back_is_named_unless_they_may_come():
-    assert list_problems(Scene().plan(resize(24))) == [("QuotaAboveNodes", f"resourceflavor/{RESERVED}", False)]
-    assert Scene().plan(edit(resize(24), policy={"accelerators": {"H100": {"autoscales": True}}})).problems == []
+    assert list_problems(Scene().plan(resize(24))) == [
+        ("QuotaAboveNodes", f"resourceflavor/{RESERVED}", False)
+    ]
+    assert (
+        Scene().plan(edit(resize(24), policy={"accelerators": {"H100": {"autoscales": True}}})).problems == []
+    )
 
 
 def test_a_local_queue_that_cannot_move_is_named():
     values = edit(policy={"localQueues": [{"name": "main", "clusterQueue": "vision"}]})
     busy = queues.local_queue() | {"status": {"pendingWorkloads": 1}}
-    assert list_problems(Scene(None, [busy]).plan(values)) == [("LocalQueueTaken", "localqueue/team/main", False)]
+    assert list_problems(Scene(None, [busy]).plan(values)) == [
+        ("LocalQueueTaken", "localqueue/team/main", False)
+    ]
     busy["metadata"]["labels"] = {keys.OWNER_LABEL: "1"}
-    assert list_problems(Scene(VALUES, [busy]).plan(values)) == [("LocalQueueBusy", "localqueue/team/main", False)]
+    assert list_problems(Scene(VALUES, [busy]).plan(values)) == [
+        ("LocalQueueBusy", "localqueue/team/main", False)
+    ]
 
 
-@pytest.mark.parametrize(("installed", "is_told"), [(None, True), (defaults(mode="audit"), True), (VALUES, False)])
+@pytest.mark.parametrize(
+    ("installed", "is_told"), [(None, True), (defaults(mode="audit"), True), (VALUES, False)]
+)
 def test_unqueued_pods_are_told_of_until_their_namespace_is_enforced(installed, is_told):
     scene = Scene(installed).submit(pod("a", gpus=2, nodeName="spot-0"), pod("b", gpus=1, nodeName="spot-0"))
     assert ("pods in team hold 3 nvidia.com/gpu" in show(scene.plan())) == is_told
 
 
 def test_a_users_text_cannot_drive_the_terminal():
-    scene = Scene(None).submit(job(labels={keys.PRIORITY_LABEL: "low"}, annotations={"kueue-usher.io/x": "\x1b[2J"}))
+    scene = Scene(None).submit(
+        job(labels={keys.PRIORITY_LABEL: "low"}, annotations={"kueue-usher.io/x": "\x1b[2J"})
+    )
     scene.stored[0]["metadata"]["name"] = "[red]\x1b[2J"
     assert "team/[red]\\x1b[2J" in show(scene.plan())

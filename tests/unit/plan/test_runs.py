@@ -52,7 +52,9 @@ def test_a_change_is_shown_with_both_sides(values, changes):
 
 def test_a_pool_that_we_chose_is_not_taken_for_the_users():
     scene = Scene(defaults(pool="spot")).submit(job(gpus=1))
-    assert list_changes(scene.plan(defaults(pool="reserved"))) == {"Job run": {"pool": ("H100/spot", "H100/reserved")}}
+    assert list_changes(scene.plan(defaults(pool="reserved"))) == {
+        "Job run": {"pool": ("H100/spot", "H100/reserved")}
+    }
 
 
 def test_a_run_that_would_no_longer_fit_is_denied():
@@ -93,7 +95,10 @@ def test_a_group_is_denied_if_any_of_its_pods_is():
 
 
 def test_a_deployments_pods_are_one_run():
-    labels, owners = ours(enabled="true") | {"pod-template-hash": "5d"}, owned_by("apps/v1", "ReplicaSet", "web-5d")
+    labels, owners = (
+        ours(enabled="true") | {"pod-template-hash": "5d"},
+        owned_by("apps/v1", "ReplicaSet", "web-5d"),
+    )
     scene = Scene().submit(*(pod(name, labels, owners=owners) for name in "ab"))
     assert list_changes(scene.plan(LOW)) == {"Deployment web": LOWERED}
 
@@ -121,7 +126,11 @@ def test_ended_work_and_children_are_left_out(manifest, fields):
 
 def test_the_flavor_that_kueue_gave_is_not_taken_for_the_users_choice():
     scene = Scene().submit(job(gpus=1), spec={"template": {"spec": {"nodeSelector": {"pool": "reserved"}}}})
-    workloads = {scene.stored[0]["metadata"]["uid"]: convert({"spec": {"podSets": [{"template": template()}]}}, Workload)}
+    workloads = {
+        scene.stored[0]["metadata"]["uid"]: convert(
+            {"spec": {"podSets": [{"template": template()}]}}, Workload
+        )
+    }
     assert list_changes(scene.plan(defaults(pool="spot"), workloads=workloads)) == {
         "Job run": {"pool": ("H100/reserved, H100/spot", "H100/spot")}
     }
@@ -155,7 +164,12 @@ def test_before_the_first_install_a_run_is_compared_with_what_it_has():
 
 @pytest.mark.parametrize(
     ("installed", "opt_in", "expected"),
-    [(None, [], ["other", "team"]), (None, ["ot*"], ["other"]), (VALUES, [], []), (VALUES, ["team"], ["team"])],
+    [
+        (None, [], ["other", "team"]),
+        (None, ["ot*"], ["other"]),
+        (VALUES, [], []),
+        (VALUES, ["team"], ["team"]),
+    ],
 )
 def test_namespaces_can_be_taken_as_opted_in(installed, opt_in, expected):
     names = ("team", "other", "kube-system")

@@ -71,7 +71,9 @@ def discover(
         _print_update(documents, nodes, Format(output))
         return
     if installed:
-        warn("kueue-usher is installed, and this keeps only its pools' names; to keep your edits, use --values")
+        warn(
+            "kueue-usher is installed, and this keeps only its pools' names; to keep your edits, use --values"
+        )
     text = propose_values(nodes, installed)
     if refusal := find_refusal(text):
         warn(refusal)

@@ -53,7 +53,11 @@ def _splice(lines: list[str], numbers: dict[FieldPath, int], addition: Addition)
         indent = _measure_indent(lines[last]) + 2
         lines[last] = lines[last].replace(" {}", "", 1)
     # What follows the last child's first line is part of it as long as it is indented further.
-    outside = (i for i in range(last + 1, len(lines)) if _is_content(lines[i]) and _measure_indent(lines[i]) <= indent)
+    outside = (
+        i
+        for i in range(last + 1, len(lines))
+        if _is_content(lines[i]) and _measure_indent(lines[i]) <= indent
+    )
     place = numbers[path] - 1 if is_item and path in numbers else next(outside, len(lines))
     # A comment belongs to what comes after it, unless it is indented further.
     while not _is_content(lines[place - 1]) and _measure_indent(lines[place - 1].rstrip()) <= indent:

@@ -43,6 +43,11 @@ class Update(NamedTuple):
     changes: list[str]
 
 
+class _Step(NamedTuple):
+    change: str
+    addition: Addition | None = None
+
+
 def update_values(documents: Sequence[Document], nodes: Sequence[Node]) -> Update:
     values, first = build_values(documents), documents[0]
     data = reduce(merge_values, (each.value for each in documents))
@@ -59,7 +64,9 @@ def update_values(documents: Sequence[Document], nodes: Sequence[Node]) -> Updat
                 data, text = add_to_data(data, addition), add_to_text(text, addition)
     extra = [each for each in list_extra_resources(nodes) if each not in list_covered(values)]
     if extra and values.kueue.cluster_queues:
-        changes.append(f"nodes offer {list_names(extra)}, which no run can get until it is in kueue.extraResources")
+        changes.append(
+            f"nodes offer {list_names(extra)}, which no run can get until it is in kueue.extraResources"
+        )
     if bare := [node.key for node in nodes if awaits_devices(node)]:
         changes.append(f"accelerator nodes offer no device, so check the device plugin: {list_names(bare)}")
     return Update(data, text, changes)
@@ -81,80 +88,86 @@ def _compare_pools(values: Values, nodes: Sequence[Node]) -> Iterator[str]:
     quotas = {each.key: each.total for each in list_local_flavors(values)}
     for entry in (each for each in catalog.entries.values() if not each.device_class):
         levels = [] if values.policy.accelerators[entry.name].autoscales else values.kueue.topology_levels
+        placed = [(it, catalog.find_pool(it.metadata.labels, [entry.resource])) for it in nodes]
         for written in entry.node_pools:
             name = f"{entry.name}/{written.name}".rstrip("/")
-            own = [
-                node
-                for node in _select(nodes, entry.resource, written.labels)
-                if (found := catalog.find_pool(node.metadata.labels, [entry.resource]))
-                and len(found.labels) == len(written.labels)
-            ]
-            if not own:
+            # A node belongs to the narrowest pool that has it.
+            own = [node for node, found in placed if found and len(found.labels) == len(written.labels)]
+            pool = NodePool(written.labels, "", _select(own, entry.resource, written.labels))
+            if not pool.nodes:
                 yield f"{name} has no nodes now"
                 continue
-            pool = NodePool(written.labels, "", own)
-            fleet = _build_fleet(entry, pool)
-            offered = _count_usable(fleet, pool)
-            if (quota := quotas[name]) is not None and parse_quantity(quota) != offered * 1000:
-                yield f"{name} has a quota of {quota}, and its nodes offer {offered}{_explain_rest(fleet, pool)}"
+            fleet, quota = _build_fleet(entry, pool), quotas[name]
+            if quota is not None and parse_quantity(quota) != _count_usable(fleet, pool) * 1000:
+                yield f"{name} has a quota of {quota}, and its nodes offer {_describe_offer(fleet, pool)}"
             for resource, amount in measure_largest(pool, entry.resource, nodes).items():
-                if amount > written.node.get(resource, amount):
-                    most, declared = (format_quantity(it, resource) for it in (amount, written.node[resource]))
-                    yield f"{name} has a node with {most} {resource}, and its `node` refuses a pod of more than {declared}"
-            if lacking := [node.key for node in own if len(node.pick(*levels)) < len(levels)]:
-                yield f"{name} has nodes that lack a label of kueue.topologyLevels, so Kueue will not use them: {list_names(lacking)}"
+                if amount > (declared := written.node.get(resource, amount)):
+                    most, limit = (format_quantity(each, resource) for each in (amount, declared))
+                    yield f"{name} has a node with {most} {resource}, and its `node` allows a pod {limit}"
+            if lacking := [node.key for node in pool.nodes if len(node.pick(*levels)) < len(levels)]:
+                cause = "lack a label of kueue.topologyLevels, so Kueue will not use them"
+                yield f"{name} has nodes that {cause}: {list_names(lacking)}"
 
 
 def _count_usable(fleet: Fleet, pool: NodePool) -> int:
     return sum(node.count(fleet.resource) for node in pool.nodes if fleet.can_use(node)) // 1000
 
 
-def _explain_rest(fleet: Fleet, pool: NodePool) -> str:
+def _describe_offer(fleet: Fleet, pool: NodePool) -> str:
     down = [node.key for node in pool.nodes if not node.is_up]
     taints = {taint.key for node in pool.nodes for taint in node.taints - fleet.tolerated}
-    causes = [f"those that are cordoned or not ready ({list_names(down)})"] if down else []
-    causes += [f"those whose taint it does not tolerate ({list_names(taints)})"] if taints else []
-    return f", without {' and '.join(causes)}" if causes else ""
+    causes = [f"the nodes that are cordoned or not ready ({list_names(down)})"] if down else []
+    causes += [f"the nodes whose taint it does not tolerate ({list_names(taints)})"] if taints else []
+    return str(_count_usable(fleet, pool)) + (f", without {' and '.join(causes)}" if causes else "")
 
 
-def _add_pool(values: Values, fleet: Fleet, pool: NodePool, nodes: Sequence[Node]) -> tuple[str, Addition | None] | None:
-    """Return what to do about the first of a discovered pool's nodes that the values leave out, if any."""
+def _add_pool(values: Values, fleet: Fleet, pool: NodePool, nodes: Sequence[Node]) -> _Step | None:
+    """Return what to do about the nodes of a discovered pool that the values leave out, if there are any."""
     catalog, resource = Catalog(values.policy), fleet.resource
+    entries = [each for each in catalog.entries.values() if each.resource == resource]
     taken = {node.key for node in nodes if catalog.find_pool(node.metadata.labels, [resource])}
     if not (left := [node for node in pool.nodes if node.key not in taken]):
         return None
 
     def is_apart(labels: Labels) -> bool:
-        """Whether a flavor of these labels would give out none of another pool's nodes, now or later."""
-        others = (it for each in catalog.entries.values() if each.resource == resource for it in each.pools)
-        is_wider = any(labels.items() <= each.items() for each in others)
+        """Whether a flavor of these labels would leave the other pools their nodes, also absent ones."""
+        is_wider = any(labels.items() <= each.items() for entry in entries for each in entry.pools)
         return not is_wider and taken.isdisjoint(node.key for node in _select(nodes, resource, labels))
 
-    entries = [each for each in catalog.entries.values() if each.resource == resource]
-    around = [each for each in entries if _select(left, resource, each.node_labels)]
-    # An entry whose labels are all in its pools is known by its name or by its other nodes.
-    akin = [
-        each
-        for each in entries
-        if each in catalog.find(fleet.name) or any(_select(fleet.nodes, resource, it) for it in each.pools)
-    ]
-    if entry := next((each for each in around if each.node_labels or each in akin), None):
-        first = _select(left, resource, entry.node_labels)[0]
-        keys = {key for each in entry.pools for key in each} - entry.node_labels.keys()
-        for own in (pool.labels, first.pick(*sorted(keys)), pool.labels | first.pick_first(*schemes.NODE_GROUP_KEYS)):
-            if is_apart(labels := entry.node_labels | own):
-                return _write_new_pool(values, entry, NodePool(labels, find_tier(first)[0], _select(left, resource, labels)), nodes)
-    elif not akin and all(is_apart(each.labels) for each in fleet.pools):
+    def is_same_model(entry: Entry) -> bool:
+        has_sibling = any(_select(fleet.nodes, resource, labels) for labels in entry.pools)
+        return has_sibling or entry in catalog.find(fleet.name)
+
+    for entry in entries:
+        if (members := _select(left, resource, entry.node_labels)) and (
+            entry.node_labels or is_same_model(entry)
+        ):
+            for labels in filter(is_apart, _propose_labels(entry, pool, members[0])):
+                new = NodePool(labels, find_tier(members[0])[0], _select(nodes, resource, labels))
+                return _write_new_pool(values, entry, new, nodes)
+    if not any(map(is_same_model, entries)) and all(is_apart(each.labels) for each in fleet.pools):
         return _write_new_fleet(values, catalog, fleet, nodes)
     names = list_names(node.key for node in left)
-    return f"no pool has these {fleet.name} nodes, and no labels that would give them one were found: {names}", None
+    return _Step(f"these {fleet.name} nodes are in no pool, so label them or add one yourself: {names}")
 
 
-def _write_new_pool(values: Values, entry: Entry, pool: NodePool, nodes: Sequence[Node]) -> tuple[str, Addition]:
+def _propose_labels(entry: Entry, pool: NodePool, node: Node) -> Iterator[Labels]:
+    """The cloud's labels come first, then the keys by which the admin tells pools apart."""
+    own = node.pick(*sorted({key for labels in entry.pools for key in labels}))
+    for labels in (pool.labels, own, pool.labels | node.pick_first(*schemes.NODE_GROUP_KEYS)):
+        yield entry.node_labels | labels
+
+
+def _write_new_pool(values: Values, entry: Entry, pool: NodePool, nodes: Sequence[Node]) -> _Step:
     names = {slug(each.name) for each in entry.node_pools}
-    own = [slug(value) for key, value in pool.labels.items() if all(it.get(key) != value for it in entry.pools)]
+    own = [
+        slug(value) for key, value in pool.labels.items() if all(it.get(key) != value for it in entry.pools)
+    ]
     tiers = [
-        min((schemes.TIERS.index(find_tier(it)[0]) for it in _select(nodes, entry.resource, labels)), default=0)
+        min(
+            (schemes.TIERS.index(find_tier(it)[0]) for it in _select(nodes, entry.resource, labels)),
+            default=0,
+        )
         for labels in entry.pools
     ]
     rank = schemes.TIERS.index(pool.tier)
@@ -163,16 +176,18 @@ def _write_new_pool(values: Values, entry: Entry, pool: NodePool, nodes: Sequenc
     place = max((index + 1 for index, each in enumerate(tiers) if each <= rank), default=0)
     fleet = _build_fleet(entry, pool)
     lines = [*write_pool(fleet, pool, entry.node_labels, nodes)]
-    change = f"added {entry.name}/{pool.name}, with a quota of {_count_usable(fleet, pool)}{_explain_rest(fleet, pool)}"
-    return change + _ask_for_share(values), Addition((*_ACCELERATORS, entry.name, "pools", place), lines)
+    change = f"added {entry.name}/{pool.name}, with a quota of {_describe_offer(fleet, pool)}"
+    return _Step(
+        change + _ask_for_share(values), Addition((*_ACCELERATORS, entry.name, "pools", place), lines)
+    )
 
 
-def _write_new_fleet(values: Values, catalog: Catalog, fleet: Fleet, nodes: Sequence[Node]) -> tuple[str, Addition]:
+def _write_new_fleet(values: Values, catalog: Catalog, fleet: Fleet, nodes: Sequence[Node]) -> _Step:
     taken = {"cpu"} | {slug(name) for entry in catalog.entries.values() for name in entry.names}
     aliases = [each for each in fleet.aliases if slug(each) not in taken]
     fleet = replace(fleet, name=claim_name(fleet.name, taken), aliases=aliases)
     change = f"added {fleet.name}, with a quota of {sum(_count_usable(fleet, pool) for pool in fleet.pools)}"
-    return change + _ask_for_share(values), Addition(_ACCELERATORS, [*write_fleet(fleet, nodes)])
+    return _Step(change + _ask_for_share(values), Addition(_ACCELERATORS, [*write_fleet(fleet, nodes)]))
 
 
 def _ask_for_share(values: Values) -> str:

@@ -56,21 +56,31 @@ async def _compare_runs(present: Present, policy: CompiledPolicy, view: View) ->
 
 def _compare_outcomes(title: Title, before: Outcome, after: Outcome) -> Affected | None:
     if after.denial:
-        return None if before.denial else Affected(title.kind, title.name, title.namespace, False, after.denial, {})
+        return (
+            None
+            if before.denial
+            else Affected(title.kind, title.name, title.namespace, False, after.denial, {})
+        )
     was, now = before.settings, after.settings
-    changes = {name: Change(was.get(name), now.get(name)) for name in now | was if was.get(name) != now.get(name)}
+    changes = {
+        name: Change(was.get(name), now.get(name)) for name in now | was if was.get(name) != now.get(name)
+    }
     message = next((text for reason, text in after.warnings.items() if reason not in before.warnings), "")
     if not (changes or message or before.denial):
         return None
     return Affected(title.kind, title.name, title.namespace, True, message, changes)
 
 
-def _compare_queues(present: Present, policy: CompiledPolicy, view: View, moves: list[Move]) -> list[QueueChange]:
+def _compare_queues(
+    present: Present, policy: CompiledPolicy, view: View, moves: list[Move]
+) -> list[QueueChange]:
     names = name_pools(present.view, present.installed or policy) | name_pools(view, policy)
     quotas = defaultdict(list)
     for move in moves:
         name = names.get((move.flavor, move.resource), move.resource)
-        before, after = (None if it is None else format_quantity(it, move.resource) for it in (move.before, move.after))
+        before, after = (
+            None if it is None else format_quantity(it, move.resource) for it in (move.before, move.after)
+        )
         in_use = format_quantity(move.in_use, move.resource)
         quotas[move.queue].append(QuotaChange(name, move.flavor, move.resource, before, after, in_use))
     changed = []

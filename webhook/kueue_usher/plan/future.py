@@ -24,7 +24,9 @@ def foresee(present: Present, policy: CompiledPolicy, opts_in: Callable[[str], o
     view = copy_view(present.view)
     for name, namespace in view.namespaces.items():
         if opts_in(name) and not policy.scope(namespace).selected:
-            labels = namespace.metadata.labels | list_opt_in_labels(policy) | {keys.NAMESPACE_NAME_LABEL: name}
+            labels = (
+                namespace.metadata.labels | list_opt_in_labels(policy) | {keys.NAMESPACE_NAME_LABEL: name}
+            )
             view.namespaces[name] = Object(replace(namespace.metadata, labels=labels))
     for each in list_made(_retire_dropped(present, policy.values), present.release):
         obj = convert(each, TABLES[each["kind"]].model)
@@ -92,7 +94,9 @@ def _move_local_queues(view: View, policy: CompiledPolicy) -> None:
     scopes = {name: policy.scope(namespace) for name, namespace in view.namespaces.items()}
     tended = {name: scope for name, scope in scopes.items() if not policy.is_audited(scope)}
     queues = view.local_queues.items()
-    view.local_queues = {key: it for key, it in queues if not (is_ours(it) and it.metadata.namespace in tended)}
+    view.local_queues = {
+        key: it for key, it in queues if not (is_ours(it) and it.metadata.namespace in tended)
+    }
     for namespace, scope in tended.items():
         for name, target in policy.list_local_queues(scope).items():
             made = LocalQueue(Meta(name=name, namespace=namespace), spec=LocalQueueSpec(cluster_queue=target))

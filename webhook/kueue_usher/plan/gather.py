@@ -74,7 +74,9 @@ async def _read_work(api: Api, present: Present, policy: CompiledPolicy, namespa
     policies = [each for each in (present.installed, policy) if each]
     kinds = KINDS | {key: kind for each in policies for key, kind in each.external_kinds.items()}
     reviewed = {POD.name}.union(*(each.kinds for each in policies))
-    resources = {it.name: Resource(it.api_version, it.resource) for it in kinds.values() if it.name in reviewed}
+    resources = {
+        it.name: Resource(it.api_version, it.resource) for it in kinds.values() if it.name in reviewed
+    }
     for kind, resource in (resources | {"CronJob": _CRON_JOBS}).items():
         query = {"fieldSelector": LIVE_PODS} if kind == POD.name else {}
         async for raw in _list(api, resource, msgspec.Raw, namespace, **query):

@@ -28,10 +28,16 @@ class Overlap(NamedTuple):
         return max(self.given - (self.allocatable or 0), 0)
 
 
-def find_overlaps(view: View, catalog: Catalog, ours: Collection[str], nodes: Sequence[Node]) -> Iterator[Overlap]:
+def find_overlaps(
+    view: View, catalog: Catalog, ours: Collection[str], nodes: Sequence[Node]
+) -> Iterator[Overlap]:
     """`ours` names the chart's ClusterQueues."""
     owners: dict[str, ClusterQueue | Cohort] = {
-        **{f"clusterqueue/{key}": it for key, it in view.cluster_queues.items() if not is_multikueue(view, it)},
+        **{
+            f"clusterqueue/{key}": it
+            for key, it in view.cluster_queues.items()
+            if not is_multikueue(view, it)
+        },
         **{f"cohort/{key}": each for key, each in view.cohorts.items()},
     }
     given = {subject: _read_given(catalog, view, owner) for subject, owner in owners.items()}

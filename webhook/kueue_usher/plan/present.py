@@ -29,7 +29,9 @@ class Release(NamedTuple):
         if name := meta.annotations.get(HELM_RELEASE_ANNOTATION):
             return (name, meta.annotations.get(HELM_NAMESPACE_ANNOTATION)) == self
         labels = meta.labels
-        return labels.get(keys.APP_NAME_LABEL) == "kueue-usher" and labels.get(keys.RELEASE_LABEL) == self.name
+        return (
+            labels.get(keys.APP_NAME_LABEL) == "kueue-usher" and labels.get(keys.RELEASE_LABEL) == self.name
+        )
 
 
 @dataclass

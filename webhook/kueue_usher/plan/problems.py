@@ -8,6 +8,7 @@ from kueue_usher import keys
 from kueue_usher.objects.quantity import format_quantity
 from kueue_usher.objects.view import View
 from kueue_usher.offline.transition import Move, check_transition
+from kueue_usher.plan.answers import name_pools
 from kueue_usher.plan.future import is_ours, list_made
 from kueue_usher.plan.overlap import find_overlaps
 from kueue_usher.plan.present import Present
@@ -32,7 +33,8 @@ def list_problems(outlook: Outlook) -> list[Problem]:
         _check_transition,
         _check_overlaps,
         _check_priorities,
-        _check_quotas,
+        _check_use,
+        _check_nodes,
         _check_local_queues,
         _check_unqueued,
         _list_doubts,
@@ -97,7 +99,9 @@ def _check_priorities(outlook: Outlook) -> Iterator[Problem]:
         subject, is_owned = f"workloadpriorityclass/{each.key}", present.release.owns(each.metadata)
         if is_owned and wanted.get(each.key, each.value) != each.value:
             text = f"priority class {each.key} goes from {each.value} to {wanted[each.key]}"
-            yield Problem("PriorityChanged", subject, text, "check which runs it then preempts, and gives way to")
+            yield Problem(
+                "PriorityChanged", subject, text, "check which runs it then preempts, and gives way to"
+            )
         if not is_owned and each.key not in wanted:
             outranked = [f"{name} ({wanted[name]})" for name in is_new if wanted[name] <= each.value]
             if outranked:
@@ -106,21 +110,29 @@ def _check_priorities(outlook: Outlook) -> Iterator[Problem]:
                 yield Problem("PriorityOverlaps", subject, text, fix)
 
 
-def _check_quotas(outlook: Outlook) -> Iterator[Problem]:
-    view, policy = outlook.view, outlook.policy
-    pools = measure_pools(view, policy.catalog, (), outlook.present.nodes, None)
-    names = {(each.flavor, each.resource): each.name for each in pools}
+def _check_use(outlook: Outlook) -> Iterator[Problem]:
+    """A queue that is retired, or that loses a flavor, is `check_transition`'s business."""
+    names = name_pools(outlook.view, outlook.policy)
     for move in outlook.moves:
-        is_lowered = move.after is not None and (move.before is None or move.after < move.before)
-        if is_lowered and move.in_use > (move.after or 0) and not view.cluster_queues[move.queue].is_retired:
-            held, left = (format_quantity(each or 0, move.resource) for each in (move.in_use, move.after))
+        queue = outlook.view.cluster_queues[move.queue]
+        has_flavor = any(it.name == move.flavor for group in queue.resource_groups for it in group.flavors)
+        if move.after is None or move.after >= move.in_use or queue.is_retired or not has_flavor:
+            continue
+        if move.before is None or move.before > move.after:
+            held, left = (format_quantity(each, move.resource) for each in (move.in_use, move.after))
+            name = names.get((move.flavor, move.resource), move.resource)
             yield Problem(
                 "QuotaBelowUse",
                 f"clusterqueue/{move.queue}",
-                f"ClusterQueue {move.queue} holds {held} {names.get((move.flavor, move.resource), move.resource)} "
-                f"and would have a quota of {left}, so another queue may preempt the rest to get its own share",
+                f"ClusterQueue {move.queue} holds {held} {name} and would have a quota of {left}, "
+                "so another queue may preempt the rest to get its own share",
                 "if that work must not be stopped, wait until it has finished",
             )
+
+
+def _check_nodes(outlook: Outlook) -> Iterator[Problem]:
+    policy = outlook.policy
+    pools = measure_pools(outlook.view, policy.catalog, (), outlook.present.nodes, None)
     moved = {(each.flavor, each.resource) for each in outlook.moves}
     scaling = {name for name, entry in policy.source.accelerators.items() if entry.autoscales}
     for pool in pools:
@@ -191,11 +203,15 @@ def _list_doubts(outlook: Outlook) -> Iterator[Problem]:
         text = f"the installed policy is invalid, so runs are compared with what they have: {present.flaw}"
         doubts.append((text, "installing these values mends it"))
     if present.nodes is None:
-        doubts.append(("you may not list nodes, so nothing was compared with them", "ask for that permission"))
+        doubts.append(
+            ("you may not list nodes, so nothing was compared with them", "ask for that permission")
+        )
     if present.view.kueue_version and not present.view.kueue_config:
         text = "Kueue's configuration cannot be read, so more may be denied than is shown"
         doubts.append((text, "check kueue.namespace and kueue.configMap, and that you may read it"))
     if any(rule.match.users or rule.match.groups for rule in values.policy.rules):
-        text = "some rules ask who submits a run; its groups are not recorded, nor its user unless we queued it"
+        text = (
+            "some rules ask who submits a run; its groups are not recorded, nor its user unless we queued it"
+        )
         doubts.append((text, "try those rules with `kueue-usher explain --as USER --as-group GROUP`"))
     yield from (Problem("Unchecked", "", text, fix) for text, fix in doubts)

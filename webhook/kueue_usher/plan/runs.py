@@ -2,20 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
-from kueue_usher.controllers.occupants import Work
 from kueue_usher.decision.case import User
 from kueue_usher.decision.edit import read_record
 from kueue_usher.decision.original import remove_additions, undo_admission
 from kueue_usher.documents import Document
 from kueue_usher.explain.subjects import build_service_account, find_subjects
 from kueue_usher.objects.meta import Json, convert
+from kueue_usher.objects.work import Work
 from kueue_usher.offline.manifests import Manifest
 from kueue_usher.plan.present import Present
-from kueue_usher.workloads.groups import find_group_key
+from kueue_usher.workloads.groups import GroupKey, find_group_key
 from kueue_usher.workloads.job import GenericJob, read_workload
 from kueue_usher.workloads.kinds import Kind
 from kueue_usher.workloads.signs import asks_for_review, find_skip_reason
@@ -38,39 +39,50 @@ class Submission(NamedTuple):
     answered: Json  # With what we added.
 
 
+class _Member(NamedTuple):
+    run: GroupKey | Title
+    title: Title
+    submission: Submission
+
+
 def list_runs(
     present: Present, kinds: Mapping[tuple[str, str], Kind], namespaces: set[str]
 ) -> dict[Title, list[Submission]]:
     """A run is several submissions if it is a pod group, or the pods of a server."""
-    found: dict[object, list[tuple[Title, Submission]]] = defaultdict(list)
+    found: dict[GroupKey | Title, list[_Member]] = defaultdict(list)
     for stored in present.objects:
         if stored["metadata"].get("namespace") not in namespaces:
             continue
-        work = convert(stored, Work)
-        meta, workload = work.metadata, present.workloads.get(work.metadata.uid)
-        if meta.deletion_timestamp or work.has_ended or (workload and workload.find_condition("Finished")):
-            continue
-        title = Title(meta.namespace, stored["kind"], meta.name)
-        if stored["kind"] == "CronJob":
-            found[title] += [] if stored["spec"].get("suspend") else [(title, _schedule(stored))]
-            continue
-        kind = kinds[stored["apiVersion"].rpartition("/")[0], stored["kind"]]
-        try:
-            if _is_never_sent(present, job := _read(kind, stored)) and not read_record(meta):
-                continue
-            answered = undo_admission(kind, stored, workload)
-            original = remove_additions(kind, answered)
-        except ValueError:  # The webhook could not read it either, whatever the values.
-            continue
-        if not _is_never_sent(present, submitted := _read(kind, original)):
-            title = _find_server(job) or title
-            run = find_group_key(meta.namespace, submitted) or title
-            found[run].append((title, Submission(kind, _find_user(job), original, answered)))
+        # What cannot be read is an object that the webhook could not read either, whatever the values.
+        with suppress(ValueError):
+            if member := _read_member(present, kinds, stored):
+                found[member.run].append(member)
     runs = {}
-    for members in filter(None, found.values()):
-        members.sort(key=lambda each: (not each[0].name.endswith("-head"), each[0].name))
-        runs[members[0][0]] = [submission for _, submission in members]
+    for members in found.values():
+        members.sort(key=lambda each: (not each.title.name.endswith("-head"), each.title.name))
+        runs[members[0].title] = [each.submission for each in members]
     return dict(sorted(runs.items()))
+
+
+def _read_member(present: Present, kinds: Mapping[tuple[str, str], Kind], stored: Json) -> _Member | None:
+    work = convert(stored, Work)
+    meta, workload = work.metadata, present.workloads.get(work.metadata.uid)
+    if meta.deletion_timestamp or work.has_ended or work.spec.has_no_pods:
+        return None
+    title = Title(meta.namespace, stored["kind"], meta.name)
+    if stored["kind"] == "CronJob":
+        return None if stored["spec"].get("suspend") else _Member(title, title, _schedule(stored))
+    kind = kinds[stored["apiVersion"].rpartition("/")[0], stored["kind"]]
+    # We give some pods the marks of a child ourselves.
+    if _is_never_sent(present, job := _read(kind, stored)) and not read_record(meta):
+        return None
+    answered = undo_admission(kind, stored, workload)
+    original = remove_additions(kind, answered)
+    if _is_never_sent(present, submitted := _read(kind, original)):
+        return None
+    title = _find_server(job) or title
+    run = find_group_key(meta.namespace, submitted) or title
+    return _Member(run, title, Submission(kind, _find_user(job), original, answered))
 
 
 def _read(kind: Kind, obj: Json) -> GenericJob:

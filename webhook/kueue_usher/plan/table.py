@@ -30,7 +30,11 @@ def print_table(console: Console, plan: Plan) -> None:
         groups = _group([each for each in plan.workloads if each.allowed is is_allowed])
         for lines, names in groups[:MAX_GROUPS]:
             verb = "get another answer" if is_allowed else "be DENIED"
-            say(f"{count_noun(len(names), 'run')} would {verb}: {list_names(names)}", 0, "bold" if is_allowed else "bold red")
+            say(
+                f"{count_noun(len(names), 'run')} would {verb}: {list_names(names)}",
+                0,
+                "bold" if is_allowed else "bold red",
+            )
             for line in lines:
                 say(line, 1)
             console.print()
@@ -72,8 +76,9 @@ def _sum_up(plan: Plan) -> str:
         return "These values change no live run's answer and no quota."
     denied = sum(not each.allowed for each in plan.workloads)
     unsafe = sum(each.unsafe for each in plan.problems)
-    return (
-        f"{count_noun(len(plan.queues), 'queue')} and {count_noun(len(plan.workloads) - denied, 'run')} would change, "
-        f"and {denied} would be denied. {count_noun(unsafe, 'unsafe change')}, "
-        f"{count_noun(len(plan.problems) - unsafe, 'warning')}."
+    queues, runs = count_noun(len(plan.queues), "queue"), count_noun(len(plan.workloads) - denied, "run")
+    hazards, warnings = (
+        count_noun(unsafe, "unsafe change"),
+        count_noun(len(plan.problems) - unsafe, "warning"),
     )
+    return f"{queues} and {runs} would change, and {denied} would be denied. {hazards}, {warnings}."

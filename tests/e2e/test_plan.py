@@ -1,0 +1,112 @@
+"""`plan` on a real cluster: what it says beforehand is what Helm and the webhook then do."""
+
+import json
+
+import pytest
+
+from kueue_usher import keys
+from tests.harness import ApiError, ProcessError, eventually, queues
+from tests.harness.manifests import job, ours, sky_pod, sky_services
+from tests.unit.plan.scenes import NODES, POOLS, VALUES, edit
+
+NEW = edit(
+    policy={
+        "defaults": {"priority": "low"},
+        "accelerators": {"H100": {"pools": [POOLS[0] | {"quota": 8}, POOLS[1]]}},
+    }
+)
+
+
+def plan(cluster, values, *args):
+    done = cluster.usher("plan", "-f", "-", "-o", "json", *args, input=json.dumps(values), check=False)
+    assert done.returncode in (0, 1), done.stderr
+    return done.returncode, json.loads(done.stdout)
+
+
+@pytest.fixture
+def nodes(cluster):
+    for node in NODES:
+        cluster.create(node)
+    yield
+    cluster.purge(["Node"])
+
+
+@pytest.mark.parametrize("is_released", [False, True], ids=["this release", "the last release"])
+def test_a_plan_foretells_each_answer(request, cluster, nodes, install, namespace, is_released):
+    old = request.getfixturevalue("released") if is_released else None
+    release = install(VALUES, **({"chart": old.chart, "command": old.command} if old else {}))
+    manifests = {
+        "plain": job("plain", gpus=1),
+        "chosen": job("chosen", ours(priority="normal"), gpus=1),
+        "large": job("large", count=2, gpus=7),
+    }
+    for each in (
+        *manifests.values(),
+        *sky_services("sky", 2),
+        sky_pod("sky", gpus=1),
+        sky_pod("sky", 1, gpus=1),
+    ):
+        cluster.create(each, namespace)
+    if cluster.can_check("kueue"):  # Kueue then writes its flavor's selector into each.
+        eventually(
+            lambda: sum(it.has_condition("Admitted") for it in cluster.list("Workload", namespace)) >= 3, 60
+        )
+    assert plan(cluster, VALUES) == (0, {"workloads": [], "queues": [], "problems": []})
+
+    status, found = plan(cluster, NEW)
+    runs = {each["name"]: each for each in found["workloads"]}
+    assert (status, {name: each["allowed"] for name, each in runs.items()}) == (
+        1,
+        {"large": False, "plain": True, "sky-head": True},
+    )
+    assert (
+        runs["plain"]["changes"]
+        == runs["sky-head"]["changes"]
+        == {"priority": {"before": "normal", "after": "low"}}
+    )
+    (queue,) = found["queues"]
+    assert [(it["name"], it["before"], it["after"]) for it in queue["quotas"]] == [
+        ("H100/reserved", "12", "4")
+    ]
+    assert plan(cluster, NEW, "-n", "default")[1]["workloads"] == []
+
+    def submit_again(name):
+        return cluster.create(
+            manifests[name] | {"metadata": manifests[name]["metadata"] | {"name": "again"}},
+            namespace,
+            dry_run=True,
+        )
+
+    release.upgrade(NEW)
+    assert [submit_again(name).labels[keys.PRIORITY_LABEL] for name in ("plain", "chosen")] == [
+        "low",
+        "normal",
+    ]
+    with pytest.raises(ApiError) as refusal:
+        submit_again("large")
+    assert old or runs["large"]["message"] in refusal.value.message
+
+
+def test_what_it_says_would_make_helm_fail_does(cluster, nodes, install):
+    cluster.create(queues.priority_class("low"))
+    status, found = plan(cluster, VALUES)
+    assert status == 1
+    assert [each["subject"] for each in found["problems"] if each["unsafe"]] == ["workloadpriorityclass/low"]
+    with pytest.raises(ProcessError, match="WorkloadPriorityClass"):
+        install(VALUES, replicas=0, wait=False)
+    cluster.purge(["WorkloadPriorityClass"])
+    assert plan(cluster, VALUES)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("values", "args", "message"),
+    [
+        ("polcy: {}", [], 'did you mean "policy"'),
+        ("", [], "no values"),
+        ("{}", ["-n", "defualt"], 'no namespace "defualt" (did you mean "default"?)'),
+    ],
+)
+def test_bad_input_exits_with_2_and_one_line(cluster, values, args, message):
+    done = cluster.usher("plan", "-f", "-", *args, input=values, check=False)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert message in done.stderr
