@@ -12,7 +12,7 @@ from tests.e2e.scheduling import add_gpu_nodes, list_racks, wait_for_nodes
 from tests.harness import ApiError, Release, eventually
 from tests.harness.manifests import job, ours
 from tests.unit.certs.builders import build_own_data, sign
-from tests.unit.discover.nodes import CLUSTERS
+from tests.unit.discover.nodes import CLUSTERS, SECOND_RESERVATION
 
 
 @follows("README.md")
@@ -45,9 +45,15 @@ def test_installing_and_uninstalling(cluster, shell, own_queues):
 def test_discovered_values_give_working_queues(cluster, shell):
     for node in CLUSTERS["gke"]:
         cluster.create(node)
-    shell.follow()
+    shell.follow(through="label namespace")
     wait_for_queue(cluster, "main")
     assert_image_is_named(shell.release)
+
+    cluster.create(*SECOND_RESERVATION)
+    assert "- name: reserved\n" in shell.type("kueue-usher discover")
+    assert shell.follow(through="plan").startswith(
+        "ClusterQueue main is changed\n  H100/reserved-r2: 0 -> 8\n\n"
+    )
 
 
 @follows("docs/explain.md")

@@ -5,8 +5,12 @@ import json
 import pytest
 
 from kueue_usher import keys
+from kueue_usher.documents import read_document
+from kueue_usher.workloads.kinds import KINDS
+from tests.docs.pages import find_block
+from tests.e2e.manual import assert_image_is_named, follows, wait_for_queue
 from tests.harness import ApiError, ProcessError, eventually, queues
-from tests.harness.manifests import job, ours, sky_pod, sky_services
+from tests.harness.manifests import GKE, GPU, job, ours, pod, sky_pod, sky_services
 from tests.unit.plan.scenes import NODES, POOLS, VALUES, edit
 
 NEW = edit(
@@ -110,3 +114,67 @@ def test_bad_input_exits_with_2_and_one_line(cluster, values, args, message):
     done = cluster.usher("plan", "-f", "-", *args, input=values, check=False)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert message in done.stderr
+
+
+def test_the_manuals_role_is_enough_and_less_exits_with_2(cluster, namespace):
+    role = read_document(find_block("docs/plan.md", "yaml"), "role")
+    others = {kind.group for kind in KINDS.values()} - {"", "apps", "batch"}
+    rules = [*role["rules"], {"apiGroups": sorted(others), "resources": ["*"], "verbs": ["list"]}]
+    role = cluster.create(role | {"rules": rules})
+    cluster.kubectl("create", "serviceaccount", "reader", "-n", namespace)
+    bound = [f"--clusterrole={role.name}", f"--serviceaccount={namespace}:reader"]
+    cluster.kubectl("create", "clusterrolebinding", role.name, *bound)
+    user = {"token": cluster.create_token("reader", namespace)}
+    command = ["plan", "-f", "-", "--kubeconfig", cluster.control_plane.write_kubeconfig("reader", user)]
+
+    def ask():
+        return cluster.usher(*command, input="{}", check=False)
+
+    eventually(lambda: ask().stdout == "These values change no live run's answer and no quota.\n", 60)
+    cluster.patch(role, {"rules": [each for each in rules if each["apiGroups"] != ["batch"]]})
+    refused = eventually(lambda: (done := ask()).returncode == 2 and done.stderr, 60)
+    assert 'cannot list resource "jobs"' in refused
+    cluster.delete("ClusterRoleBinding", role.name)
+    cluster.delete(role)
+
+
+@follows("docs/adopting.md")
+def test_adopting_a_busy_cluster_and_going_back(cluster, shell):
+    h100 = {GKE: "nvidia-h100-80gb"}
+    for name in ("gpu-1", "gpu-2"):
+        cluster.kubelet.add_node(name, capacity={GPU: 8}, labels=h100)
+    cluster.create(queues.flavor("h100", nodeLabels=h100))
+    own = cluster.create(queues.cluster_queue("shared", {"h100": {GPU: "16"}}))
+    notebook = cluster.create(pod("notebook", gpus=2, nodeName="gpu-1"), "research")
+    sweep = job("sweep", count=4, gpus=8, schedulingGates=[{"name": "example.com/data"}])
+    cluster.create(sweep, "research")
+
+    shell.follow(through="discover")
+    with pytest.raises(ProcessError) as failure:
+        shell.follow(through="plan")
+    # The page wraps it as a terminal would.
+    report = " ".join(find_block("docs/adopting.md", "text").split())
+    assert report in " ".join(str(failure.value).split())
+    cluster.delete("Job", "sweep", "research")
+    shell.write("values.yaml", find_block("docs/adopting.md", "yaml"))
+    assert "0 would be denied. 0 unsafe changes" in shell.follow(through="plan")
+
+    shell.follow(through="label namespace")
+    assert_image_is_named(shell.release)
+    eventually(lambda: cluster.create(sweep, "research", dry_run=True).warnings)
+    assert keys.QUEUE_LABEL not in cluster.create(sweep, "research").labels
+    eventually(lambda: cluster.list("Event", "research", labels=f"{keys.PREFIX}mode=audit"))
+    assert "would have denied 1 submission in namespace research" in shell.follow(through="doctor")
+    cluster.delete("Job", "sweep", "research")
+
+    assert "queue: none -> main" in shell.follow(through="plan")
+    shell.follow(through="helm upgrade")
+    wait_for_queue(cluster, "main")
+    queued = cluster.create(job("train", gpus=8), "research")
+
+    shell.follow(through="annotate")
+    wait_for_queue(cluster, None)
+    shell.follow()
+    assert cluster.get(queued).labels[keys.QUEUE_LABEL] == "main"
+    assert cluster.get(notebook)["metadata"].get("deletionTimestamp") is None
+    assert cluster.get(own)["spec"] == own["spec"]

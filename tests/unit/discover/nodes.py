@@ -61,6 +61,7 @@ _AKS_POOL = "kubernetes.azure.com/agentpool"
 _NEBIUS = {"nebius.com/gpu-name": "H200"} | {
     f"topology.nebius.com/{level}": "1" for level in ("gpu-cluster-id", "tier-1", "tier-2")
 }
+SECOND_RESERVATION = build_nodes("more", _H100 | gke(reservation_name="r2"), taints=[GPU_TAINT])
 
 CLUSTERS = {
     "gke": [

@@ -16,13 +16,12 @@ from kueue_usher.objects.nodes import Node
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.flavors import list_local_flavors, spell_flavor_name
 from kueue_usher.policy.parse import parse_values
+from tests.docs.pages import find_block
 from tests.unit.cli.test_discover import discover
-from tests.unit.discover.nodes import CLUSTERS, GPU_TAINT, build_nodes, gke
+from tests.unit.discover.nodes import CLUSTERS, GPU_TAINT, SECOND_RESERVATION, build_nodes
 from tests.unit.discover.test_proposal import L4, write
 
 GKE = CLUSTERS["gke"]
-H100 = gke(gke_accelerator="nvidia-h100-80gb", gce_topology_block="b1", gce_topology_subblock="s1")
-SECOND = build_nodes("more", H100 | gke(reservation_name="r2"), taints=[GPU_TAINT])
 OWN = """\
 # Ours.
 policy:
@@ -65,7 +64,7 @@ def test_with_the_same_nodes_the_file_comes_back_as_it_is(name):
 
 def test_a_second_reservation_follows_the_first_and_renames_nothing():
     before = write(GKE)
-    result = update(before, GKE + SECOND)
+    result = update(before, GKE + SECOND_RESERVATION)
     assert "        - name: reserved-r2" in list_added(before, result.text)
     assert [*name_flavors(result.text)] == [
         f"H100/{it}" for it in ("reserved", "reserved-r2", "on-demand", "spot")
@@ -74,10 +73,16 @@ def test_a_second_reservation_follows_the_first_and_renames_nothing():
     assert result.changes == ["added H100/reserved-r2, with a quota of 8; it goes to ClusterQueue main"]
 
 
+def test_the_manuals_changes_are_real():
+    spot = build_nodes("more-spot", GKE[2]["metadata"]["labels"], taints=[GPU_TAINT])
+    changes = update(write(GKE), GKE + SECOND_RESERVATION + spot).changes
+    assert changes == find_block("docs/discover.md", "text").splitlines()
+
+
 def test_without_values_the_installed_pools_keep_their_names():
     before = write(GKE)
     installed = Catalog(parse_values(before, "values").policy)
-    after = propose_values([convert(each, Node) for each in GKE + SECOND], installed)
+    after = propose_values([convert(each, Node) for each in GKE + SECOND_RESERVATION], installed)
     assert name_flavors(before).items() < name_flavors(after).items()
 
 
@@ -143,7 +148,7 @@ def test_the_keys_above_a_first_accelerator_are_added_too(text):
 @settings(max_examples=40)
 @given(st.data(), st.sampled_from(["gke", "eks", "aks", "nebius", "nvidia", "tpu"]), st.booleans())
 def test_no_flavor_is_renamed_no_node_is_in_two_pools_and_a_second_run_adds_nothing(data, name, is_dumped):
-    nodes = CLUSTERS[name] + (SECOND if name == "gke" else [])
+    nodes = CLUSTERS[name] + (SECOND_RESERVATION if name == "gke" else [])
     before = write([each for each in nodes if data.draw(st.booleans())])
     before = yaml.safe_dump(read_document(before, "values")) if is_dumped else before
     after = update(before, nodes).text
@@ -164,7 +169,7 @@ def test_a_file_that_cannot_take_lines_is_written_anew_with_a_warning(tmp_path):
     (path := tmp_path / "values.yaml").write_text(
         "# Lost.\n" + json.dumps(read_document(write(GKE), "values"))
     )
-    result = discover(GKE + SECOND, "--values", str(path))
+    result = discover(GKE + SECOND_RESERVATION, "--values", str(path))
     assert "H100/reserved-r2" in name_flavors(result.stdout)
     assert "without its comments" in result.stderr
 
@@ -173,7 +178,7 @@ def test_the_values_go_to_standard_output_and_the_changes_to_standard_error(tmp_
     (path := tmp_path / "values.yaml").write_text(write(GKE))
     result = discover(GKE, "--values", str(path))
     assert (result.stdout, result.stderr) == (write(GKE), "the nodes are as these values say\n")
-    as_json = discover(GKE + SECOND, "--values", str(path), "-o", "json").stdout
+    as_json = discover(GKE + SECOND_RESERVATION, "--values", str(path), "-o", "json").stdout
     assert len(json.loads(as_json)["policy"]["accelerators"]["H100"]["pools"]) == 4
 
 

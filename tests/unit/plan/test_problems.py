@@ -1,12 +1,18 @@
 """The quotas that a plan moves, and what it warns of."""
 
 import io
+import re
+from pathlib import Path
+from typing import get_args
 
 import pytest
 from rich.console import Console
 
 from kueue_usher import keys
+from kueue_usher.offline.transition import HazardReason
+from kueue_usher.plan import problems
 from kueue_usher.plan.table import print_table
+from tests.docs.pages import find_block, read_column
 from tests.harness import queues
 from tests.harness.manifests import GPU, job, pod
 from tests.unit.plan.scenes import POOLS, VALUES, Scene, defaults, edit, list_problems, using
@@ -174,3 +180,16 @@ def test_a_users_text_cannot_drive_the_terminal():
     )
     scene.stored[0]["metadata"]["name"] = "[red]\x1b[2J"
     assert "team/[red]\\x1b[2J" in show(scene.plan())
+
+
+def test_the_manuals_plan_is_real():
+    scene = Scene(status={"shared": using(RESERVED, 12)})
+    scene.submit(job("pretrain", count=2, gpus=5), job("sweep", gpus=1), job("tune", gpus=1))
+    shown = show(scene.plan(edit(resize(8), policy={"defaults": {"priority": "low"}})))
+    assert shown == find_block("docs/plan.md", "text"), shown
+
+
+def test_the_manual_names_every_problem():
+    source = Path(problems.__file__).read_text()
+    reasons = {*re.findall(r'Problem\(\s*"(\w+)"', source), *get_args(HazardReason)}
+    assert read_column("docs/plan.md", "Problem") == reasons
