@@ -145,7 +145,14 @@ def test_adopting_a_busy_cluster_and_going_back(cluster, shell):
         cluster.kubelet.add_node(name, capacity={GPU: 8}, labels=h100)
     cluster.create(queues.flavor("h100", nodeLabels=h100))
     own = cluster.create(queues.cluster_queue("shared", {"h100": {GPU: "16"}}))
-    notebook = cluster.create(pod("notebook", gpus=2, nodeName="gpu-1"), "research")
+    notebook = cluster.create(pod("notebook", gpus=2, schedulerName="by-hand"), "research")
+    binding = {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {"name": "notebook"},
+        "target": {"name": "gpu-1"},
+    }
+    cluster.create(binding, "research")
     sweep = job("sweep", count=4, gpus=8, schedulingGates=[{"name": "example.com/data"}])
     cluster.create(sweep, "research")
 
@@ -153,8 +160,9 @@ def test_adopting_a_busy_cluster_and_going_back(cluster, shell):
     with pytest.raises(ProcessError) as failure:
         shell.follow(through="plan")
     # The page wraps it as a terminal would.
-    report = " ".join(find_block("docs/adopting.md", "text").split())
-    assert report in " ".join(str(failure.value).split())
+    assert (
+        str(failure.value).partition("exited 1:")[2].split() == find_block("docs/adopting.md", "text").split()
+    )
     cluster.delete("Job", "sweep", "research")
     shell.write("values.yaml", find_block("docs/adopting.md", "yaml"))
     assert "0 would be denied. 0 unsafe changes" in shell.follow(through="plan")

@@ -177,14 +177,10 @@ def _check_unqueued(outlook: Outlook) -> Iterator[Problem]:
         if installed and (_is_enforced(present.view, installed, namespace) or not is_covered):
             continue
         held = ", ".join(f"{count} {resource}" for resource, count in sorted(devices[namespace].items()))
-        fix = "lower the pools' quotas by that much until they end, or use kueue.topologyLevels"
-        yield Problem(
-            "Unqueued",
-            f"namespace/{namespace}",
-            f"pods in {namespace} hold {held} outside any queue, so Kueue would give those out again: "
-            f"{list_names(pods[namespace])}",
-            fix if is_covered else f"enforce in this namespace too; and {fix}",
-        )
+        text = f"pods in {namespace} hold {held} that no quota counts: {list_names(pods[namespace])}"
+        cure = "let them end" if is_covered else "enforce in this namespace too"
+        fix = f"{cure}, or lower their pools' quotas by that much"
+        yield Problem("Unqueued", f"namespace/{namespace}", text, fix)
 
 
 def _is_enforced(view: View, policy: CompiledPolicy, namespace: str) -> bool:
