@@ -52,12 +52,10 @@ def _splice(lines: list[str], numbers: dict[FieldPath, int], addition: Addition)
         last = numbers[parent] - 1
         indent = _measure_indent(lines[last]) + 2
         lines[last] = lines[last].replace(" {}", "", 1)
-    # What follows the last child's first line is part of it as long as it is indented further.
-    outside = (
-        i
-        for i in range(last + 1, len(lines))
-        if _is_content(lines[i]) and _measure_indent(lines[i]) <= indent
-    )
+    # The last child goes on while lines are indented further. A list under a key need not be.
+    ends = re.compile(f" {{0,{indent}}}[^ #]").match
+    item = " " * indent + "- "
+    outside = (i for i in range(last + 1, len(lines)) if ends(lines[i]) and not lines[i].startswith(item))
     place = numbers[path] - 1 if is_item and path in numbers else next(outside, len(lines))
     # A comment belongs to what comes after it, unless it is indented further.
     while not _is_content(lines[place - 1]) and _measure_indent(lines[place - 1].rstrip()) <= indent:
