@@ -8,10 +8,18 @@ import argparse
 import sys
 import time
 
-from bench import cpu, create, launch, machine, scale, soak, sweep
+from bench import cpu, create, launch, machine, scale, soak, sweep, waiting
 from bench.sizes import FULL, QUICK
 
-SECTIONS = {"cpu": cpu, "create": create, "launch": launch, "sweep": sweep, "scale": scale, "soak": soak}
+SECTIONS = {
+    "cpu": cpu,
+    "create": create,
+    "launch": launch,
+    "sweep": sweep,
+    "scale": scale,
+    "soak": soak,
+    "waiting": waiting,
+}
 
 
 def main():

@@ -30,14 +30,18 @@ class Server(NamedTuple):
     path: str = "/mutate"
 
     def read_cpu_seconds(self):
-        """User and system time of all threads. /proc would round it to 10 ms."""
-        clock = ctypes.c_int()
-        if ctypes.CDLL(None).clock_getcpuclockid(self.pid, ctypes.byref(clock)):
-            raise ProcessLookupError(f"the server with process id {self.pid} has ended")
-        return time.clock_gettime(clock.value)
+        return read_cpu_seconds(self.pid)
 
     def read_resident_mib(self):
         return psutil.Process(self.pid).memory_info().rss / 2**20
+
+
+def read_cpu_seconds(pid):
+    """User and system time of all threads. /proc would round it to 10 ms."""
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise ProcessLookupError(f"the server with process id {pid} has ended")
+    return time.clock_gettime(clock.value)
 
 
 def send(server, reviews):

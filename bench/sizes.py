@@ -15,6 +15,8 @@ class Sizes(NamedTuple):
     starts: int = 3
     soak_reviews: int = 500_000
     soak_readings: int = 10
+    workloads: int = 10_000
+    watch_seconds: int = 60
 
 
 FULL = Sizes()
@@ -29,4 +31,6 @@ QUICK = Sizes(
     starts=1,
     soak_reviews=480,
     soak_readings=3,
+    workloads=200,
+    watch_seconds=2,
 )

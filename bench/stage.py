@@ -135,5 +135,8 @@ class Stage:
             self.cluster.create(service, namespace)
 
     def create_all(self, objects, namespace=None, threads=THREADS):
+        return self.for_each(lambda each: self.cluster.create(each, namespace), objects, threads)
+
+    def for_each(self, act, items, threads=THREADS):
         with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(lambda each: self.cluster.create(each, namespace), objects))
+            return list(pool.map(act, items))

@@ -54,3 +54,9 @@ def test_the_large_cluster_has_its_namespaces_queues_and_rules():
 
 def test_the_server_counts_every_review_of_the_soak():
     assert list(run_quickly("soak")) == ["0", "160", "320", "480", "Highest", "Growth after 160"]
+
+
+def test_each_waiting_run_gets_one_event_and_then_the_controller_rests():
+    results = read_column(run_quickly("waiting"), "Result")
+    assert (results["Workloads"], results["Events written"]) == ("200", "180")
+    assert results["Surveys and writes meanwhile"] == "0 and 0"

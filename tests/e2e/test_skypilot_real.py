@@ -1,31 +1,21 @@
-"""An unmodified SkyPilot against the webhook and the real Kueue, so that a change in SkyPilot is noticed.
-
-SkyPilot leaves servers running and looks for clouds. So the test runs itself again, with the whole cluster,
-in namespaces of its own: the network has only loopback, and every process ends with it.
-"""
+"""An unmodified SkyPilot against the webhook and the real Kueue, so that a change in SkyPilot is noticed."""
 
 import itertools
 import json
 import os
-import sys
 from pathlib import Path
 
 import pytest
 
 from kueue_usher import keys
+from tests.e2e.isolation import run_isolated
 from tests.e2e.pod_groups import H100, VALUES, Runs, read_group
-from tests.harness import Cluster, Release, eventually
+from tests.harness import Release, eventually
 from tests.harness.manifests import GKE, GPU
 from tests.harness.process import Process, read_tail
 
 SKY = os.environ.get("USHER_TEST_SKY")
-INSIDE = "USHER_TEST_ISOLATED"
-NEEDED = ("USHER_TEST_SKY", "USHER_TEST_KUEUE", "USHER_TEST_UPSTREAM")
 SLOW = 420
-ISOLATE = [
-    *("unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"),
-    *("sh", "-c", 'ip link set lo up && "$@"', "sh"),
-]
 # What SkyPilot would otherwise download.
 CATALOGS = {
     "common/accelerators.csv": "AcceleratorName,Clouds\nH100,\"['Kubernetes']\"\n",
@@ -81,24 +71,7 @@ class SkyPilot:
 
 
 def test_sky_launch_makes_one_workload_and_sky_down_removes_it(request, tools, tmp_path):
-    if os.environ.get(INSIDE):
-        assert Path("/proc/net/route").read_text().splitlines()[1:] == [], "the network is not isolated"
-        with Cluster(tools) as cluster:
-            drive_skypilot(cluster, tmp_path)
-        return
-    for program in ("etcd", "kube_apiserver", "kubectl", "helm"):
-        getattr(tools, program)  # Installed now, while there is a network.
-    # The child starts in another folder.
-    variables = {name: Path(os.environ[name]).absolute() for name in NEEDED}
-    pytest_again = [sys.executable, "-m", "pytest", "--tb=short", f"--basetemp={tmp_path / 'inside'}"]
-    inside = Process(
-        [*ISOLATE, *pytest_again, request.path], tmp_path / "inside.log", variables | {INSIDE: 1}
-    )
-    try:
-        assert inside.wait(1700) == 0, read_tail(inside.log, 200)
-    finally:
-        inside.kill()
-    assert "1 passed" in inside.log.read_text()
+    run_isolated(drive_skypilot, "USHER_TEST_SKY", request, tools, tmp_path)
 
 
 def drive_skypilot(cluster, home):
