@@ -33,6 +33,11 @@ async def test_a_list_follows_its_pages(fake):
     assert fake.requests[1].query["continue"] == "more"
 
 
+async def test_one_odd_object_need_not_hide_the_others(fake):
+    fake.answer = lambda request: listing(named("a"), {"metadata": {"name": 5}}, named("b"))
+    assert [each.key for each in (await fake.api.list_readable("/things", Object)).items] == ["a", "b"]
+
+
 @pytest.mark.parametrize(
     ("answer", "status", "message"),
     [

@@ -47,6 +47,10 @@ def test_a_new_cause_is_told():
     assert writes == [(4, "WaitingForQuota"), (104, "QuotaBorrowed")]
 
 
+def test_a_cause_that_never_settles_is_still_told_once():
+    assert [when for when, _ in play(lambda now: [news("Pending") if now % 2 else news()], 100)] == [15]
+
+
 def test_a_second_wait_is_told():
     assert len(play(lambda now: [] if 50 < now < 60 else [news()], 100)) == 2
 

@@ -101,6 +101,7 @@ def test_a_workers_pool_has_none_of_our_nodes():
         pytest.param({keys.PODSET_LABEL: "main"}, "r1", {GPU: 2}, None, id="admitted"),
         pytest.param({}, "", {GPU: 2}, None, id="on-no-node"),
         pytest.param({}, "r1", {"cpu": 1}, None, id="no-device"),
+        pytest.param({}, "r1", {GPU: "1e999"}, None, id="unreadable"),
     ],
 )
 def test_which_pods_hold_devices_outside_the_queues(labels, node_name, requests, devices):

@@ -68,7 +68,8 @@ def test_what_stalls(workloads, pods, expected):
     assert list(list_stalls(build_view(), POLICY, *kept)) == stalls
 
 
-def test_what_has_finished_is_not_kept():
+def test_what_has_finished_or_cannot_be_added_up_is_not_kept():
+    assert reduce_workload(workload("a", "1e999")) is None
     assert reduce_workload(workload("a", on="spot", conditions=[condition("Finished")])) is None
 
 

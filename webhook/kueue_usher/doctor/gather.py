@@ -8,6 +8,7 @@ from kueue_usher import keys
 from kueue_usher.cluster.devices import DeviceReader
 from kueue_usher.cluster.installed import CHART_SELECTOR, NotInstalledError, SeveralReleasesError, find_policy
 from kueue_usher.cluster.snapshot import read_snapshot
+from kueue_usher.cluster.workloads import list_live_workloads
 from kueue_usher.controllers.events import EVENTS
 from kueue_usher.doctor.blockers import find_blockers
 from kueue_usher.doctor.dry_run import submit_probe
@@ -116,10 +117,8 @@ async def _list_queued_pods(api: Api, namespace: str) -> list[pod_status.Pod]:
 
 
 async def _list_workloads(api: Api, view: View | UnknownError, namespace: str) -> list[Workload]:
-    if not (version := need(view).kueue_version):
-        return []
-    path = Resource(f"{keys.KUEUE_GROUP}/{version}", "workloads").path(namespace)
-    return [each for each in await _list(api, path, Workload) if not each.find_condition("Finished")]
+    version = need(view).kueue_version
+    return await list_live_workloads(api, version, namespace) if version else []
 
 
 async def _list_unqueued_pods(

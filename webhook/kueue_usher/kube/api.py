@@ -138,6 +138,22 @@ class Api:
                 return
             query["continue"] = page.metadata.next_page
 
+    async def list_readable(
+        self, path: str, model: type[T], *, timeout: float = TIMEOUT, **query: str
+    ) -> Listing[T]:
+        """Like `list`, less the objects that do not fit `model`. One tenant's must not hide everyone's."""
+        try:
+            return await self.list(path, model, metadata_only=False, timeout=timeout, **query)
+        except ApiError as error:
+            if not isinstance(error.__cause__, msgspec.ValidationError):
+                raise
+        items = []
+        async for page in self.list_pages(path, msgspec.Raw, metadata_only=False, timeout=timeout, **query):
+            for data in page.items:
+                with suppress(ApiError):
+                    items.append(read_answer(data, model))
+        return Listing(page.metadata, items)
+
     def watch(self, path: str, model: type[Any], on_change: Callable[[], None], **query: str) -> "Watch[Any]":
         """For code that is handed this client, and cannot import `Watch`."""
         from kueue_usher.kube.watch import Watch

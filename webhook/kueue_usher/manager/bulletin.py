@@ -76,6 +76,7 @@ class Told(NamedTuple):
 class _Entry:
     news: News | None = None
     since: float = 0  # When `news` got its reason.
+    waiting_since: float = 0  # Since when it has had news of any reason.
     told: Told | None = None
     has_lapsed: bool = False  # Whether the run has stopped waiting since `told`.
     debt: float = 0  # When its writes will have been paid for, at one in each interval.
@@ -91,7 +92,10 @@ class _Entry:
             return math.inf
         if self.told and self.is_told:
             return self.told.at + REFRESH_SECONDS
-        return max(self.since + self.news.delay, self.debt - (BURST - 1) * INTERVAL_SECONDS)
+        settled_at = self.since + self.news.delay
+        if self.has_lapsed or not self.told:  # A cause that never settles must not mean silence.
+            settled_at = min(settled_at, self.waiting_since + PASSING_SECONDS)
+        return max(settled_at, self.debt - (BURST - 1) * INTERVAL_SECONDS)
 
 
 class Bulletin:
@@ -117,6 +121,8 @@ class Bulletin:
                 del self._entries[uid]
         for uid, news in latest.items():
             entry = self._entries[uid]
+            if not entry.news:
+                entry.waiting_since = now
             if not entry.news or entry.news.reason != news.reason:
                 entry.since = now
             if entry.news != news:

@@ -6,8 +6,9 @@ from typing import Any
 
 from kueue_usher import keys
 from kueue_usher.cluster.live import LiveCluster, ObjectName
+from kueue_usher.cluster.workloads import locate_workloads
 from kueue_usher.controllers.lastgood import SUFFIX
-from kueue_usher.kube.api import CONFIG_MAPS, NODES, PODS, SERVICES, Api, Resource
+from kueue_usher.kube.api import CONFIG_MAPS, NODES, PODS, SERVICES, Api
 from kueue_usher.kube.watch import OptionalWatch, ReducedWatch, Watch
 from kueue_usher.manager.reducing import reduce_node, reduce_pod, reduce_workload
 from kueue_usher.objects.meta import ConfigMap
@@ -101,7 +102,7 @@ class Caches:
                 self._kueue_version = version
                 self._own.pop("workloads", None)
                 if version:
-                    path = Resource(f"{keys.KUEUE_GROUP}/{version}", "workloads").path()
+                    path = locate_workloads(version).path()
                     watch = ReducedWatch(
                         self._api, path, Workload, reduce=reduce_workload, page_size=PAGE_SIZE
                     )

@@ -3,20 +3,17 @@
 from msgspec.structs import replace
 
 from kueue_usher import keys
+from kueue_usher.cluster.workloads import is_live
 from kueue_usher.objects.meta import Meta
 from kueue_usher.objects.nodes import Node, NodeStatus
 from kueue_usher.objects.pod_status import Pod
 from kueue_usher.objects.pods import PodSpec, PodTemplate, sum_requests
 from kueue_usher.objects.workloads import Workload
-from kueue_usher.waiting.usage import list_demands, read_held
 
 
 def reduce_workload(workload: Workload) -> Workload | None:
-    """Raise ValueError for a quantity that cannot be read, so that no survey has to."""
-    if workload.find_condition("Finished"):
+    if not is_live(workload):
         return None
-    list_demands(workload)
-    read_held(workload)
     pod_sets = tuple(
         replace(it, template=PodTemplate(spec=it.template.spec)) for it in workload.spec.pod_sets
     )

@@ -6,12 +6,12 @@ from typing import TypeVar
 from kueue_usher import keys
 from kueue_usher.cluster.installed import NotInstalledError, read_policy
 from kueue_usher.cluster.snapshot import read_snapshot
+from kueue_usher.cluster.workloads import LIST_TIMEOUT, list_live_workloads
 from kueue_usher.documents import InputError
 from kueue_usher.kube.api import NODES, PODS, Api, ApiError, Resource
 from kueue_usher.objects.meta import Meta, Object
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pod_status import Pod
-from kueue_usher.objects.workloads import Workload
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.values import Values
 from kueue_usher.text import list_names, quote, suggest
@@ -23,7 +23,6 @@ from kueue_usher.workloads.kinds import KINDS
 T = TypeVar("T")
 Warn = Callable[[str], None]
 
-LIST_TIMEOUT = 60.0
 UNQUEUED_PODS = f"!{keys.PODSET_LABEL},!{keys.KUEUE_MANAGED_LABEL}"
 
 
@@ -38,8 +37,7 @@ async def gather_usage(api: Api, release_namespace: str, namespace: str, warn: W
     if namespace and namespace not in view.namespaces:
         raise InputError("-n", f"no namespace {quote(namespace)}{suggest(namespace, view.namespaces)}")
 
-    path = Resource(f"{keys.KUEUE_GROUP}/{view.kueue_version}", "workloads").path()
-    shares = list(list_shares(view, catalog, (await api.list(path, Workload, timeout=LIST_TIMEOUT)).items))
+    shares = list(list_shares(view, catalog, await list_live_workloads(api, view.kueue_version)))
     nodes = await _try_list(api, NODES, Node, warn)
     pods = await _try_list(api, PODS, Pod, warn, fieldSelector=LIVE_PODS, labelSelector=UNQUEUED_PODS)
     unqueued = filter(None, (read_unqueued(catalog, each.metadata, each.spec) for each in pods or ()))

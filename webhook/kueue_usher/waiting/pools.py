@@ -18,7 +18,7 @@ from kueue_usher.objects.kueue import ClusterQueue, Cohort
 from kueue_usher.objects.meta import Meta
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pods import PodSpec, sum_requests
-from kueue_usher.objects.quantity import parse_quantity
+from kueue_usher.objects.quantity import QuantityError, parse_quantity
 from kueue_usher.objects.view import View
 from kueue_usher.objects.workloads import Workload
 from kueue_usher.policy.accelerators import Catalog
@@ -63,9 +63,11 @@ def read_unqueued(catalog: Catalog, meta: Meta, spec: PodSpec) -> UnqueuedPod | 
     # Kueue puts the name of the pod set on every pod that it lets start.
     if not spec.node_name or keys.PODSET_LABEL in meta.labels or keys.KUEUE_MANAGED_LABEL in meta.labels:
         return None
-    devices = {
-        name: _count(each) for name, each in sum_requests(spec).items() if catalog.is_accelerator(name)
-    }
+    try:
+        requests = sum_requests(spec)
+    except QuantityError:  # No kubelet runs a pod that asks for `1e999`.
+        return None
+    devices = {name: _count(each) for name, each in requests.items() if catalog.is_accelerator(name)}
     return UnqueuedPod(f"{meta.namespace}/{meta.name}", spec.node_name, devices) if devices else None
 
 
