@@ -17,7 +17,7 @@ from kueue_usher.manager.timeouts import TimeoutEnforcer
 log = logging.getLogger(__name__)
 
 # After a survey it rests for a multiple of the time that took, so a large, busy cluster costs no whole core.
-MIN_REST_SECONDS, MAX_REST_SECONDS, REST_FACTOR = 1, 8, 4
+MIN_REST_SECONDS, MAX_REST_SECONDS, REST_FACTOR = 1, 6, 9
 
 
 class Loop:
