@@ -53,7 +53,8 @@ def nominate(books: Books, run: Run, needs: Needs) -> Nomination | None:
         for pair in chosen:
             taken[pair] = taken.get(pair, 0) + need.amounts[pair[1]]
     short = {pair for pair, fit in fits if fit.mode != Mode.FIT}
-    victims = find_victims(books, run, taken, short) if short else ()
+    has_candidates = short and all(fit.mode != Mode.NO_CANDIDATES for _, fit in fits)
+    victims = find_victims(books, run, taken, short) if has_candidates else ()
     return Nomination(run, taken, max((fit.borrowing for _, fit in fits), default=0), not short, victims)
 
 

@@ -32,8 +32,10 @@ def find_victims(books: Books, run: Run, taken: Taken, short: Collection[FlavorR
         for hold in _list_preemptible(books, run, queue, policy.within_cluster_queue, short)
     ]
     others = list(_list_borrowers(books, run, taken, short, may_stop_borrowing=bool(own)))
-    if not own and not others:
-        return []
+    for pair in short:  # Most searches are in vain, and this shows it cheaply.
+        freed = sum(each.hold.taken.get(pair, 0) for each in own + others)
+        if not freed or not books.has_room(queue, pair, taken[pair] - freed):
+            return []
     never_borrows = policy.borrow_within_cohort.policy == "Never"
     if not others or (never_borrows and any(books.measure_own_room(queue, pair) <= 0 for pair in short)):
         attempts = [True]
