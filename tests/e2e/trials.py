@@ -44,12 +44,7 @@ class Trials:
         self.results = defaultdict(dict)  # By case and trial.
         self.fates = {}  # By case: of the run as the webhook answered it.
         cluster.ensure_namespace(NAMESPACE)
-        for plural in ("clusterqueues", "localqueues"):
-            # Kueue admits from its cache. The queues' status would be a third of the API server's work.
-            crd = cluster.get("CustomResourceDefinition", f"{plural}.kueue.x-k8s.io")
-            for version in crd["spec"]["versions"]:
-                del version["subresources"]
-            cluster.replace(crd)
+        drop_queue_status(cluster)
 
     def run(self, cases, answers):
         waiting, playing = [self.play(case, answers[case.name].objects) for case in cases], []
@@ -216,6 +211,15 @@ class Trials:
                 elif each["metadata"].get("finalizers"):
                     self.cluster.patch(each, {"metadata": {"finalizers": None}})
         return not left
+
+
+def drop_queue_status(cluster):
+    """Kueue admits from its cache. The queues' status would be a third of the API server's work."""
+    for plural in ("clusterqueues", "localqueues"):
+        crd = cluster.get("CustomResourceDefinition", f"{plural}.kueue.x-k8s.io")
+        for version in crd["spec"]["versions"]:
+            del version["subresources"]
+        cluster.replace(crd)
 
 
 def is_turned_down(workload):

@@ -134,6 +134,15 @@ class Client:
             if not missing_ok:
                 raise
 
+    def watch(self, kind, namespace=None):
+        """Yield each (type of change, object), those that exist first. It takes this thread's connection."""
+        connection, path = self._connect(), self.find_resource(kind).build_path(namespace)
+        connection.request("GET", f"{path}?watch=true", headers=dict(self._headers))
+        connection.sock.settimeout(None)
+        for line in connection.getresponse():
+            event = json.loads(line)
+            yield event["type"], Object(event["object"])
+
     def request(self, method, path, body=None, content_type="application/json", *, accept=None, **query):
         """Send any request. Parameters that are None or False are left out."""
         if query := {key: value for key, value in query.items() if value}:
