@@ -10,6 +10,7 @@ import time
 from contextlib import closing
 
 from bench.load import WrongAnswerError, exchange
+from bench.nodes import build_nodes
 from bench.report import at_most, in_ms, write_table
 from bench.samples import FLYTE, LAUNCH_NODES, SKYPILOT, fill, list_launch_pods, number_runs
 from bench.stage import ADMISSION, select_namespace, set_stage
@@ -18,6 +19,7 @@ from kueue_usher import keys
 from tests.harness import MUTATING_ADMISSION_POLICY, loopback
 
 MAX_OVER_FLOOR = 1.15
+MAX_OVER_LATER = 1.5
 WARM_UP_RUNS = 3
 WAYS = ("No admission", "MutatingAdmissionPolicy", "Floor", "Floor, as ours", "kueue-usher")
 NONE, POLICY, FLOOR, REPLAY, OURS = WAYS
@@ -25,6 +27,7 @@ NONE, POLICY, FLOOR, REPLAY, OURS = WAYS
 
 def run(sizes):
     with set_stage(apiserver_flags=MUTATING_ADMISSION_POLICY) as stage:
+        stage.create_all(build_nodes())
         namespaces = {
             NONE: stage.cluster.make_namespace(managed=False),
             POLICY: _make_policy_namespace(stage),
@@ -33,33 +36,40 @@ def run(sizes):
         }
         sky = _time_runs(stage, namespaces, SKYPILOT, sizes.created_pods // LAUNCH_NODES)
         flyte = _time_runs(stage, namespaces, FLYTE, sizes.created_pods)
+        (crowded,) = stage.make_namespaces(1)
+        stage.create_all((fill(FLYTE.load(), run) for run in number_runs(sizes.other_pods)), crowded)
+        among = _time_runs(stage, namespaces | {OURS: crowded}, SKYPILOT, sizes.created_pods // LAUNCH_NODES)
 
-    first = {way: times[::LAUNCH_NODES] for way, times in sky.items()}
-    rows = [
-        _summarise(SKYPILOT.title, sky),
-        _summarise(FLYTE.title, flyte),
-        _summarise("First pod of each launch", first, has_target=False),
-    ]
+    rows = [_summarise(SKYPILOT.title, sky), _summarise(FLYTE.title, flyte)]
+    first_pods = write_table(
+        "A launch's first pod",
+        "It waits while kueue-usher looks the launch up. The launches stay in their namespace.",
+        ("Other pods in the namespace", "First pod", "Later pods", "Times the later"),
+        [_compare_first(0, sky[OURS]), _compare_first(sizes.other_pods, among[OURS])],
+    )
     method = (
         "The median time from request to response, for one client. Each kind of admission has a namespace, "
         f"and they take turns pod by pod. SkyPilot's pods come in launches of {LAUNCH_NODES} after their "
-        "Services; the first waits while kueue-usher looks the launch up. Kueue's own webhooks are not "
-        "installed. The floor as ours has our matchConditions, and replays our patch."
+        "Services. Kueue's own webhooks are not installed. "
+        "The floor as ours has our matchConditions, and replays our patch."
     )
-    return write_table(
-        "Pod creation", method, ("Object", "Pods", *WAYS, "Times the floor", "Times the floor as ours"), rows
-    )
+    header = ("Object", "Pods", *WAYS, "Times the floor", "Times the floor as ours")
+    return first_pods + "\n" + write_table("Pod creation", method, header, rows)
 
 
-def _summarise(title, times, has_target=True):
+def _compare_first(others, times):
+    first = statistics.median(times[::LAUNCH_NODES])
+    later = statistics.median(each for place, each in enumerate(times) if place % LAUNCH_NODES)
+    return (f"{others:,}", in_ms(first, 1), in_ms(later, 1), at_most(first / later, MAX_OVER_LATER))
+
+
+def _summarise(title, times):
     medians = {way: statistics.median(times[way]) for way in WAYS}
-    ratio = medians[OURS] / medians[FLOOR]
-    verdict = at_most(ratio, MAX_OVER_FLOOR) if has_target else f"{ratio:.2f}"
     return (
         title,
         len(times[OURS]),
         *(in_ms(each, 1) for each in medians.values()),
-        verdict,
+        at_most(medians[OURS] / medians[FLOOR], MAX_OVER_FLOOR),
         f"{medians[OURS] / medians[REPLAY]:.2f}",
     )
 

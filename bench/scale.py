@@ -4,6 +4,7 @@ import statistics
 import time
 
 from bench.load import compare, send
+from bench.nodes import FEW, FEW_SHAPES, STATUS_SECONDS, build_nodes, report_status
 from bench.report import at_most, in_ms, write_table
 from bench.samples import SAMPLES
 from bench.stage import read_values, set_stage
@@ -12,10 +13,11 @@ from kueue_usher import keys
 from tests.harness import queues
 
 MAX_OVER_SMALL = 1.5
-MAX_START_SECONDS = 10
+MAX_START_SECONDS = 15
 MAX_SMALL_MIB = 110
 MAX_LARGE_MIB = 200
 SMALL_NAMESPACES = 4
+SHAPES = 40
 TEAMS = 100
 QUEUES = ("main", "batch")
 
@@ -30,13 +32,19 @@ def run(sizes):
             small: small.make_namespaces(SMALL_NAMESPACES),
             large: _populate(large, sizes.namespaces),
         }
+        small.create_all(build_nodes())
+        nodes = large.create_all(build_nodes(sizes.nodes, SHAPES))
         local_queues = [len(stage.cluster.list("LocalQueue")) for stage in namespaces]
         starts = [statistics.median(_time_start(stage) for _ in range(sizes.starts)) for stage in namespaces]
+        with report_status(large.cluster, nodes):
+            costs = [_compare_cpu(sizes, sample, namespaces) for sample in SAMPLES]
         rows = [
             ("Namespaces", *(f"{len(names):,}" for names in namespaces.values()), ""),
             ("LocalQueues", *(f"{count:,}" for count in local_queues), ""),
             ("Rules", few, len(rules), ""),
-            *(_compare_cpu(sizes, sample, namespaces) for sample in SAMPLES),
+            ("Nodes", FEW, f"{len(nodes):,}", ""),
+            ("Node shapes", FEW_SHAPES, SHAPES, ""),
+            *costs,
             ("Start to ready", f"{starts[0]:.1f} s", at_most(starts[1], MAX_START_SECONDS, " s", 1), ""),
             (
                 "Resident memory",
@@ -47,7 +55,8 @@ def run(sizes):
         ]
     method = (
         f"Two clusters take turns for {sizes.rounds} rounds of {sizes.reviews:,} reviews, which go through "
-        "the namespaces in a random order. Times are medians, and memory is read after the reviews."
+        f"the namespaces in a random order. Each large node's status is updated every {STATUS_SECONDS} s. "
+        "Times are medians, and memory is read after the reviews."
     )
     return write_table("A large cluster", method, ("Measure", "Small", "Large", "Times the small"), rows)
 

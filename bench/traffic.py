@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import time
 import uuid
 
@@ -12,11 +13,13 @@ from kueue_usher import keys
 
 USERS = 100
 SHARED_LAUNCHES = 2
+_MEMORY = re.compile(rb'"memory":"\w+"')
 _BLANKS = {"run": RUN, "uid": "0zuid0", "owner": "0zowner0", "namespace": "0znamespace0", "user": "0zuser0"}
 
 
 class Traffic:
-    def __init__(self, stage, sample, namespaces):
+    def __init__(self, stage, sample, namespaces, *, new_shapes=False):
+        """With `new_shapes`, no two runs ask for the same amount of memory."""
         self._stage, self._is_launch = stage, sample is SKYPILOT
         self._random = random.Random(sample.title)
         self._namespaces = itertools.cycle(self._random.sample(namespaces, len(namespaces)))
@@ -24,6 +27,8 @@ class Traffic:
         reviews = [stage.record_review(each) for each in manifests]
         self._plain = [_build_template(each, {}) for each in reviews]
         self._labelled = [_build_template(each, {keys.QUEUE_LABEL: "main"}) for each in reviews]
+        if new_shapes:
+            self._plain = [_MEMORY.sub(rb'"memory":"%(memory)d"', each) for each in self._plain]
         self.size = len(self._plain[0])
 
     def build(self, count, *, launches=SHARED_LAUNCHES, labelled=False, with_services=True):
@@ -44,6 +49,7 @@ class Traffic:
     def _describe_run(self, run):
         return {
             b"run": run.encode(),
+            b"memory": 16 * 10**9 + int(run, 16),
             b"owner": self._make_uid(),
             b"namespace": next(self._namespaces).encode(),
             b"user": b"user-%d@example.com" % self._random.randrange(USERS),
@@ -55,9 +61,8 @@ class Traffic:
 
 def _build_template(review, labels):
     request = review["request"]
-    # managedFields would cost the floor and Kueue far more than us, who skip them.
-    meta = {key: value for key, value in request["object"]["metadata"].items() if key != "managedFields"}
-    meta |= {"namespace": _BLANKS["namespace"], "labels": meta["labels"] | labels}
+    meta = request["object"]["metadata"]
+    meta = meta | {"namespace": _BLANKS["namespace"], "labels": meta["labels"] | labels}
     if owners := meta.get("ownerReferences"):
         meta["ownerReferences"] = [each | {"uid": _BLANKS["owner"]} for each in owners]
     request = request | {

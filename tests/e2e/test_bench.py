@@ -8,7 +8,7 @@ OBJECTS = ["SkyPilot pod", "Metaflow JobSet", "Metaflow Job", "Flyte pod"]
 
 
 def run_quickly(section):
-    """Return the section's table as {first cell: {column: cell}}."""
+    """Return the section's last table as {first cell: {column: cell}}."""
     command = [sys.executable, "-m", "bench", "--quick", "--only", section]
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
@@ -32,7 +32,7 @@ def test_cpu_is_measured_on_reviews_of_real_size():
 
 def test_pods_are_created_with_each_kind_of_admission():
     counts = read_column(run_quickly("create"), "Pods")
-    assert counts == {"SkyPilot pod": "8", "Flyte pod": "8", "First pod of each launch": "2"}
+    assert counts == {"SkyPilot pod": "8", "Flyte pod": "8"}
 
 
 def test_a_launch_over_two_replicas_is_one_group():
@@ -48,7 +48,8 @@ def test_a_sweep_counts_its_own_pods_and_its_neighbours():
 
 def test_the_large_cluster_has_its_namespaces_queues_and_rules():
     large = read_column(run_quickly("scale"), "Large")
-    assert [large[name] for name in ("Namespaces", "LocalQueues", "Rules")] == ["30", "60", "200"]
+    assert [large[name] for name in ("Namespaces", "LocalQueues", "Nodes")] == ["30", "60", "80"]
+    assert large["Rules"] == "200"
     assert {f"CPU: {title}" for title in OBJECTS} <= large.keys()
 
 
