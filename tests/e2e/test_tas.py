@@ -39,9 +39,9 @@ def _start_idle(cluster, release):
     wait_until_idle(cluster)
 
 
-def assert_racked(created, key=keys.PREFERRED_TOPOLOGY_ANNOTATION):
+def assert_racked(created, key=keys.PREFERRED_TOPOLOGY_ANNOTATION, warnings=0):
     """It is queued, and each of its templates asks for a rack."""
-    assert (created.labels[keys.QUEUE_LABEL], created.warnings) == ("tas", [])
+    assert (created.labels[keys.QUEUE_LABEL], len(created.warnings)) == ("tas", warnings), created.warnings
     assert set(list_annotations(created, key)) == {RACK}
 
 
@@ -78,7 +78,8 @@ def test_other_accelerators_and_their_taints_work(cluster, namespace, resource, 
 
 def test_a_replica_too_large_for_a_rack_spreads_unless_it_requires_one(cluster, namespace):
     strict = cluster.create(lws("strict", ours(topology_mode="required"), size=5, gpus=8), namespace)
-    assert_racked(strict, keys.REQUIRED_TOPOLOGY_ANNOTATION)
+    assert_racked(strict, keys.REQUIRED_TOPOLOGY_ANNOTATION, warnings=1)
+    assert "holds at most 3 of the 5 pods" in strict.warnings[0]
     if cluster.can_check("kueue", "lws"):
         wait_for_refusal(cluster, namespace, "topology")
     assert_racked(cluster.create(lws(size=5, gpus=8), namespace))

@@ -19,7 +19,6 @@ def releases(cluster):
 def test_the_later_release_leaves_alone_what_the_earlier_has_labelled(cluster, releases, namespace):
     eventually(lambda: cluster.find("LocalQueue", "other", namespace))
     manifest = job(gpus=1, labels=ours(accelerator="T4"))
-    manifest["spec"]["suspend"] = True
 
     made = cluster.create(manifest, namespace, dry_run=True)
 
