@@ -46,7 +46,7 @@ class Cluster(Client):
         self,
         tools=None,
         *,
-        kueue="v1beta2",
+        kueue=crds.KUEUE_VERSION,
         kueue_config=None,
         real=True,
         controllers=True,

@@ -14,7 +14,7 @@ from tests.harness.loopback import LOCALHOST
 from tests.harness.process import Process
 
 _CONFIG_VERSIONS = {
-    "kueue": "config.kueue.x-k8s.io/v1beta2",
+    "kueue": f"config.kueue.x-k8s.io/{crds.KUEUE_VERSION}",
     "jobset": "config.jobset.x-k8s.io/v1alpha1",
     "lws": "config.lws.x-k8s.io/v1alpha1",
 }

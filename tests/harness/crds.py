@@ -85,6 +85,18 @@ def read_documents(path):
     return list(yaml.load_all(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
 
 
+def _read_kueue_version():
+    folder = find_upstream("kueue")
+    if not folder:
+        return "v1beta2"
+    (crd,) = read_documents(folder / f"{KUEUE_GROUP}_localqueues.yaml")
+    return max(each["name"] for each in crd["spec"]["versions"])
+
+
+# The newest that the Kueue under test serves.
+KUEUE_VERSION = _read_kueue_version()
+
+
 def _prefer_real(minimal, *folders):
     real = [
         read_documents(path)[0] for folder in folders if folder for path in sorted(folder.glob("*_*.yaml"))

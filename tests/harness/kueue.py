@@ -26,12 +26,12 @@ class Kueue:
     def api_version(self):
         return f"{crds.KUEUE_GROUP}/{self.version}"
 
-    def install(self, version="v1beta2", config=None):
-        """`v1beta1` stands for an old Kueue, and so never has the controller."""
+    def install(self, version=crds.KUEUE_VERSION, config=None):
+        """Another version stands for another Kueue, and so never has the controller."""
         self.version = version
         self._crds = crds.build_kueue_crds(version)
         self._cluster.ensure_namespace(NAMESPACE)
-        if self._may_be_real and version == "v1beta2":
+        if self._may_be_real and version == crds.KUEUE_VERSION:
             self._install_controller()
         self._cluster.install_crds(self._crds)
         self.configure(config)

@@ -1,21 +1,22 @@
 """Kueue's objects, for tests that do not let the chart make them."""
 
 from kueue_usher import keys
+from tests.harness.crds import KUEUE_VERSION
 from tests.harness.manifests import GPU
 
 AMPLE = {"cpu": "10000", "memory": "100Ti", "ephemeral-storage": "100Ti", GPU: "1000"}
 
 
-def kueue_object(kind, name, version="v1beta2", namespace=None, **fields):
+def kueue_object(kind, name, version=KUEUE_VERSION, namespace=None, **fields):
     meta = {"name": name} | ({"namespace": namespace} if namespace else {})
     return {"apiVersion": f"{keys.KUEUE_GROUP}/{version}", "kind": kind, "metadata": meta, **fields}
 
 
-def flavor(name="plain", version="v1beta2", **spec):
+def flavor(name="plain", version=KUEUE_VERSION, **spec):
     return kueue_object("ResourceFlavor", name, version, spec=spec)
 
 
-def cluster_queue(name="shared", flavors=None, version="v1beta2", **spec):
+def cluster_queue(name="shared", flavors=None, version=KUEUE_VERSION, **spec):
     """`flavors` maps a flavor's name to its quota, by resource. What it leaves out is ample."""
     quotas = {each: AMPLE | quota for each, quota in (flavors or {"plain": {}}).items()}
     group = {
@@ -33,9 +34,9 @@ def cluster_queue(name="shared", flavors=None, version="v1beta2", **spec):
     )
 
 
-def local_queue(name="main", target="shared", namespace=None, version="v1beta2"):
+def local_queue(name="main", target="shared", namespace=None, version=KUEUE_VERSION):
     return kueue_object("LocalQueue", name, version, namespace, spec={"clusterQueue": target})
 
 
-def priority_class(name, value=100, version="v1beta2"):
+def priority_class(name, value=100, version=KUEUE_VERSION):
     return kueue_object("WorkloadPriorityClass", name, version, value=value)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import rattler
 
-KUBERNETES_VERSION = "1.34.3"
+KUBERNETES_VERSION = os.environ.get("USHER_TEST_KUBERNETES", "1.34.3")
 SERVER = f"kubernetes-server =={KUBERNETES_VERSION}"
 INSTALL_TIMEOUT = 480
 
