@@ -12,7 +12,8 @@ from contextlib import contextmanager
 import pytest
 
 from kueue_usher import keys
-from tests.harness import ApiError, Release, crds, eventually, manifests, queues
+from tests.harness import ApiError, Release, crds, eventually, inventory, manifests, queues
+from tests.harness.flood import flooding
 from tests.harness.load import Load
 from tests.harness.proxy import FaultProxy
 
@@ -20,6 +21,7 @@ POLICY = {"defaults": {"queue": "main"}, "localQueues": [{"name": "main", "clust
 VALUES = {"policy": POLICY}
 # The priority comes from the namespace, so it shows that the right cached object was used.
 LABELS = {keys.QUEUE_LABEL: "main", keys.PRIORITY_LABEL: "low"}
+NODES = 200
 FROM_CACHE = ("pod", "job")  # A launch needs a live read.
 
 
@@ -152,6 +154,34 @@ class TestOneInstallation:
             release.wait_for_policy()
         assert trial.failures == []
 
+    def test_a_restart_under_a_broken_policy_fails_no_create(self, release, cluster, under_load):
+        good = release.find_policy()
+        eventually(lambda: cluster.find("ConfigMap", f"{good.name}-last-good", release.namespace))
+        with under_load("Restart under a broken policy") as trial:
+            cluster.patch(good, {"data": {"policy.yaml": "defaults: {queue: ["}})
+            release.roll()
+            assert release.read_metric("usher_policy_valid") == 0
+        cluster.patch(good, {"data": good["data"]})
+        release.wait_for_policy()
+        assert trial.failures == []
+
+    def test_nodes_that_come_and_go_fail_no_create(self, release, cluster, under_load):
+        nodes = [inventory.node(f"node-{n}", {"pool": f"pool-{n % 20}"}, cpu=n % 20) for n in range(NODES)]
+        with under_load(f"{NODES} nodes come and go, twice") as trial:
+            for _ in range(2):
+                for node in nodes:
+                    cluster.create(node)
+                trial.wait_for_success()
+                cluster.purge(["Node"])
+        assert trial.failures == []
+
+    def test_a_flood_from_another_namespace_fails_no_create(self, release, cluster, under_load):
+        before, noisy = release.read_metric("usher_reviews_total"), cluster.make_namespace()
+        with under_load("A flood from another namespace") as trial, flooding(cluster, noisy):
+            eventually(lambda: release.read_metric("usher_reviews_total") > before + 1000, 120)
+            trial.wait_for_success()
+        assert trial.failures == []
+
     def test_a_killed_replica_fails_at_most_what_it_had_in_hand(self, release, under_load):
         busiest = max(release.replicas, key=lambda each: each.read_metric("usher_reviews_total"))
         with under_load("SIGKILL of a replica") as trial, trial.recovering():
@@ -159,6 +189,15 @@ class TestOneInstallation:
             trial.wait_for_success(FROM_CACHE)
         busiest.start().wait_ready()
         assert len(trial.failures) <= 2 * len(FROM_CACHE) + 2
+
+    def test_no_create_needs_the_controller(self, release, cluster, under_load):
+        with FaultProxy(cluster) as own_proxy:
+            release.start_controller(server=own_proxy.url)
+            with under_load("The controller is cut off") as cut_off, own_proxy.swallowing():
+                cut_off.wait_for_success()
+            with under_load("SIGKILL of the controller") as killed:
+                release.controller.kill()
+        assert cut_off.failures + killed.failures == []
 
     def test_a_wiped_bundle_is_written_back(self, release, cluster, under_load):
         wipe = [{"op": "remove", "path": f"/webhooks/{n}/clientConfig/caBundle"} for n in (0, 1)]
@@ -235,7 +274,7 @@ class TestOneInstallation:
 
     def test_kueue_can_be_removed_and_installed_again(self, release, cluster, under_load):
         with under_load("Kueue's CRDs removed and installed again") as trial:
-            for crd in (definitions := crds.build_kueue_crds("v1beta2")):
+            for crd in (definitions := crds.build_kueue_crds(crds.KUEUE_VERSION)):
                 cluster.delete(crd)
             eventually(lambda: not any(map(cluster.find, definitions)), 60)
             eventually(lambda: release.read_metric("usher_kueue_installed") == 0, 60)

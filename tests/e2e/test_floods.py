@@ -1,20 +1,15 @@
 """One tenant's sweep or flood, on two replicas. `make bench` has the times; these tests wait patiently."""
 
-import itertools
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-
 import pytest
 
 from kueue_usher import keys
 from tests.e2e.pod_groups import VALUES, Sky, read_group
 from tests.harness import ApiError, Release, eventually, queues
-from tests.harness.manifests import job, ours, pod, sky_pod
+from tests.harness.flood import flooding
+from tests.harness.manifests import job, ours
 from tests.harness.sweep import Sweep
 
 LAUNCHES = 500
-FLOODERS, MAX_FLOOD = 24, 20_000
 
 
 @pytest.fixture(scope="module")
@@ -27,28 +22,6 @@ def release(cluster):
     """Under `Ignore`, a review that we give up on lets its pod run past quota."""
     webhook = {"failurePolicy": "Ignore", "timeoutSeconds": 30}
     return Release(cluster, VALUES | {"webhook": webhook}, replicas=2)
-
-
-@contextmanager
-def flooding(cluster, namespace):
-    """Dry runs of new launches, new groups and mistyped queues, each of which calls for a live read."""
-    numbers, done = itertools.count(), threading.Event()
-
-    def flood():
-        while not done.is_set() and (number := next(numbers)) < MAX_FLOOD:
-            name = f"flood{number}"
-            kinds = (sky_pod(name), pod(name, ours(group=name, group_size=2)), job(name, ours(queue=name)))
-            with suppress(ApiError):
-                cluster.create(kinds[number % 3], namespace, dry_run=True)
-
-    with ThreadPoolExecutor(FLOODERS) as threads:
-        floods = [threads.submit(flood) for _ in range(FLOODERS)]
-        try:
-            yield
-        finally:
-            done.set()
-    for each in floods:
-        each.result()
 
 
 def test_a_sweep_is_queued_whole_and_so_is_a_neighbours(cluster, release):
