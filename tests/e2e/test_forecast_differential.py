@@ -18,7 +18,6 @@ pytestmark = [pytest.mark.real_kueue, pytest.mark.timeout(1800)]
 
 def test_the_cause_the_remedies_and_the_start_are_as_said(make_cluster):
     scenarios = list_scenarios(os.environ.get("USHER_TEST_SEED", "0"))
-    scenarios = scenarios[:: int(os.environ.get("STEP", 1))]  # TEMP
     with make_cluster(**CLUSTER_OPTIONS) as cluster:
         drop_queue_status(cluster)
         # There are no pods, and each of these would be sent every change of a Workload.

@@ -55,7 +55,8 @@ def list_unneeded(view: View, workloads: Collection[Workload], values: Values, r
             *(spell_flavor_name(values, each) for each in (*flavors, *list_remote_flavors(values))),
             *(
                 flavor.name
-                for holder in (*view.cluster_queues.values(), *view.cohorts.values())
+                for holders in (view.cluster_queues, view.cohorts)
+                for holder in holders.values()
                 for group in holder.spec.resource_groups
                 for flavor in group.flavors
             ),
