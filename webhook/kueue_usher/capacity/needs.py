@@ -55,7 +55,8 @@ def list_needs(view: View, queue: ClusterQueue, demands: Sequence[Demand], *, to
         per_pod = tuple(zip((demand.count for demand in members), charges, strict=True))
         totals: Counter[str] = Counter()
         for count, charge in per_pod:
-            totals.update({name: count * amount for name, amount in charge.items()})
+            for name, amount in charge.items():
+                totals[name] += count * amount
         uncovered |= totals.keys() - covered
         theirs = []
         for index, group in enumerate(groups):

@@ -89,7 +89,7 @@ def _assess(view: View, assigned: Sequence[Assigned]) -> Fit:
     asked = [
         rule for each in assigned for rule in (*_select(view, each.flavor), *list_requirements(each.demand))
     ]
-    shapes = count_shapes(view, asked)
+    shapes = view.derive(("capacity.asked", asked), lambda: count_shapes(view, asked))
     fits = [_assess_pod(each, _pick(view, each.flavor, shapes)) for each in assigned]
     if misfits := [each for each in fits if each.holds is False]:
         return max(misfits, key=lambda each: each.is_declared)

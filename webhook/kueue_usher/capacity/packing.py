@@ -33,6 +33,8 @@ def can_pack(sets: Mapping[int, Pods], rooms: Rooms) -> bool | None:
     """Return None where neither a packing nor a proof that there is none was found."""
     if any(count_places(index, pods.size, rooms) < pods.number for index, pods in sets.items()):
         return False
+    if len(sets) == 1:
+        return True
     # The pods with the fewest places first, so that a dead end shows early.
     order = sorted(sets, key=lambda index: count_places(index, sets[index].size, rooms))
     if _fill(order, sets, rooms):
