@@ -91,8 +91,8 @@ class Facts:
     certificate: ServingCertificate | UnknownError
     nodes: list[Node] | UnknownError
     grouped_pods: list[Pod] | UnknownError
-    blockers: dict[str, str] | UnknownError  # What keeps each LocalQueue from moving.
     dry_run: DryRun | UnknownError
+    blockers: dict[str, str] | UnknownError = field(default_factory=dict)  # Why each LocalQueue cannot move.
     audit_events: list[Event] | UnknownError = field(default_factory=list)  # Would-be denials.
     workloads: Sequence[Workload] | UnknownError = ()  # Those that have not finished.
     queued_pods: Sequence[pod_status.Pod] | UnknownError = ()  # Likewise.

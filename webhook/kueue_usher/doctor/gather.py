@@ -76,7 +76,6 @@ async def gather_facts(
         audit_events=await _attempt(_list(api, EVENTS.path(namespace), Event, labelSelector=_AUDITED)),
         unqueued_pods=await _attempt(_list_unqueued_pods(api, policy, namespace)),
         now=datetime.now(UTC),
-        blockers={},
         dry_run=UnknownError("it has not been sent"),
     )
     facts.blockers = await _attempt(find_blockers(api, facts))
