@@ -12,6 +12,7 @@ from tests.harness.manifests import GKE, ours, require, sky_pod, sky_services
 from tests.harness.offline import Offline
 
 FLYTE, KARPENTER = "k8s.amazonaws.com/accelerator", "karpenter.k8s.aws/instance-gpu-name"
+RACK = "example.com/rack"
 TAINT = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
 POLICY = {
     "defaults": {"queue": "main", "priority": "normal", "onProblem": "warn", "topology": "rack"},
@@ -23,7 +24,7 @@ POLICY = {
         "L4": {"pools": [{"name": "a", "nodeLabels": {"pool": "l4"}}]},
     },
 }
-KUEUE = {"clusterQueues": {"shared": {}}, "topologyLevels": ["example.com/rack", keys.HOSTNAME_LABEL]}
+KUEUE = {"clusterQueues": {"shared": {}}, "topologyLevels": [RACK, keys.HOSTNAME_LABEL]}
 SERVICES = sky_services("sky", 3)
 ADDING = Offline(POLICY, SERVICES, kueue=KUEUE)
 REPLACING = Offline(POLICY | {"replaceLabels": [FLYTE, KARPENTER]}, SERVICES, kueue=KUEUE)
@@ -51,7 +52,7 @@ KEYS = st.lists(
             ours(max_run_time="5m"),
             {keys.QUEUE_LABEL: "main"},
             {keys.PRIORITY_LABEL: "high"},
-            {keys.PREFERRED_TOPOLOGY_ANNOTATION: "example.com/rack"},
+            {keys.PREFERRED_TOPOLOGY_ANNOTATION: RACK},
             {"a~b/c": "d"},
         ]
     ),
@@ -134,6 +135,14 @@ def test_the_patch_applies_and_only_adds(manifest):
 @given(workloads(), st.sampled_from([ADDING, REPLACING]))
 def test_a_second_pass_is_empty(manifest, usher):
     assert usher.create(usher.create(manifest).object).patch == []
+
+
+def test_a_request_that_cannot_be_written_is_reported_and_not_recorded():
+    manifest = manifests.spark()
+    manifest["spec"]["executor"] = {"instances": 2, "annotations": {keys.PREFERRED_TOPOLOGY_ANNOTATION: RACK}}
+    first = ADDING.create(manifest)
+    assert "TopologyUnavailable" in first.reasons
+    assert ADDING.create(first.object).patch == []
 
 
 @settings(max_examples=400)

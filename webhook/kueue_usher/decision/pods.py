@@ -16,6 +16,7 @@ from kueue_usher.decision.edit import PodEdit
 from kueue_usher.objects.pods import PodSpec
 from kueue_usher.policy.accelerators import NodePool
 from kueue_usher.workloads.kinds import JOB
+from kueue_usher.workloads.podsets import Form
 
 
 class Placed(Struct, frozen=True, gc=False):
@@ -54,7 +55,7 @@ def describe_pods(case: Case, steerings: Sequence[Steering], copies: int) -> lis
         demand = case.policy.memo.recall(facts, _build_demand, pod_set.requests, *facts)
         if pod_set.spec.resource_claims:
             demand = _add_claims(demand, read_claims(case, pod_set.spec), steering)
-        is_bare = topology is not None and pod_set.spec.names_no_resource
+        is_bare = topology is not None and pod_set.spec.names_no_resource and pod_set.form is Form.TEMPLATE
         edit = replace(steering.edit, zero_request=True) if is_bare else steering.edit
         is_auxiliary = not (pod_set.takes_topology or steering.names)
         placed.append(

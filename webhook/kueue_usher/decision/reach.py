@@ -1,8 +1,8 @@
 """What is out of reach: a kind that Kueue does not queue here, and pod fields that we cannot write."""
 
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.edit import PodEdit
 from kueue_usher.decision.escapes import is_queued_by_pods
+from kueue_usher.decision.pods import Placed
 from kueue_usher.decision.queues import Plan
 from kueue_usher.decision.report import CLEAN, Report, report, warn
 from kueue_usher.policy.settings import Choices
@@ -22,13 +22,13 @@ def check_writable(case: Case, plan: Plan) -> Report:
     found = CLEAN
     for pod_set, placed in zip(case.workload.pod_sets, plan.pods, strict=True):
         if pod_set.form is not Form.TEMPLATE:
-            found += _check_edit(case.workload.kind.name, pod_set, placed.edit)
+            found += _check_edit(case.workload.kind.name, pod_set, placed)
     return found
 
 
-def _check_edit(kind: str, pod_set: PodSet, added: PodEdit) -> Report:
-    pods, found = f"the {quote(pod_set.name)} pods of this {kind}", CLEAN
-    if added.zero_request and pod_set.spec.names_no_resource:
+def _check_edit(kind: str, pod_set: PodSet, placed: Placed) -> Report:
+    pods, added, found = f"the {quote(pod_set.name)} pods of this {kind}", placed.edit, CLEAN
+    if placed.demand.topology is not None and pod_set.spec.names_no_resource:
         text = f"{pods} request nothing, and Kueue never fits such pods into a topology; give them a request"
         found += report("TopologyUnavailable", text)
     stuck = [*added.replaced_selector] if pod_set.form is not Form.FLAT else []
