@@ -151,6 +151,9 @@ TREE = [
     queue(gpus(8), name="sibling", cohortName="near"),
     queue(gpus(0), name="other", cohortName="all"),
 ]
+OURS, THEIRS = pair(preemption=RECLAIM)
+HELD = [OURS, queue(gpus(8), name="other", cohortName="all", stopPolicy="Hold")]
+BROKEN = [OURS, THEIRS | {"status": {"conditions": [condition("Active", status="False")]}}]
 # The queues, the Workloads, and whom `mine` preempts now. None: it does not start.
 VICTIMS = {
     "the least urgent, then the newest": (
@@ -167,6 +170,9 @@ VICTIMS = {
     "a newer equal": ([queue(gpus(8), preemption=NEWER)], [waits("mine", 8), holds("a", 8)], "a"),
     "not an older equal": ([queue(gpus(8), preemption=NEWER)], [holds("a", 8), waits("mine", 8)], None),
     "a borrower": (pair(preemption=RECLAIM), [holds("a", 16, to="other", priority=9), waits("mine", 8)], "a"),
+    "nobody in a stopped queue": (HELD, [holds("a", 16, to="other"), waits("mine", 8)], None),
+    "nobody in an inactive queue": (BROKEN, [holds("a", 16, to="other"), waits("mine", 8)], None),
+    "a stopped queue still lends": (HELD, [holds("a", 4, to="other"), waits("mine", 12)], ""),
     "not to borrow": (
         pair(preemption=RECLAIM),
         [holds("a", 16, to="other"), waits("mine", 9, priority=9)],
@@ -219,6 +225,12 @@ UNKNOWNS = {
     "too large": (EIGHT, [waits("mine", 9)], Unknown.NEVER_FITS, None),
     "head too large": (STRICT, [waits("a", 9), waits("mine", 1)], Unknown.BLOCKED, None),
     "stopped": ([queue(gpus(8), stopPolicy="Hold")], BUSY, Unknown.NOT_IN_LINE, None),
+    "past the year 9999": (
+        EIGHT,
+        [*(waits(f"a{n}", 8, 2**31 - 1) for n in range(130)), waits("mine", 8)],
+        Unknown.TOO_LATE,
+        None,
+    ),
     "no queue": (EIGHT, [waits("mine", 1, to="lost")], Unknown.NOT_IN_LINE, None),
     "inactive": (EIGHT, [waits("mine", 1, spec={"active": False})], Unknown.NOT_IN_LINE, None),
     "gated": (EIGHT, [waits("mine", 1, status=told("AdmissionGated"))], Unknown.NOT_IN_LINE, None),

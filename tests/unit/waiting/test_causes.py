@@ -1,5 +1,7 @@
 """Every cause, from a cluster in which it was planted."""
 
+from datetime import datetime
+
 import pytest
 from msgspec.structs import replace
 
@@ -10,6 +12,8 @@ from kueue_usher.objects.nodes import Node
 from kueue_usher.waiting.causes import Causes, find_group_cause
 from kueue_usher.waiting.evictions import find_preemptor
 from kueue_usher.waiting.owners import find_submitter, find_topmost
+from kueue_usher.waiting.replay import Replay, Unknown
+from kueue_usher.waiting.usage import list_demands
 from tests.unit.capacity.builders import GPU, reserve, set_status, thing
 from tests.unit.waiting.runs import CATALOG, NOON, cluster, condition, holder, pod, run, team, unreserved
 
@@ -329,3 +333,36 @@ def test_the_topmost_object(owners, expected):
 )
 def test_the_submitter(meta, expected):
     assert find_submitter(run("a"), meta) == expected
+
+
+SLICED = {"podSetSliceRequiredTopology": "rack", "podSetSliceSize": 2}
+LAYERED = {"podsetSliceRequiredTopologyConstraints": [{"topology": "rack", "size": 2}]}
+
+
+@pytest.mark.parametrize(
+    ("asked", "reason", "unknown"),
+    [
+        (SLICED, "Pending", Unknown.TOPOLOGY),
+        (LAYERED, "Pending", Unknown.TOPOLOGY),
+        ({"unconstrained": False}, "Pending", None),
+        ({"podIndexLabel": "rank"}, "NoMatchingFlavor", Unknown.NEVER_FITS),
+    ],
+)
+def test_what_counts_as_asking_for_a_topology(asked, reason, unknown):
+    view = cluster(team(), RACKS, thing("ResourceFlavor", "plain"), topology="racks")
+    workload = run("a", 8, 2, pod_set={"topologyRequest": asked})
+    forecast = Replay(view, [workload], datetime.fromisoformat(NOON)).foresee(workload)
+    assert (find(view, workload).reason, forecast.unknown) == (reason, unknown)
+
+
+def test_slices_that_no_rack_holds_can_never_start():
+    view = add_nodes(cluster(team(), RACKS, topology="racks"), "r1", "r2")
+    cause = find(view, run("a", 8, 2, unreserved("no"), pod_set={"topologyRequest": SLICED}))
+    assert (cause.reason, cause.is_hopeless) == ("TopologyTooSmall", True)
+
+
+def test_a_pod_set_keeps_its_group():
+    (demand,) = list_demands(
+        run("a", pod_set={"topologyRequest": {"required": "rack", "podSetGroupName": "g"}})
+    )
+    assert (demand.group, demand.within) == ("g", "rack")

@@ -13,13 +13,31 @@ class TimedCondition(Condition, frozen=True):
     last_transition_time: datetime | None = None
 
 
+class SliceLayer(Model, frozen=True):
+    topology: str = ""
+    size: int = 0
+
+
 class TopologyRequest(Model, frozen=True):
     required: str = ""
     preferred: str = ""
-    unconstrained: bool = False
+    unconstrained: bool | None = None
     pod_set_group_name: str = ""
     pod_set_slice_required_topology: str = ""
     pod_set_slice_size: int = 0
+    podset_slice_required_topology_constraints: tuple[SliceLayer, ...] = ()  # The widest first.
+
+    @property
+    def slices(self) -> tuple[str, int] | None:
+        plain = SliceLayer(self.pod_set_slice_required_topology, self.pod_set_slice_size)
+        widest = next(iter(self.podset_slice_required_topology_constraints), plain)
+        return (widest.topology, widest.size) if widest.topology and widest.size > 0 else None
+
+    @property
+    def level(self) -> str | None:
+        """None if it asks for no topology, as when it only names the labels of the pods' ranks."""
+        named = self.required or self.preferred or (self.slices[0] if self.slices else "")
+        return named if named or self.unconstrained is not None else None
 
 
 class PodSet(Model, frozen=True):

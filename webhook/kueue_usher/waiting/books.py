@@ -22,6 +22,7 @@ class Shape:
     priority: int
     demands: tuple[Demand, ...]
     needs: Needs
+    is_active: bool  # Kueue preempts nothing in a queue that is not, yet counts its usage and what it lends.
 
     @property
     def pairs(self) -> set[FlavorResource]:

@@ -46,12 +46,3 @@ def list_lines(view: View, workloads: Iterable[Workload]) -> dict[str, list[Work
         if name := find_line(view, workload):
             lines[name].append(workload)
     return {name: sorted(line, key=rank) for name, line in lines.items()}
-
-
-def list_ahead(view: View, workloads: Iterable[Workload], workload: Workload) -> list[Workload] | None:
-    """Return those before it, from the head, or None if it is in no line. Its position is one more."""
-    name, own = find_line(view, workload), rank(workload)
-    if not name:
-        return None
-    others = (each for each in workloads if find_line(view, each) == name and each.key != workload.key)
-    return sorted((each for each in others if rank(each) < own), key=rank)

@@ -67,7 +67,7 @@ def _list_preemptible(
             books.steps += len(holds)
             for hold in holds:
                 is_older = is_tie and hold.run.rank.queued_at <= run.rank.queued_at
-                if not is_older and not hold.taken.keys().isdisjoint(short):
+                if hold.run.shape.is_active and not is_older and not hold.taken.keys().isdisjoint(short):
                     yield hold
 
 

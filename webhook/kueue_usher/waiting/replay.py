@@ -27,6 +27,7 @@ from kueue_usher.waiting.wording import Wording
 
 # A step is about one look at one quota. Counting them bounds the time, and keeps the answer repeatable.
 MAX_STEPS = 200_000
+HORIZON_SECONDS = 365 * 86400  # Limits that stand for "none" can add up to more than a date holds.
 # The gates that change who goes first, as the replay takes them to be set.
 _GATES = {"PrioritySortingWithinCohort": True, "PriorityBoost": False, "ConcurrentAdmission": False}
 
@@ -46,6 +47,7 @@ class Unknown(StrEnum):
     FEATURE_GATE = "a feature gate of Kueue changes the order of admission"
     HIDDEN = "the queues and their quota cannot be read"
     TOO_FAR = "too many runs go before it"
+    TOO_LATE = "the time limits in its way add up to more than a year"
 
 
 class Forecast(NamedTuple):
@@ -85,12 +87,15 @@ class Replay:
             return forecast._replace(unknown=other_order)
         scheduler = Scheduler(runs, target)
         is_complete = scheduler.run(MAX_STEPS)
-        reached = datetime.fromtimestamp(scheduler.now, UTC)
+        horizon = runs.now + HORIZON_SECONDS
+        reached = datetime.fromtimestamp(min(scheduler.now, horizon), UTC)
         if not is_complete:
             return forecast._replace(unknown=Unknown.TOO_FAR, not_before=reached)
         if not scheduler.admitted:
             is_blocked = any(not _can_ever_fit(runs, run) for run in rivals)
             return forecast._replace(unknown=Unknown.BLOCKED if is_blocked else Unknown.NO_TIME_LIMIT)
+        if scheduler.now > horizon:
+            return forecast._replace(unknown=Unknown.TOO_LATE)
         if further := _find_further_condition(target) or self._find_told_obstacle(workload):
             return forecast._replace(unknown=further, not_before=reached)
         return forecast._replace(

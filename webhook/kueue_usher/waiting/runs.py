@@ -34,7 +34,8 @@ class Runs:
         cluster_queue = self.view.cluster_queues[queue.name]
         if not (shape := self._shapes.get(key)):
             needs = list_needs(self.view, cluster_queue, demands)
-            shape = self._shapes[key] = Shape(queue, cluster_queue.spec, key[1], demands, needs)
+            shape = Shape(queue, cluster_queue.spec, key[1], demands, needs, cluster_queue.is_active)
+            self._shapes[key] = shape
         seconds = usage.read_time_allowed(workload)
         # Its time runs only once the checks have passed, and nothing says when they will.
         is_open = seconds is None or cluster_queue.spec.check_names
@@ -51,7 +52,7 @@ class Runs:
         """Whether Kueue would try this Workload in this queue at all."""
         cluster_queue = self.view.cluster_queues[queue.name]
         selector = cluster_queue.spec.namespace_selector
-        if cluster_queue.spec.is_stopped or cluster_queue.status.inactive or selector is None:
+        if not cluster_queue.is_active or selector is None:
             return False
         if (told := find_told_cause(workload)) and told.reason == "Inadmissible":
             return False

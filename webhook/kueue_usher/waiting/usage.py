@@ -12,7 +12,7 @@ from kueue_usher.capacity.requests import charge_pod
 from kueue_usher.objects.pods import PodSpec, sum_requests
 from kueue_usher.objects.quantity import parse_quantity
 from kueue_usher.objects.view import View
-from kueue_usher.objects.workloads import PodSet, Workload
+from kueue_usher.objects.workloads import PodSet, TopologyRequest, Workload
 
 
 def holds_quota(workload: Workload) -> bool:
@@ -75,7 +75,7 @@ def list_demands(workload: Workload) -> tuple[Demand, ...]:
             requests = tuple((name, 0) for name, _ in devices)
         else:
             requests, devices = tuple(sum_requests(spec).items()), ()
-        topology = pod_set.topology_request
+        topology = pod_set.topology_request or TopologyRequest()
         demands.append(
             Demand(
                 count,
@@ -84,8 +84,10 @@ def list_demands(workload: Workload) -> tuple[Demand, ...]:
                 spec.terms,
                 spec.tolerations,
                 pod_set.min_count,
-                topology=_read_level(pod_set),
-                within=topology.required if topology else "",
+                topology=topology.level,
+                group=topology.pod_set_group_name,
+                within=topology.required,
+                slices=topology.slices,
                 devices=devices,
             )
         )
@@ -122,11 +124,3 @@ def find_end(workload: Workload) -> datetime | None:
 def _count_pods(workload: Workload) -> Iterator[tuple[PodSet, int]]:
     finished = {each.name: each.count for each in workload.status.reclaimable_pods}
     return ((each, max(0, each.count - finished.get(each.name, 0))) for each in workload.spec.pod_sets)
-
-
-def _read_level(pod_set: PodSet) -> str | None:
-    # Kueue also writes a request that only names the labels of the pods' ranks, which asks for nothing.
-    request = pod_set.topology_request
-    if request and (request.required or request.preferred or request.unconstrained):
-        return request.required or request.preferred
-    return None
