@@ -12,7 +12,7 @@ from kueue_usher import keys
 from kueue_usher.manager.announcer import COMPONENT
 from tests.e2e.scheduling import wait_for_queues, wait_until_idle
 from tests.harness import eventually, queues
-from tests.harness.manifests import GPU, job, ours, owned_by, pod
+from tests.harness.manifests import GPU, job, jobset, ours, owned_by, pod
 from tests.harness.proxy import FaultProxy
 
 H100 = {"example.com/gpu": "h100"}
@@ -59,11 +59,7 @@ def submit(cluster, namespace, name, gpus=8, *, admitted=False, labels=None, **p
     manifest["spec"]["suspend"] = True
     made = cluster.create(manifest, namespace)
     if not cluster.kueue.controller:
-        spec = {"queueName": "main", "podSets": [{"name": "main", "template": made["spec"]["template"]}]}
-        workload = queues.kueue_object("Workload", name, spec=spec)
-        workload["metadata"]["ownerReferences"] = owned_by("batch/v1", "Job", name, made["metadata"]["uid"])
-        workload["spec"]["podSets"][0]["count"] = 1
-        workload = cluster.create(workload, namespace)
+        workload = write_workload(cluster, made, made["spec"]["template"])
         if admitted:
             usage = {"name": "main", "count": 1, "flavors": {GPU: "h100"}, "resourceUsage": {GPU: str(gpus)}}
             admission = {"clusterQueue": "shared", "podSetAssignments": [usage]}
@@ -71,6 +67,14 @@ def submit(cluster, namespace, name, gpus=8, *, admitted=False, labels=None, **p
             cluster.set_status(workload, {"admission": admission, "conditions": conditions})
     eventually(lambda: find_workload(cluster, made).has_condition("Admitted") == admitted, WAIT)
     return made
+
+
+def write_workload(cluster, owner, template, count=1):
+    spec = {"queueName": "main", "podSets": [{"name": "main", "count": count, "template": template}]}
+    workload = queues.kueue_object("Workload", owner.name, spec=spec)
+    references = owned_by(owner["apiVersion"], owner["kind"], owner.name, owner["metadata"]["uid"])
+    workload["metadata"]["ownerReferences"] = references
+    return cluster.create(workload, owner.namespace)
 
 
 def find_workload(cluster, owner):
@@ -137,6 +141,19 @@ def test_users_are_told_why_they_wait_and_admins_what_hangs(cluster, release, ma
         ("fault", [f"job/train -n {own}"]),
         ("warning", [f"job/{holder.name} -n {rival}"]),
     ]
+
+
+def test_a_jobset_gets_the_event_itself(cluster, namespace):
+    submit(cluster, namespace, "holder", admitted=True)
+    manifest = jobset("tune", ours(accelerator="H100"), gpus=2)
+    manifest["spec"]["suspend"] = True
+    made = cluster.create(manifest, namespace)
+    if not cluster.kueue.controller:
+        template = made["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
+        write_workload(cluster, made, template, 4)
+    event = wait_for_event(cluster, made, "Normal", "WaitingForQuota")
+    assert event["message"].endswith(f"kueue-usher why -n {namespace} jobset/tune")
+    assert "It needs 8 H100" in cluster.kubectl("describe", "jobset", "tune", "-n", namespace).stdout
 
 
 def test_a_job_that_passes_its_time_limit_fails_and_is_kept(cluster, release, namespace):

@@ -3,17 +3,22 @@
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.manager.reducing import reduce_pod, reduce_workload
 from kueue_usher.manager.survey import Survey
 from kueue_usher.waiting.stalls import Hang, list_stalls
-from tests.unit.manager.scenes import POLICY, at, build_view, condition, pod, stamp, workload
+from tests.unit.capacity.builders import thing
+from tests.unit.manager.scenes import POLICY, at, build_view, condition, pod, stamp, team, workload
 
 HOLDER = workload("a", on="reserved")
 JOBSET = workload("a", on="reserved", owners=[{"kind": "JobSet", "name": "a", "uid": "set"}])
 CRASHING = {"containerStatuses": [{"state": {"waiting": {"reason": "CrashLoopBackOff"}}}]}
 NO_ROOM = {"conditions": [condition("PodScheduled", "Unschedulable", status="False", message="no room")]}
+ONE_DONE = {"containerStatuses": [*CRASHING["containerStatuses"], {"state": {"terminated": {"exitCode": 0}}}]}
+CHECKED = workload("a", on="reserved", status={"admissionChecks": [{"name": "c", "state": "Pending"}]})
+CHECKED = replace(CHECKED, status=replace(CHECKED.status, conditions=CHECKED.status.conditions[:1]))
 IDLE = Hang.NO_RUNNING_PODS
 
 
@@ -36,6 +41,12 @@ CASES = {
         [("a", "Unschedulable", None)],
     ),
     "crashing": ([HOLDER], [pod("p", job="a", status=CRASHING)], [("a", "PodsFailing", IDLE)]),
+    "one container crashing, one done": (
+        [HOLDER],
+        [pod("p", job="a", status=ONE_DONE)],
+        [("a", "PodsFailing", IDLE)],
+    ),
+    "an admission check that is pending": ([CHECKED], [], [("a", "WaitingForCheck", IDLE)]),
     "terminating": ([HOLDER], [pod("p", job="a", deletionTimestamp=stamp(1))], [("a", "PodsMissing", IDLE)]),
     "scaled to nothing": ([workload("a", on="reserved", count=0)], [], []),
     "on a worker": ([workload("a", on="reserved", status={"clusterName": "far"})], [], []),
@@ -55,7 +66,7 @@ CASES = {
     "no such priority": (
         [],
         [pod("p", gated=True, labels={keys.PRIORITY_LABEL: "gone"})],
-        [("p", "NoWorkload", Hang.NEVER_STARTS)],
+        [("p", "PriorityMissing", Hang.NEVER_STARTS)],
     ),
 }
 
@@ -73,6 +84,18 @@ def test_what_has_finished_or_cannot_be_added_up_is_not_kept():
     assert reduce_workload(workload("a", on="spot", conditions=[condition("Finished")])) is None
 
 
+def test_a_holder_with_an_odd_template_is_counted_by_kueues_figures():
+    odd = reduce_workload(replace(workload("a", "1e999"), status=HOLDER.status))
+    stalls = list_stalls(build_view(), POLICY, [odd, workload("b", 16)], [])
+    assert [(it.cause.reason, it.hang) for it in stalls] == [("PodsMissing", IDLE), ("WaitingForQuota", None)]
+
+
+def test_waiting_for_a_multikueue_worker_is_no_hang():
+    check = thing("AdmissionCheck", "c", controllerName=keys.MULTIKUEUE_CONTROLLER)
+    (stall,) = list_stalls(build_view(check, team(admissionChecks=["c"])), POLICY, [CHECKED], [])
+    assert (stall.cause.reason, stall.hang) == ("WaitingForWorker", None)
+
+
 def count_idle(survey, seconds, *pods):
     survey.take(build_view(), POLICY, [HOLDER], pods, None, at(seconds))
     return survey.stuck[IDLE]
@@ -88,3 +111,27 @@ def test_an_old_run_between_two_pods_is_not_stuck_until_that_lasts():
 
 def test_a_restart_does_not_start_the_clock_again():
     assert count_idle(Survey(timedelta(seconds=600)), 600) == 1
+
+
+UP, DOWN = pod("p", job="a"), pod("p", job="a", status=CRASHING)
+
+
+def test_a_crash_loop_is_stuck_through_its_restarts_until_it_recovers():
+    survey = Survey(timedelta(seconds=600))
+    counts = [count_idle(survey, time, DOWN if time % 300 else UP) for time in range(0, 1501, 50)]
+    assert counts == [0] * 13 + [1] * 18
+    assert survey.expires_at == at(1800)
+    assert (count_idle(survey, 1800, UP), survey.expires_at) == (0, None)
+
+
+def test_one_crash_is_forgotten():
+    survey = Survey(timedelta(seconds=60))
+    steps = [(0, DOWN), (10, UP), (100, UP), (400, DOWN)]
+    assert [count_idle(survey, *each) for each in steps] == [0, 0, 0, 0]
+
+
+def test_a_crash_loop_that_is_deleted_is_no_longer_stuck():
+    survey = Survey(timedelta(seconds=600))
+    assert count_idle(survey, 600, DOWN) == 1
+    survey.take(build_view(), POLICY, [], [], None, at(601))
+    assert (survey.stalls, survey.expires_at) == ([], None)

@@ -328,6 +328,8 @@ def test_the_topmost_object(owners, expected):
         ),
         (Meta(annotations={keys.DECISION_ANNOTATION: "{", "metaflow/user": "bo"}), ("bo", True)),
         (Meta(labels={"skypilot-user": "cy"}), ("cy", True)),
+        (Meta(labels={"metaflow/user": "di"}), ("di", True)),
+        (Meta(annotations={"metaflow/user": "argo-workflows", "metaflow/owner": "ed"}), ("ed", True)),
         (Meta(), ("", False)),
     ],
 )
@@ -366,3 +368,10 @@ def test_a_pod_set_keeps_its_group():
         run("a", pod_set={"topologyRequest": {"required": "rack", "podSetGroupName": "g"}})
     )
     assert (demand.group, demand.within) == ("g", "rack")
+
+
+def test_an_odd_amount_that_kueue_does_not_count_is_passed_over():
+    odd = {"containers": [{"resources": {"requests": {GPU: 8, "example.com/x": "1e999"}}}]}
+    charged = {"resourceRequests": [{"resources": {GPU: 8}}]}
+    workload = run("a", 8, 1, unreserved("no"), pod=odd, pod_set=IN_A_RACK, status=charged)
+    assert find(cluster(team(), RACKS, topology="racks"), workload).reason == "TopologyFull"

@@ -1,4 +1,4 @@
-"""What the test cluster cannot show: Kueue's visibility API, which the harness leaves off."""
+"""Odd objects, and Kueue's visibility API, which the test cluster leaves off."""
 
 import asyncio
 import json
@@ -7,7 +7,9 @@ import pytest
 
 from kueue_usher.kube.api import ApiError, read_answer
 from kueue_usher.manager.announcer import COMPONENT
+from kueue_usher.objects.view import View
 from kueue_usher.why.reading import CONTROLLER, Reader
+from tests.unit.kube.fake import FakeApi, listing, refuse
 
 PENDING = "/apis/visibility.kueue.x-k8s.io/v1beta2/namespaces/team/localqueues/main/pendingworkloads"
 
@@ -34,3 +36,21 @@ def test_kueue_counts_places_from_zero_and_need_not_answer(status):
 
 def test_events_are_looked_for_under_the_name_that_the_controller_signs():
     assert CONTROLLER == COMPONENT
+
+
+@pytest.mark.parametrize("sees_all", [True, False])
+async def test_an_odd_workload_hides_no_other(tmp_path, sees_all):
+    def asking(name, cpu):
+        template = {"spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]}}
+        return {
+            "metadata": {"name": name, "namespace": "team"},
+            "spec": {"podSets": [{"template": template}]},
+        }
+
+    found = listing(asking("huge", "1e999"), asking("malformed", []), asking("plain", 1))
+    async with FakeApi(tmp_path).connect() as fake:
+        fake.answer = lambda request: found if sees_all or "/team/" in request.path else refuse(403)
+        reader = Reader(fake.api, ["team"], View(kueue_version="v1beta2"))
+        await reader.read_workloads()
+    assert [each.key for each in reader.facts.workloads] == ["team/plain"]
+    assert "Workload team/huge: it asks for an amount that cannot be read" in reader.facts.unchecked

@@ -1,12 +1,9 @@
 """The Workloads that hold quota or may yet want it."""
 
 from kueue_usher import keys
-from kueue_usher.kube.api import Api, Resource
-from kueue_usher.objects.quantity import QuantityError
+from kueue_usher.kube.api import LIST_TIMEOUT, Api, Resource
 from kueue_usher.objects.workloads import Workload
-from kueue_usher.waiting.usage import list_demands, read_held
-
-LIST_TIMEOUT = 60.0
+from kueue_usher.waiting.usage import is_countable
 
 
 def locate_workloads(version: str) -> Resource:
@@ -21,12 +18,4 @@ async def list_live_workloads(api: Api, version: str, namespace: str = "") -> li
 
 
 def is_live(workload: Workload) -> bool:
-    """Whether it has not finished. One with an amount such as `1e999` would break every sum."""
-    if workload.find_condition("Finished"):
-        return False
-    try:
-        list_demands(workload)
-        read_held(workload)
-    except QuantityError:
-        return False
-    return True
+    return not workload.find_condition("Finished") and is_countable(workload)

@@ -17,7 +17,7 @@ _METAFLOW_ON_ARGO = "argo-workflows"  # The user of every flow that Argo runs.
 def record_submitter(case: Case, decision: Decision) -> Decision:
     """Add the user to the edit of a new object. Whatever its own annotation says of that is overwritten."""
     user, meta = case.user.username, case.workload.meta
-    declared = _find_declared(meta) if user.startswith(_SERVICE_ACCOUNT) else ""
+    declared = find_declared(meta) if user.startswith(_SERVICE_ACCOUNT) else ""
     user, is_declared = declared or user, bool(declared)
     if edit := decision.edit:
         return replace(decision, edit=replace(edit, user=user, self_declared=is_declared))
@@ -43,7 +43,7 @@ def keep_submitter(old: Meta, new: Meta) -> dict[str, str]:
     return {} if nameless == after else {keys.DECISION_ANNOTATION: nameless}
 
 
-def _find_declared(meta: Meta) -> str:
+def find_declared(meta: Meta) -> str:
     """Many people may share a service account. An annotation comes first, since a label may be mangled."""
     for entries in (meta.annotations, meta.labels):
         name = entries.get(keys.SKYPILOT_USER_KEY) or entries.get(keys.METAFLOW_USER_KEY)

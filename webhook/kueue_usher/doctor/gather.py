@@ -26,6 +26,7 @@ from kueue_usher.doctor.facts import (
 from kueue_usher.doctor.objects import Deployment, Event, Pod, PublicSecret
 from kueue_usher.kube.api import (
     CONFIG_MAPS,
+    LIST_TIMEOUT,
     NODES,
     PODS,
     SECRETS,
@@ -50,7 +51,6 @@ from kueue_usher.workloads.kinds import KINDS
 T = TypeVar("T")
 
 DEPLOYMENTS = Resource("apps/v1", "deployments")
-LIST_TIMEOUT = 60.0
 _AUDITED = f"{keys.MODE_KEY}=audit"
 
 

@@ -12,6 +12,7 @@ class Waiting(Model, frozen=True):
 
 class ContainerState(Model, frozen=True):
     waiting: Waiting | None = None
+    terminated: Model | None = None
 
 
 class ContainerStatus(Model, frozen=True):

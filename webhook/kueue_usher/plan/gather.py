@@ -10,7 +10,7 @@ from kueue_usher.cluster.installed import USUAL_NAMESPACE, NotInstalledError, fi
 from kueue_usher.cluster.inventory import read_inventory
 from kueue_usher.cluster.snapshot import read_snapshot
 from kueue_usher.documents import InputError
-from kueue_usher.kube.api import NODES, SERVICES, Api, ApiError, Resource
+from kueue_usher.kube.api import LIST_TIMEOUT, NODES, SERVICES, Api, ApiError, Resource
 from kueue_usher.objects.meta import Json, Object, convert
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pods import PodSpec
@@ -23,7 +23,6 @@ from kueue_usher.text import list_names, quote, suggest
 from kueue_usher.waiting.pools import LIVE_PODS, read_unqueued
 from kueue_usher.workloads.kinds import KINDS, POD
 
-LIST_TIMEOUT = 60.0
 _CRON_JOBS = Resource("batch/v1", "cronjobs")
 
 

@@ -16,7 +16,7 @@ from kueue_usher.objects.meta import Json, convert
 from kueue_usher.objects.work import Work
 from kueue_usher.offline.manifests import Manifest
 from kueue_usher.plan.present import Present
-from kueue_usher.workloads.groups import GroupKey, find_group_key
+from kueue_usher.workloads.groups import GroupKey, find_group_key, put_head_first
 from kueue_usher.workloads.job import GenericJob, read_workload
 from kueue_usher.workloads.kinds import Kind
 from kueue_usher.workloads.signs import asks_for_review, find_skip_reason
@@ -59,7 +59,7 @@ def list_runs(
                 found[member.run].append(member)
     runs = {}
     for members in found.values():
-        members.sort(key=lambda each: (not each.title.name.endswith("-head"), each.title.name))
+        members.sort(key=lambda each: put_head_first(each.title.name))
         runs[members[0].title] = [each.submission for each in members]
     return dict(sorted(runs.items()))
 

@@ -6,9 +6,9 @@ from typing import TypeVar
 from kueue_usher import keys
 from kueue_usher.cluster.installed import NotInstalledError, read_policy
 from kueue_usher.cluster.snapshot import read_snapshot
-from kueue_usher.cluster.workloads import LIST_TIMEOUT, list_live_workloads
+from kueue_usher.cluster.workloads import list_live_workloads
 from kueue_usher.documents import InputError
-from kueue_usher.kube.api import NODES, PODS, Api, ApiError, Resource
+from kueue_usher.kube.api import LIST_TIMEOUT, NODES, PODS, Api, ApiError, Resource
 from kueue_usher.objects.meta import Meta, Object
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pod_status import Pod

@@ -15,7 +15,6 @@ from kueue_usher.capacity.needs import Need
 from kueue_usher.capacity.nodes import Fit, assess_flavor
 from kueue_usher.objects.kueue import ClusterQueue, LocalQueue
 from kueue_usher.objects.pod_status import Pod
-from kueue_usher.objects.pods import PodSpec, sum_requests
 from kueue_usher.objects.quantity import format_quantity
 from kueue_usher.objects.view import View
 from kueue_usher.objects.workloads import Workload
@@ -27,7 +26,7 @@ from kueue_usher.waiting.line import list_lines
 from kueue_usher.waiting.messages import find_told_cause, guess_cause
 from kueue_usher.waiting.pods import find_group_cause, find_pods_cause
 from kueue_usher.waiting.quota import Measure, Quota, read_reported_usage
-from kueue_usher.waiting.usage import find_cluster_queue, list_demands, sum_usage
+from kueue_usher.waiting.usage import find_cluster_queue, list_demands, read_requests, sum_usage
 from kueue_usher.waiting.wording import Wording
 
 __all__ = ["Cause", "Causes", "State", "find_group_cause"]
@@ -199,7 +198,7 @@ class Causes:
     def _find_misfit(self, workload: Workload, flavors: Iterable[str]) -> Fit | None:
         """Return why the nodes of none of these flavors could hold it, even if they were empty."""
         demands = [
-            replace(demand, requests=tuple(sum_requests(each.template.spec or PodSpec()).items()), devices=())
+            replace(demand, requests=read_requests(each.template.spec), devices=())
             for demand, each in zip(list_demands(workload), workload.spec.pod_sets, strict=True)
         ]
         known = (self._view.flavors[each] for each in flavors if each in self._view.flavors)

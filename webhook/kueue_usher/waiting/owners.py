@@ -6,8 +6,10 @@ from typing import NamedTuple
 import msgspec
 
 from kueue_usher import keys
+from kueue_usher.decision.submitter import find_declared
 from kueue_usher.objects.meta import Meta, Owner
 from kueue_usher.objects.workloads import Workload
+from kueue_usher.workloads.groups import put_head_first
 
 
 class Submitter(NamedTuple):
@@ -26,9 +28,7 @@ def find_topmost(workload: Workload) -> Owner:
     if not meta.owner_references:
         return Owner(f"{keys.KUEUE_GROUP}/v1beta2", "Workload", meta.name, uid=meta.uid)
     # A LeaderWorkerSet's or StatefulSet's Workload is owned by the pods as well.
-    return min(
-        meta.owner_references, key=lambda it: (it.kind == "Pod", not it.name.endswith("-head"), it.name)
-    )
+    return min(meta.owner_references, key=lambda it: (it.kind == "Pod", put_head_first(it.name)))
 
 
 def find_submitter(workload: Workload, *metas: Meta) -> Submitter:
@@ -42,7 +42,7 @@ def read_submitter(metas: Iterable[Meta]) -> Submitter:
     for meta in metas:
         if record := _read_record(meta):
             return Submitter(record.user, record.self_declared)
-        declared = declared or meta.labels.get("skypilot-user") or meta.annotations.get("metaflow/user", "")
+        declared = declared or find_declared(meta)
     return Submitter(declared, bool(declared))
 
 

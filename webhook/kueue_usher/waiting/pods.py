@@ -1,10 +1,11 @@
-"""What pods say of a run: that their group is incomplete, or why they do not run."""
+"""What pods say of a run: why it has no Workload, or why they do not run."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from kueue_usher import keys
 from kueue_usher.objects.pod_status import Pod
+from kueue_usher.objects.view import View
 from kueue_usher.text import quote
 from kueue_usher.waiting.cause import Cause, State, pass_on
 
@@ -15,6 +16,15 @@ _COUNT = re.compile(r"\b\d+ (?:node\(s\) )?")
 def read_group(pod: Pod) -> str:
     meta = pod.metadata
     return meta.annotations.get(keys.GROUP_LABEL) or meta.labels.get(keys.GROUP_LABEL, "")
+
+
+def find_priority_cause(view: View, labels: Mapping[str, str]) -> Cause | None:
+    """Kueue makes no Workload for a priority that does not exist, and says so only in its log."""
+    priority = labels.get(keys.PRIORITY_LABEL)
+    if not priority or priority in view.priority_classes or "WorkloadPriorityClass" in view.unknown:
+        return None
+    text = f"Its priority {quote(priority)} does not exist. Use another, or ask an admin for it."
+    return Cause(State.WAITING, "PriorityMissing", text, is_hopeless=True)
 
 
 def find_group_cause(pods: Sequence[Pod]) -> Cause | None:

@@ -13,12 +13,13 @@ from kueue_usher.objects.pod_status import Pod
 from kueue_usher.objects.view import View
 from kueue_usher.objects.workloads import Workload
 from kueue_usher.policy.compiled import CompiledPolicy
-from kueue_usher.text import quote
 from kueue_usher.waiting.cause import Cause, State
 from kueue_usher.waiting.causes import Causes
+from kueue_usher.waiting.members import match_pods
 from kueue_usher.waiting.owners import find_topmost
-from kueue_usher.waiting.pods import find_group_cause, read_group
+from kueue_usher.waiting.pods import find_group_cause, find_priority_cause, read_group
 from kueue_usher.waiting.usage import find_cluster_queue, read_held
+from kueue_usher.workloads.groups import put_head_first
 
 _OWN_THEIR_PODS = ("Job", "Pod", "Workload")
 
@@ -49,7 +50,7 @@ def list_stalls(
     """
     opted_in = {name for name, each in view.namespaces.items() if policy.scope(each).selected}
     ours = [each for each in workloads if each.metadata.namespace in opted_in]
-    members, strays = _match(ours, (each for each in pods if each.metadata.namespace in opted_in))
+    members, strays = match_pods(ours, (each for each in pods if each.metadata.namespace in opted_in))
     # Kueue names the Workload on a pod only with its topology feature on. Else these could be anyone's.
     in_doubt = {each.metadata.namespace for each in strays if keys.PODSET_LABEL in each.metadata.labels}
     causes = Causes(view, workloads, policy.catalog)
@@ -57,35 +58,18 @@ def list_stalls(
         namespace, subject = workload.metadata.namespace, find_topmost(workload)
         own = members.get(workload.key, [])
         is_hidden = not own and namespace in in_doubt and subject.kind not in _OWN_THEIR_PODS
-        if workload.find_condition("Admitted") and (is_hidden or _is_remote(view, workload)):
+        is_remote = _is_remote(view, workload)
+        if workload.find_condition("Admitted") and (is_hidden or is_remote):
             continue
         cause = causes.find(workload, own)
         if cause.is_hopeless:
             yield Stall(namespace, subject, cause, Hang.NEVER_STARTS)
-        elif workload.find_condition("Admitted") and not any(map(_is_running, own)) and read_held(workload):
+        elif not is_remote and not any(map(_is_running, own)) and read_held(workload):
             changes = (each.last_transition_time for each in workload.status.conditions)
             yield Stall(namespace, subject, cause, Hang.NO_RUNNING_PODS, _find_latest(own, *changes))
         elif cause.state not in (State.RUNNING, State.FINISHED):
             yield Stall(namespace, subject, cause)
     yield from _list_orphans(view, strays)
-
-
-def _match(workloads: Sequence[Workload], pods: Iterable[Pod]) -> tuple[dict[str, list[Pod]], list[Pod]]:
-    """Return the pods of each Workload, by its key, and the pods that have none."""
-    known = {each.key for each in workloads}
-    by_owner = {owner.uid: each.key for each in workloads for owner in each.metadata.owner_references}
-    members, strays = defaultdict(list), []
-    for pod in pods:
-        meta = pod.metadata
-        marks = meta.labels | meta.annotations
-        names = (marks.get(keys.WORKLOAD_ANNOTATION), marks.get(keys.PREBUILT_LABEL), read_group(pod))
-        uids = (meta.uid, *(each.uid for each in meta.owner_references))
-        candidates = (*(f"{meta.namespace}/{each}" for each in names if each), *map(by_owner.get, uids))
-        if key := next((each for each in candidates if each in known), None):
-            members[key].append(pod)
-        else:
-            strays.append(pod)
-    return members, strays
 
 
 def _list_orphans(view: View, strays: Iterable[Pod]) -> Iterator[Stall]:
@@ -96,7 +80,7 @@ def _list_orphans(view: View, strays: Iterable[Pod]) -> Iterator[Stall]:
         if {"name": keys.ADMISSION_GATE} in pod.spec.scheduling_gates and not meta.deletion_timestamp:
             groups[meta.namespace, read_group(pod) or meta.uid].append(pod)
     for (namespace, _), pods in groups.items():
-        head = min((each.metadata for each in pods), key=lambda it: (not it.name.endswith("-head"), it.name))
+        head = min((each.metadata for each in pods), key=lambda it: put_head_first(it.name))
         subject, cause = Owner("v1", "Pod", head.name, uid=head.uid), _explain_orphans(view, pods)
         if cause.is_hopeless:
             yield Stall(namespace, subject, cause, Hang.NEVER_STARTS)
@@ -105,10 +89,8 @@ def _list_orphans(view: View, strays: Iterable[Pod]) -> Iterator[Stall]:
 
 
 def _explain_orphans(view: View, pods: Sequence[Pod]) -> Cause:
-    priority = pods[0].metadata.labels.get(keys.PRIORITY_LABEL)
-    if priority and priority not in view.priority_classes and "WorkloadPriorityClass" not in view.unknown:
-        text = f"Priority {quote(priority)} does not exist. Submit it with another, or ask an admin for it."
-        return Cause(State.WAITING, "NoWorkload", text, is_hopeless=True)
+    if cause := find_priority_cause(view, pods[0].metadata.labels):
+        return cause
     text = "Kueue holds it back, but has not put it in a queue. Ask an admin whether Kueue is running."
     return (read_group(pods[0]) and find_group_cause(pods)) or Cause(State.WAITING, "NoWorkload", text)
 
@@ -120,8 +102,8 @@ def _is_remote(view: View, workload: Workload) -> bool:
 
 def _is_running(pod: Pod) -> bool:
     """A pod whose containers keep crashing stays in the phase Running."""
-    statuses = pod.status.container_statuses
-    is_down = bool(statuses) and all(each.state.waiting for each in statuses)
+    states = [each.state for each in pod.status.container_statuses]
+    is_down = any(it.waiting for it in states) and all(it.waiting or it.terminated for it in states)
     return pod.status.phase == "Running" and not is_down and not pod.metadata.deletion_timestamp
 
 

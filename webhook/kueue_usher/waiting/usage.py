@@ -10,7 +10,7 @@ from kueue_usher.capacity.needs import read_config
 from kueue_usher.capacity.quota import FlavorResource
 from kueue_usher.capacity.requests import charge_pod
 from kueue_usher.objects.pods import PodSpec, sum_requests
-from kueue_usher.objects.quantity import parse_quantity
+from kueue_usher.objects.quantity import QuantityError, parse_quantity
 from kueue_usher.objects.view import View
 from kueue_usher.objects.workloads import PodSet, TopologyRequest, Workload
 
@@ -74,7 +74,7 @@ def list_demands(workload: Workload) -> tuple[Demand, ...]:
             )
             requests = tuple((name, 0) for name, _ in devices)
         else:
-            requests, devices = tuple(sum_requests(spec).items()), ()
+            requests, devices = read_requests(spec), ()
         topology = pod_set.topology_request or TopologyRequest()
         demands.append(
             Demand(
@@ -92,6 +92,27 @@ def list_demands(workload: Workload) -> tuple[Demand, ...]:
             )
         )
     return tuple(demands)
+
+
+def read_requests(spec: PodSpec | None) -> tuple[tuple[str, int], ...]:
+    """Return nothing for an amount such as `1e999`, which the API server takes and no sum can."""
+    try:
+        return tuple(sum_requests(spec or PodSpec()).items())
+    except QuantityError:
+        return ()
+
+
+def is_countable(workload: Workload) -> bool:
+    """Whether its amounts can be read. Where Kueue has given its own, those of the templates need not be."""
+    try:
+        read_held(workload)
+        list_demands(workload)
+        if not (workload.status.admission or workload.status.resource_requests):
+            for each in workload.spec.pod_sets:
+                sum_requests(each.template.spec or PodSpec())
+    except QuantityError:
+        return False
+    return True
 
 
 def sum_resources(view: View, workload: Workload) -> Counter[str]:

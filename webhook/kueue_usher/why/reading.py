@@ -11,6 +11,7 @@ from kueue_usher import keys
 from kueue_usher.cluster.installed import find_caller, read_policy
 from kueue_usher.cluster.inventory import read_inventory
 from kueue_usher.cluster.kueue import KUEUE_KINDS, discover_kueue, locate, read_kueue_config
+from kueue_usher.cluster.workloads import locate_workloads
 from kueue_usher.controllers.events import EVENTS
 from kueue_usher.documents import InputError
 from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, NODES, PODS, Api, ApiError, Resource, list_resources
@@ -23,6 +24,7 @@ from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.values import Values
 from kueue_usher.waiting.owners import read_submitter
 from kueue_usher.waiting.pools import LIVE_PODS
+from kueue_usher.waiting.usage import is_countable
 from kueue_usher.why.answer import Party
 from kueue_usher.why.facts import Event, Facts, Run
 from kueue_usher.why.runs import Parent, list_runs
@@ -82,17 +84,25 @@ class Reader:
         facts = self.facts
         if not (version := facts.view.kueue_version):
             return
-        resource = Resource(f"{keys.KUEUE_GROUP}/{version}", "workloads")
+        resource = locate_workloads(version)
         workloads = await self._list(resource.path(), Workload)
         if workloads is None:
             facts.sees_all = False
-            listings = [await self._api.list(resource.path(each), Workload) for each in self._namespaces]
+            listings = [
+                await self._api.list_readable(resource.path(each), Workload) for each in self._namespaces
+            ]
             workloads = [each for listing in listings for each in listing.items]
             self._note(
                 "other namespaces' runs, and so when it starts and what would start it sooner: "
                 "you may not list Workloads in all namespaces"
             )
-        facts.workloads, facts.now = workloads, datetime.now(UTC)
+        countable = []
+        for each in workloads:
+            if is_countable(each):
+                countable.append(each)
+            elif each.metadata.namespace in self._namespaces:
+                self._note(f"Workload {each.key}: it asks for an amount that cannot be read")
+        facts.workloads, facts.now = countable, datetime.now(UTC)
 
     async def read_details(self, run: Run) -> Run:
         """Add what was submitted and, where the arithmetic cannot be done, what the controller says."""
@@ -208,7 +218,7 @@ class Reader:
     async def _list(self, path: str, model: type[T], **query: Any) -> list[T] | None:
         """Return None if it is forbidden, and nothing if the cluster lacks that kind."""
         try:
-            listing = await _unless_forbidden(self._api.list(path, model, **query))
+            listing = await _unless_forbidden(self._api.list_readable(path, model, **query))
         except ApiError as error:
             if error.status != 404:
                 raise

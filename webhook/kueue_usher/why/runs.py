@@ -11,9 +11,11 @@ from kueue_usher.objects.meta import Condition, Meta, Model, Object, Owner
 from kueue_usher.objects.pod_status import Pod
 from kueue_usher.objects.workloads import Workload
 from kueue_usher.text import quote, suggest
+from kueue_usher.waiting.members import match_pods
 from kueue_usher.waiting.owners import find_topmost
 from kueue_usher.waiting.pods import read_group
 from kueue_usher.why.facts import Event, Run
+from kueue_usher.workloads.groups import put_head_first
 from kueue_usher.workloads.kinds import Kind
 
 MAX_DEPTH = 10  # Of owners, as in Kueue.
@@ -49,34 +51,21 @@ def list_runs(
 ) -> list[Run]:
     """Every pod and every object belongs to a run. `pods` is None if they cannot be read."""
     family = _Family(parents, pods or ())
-    ours = {each.metadata.name: each for each in workloads if each.metadata.namespace == namespace}
-    # Of the Workloads that one object has had, the last is that which has not finished, or else the newest.
-    by_age = sorted(
-        ours.values(),
-        key=lambda it: (not it.find_condition("Finished"), it.metadata.creation_timestamp or ""),
-    )
-    by_owner = {owner.uid: each for each in by_age for owner in each.metadata.owner_references}
-    members: dict[str, list[Pod]] = defaultdict(list)
+    ours = [each for each in workloads if each.metadata.namespace == namespace]
+    members, strays = match_pods(ours, pods or (), lambda pod: family.climb(_refer(pod)))
     loose: dict[str, list[Pod]] = defaultdict(list)
-    for pod in pods or ():
+    for pod in strays:
         chain = family.climb(_refer(pod))
-        owned = (by_owner[each.uid] for each in chain if each.uid in by_owner)
-        # A group that is not complete yet does not belong to the Workload of its siblings.
-        if workload := ours.get(read_group(pod)) if read_group(pod) else next(owned, None):
-            members[workload.metadata.name].append(pod)
-        else:
-            launch = "" if len(chain) > 1 else pod.metadata.labels.get(keys.SKYPILOT_CLUSTER_LABEL, "")
-            is_held = keys.KUEUE_MANAGED_LABEL in pod.metadata.labels
-            loose[read_group(pod) or launch or (chain[0] if is_held else family.find_top(chain)).uid].append(
-                pod
-            )
+        launch = "" if len(chain) > 1 else pod.metadata.labels.get(keys.SKYPILOT_CLUSTER_LABEL, "")
+        is_held = keys.KUEUE_MANAGED_LABEL in pod.metadata.labels
+        loose[read_group(pod) or launch or (chain[0] if is_held else family.find_top(chain)).uid].append(pod)
 
     runs = [
-        family.build_run(namespace, find_topmost(each), each, None if pods is None else members[name])
-        for name, each in ours.items()
+        family.build_run(namespace, find_topmost(each), each, None if pods is None else members[each.key])
+        for each in ours
     ]
     for key, together in loose.items():
-        head = min(together, key=lambda it: (not it.metadata.name.endswith("-head"), it.metadata.name))
+        head = min(together, key=lambda it: put_head_first(it.metadata.name))
         runs.append(family.build_run(namespace, family.owners.get(key) or _refer(head), None, together))
     known = {name for run in runs for name in run.names}
     bare = (top for top in family.list_tops() if (top.kind.lower(), top.name) not in known)

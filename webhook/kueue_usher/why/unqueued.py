@@ -7,12 +7,12 @@ from kueue_usher.capacity.flavors import may_tolerate
 from kueue_usher.decision.result import Decision
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pod_status import Pod
-from kueue_usher.objects.pods import PodSpec, sum_requests
+from kueue_usher.objects.pods import PodSpec
 from kueue_usher.policy.accelerators import Catalog
-from kueue_usher.text import quote
 from kueue_usher.waiting.cause import Cause, State, end_sentence, pass_on
-from kueue_usher.waiting.pods import find_group_cause, find_pods_cause
+from kueue_usher.waiting.pods import find_group_cause, find_pods_cause, find_priority_cause
 from kueue_usher.waiting.pools import read_unqueued
+from kueue_usher.waiting.usage import read_requests
 from kueue_usher.why.facts import Facts, Run
 from kueue_usher.why.submission import decide, read_original
 
@@ -36,12 +36,8 @@ def find_cause_without_workload(facts: Facts, run: Run) -> Cause:
         text = end_sentence(problem.text) if problem else _explain_unqueued(facts, run, decision)
         progress = f" {find_pods_cause(pods, 0).message}" if live else ""
         return Cause(State.UNQUEUED, problem.reason if problem else "NotQueued", text + progress)
-    if group := find_group_cause(pods):
-        return group
-    view, priority = facts.view, labels.get(keys.PRIORITY_LABEL)
-    if priority and priority not in view.priority_classes and "WorkloadPriorityClass" not in view.unknown:
-        text = f"Its priority {quote(priority)} does not exist. Use another, or ask an admin for it."
-        return Cause(State.WAITING, "PriorityMissing", text, is_hopeless=True)
+    if cause := find_priority_cause(facts.view, labels) or find_group_cause(pods):
+        return cause
     if problem:
         return Cause(State.WAITING, problem.reason, end_sentence(problem.text), is_hopeless=True)
     text = "Kueue has made no Workload for it. If that lasts, see its Events, and ask an admin if Kueue runs."
@@ -88,7 +84,7 @@ def list_in_the_way(
     """Yield the unqueued pods that hold the kind of device that these ask for, on a node that suits them."""
     wanted: set[tuple[str, str]] = set()
     for spec in specs:
-        requests = sum_requests(spec)
+        requests = dict(read_requests(spec))
         suited = (each for each in nodes if _suits(each, spec, requests))
         wanted |= {(node.key, resource) for node in suited for resource in requests}
     for pod in pods:

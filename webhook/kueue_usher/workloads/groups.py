@@ -98,3 +98,8 @@ def name_group(key: GroupKey, services: dict[int, Meta]) -> str:
         return key.name
     stem = re.sub(r"[^a-z0-9]", "-", key.launch.lower())[:54]
     return f"{stem}-{services[0].uid[:8] or '00000000'}"
+
+
+def put_head_first(name: str) -> tuple[bool, str]:
+    """A key for sorting pods. A group is known by its head pod, or else by its first."""
+    return not name.endswith("-head"), name
