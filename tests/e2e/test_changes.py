@@ -2,6 +2,7 @@
 
 import json
 from contextlib import nullcontext
+from functools import partial
 
 import pytest
 
@@ -10,8 +11,7 @@ from kueue_usher.policy.parse import merge_values
 from tests.e2e.changing import AppliedRelease, finish, read_admitted, submit, wait_for_admitted
 from tests.e2e.scheduling import add_gpu_nodes, wait_for_nodes, wait_for_queues, wait_for_refusal
 from tests.harness import CHART, ProcessError, Release, consistently, eventually
-from tests.harness.manifests import GPU
-from tests.unit.policy.changes import CHANGES, KEPT, PLAIN, TOPOLOGY, build, pool
+from tests.unit.policy.changes import CHANGES, KEPT, PLAIN, TOPOLOGY, build, pool, report_held
 
 EITHER_WAY = pytest.mark.parametrize("make", [Release, AppliedRelease], ids=["helm", "applied"])
 L4 = {"policy": {"accelerators": {"L4": {"nodeLabels": {"gpu": "l4"}, "quota": 4}}}}
@@ -48,6 +48,17 @@ def list_names(cluster, kind):
     return {each.name for each in cluster.list(kind)}
 
 
+def hold(cluster, change):
+    for queue in cluster.list("ClusterQueue"):
+        flavors = [each["name"] for each in queue["spec"]["resourceGroups"][0]["flavors"]]
+        amount = (change.held or {"shared": 8, "tas": 8}).get(queue.name, 0)
+        cluster.set_status(queue, report_held(next(each for each in flavors if each != "usher-cpu"), amount))
+
+
+def list_starts(changes):
+    return list({json.dumps(each.before): each.before for each in changes}.values())
+
+
 class TestTheGuard:
     """With no Kueue, so that a queue's status says what the test has written."""
 
@@ -57,16 +68,9 @@ class TestTheGuard:
         yield cluster
         cluster.stop()
 
-    @pytest.mark.parametrize(
-        "before", {json.dumps(each.before): each.before for each in CHANGES.values()}.values()
-    )
+    @pytest.mark.parametrize("before", list_starts(CHANGES.values()))
     def test_it_refuses_what_plan_calls_unsafe(self, cluster, before):
         release = AppliedRelease(cluster, before, replicas=0)
-        queue = cluster.get("ClusterQueue", "tas" if "tas" in before else "shared")
-        busy = queue["spec"]["resourceGroups"][0]["flavors"][-1]["name"]
-        cluster.set_status(
-            queue, {"flavorsReservation": [{"name": busy, "resources": [{"name": GPU, "total": 8}]}]}
-        )
 
         def check(objects, advice):
             # Each must be refused by itself, since an apply goes on after a refusal.
@@ -82,14 +86,24 @@ class TestTheGuard:
             each for each in CHANGES.values() if each.before == before and each.reason != "FlavorImmutable"
         ]
         for change in sorted(changes, key=lambda each: not each.reason):
-            eventually(lambda change=change: check(release.render(change.after), change.advice))
+            hold(cluster, change)
+            eventually(partial(check, release.render(change.after), change.advice))
             if change.reason:
                 check(release.render(merge_values(change.after, {"kueue": {"allowUnsafeChanges": True}})), "")
 
+    @pytest.mark.parametrize("before", list_starts(each for each in CHANGES.values() if each.held))
+    def test_helm_adds_up_what_the_queues_hold(self, cluster, before):
+        release = Release(cluster, before, replicas=0)
+        command = ("upgrade", "usher", CHART, "-n", release.namespace, "-f-", "--dry-run=server")
+        for name, change in CHANGES.items():
+            if change.held and change.before == before:
+                hold(cluster, change)
+                with refuses("" if change.helm_allows else change.advice):
+                    assert cluster.helm(*command, input=change.after).stdout, name
+
     def test_helm_refuses_before_it_writes_anything(self, cluster):
         release = Release(cluster, build(**TOPOLOGY, **KEPT), replicas=0)
-        reserved = [{"name": "usher-h100", "resources": [{"name": GPU, "total": 8}]}]
-        cluster.set_status(cluster.get("ClusterQueue", "shared"), {"flavorsReservation": reserved})
+        cluster.set_status(cluster.get("ClusterQueue", "shared"), report_held("usher-h100", 8))
         with refuses("kueue.flavorNames: {H100/a: usher-h100}"):
             release.upgrade(build(pool("a", "r1")))
         with refuses("kubectl delete resourceflavor usher-h100"):

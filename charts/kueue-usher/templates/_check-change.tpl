@@ -7,7 +7,8 @@ offline/transition.py has the same rules for `kueue-usher plan`.
 {{/*
 The annotations by which that policy knows what the values are about to make. There are none if it is not to judge.
   queues    NAME or NAME=retired
-  flavors   NAME/LABELS/SIZE/RESOURCE, with digests of its node labels and its resource, and its pool's size if known
+  cohorts   QUEUE=COHORT
+  flavors   NAME:LABELS:SIZE:RESOURCE:SHARES, where LABELS and SHARES are lists such as a=1;b=2
 */}}
 {{- define "usher.layout" -}}
   {{- $queues := list -}}
@@ -16,14 +17,22 @@ The annotations by which that policy knows what the values are about to make. Th
   {{- end -}}
   {{- $flavors := list -}}
   {{- range include "usher.nodeFlavors" . | fromJsonArray -}}
-    {{- $digest := .spec.nodeLabels | default dict | toJson | sha256sum | trunc 8 -}}
-    {{- $resource := .resource | default "" | sha256sum | trunc 8 -}}
-    {{- $flavors = append $flavors (printf "%s/%s/%s/%s" .name $digest (.total | default "") $resource) -}}
+    {{- $shares := dict -}}
+    {{- range $name, $share := include "usher.shares" (dict "root" $ "flavor" .) | fromJson }}{{ $_ := set $shares $name (int $share) }}{{ end -}}
+    {{- $flavors = append $flavors (printf "%s:%s:%s:%s:%s" .name (include "usher.pairs" .spec.nodeLabels)
+      (include "usher.size" $shares) (.resource | default "") (include "usher.pairs" $shares)) -}}
   {{- end -}}
   {{- if and $flavors (not .Values.kueue.allowUnsafeChanges) -}}
     {{- $prefix := include "usher.key.prefix" . -}}
-    {{- dict (print $prefix "queues") (join "," $queues) (print $prefix "flavors") (join "," $flavors) | toYaml -}}
+    {{- $cohorts := include "usher.cohorts" . | fromJson | include "usher.pairs" | replace ";" "," -}}
+    {{- dict (print $prefix "queues") (join "," $queues) (print $prefix "cohorts") $cohorts (print $prefix "flavors") (join "," $flavors) | toYaml -}}
   {{- end -}}
+{{- end -}}
+
+{{- define "usher.pairs" -}}
+  {{- $pairs := list -}}
+  {{- range $key, $value := . }}{{ $pairs = append $pairs (printf "%s=%v" $key $value) }}{{ end -}}
+  {{- join ";" $pairs -}}
 {{- end -}}
 
 {{- define "usher.check.change" -}}
@@ -31,6 +40,7 @@ The annotations by which that policy knows what the values are about to make. Th
     {{- include "usher.check.flavorsInUse" . -}}
     {{- include "usher.check.immutableFlavors" . -}}
     {{- include "usher.check.deletedQueues" . -}}
+    {{- include "usher.check.busyPools" . -}}
   {{- end -}}
 {{- end -}}
 

@@ -4,6 +4,10 @@
   {{- .Values.kueue.apiVersion | default (ternary "v1beta1" "v1beta2" $isOld) -}}
 {{- end -}}
 
+{{- define "usher.cohortField" -}}
+  {{ eq (include "usher.kueueVersion" .) "v1beta1" | ternary "cohort" "cohortName" }}
+{{- end -}}
+
 {{/*
 Takes the root, a kind, a name, and any maps of further annotations.
 Running work depends on these objects, so they outlive the release.

@@ -42,6 +42,24 @@ is empty, and the policy in kueue-guard.yaml refuses what is handled here.
   {{- toJson $queues -}}
 {{- end -}}
 
+{{/* The cohort of each of those. A retired queue's work must go on counting in the cohort that gets its share. */}}
+{{- define "usher.cohorts" -}}
+  {{- $field := include "usher.cohortField" . -}}
+  {{- $default := include "usher.fullname" . -}}
+  {{- $live := include "usher.liveQueues" . | fromJson -}}
+  {{- $active := list -}}
+  {{- range .Values.kueue.clusterQueues -}}
+    {{- if not .retired }}{{ $active = dig "spec" $field $default . | append $active | uniq }}{{ end -}}
+  {{- end -}}
+  {{- $cohorts := dict -}}
+  {{- range $name, $queue := include "usher.clusterQueues" . | fromJson -}}
+    {{- $cohort := $default -}}
+    {{- if $queue.retired }}{{ $cohort = eq (len $active) 1 | ternary (first $active) (dig $name "spec" $field $default $live) }}{{ end -}}
+    {{- $_ := dig "spec" $field $cohort $queue | default "" | set $cohorts $name -}}
+  {{- end -}}
+  {{- toJson $cohorts -}}
+{{- end -}}
+
 {{/* Takes a ClusterQueue's spec and the live queue. Not empty if it gains quota in any flavor. */}}
 {{- define "usher.gains" -}}
   {{- $had := dict -}}

@@ -47,6 +47,28 @@
   {{- toJson $quota -}}
 {{- end -}}
 
+{{/* Takes {root, flavor}. The shares of its pool that are not 0, by ClusterQueue. No limit counts as 1G. */}}
+{{- define "usher.shares" -}}
+  {{- $shares := dict -}}
+  {{- range $name, $queue := .flavor.resource | empty | ternary dict .root.Values.kueue.clusterQueues -}}
+    {{- $share := $.flavor.total | empty | ternary 1000000000 0 -}}
+    {{- if hasKey ($queue.quota | default dict) $.flavor.key -}}
+      {{- $share = get $queue.quota $.flavor.key | include "usher.quantity" | atoi -}}
+    {{- else if and $.flavor.total (not $queue.quota) (not $queue.retired) -}}
+      {{- $share = include "usher.shared" $ | atoi | sub (atoi $.flavor.total) -}}
+    {{- end -}}
+    {{- if and $share (not $queue.retired) }}{{ $_ := set $shares $name $share }}{{ end -}}
+  {{- end -}}
+  {{- toJson $shares -}}
+{{- end -}}
+
+{{/* Takes such shares. The size of the pool as Kueue sees it. */}}
+{{- define "usher.size" -}}
+  {{- $sum := 0 -}}
+  {{- range . }}{{ $sum = add $sum . }}{{ end -}}
+  {{- min $sum 1000000000 -}}
+{{- end -}}
+
 {{/* A retired queue has no share of any pool, so all that its work holds counts against the other queues. */}}
 {{- define "usher.retiredQuota" -}}
   {{- $quota := dict -}}

@@ -1,10 +1,6 @@
 {{- $layout := include "usher.layout" . | fromYaml }}
 {{- $live := include "usher.liveQueues" . | fromJson }}
-{{- $cohortField := eq (include "usher.kueueVersion" .) "v1beta1" | ternary "cohort" "cohortName" }}
-{{- $cohorts := list }}
-{{- range .Values.kueue.clusterQueues }}
-  {{- if not .retired }}{{ $cohorts = dig "spec" $cohortField (include "usher.fullname" $) . | append $cohorts | uniq }}{{ end }}
-{{- end }}
+{{- $cohorts := include "usher.cohorts" . | fromJson }}
 {{- /* Kueue sees one write at a time, so a queue gives quota up before another gains it. */}}
 {{- $turns := dict "retired" list "others" list "gaining" list }}
 {{- range $name, $queue := include "usher.clusterQueues" . | fromJson }}
@@ -15,7 +11,7 @@
     "covered" (include "usher.coveredResources" $ | fromJsonArray)
     "quota" (fromJson $quota)
     "inCohort" true) | fromYaml }}
-  {{- $_ := set $spec $cohortField (include "usher.fullname" $) }}
+  {{- $_ := set $spec (include "usher.cohortField" $) (get $cohorts $name) }}
   {{- /* Without a selector, Kueue admits from no namespace. */}}
   {{- $_ := set $spec "namespaceSelector" dict }}
   {{- $_ := set $spec "preemption" (dict "reclaimWithinCohort" "Any") }}
@@ -24,10 +20,6 @@
   {{- if $queue.retired }}
     {{- /* All that it holds is now borrowed, but Kueue preempts nothing in a queue that is on hold. */}}
     {{- $_ := set $spec "stopPolicy" "Hold" }}
-    {{- /* Its work must go on counting in the cohort that gets its share. */}}
-    {{- $cohort := dig $name "spec" $cohortField (get $spec $cohortField) $live }}
-    {{- if eq (len $cohorts) 1 }}{{ $cohort = first $cohorts }}{{ end }}
-    {{- $_ := dig "spec" $cohortField $cohort $queue | set $spec $cohortField }}
     {{- $notes = dict (include "usher.key.retired" $) "true" "argocd.argoproj.io/sync-wave" "-1" }}
   {{- else }}
     {{- with $queue.namespaceSelector }}{{ $_ := set $spec "namespaceSelector" . }}{{ end }}

@@ -35,7 +35,8 @@ spec:
     # So Kueue's own updates always pass, and so does an admin's `kubectl patch`.
     - name: layout-changes
       expression: >-
-        ['{{ $prefix }}queues', '{{ $prefix }}flavors'].exists(key, object.metadata.?annotations[?key].hasValue()
+        ['{{ $prefix }}queues', '{{ $prefix }}cohorts', '{{ $prefix }}flavors'].exists(key,
+          object.metadata.?annotations[?key].hasValue()
           && (oldObject == null || oldObject.metadata.?annotations[?key] != object.metadata.?annotations[?key]))
     - name: same-release
       expression: >-
@@ -48,11 +49,11 @@ spec:
       expression: string(params.metadata.name)
     - name: queues
       expression: object.metadata.annotations['{{ $prefix }}queues'].split(',')
-    # Each flavor is [name, digest of its node labels, size, digest of its resource].
+    # Each flavor is [name, node labels, size, resource, shares].
     - name: after
-      expression: object.metadata.annotations['{{ $prefix }}flavors'].split(',').map(each, each.split('/'))
+      expression: object.metadata.annotations['{{ $prefix }}flavors'].split(',').map(each, each.split(':'))
     - name: before
-      expression: params.metadata.?annotations[?'{{ $prefix }}flavors'].orValue('').split(',').map(each, each.split('/'))
+      expression: params.metadata.?annotations[?'{{ $prefix }}flavors'].orValue('').split(',').map(each, each.split(':'))
     - name: isLeftBehind
       expression: >-
         variables.queues != [''] && !(variables.queue in variables.queues)
@@ -64,14 +65,55 @@ spec:
           .map(flavor, string(flavor.name))
     - name: dropped
       expression: variables.inUse.filter(name, !variables.after.exists(new, new[0] == name))
-    # Its labels change, and either another flavor gets the old ones or its pool shrinks.
+    # The busy pools, each with what this queue holds of it and is to have.
+    - name: pools
+      expression: >-
+        variables.before.filter(old, old[0] in variables.inUse && old[3] != '').map(old,
+          variables.after.filter(new, new[0] == old[0] && new[3] == old[3]).map(new, {
+            'old': dyn(old),
+            'new': dyn(new),
+            'held': dyn(params.status.flavorsReservation.filter(flavor, flavor.name == old[0])[0].resources
+              .filter(each, each.name == old[3]).map(each, quantity(string(each.total)).asInteger()).sum()),
+            'share': dyn(new[4].split(';').filter(each, each.startsWith(variables.queue + '='))
+              .map(each, int(each.split('=')[1])).sum()),
+            'takers': dyn(variables.after.filter(other, other[0] != old[0] && other[3] == old[3]
+              && old[1].split(';').all(label, label == '' || label in other[1].split(';'))
+              && !variables.before.exists(was, was[0] == other[0] && was[1] == other[1] && int(was[2]) >= int(other[2]))))
+          })).filter(each, each.size() > 0).map(each, each[0])
+    # Takers are the flavors that gain quota on its nodes.
     - name: moved
       expression: >-
-        variables.before.filter(old, old[0] in variables.inUse && variables.after.exists(new,
-          new[0] == old[0] && new[1] != old[1] && (
-            variables.after.exists(other, other[1] == old[1] && !(other in variables.before))
-            || old[2] != '' && new[2] != '' && int(new[2]) < int(old[2]))))
-          .map(old, old[0])
+        variables.pools.filter(pool,
+          pool.new[1] != pool.old[1] && pool.takers.exists(other, other[1] == pool.old[1])
+          || (pool.new[1] != pool.old[1] || pool.takers.size() > 0)
+            && (int(pool.new[2]) < int(pool.old[2]) || int(pool.new[2]) < pool.held))
+          .map(pool, string(pool.old[0]))
+    # Helm adds up what the queues hold. This sees one at a time, so only their shares prove that the work fits.
+    - name: unproven
+      expression: >-
+        variables.pools.filter(pool, pool.takers.size() > 0 && pool.held > pool.share
+          && !params.metadata.annotations[?'meta.helm.sh/release-name'].hasValue()).map(pool, string(pool.old[0]))
+    {{- range $when, $of := dict "old" "params" "new" "object" }}
+    - name: {{ $when }}Cohorts
+      expression: {{ $of }}.metadata.?annotations[?'{{ $prefix }}cohorts'].orValue('').split(',')
+    # A retired queue that the values have dropped stays where it is.
+    - name: {{ $when }}Cohort
+      expression: >-
+        variables.{{ $when }}Cohorts.filter(each, each.startsWith(variables.queue + '=')).map(each, string(each.split('=')[1]))[?0]
+          .orValue(string(params.spec[?'{{ include "usher.cohortField" $ }}'].orValue('')))
+    - name: {{ $when }}Strangers
+      expression: >-
+        variables.{{ $when }}Cohorts.map(each, each.split('='))
+          .filter(each, each[0] != variables.queue && (each[1] == '' || each[1] != variables.{{ $when }}Cohort)).map(each, each[0])
+    {{- end }}
+    # What it holds beyond its share counts only in its own cohort.
+    - name: parted
+      expression: >-
+        variables.pools.filter(pool, pool.held > pool.share && int(pool.new[2]) < 1000000000 && (
+          pool.share > 0 && variables.newCohort != variables.oldCohort
+          || pool.new[4].split(';').map(each, each.split('=')).filter(each, each[0] in variables.newStrangers).map(each, int(each[1])).sum()
+            > pool.old[4].split(';').map(each, each.split('=')).filter(each, each[0] in variables.oldStrangers).map(each, int(each[1])).sum()))
+          .map(pool, string(pool.old[0]))
     - name: recounted
       expression: >-
         variables.before.filter(old, old[0] in variables.inUse
@@ -96,7 +138,18 @@ spec:
         'ClusterQueue ' + variables.queue + ' has running work on flavor ' + variables.moved[0]
         + ', and these values take nodes away from that flavor, so they could be given out twice.'
         + ' If they all go to another pool, give it the flavor with kueue.flavorNames: {POOL: ' + variables.moved[0] + '}.'
-        + ' To split a pool, lower its quota first, and change its labels once its work fits in that'
+        + ' To split a pool, lower its quota first, and split it or change its labels once its work fits in that'
+    - expression: variables.unproven.size() == 0
+      messageExpression: >-
+        'ClusterQueue ' + variables.queue + ' holds more than its share of flavor ' + variables.unproven[0]
+        + ', and these values give another pool quota on the nodes of that flavor, so they could be given out twice.'
+        + ' Split the pool once no queue holds more than its share.'
+        + ' If the other nodes are new, first give this pool nodeLabels that leave them out'
+    - expression: variables.parted.size() == 0
+      messageExpression: >-
+        'ClusterQueue ' + variables.queue + ' holds more than its share of flavor ' + variables.parted[0]
+        + ', and these values put that quota in another cohort, where its work does not count.'
+        + ' Set the shares first, and change cohorts or give another cohort more once it holds no more than its share'
     - expression: variables.recounted.size() == 0
       messageExpression: >-
         'ClusterQueue ' + variables.queue + ' has running work on flavor ' + variables.recounted[0]

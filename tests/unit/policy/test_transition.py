@@ -13,7 +13,7 @@ from kueue_usher.offline.transition import HELM_RELEASE_ANNOTATION, check_transi
 from kueue_usher.policy.flavors import list_node_flavors, spell_flavor_name, spell_topology_name
 from kueue_usher.policy.parse import merge_values, parse_values
 from tests.harness.manifests import GPU
-from tests.unit.policy.changes import CHANGES, NAMED, PLACED, PLAIN, build, pool
+from tests.unit.policy.changes import CHANGES, NAMED, PLACED, PLAIN, build, pool, report_held
 
 OURS = {keys.APP_NAME_LABEL: "kueue-usher", keys.RELEASE_LABEL: "usher"}
 DROP = CHANGES["drop a team"]
@@ -23,7 +23,7 @@ def parse(values):
     return parse_values(json.dumps(values), "values")
 
 
-def install(given, *, used=8, waiting=0, **metadata):
+def install(given, *, used=8, held=None, waiting=0, **metadata):
     """Return the view of a cluster that has these values, and work on their first accelerator flavor."""
     values, view = parse(given), View()
     flavors = {spell_flavor_name(values, each): each for each in list_node_flavors(values)}
@@ -31,12 +31,14 @@ def install(given, *, used=8, waiting=0, **metadata):
         spec = flavor.spec | {"topologyName": flavor.spec.get("topologyName") and spell_topology_name(values)}
         view.flavors[name] = convert({"metadata": {"name": name}, "spec": spec}, ResourceFlavor)
     busy = next(name for name in flavors if name != "usher-cpu")
-    status = {"flavorsReservation": [{"name": busy, "resources": [{"name": GPU, "total": used}]}]}
-    status["pendingWorkloads"] = waiting
     for each in list_charted(values):
         if each["kind"] == "ClusterQueue":
             for allotted, name in zip(each["spec"]["resourceGroups"][0]["flavors"], flavors, strict=True):
                 allotted["name"] = name
+            if each["spec"].get("cohortName") == "usher":
+                each["spec"]["cohortName"] = "usher-kueue-usher"
+            amount = (held or {"shared": used, "tas": used}).get(each["metadata"]["name"], 0)
+            status = report_held(busy, amount) | {"pendingWorkloads": waiting}
             live = merge_values(each, {"metadata": {"labels": OURS} | metadata, "status": status})
             view.cluster_queues[each["metadata"]["name"]] = convert(live, ClusterQueue)
     return view
@@ -44,10 +46,18 @@ def install(given, *, used=8, waiting=0, **metadata):
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_an_unsafe_change_is_named_with_the_safe_way(change):
-    hazards = check_transition(install(change.before), parse(change.after))
+    hazards = check_transition(install(change.before, held=change.held), parse(change.after))
     assert [each.reason for each in hazards] == [change.reason] * bool(change.reason)
     assert all(each.is_unsafe and change.advice in each.fix for each in hazards)
-    assert check_transition(install(change.before), parse(change.before)) == []
+    assert check_transition(install(change.before, held=change.held), parse(change.before)) == []
+
+
+@pytest.mark.parametrize("name", [name for name, each in CHANGES.items() if each.held])
+def test_under_helm_what_the_queues_hold_is_added_up(name):
+    change = CHANGES[name]
+    view = install(change.before, held=change.held, annotations={HELM_RELEASE_ANNOTATION: "usher"})
+    reasons = [each.reason for each in check_transition(view, parse(change.after))]
+    assert reasons == [change.reason] * bool(change.reason and not change.helm_allows)
 
 
 @pytest.mark.parametrize("name", [name for name, each in CHANGES.items() if each.reason.startswith("Flavor")])

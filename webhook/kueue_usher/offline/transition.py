@@ -1,7 +1,7 @@
 """Which quotas move between a cluster's ClusterQueues and new values, and whether a pool is given out twice.
 
 Kueue counts running work by its flavor's name and its ClusterQueue, so a change must lose neither count.
-The chart refuses the same changes, in `_check-change.tpl` and `kueue-guard.yaml`.
+The chart refuses the same changes, in `_check-change.tpl`, `_check-pools.tpl` and `kueue-guard.yaml`.
 """
 
 from collections.abc import Iterable, Iterator
@@ -19,17 +19,20 @@ from kueue_usher.policy.flavors import (
     ChartFlavor,
     list_node_flavors,
     spell_flavor_name,
+    spell_fullname,
     spell_topology_name,
 )
 from kueue_usher.policy.values import Values
 
 HELM_RELEASE_ANNOTATION = "meta.helm.sh/release-name"
+UNLIMITED = parse_quantity(spell_unbounded(""))
 
 HazardReason = Literal[
     "QueueDropped",
     "QueueDeleted",
     "FlavorDropped",
     "FlavorMoved",
+    "CohortChanged",
     "ResourceChanged",
     "FlavorImmutable",
     "TopologyChanged",
@@ -57,10 +60,32 @@ class Move(NamedTuple):
     in_use: int
 
 
+class _Pool(NamedTuple):
+    """A flavor's devices, before or after the change."""
+
+    labels: dict[str, str] | None  # None: there is no such flavor.
+    shares: dict[str, int]  # By ClusterQueue.
+
+    @property
+    def size(self) -> int:
+        return min(sum(self.shares.values()), UNLIMITED)
+
+
+class _PoolChange(NamedTuple):
+    name: str
+    flavor: ChartFlavor
+    was: _Pool
+    now: _Pool
+    held: dict[str, int]  # By ClusterQueue.
+
+    @property
+    def borrowers(self) -> list[str]:
+        return [queue for queue, amount in self.held.items() if amount > self.now.shares.get(queue, 0)]
+
+
 def list_moves(view: View, values: Values, release: str = "") -> list[Move]:
     """A queue that the values drop is taken to be retired. Arguments are those of `check_transition`."""
-    names = {each.name: spell_flavor_name(values, each) for each in list_node_flavors(values)}
-    charted = [convert(each, ClusterQueue) for each in list_charted(values) if each["kind"] == "ClusterQueue"]
+    names, charted = _list_future(values)
     made = {queue.key for queue in charted}
     live = [
         queue
@@ -76,6 +101,13 @@ def list_moves(view: View, values: Values, release: str = "") -> list[Move]:
         if before.get(key, 0) != after.get(key, 0)
         and (before.get(key) or after.get(key) or key in before.keys() & after.keys())
     ]
+
+
+def _list_future(values: Values) -> tuple[dict[str, str], list[ClusterQueue]]:
+    """Return the flavors' names in the cluster, and the ClusterQueues, which lack those."""
+    names = {each.name: spell_flavor_name(values, each) for each in list_node_flavors(values)}
+    made = [each for each in list_charted(values) if each["kind"] == "ClusterQueue"]
+    return names, [convert(each, ClusterQueue) for each in made]
 
 
 def _read_quotas(queues: Iterable[ClusterQueue], names: dict[str, str]) -> dict[QuotaKey, int | None]:
@@ -108,11 +140,13 @@ def check_transition(view: View, values: Values, release: str = "") -> list[Haza
     queues = [queue for _, queue in sorted(view.cluster_queues.items()) if _is_charted(queue, release)]
     hazards = [*_check_queues(values, queues), *_check_immutable(view, values, flavors)]
     hazards += _check_waiting(view, values, flavors, queues)
+    pools, cohorts = _compare_pools(view, values, flavors, queues), _compare_cohorts(values, queues)
     for name in sorted({name for _, name, _ in _read_usage(queues) if name.startswith(f"{NAME}-")}):
         if name not in flavors:
             hazards.append(_report_dropped(view, name, flavors))
         elif name in view.flavors:
-            hazards += _check_moved(view, name, flavors, queues)
+            hazards += _check_moved(pools[name], pools.values(), queues)
+            hazards += _check_cohorts(pools[name], *cohorts)
             hazards += _check_resource(name, flavors[name], queues)
     return hazards
 
@@ -176,24 +210,92 @@ def _report_dropped(view: View, name: str, flavors: Flavors) -> Hazard:
     )
 
 
-def _check_moved(view: View, name: str, flavors: Flavors, queues: list[ClusterQueue]) -> Iterator[Hazard]:
-    flavor, was = flavors[name], view.flavors[name].spec.node_labels
-    if flavor.spec.get("nodeLabels", {}) == was:
-        return
-    heirs = [
-        each.key
-        for other, each in flavors.items()
-        if each.spec.get("nodeLabels") == was
-        and (other not in view.flavors or view.flavors[other].spec.node_labels != was)
+def _compare_pools(
+    view: View, values: Values, flavors: Flavors, queues: list[ClusterQueue]
+) -> dict[str, _PoolChange]:
+    names, charted = _list_future(values)
+    tables = _read_quotas(queues, {}), _read_quotas(charted, names), _read_usage(queues)
+    pools = {}
+    for name, flavor in flavors.items():
+        own = name, flavor.resource
+        had, has, held = (
+            {key[0]: UNLIMITED if n is None else n for key, n in each.items() if key[1:] == own}
+            for each in tables
+        )
+        was = _Pool(view.flavors[name].spec.node_labels if name in view.flavors else None, had)
+        pools[name] = _PoolChange(name, flavor, was, _Pool(flavor.spec.get("nodeLabels", {}), has), held)
+    return pools
+
+
+def _check_moved(
+    pool: _PoolChange, pools: Iterable[_PoolChange], queues: list[ClusterQueue]
+) -> Iterator[Hazard]:
+    name, flavor, was, now, held = pool
+    takers = [  # They gain quota on its nodes.
+        each
+        for each in pools
+        if each.name != name
+        and each.flavor.resource == flavor.resource
+        and (each.now.labels != each.was.labels or each.now.size > each.was.size)
+        and (each.now.labels or {}).items() >= (was.labels or {}).items()
     ]
-    if heirs:
+    if not held or not (takers or now.labels != was.labels):
+        return
+    # Without Helm, only the guard judges. It sees one queue at a time, and so cannot add up what they hold.
+    applied = {each.key for each in queues if HELM_RELEASE_ANNOTATION not in each.metadata.annotations}
+    if heirs := [each.flavor.key for each in takers if each.now.labels == was.labels != now.labels]:
         fix = f"keep the flavor with those nodes, with kueue.flavorNames: {{{heirs[0]}: {name}}}"
-    elif flavor.total is not None and parse_quantity(flavor.total) < _sum_shares(name, flavor, queues):
-        fix = "lower the pool's quota first, and change its labels once its work fits in that"
+    elif now.size < max(was.size, sum(held.values())):
+        fix = "lower the pool's quota first, and split it or change its labels once its work fits in that"
+    elif takers and applied.intersection(pool.borrowers):
+        fix = (
+            "split the pool once no queue holds more than its share; "
+            "if the other nodes are new, first give this pool nodeLabels that leave them out"
+        )
     else:
         return
     text = f"these values take nodes away from flavor {name} while work runs on it"
     yield Hazard("FlavorMoved", f"resourceflavor/{name}", f"{text}, so they could be given out twice", fix)
+
+
+def _compare_cohorts(values: Values, queues: list[ClusterQueue]) -> tuple[dict[str, str], dict[str, str]]:
+    """Return each queue's cohort before and after, as the chart's `usher.cohorts` has it."""
+    was = {each.key: each.spec.cohort_name or each.spec.cohort for each in queues}
+    usual = spell_fullname(values, queues[0].metadata.labels.get(keys.RELEASE_LABEL, "") if queues else "")
+    given = {
+        name: each.spec[field] or ""
+        for name, each in values.kueue.cluster_queues.items()
+        for field in each.spec.keys() & {"cohort", "cohortName"}
+    }
+    now = {name: given.get(name, usual) for name in values.kueue.active_queues}
+    common = set(now.values())
+    for queue in queues:
+        is_helms = HELM_RELEASE_ANNOTATION in queue.metadata.annotations
+        if queue.key not in now and (is_helms or queue.key in values.kueue.cluster_queues):
+            last = was[queue.key] if is_helms else usual
+            now[queue.key] = given.get(queue.key, min(common) if len(common) == 1 else last)
+    return was, was | now
+
+
+def _check_cohorts(pool: _PoolChange, was: dict[str, str], now: dict[str, str]) -> Iterator[Hazard]:
+    """What a queue holds beyond its share counts only in its own cohort."""
+    for name in pool.borrowers if pool.now.size < UNLIMITED else ():
+        is_lost = _sum_outside(pool.now, now, name) > _sum_outside(pool.was, was, name)
+        # Even if all move, Kueue sees them move one at a time.
+        if is_lost or (pool.now.shares.get(name) and was[name] != now[name]):
+            yield Hazard(
+                "CohortChanged",
+                f"clusterqueue/{name}",
+                f"ClusterQueue {name} holds more than its share of flavor {pool.name}, "
+                "and these values put that quota in another cohort, where its work does not count",
+                "set the shares first, and change cohorts or give another cohort more "
+                "once it holds no more than its share",
+            )
+
+
+def _sum_outside(pool: _Pool, cohorts: dict[str, str], queue: str) -> int:
+    own = cohorts[queue] or None  # A queue with no cohort is alone.
+    return sum(n for other, n in pool.shares.items() if other != queue and cohorts.get(other, "") != own)
 
 
 def _check_resource(name: str, flavor: ChartFlavor, queues: list[ClusterQueue]) -> Iterator[Hazard]:
@@ -206,17 +308,6 @@ def _check_resource(name: str, flavor: ChartFlavor, queues: list[ClusterQueue]) 
             f"these values change the resource of flavor {name}, so its running work would no longer count",
             "set its quota to 0, and change its resource once that work has ended",
         )
-
-
-def _sum_shares(name: str, flavor: ChartFlavor, queues: list[ClusterQueue]) -> int:
-    allotted = (each for queue in queues for group in queue.spec.resource_groups for each in group.flavors)
-    return sum(
-        parse_quantity(quota.nominal_quota)
-        for each in allotted
-        if each.name == name
-        for quota in each.resources
-        if quota.name == flavor.resource and quota.lending_limit is None
-    )
 
 
 def _check_immutable(view: View, values: Values, flavors: Flavors) -> Iterator[Hazard]:

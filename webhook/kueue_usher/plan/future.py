@@ -15,7 +15,13 @@ from kueue_usher.offline.charted import list_charted
 from kueue_usher.offline.files import list_opt_in_labels
 from kueue_usher.plan.present import Present, Release
 from kueue_usher.policy.compiled import CompiledPolicy
-from kueue_usher.policy.flavors import NAME, list_node_flavors, spell_flavor_name, spell_topology_name
+from kueue_usher.policy.flavors import (
+    NAME,
+    list_node_flavors,
+    spell_flavor_name,
+    spell_fullname,
+    spell_topology_name,
+)
 from kueue_usher.policy.values import ClusterQueue, Values
 
 
@@ -45,9 +51,7 @@ def copy_view(view: View) -> View:
 def list_made(values: Values, release: Release) -> Iterator[Json]:
     """Return the chart's objects under the names that they get in a cluster."""
     flavors = {each.name: spell_flavor_name(values, each) for each in list_node_flavors(values)}
-    # As the chart's `usher.fullname`.
-    stem = release.name if "kueue-usher" in release.name else f"{release.name}-kueue-usher"
-    fullname = (values.fullname_override or stem).replace(".", "-")[:50].removesuffix("-")
+    fullname = spell_fullname(values, release.name)
     for each in list_charted(values):
         meta, spec = each["metadata"], each["spec"]
         match each["kind"]:

@@ -91,6 +91,12 @@ def name_flavor(key: str) -> str:
     return f"{NAME}-{re.sub('[^a-z0-9]+', '-', key.lower())}"
 
 
+def spell_fullname(values: Values, release: str) -> str:
+    """As the chart's `usher.fullname`, which names its cohort."""
+    stem = release if "kueue-usher" in release else f"{release}-kueue-usher"
+    return (values.fullname_override or stem).replace(".", "-")[:50].removesuffix("-")
+
+
 def spell_topology_name(values: Values) -> str:
     levels = values.tas.levels or values.kueue.topology_levels
     return _add_hash(NAME, levels) if levels else ""
