@@ -142,6 +142,13 @@ def _check_flavors_exist(view: View, name: str, queue: ClusterQueue) -> Finding 
 
 def _check_state(local_queue: LocalQueue, queue: ClusterQueue) -> Finding | None:
     name = local_queue.metadata.name
+    if queue.is_retired:
+        return Finding(
+            Reason.QUEUE_STOPPED,
+            f"queue {quote(name)} points to ClusterQueue {quote(queue.key)}, which is retired, so this run "
+            "waits until that queue points elsewhere; use another queue, or ask an admin to move it",
+            certain=False,
+        )
     for kind, each in (("LocalQueue", local_queue), ("ClusterQueue", queue)):
         if each.spec.is_stopped:
             return Finding(
