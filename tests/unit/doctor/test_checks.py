@@ -30,7 +30,7 @@ from tests.unit.doctor.builders import (
     other_webhooks,
     our_webhooks,
 )
-from tests.unit.waiting.runs import run
+from tests.unit.waiting.runs import holder, run
 
 LOST = {"queueName": "gone"}
 OTHER_CA = issue_ca(NOW - timedelta(days=100), timedelta(days=3650))
@@ -38,6 +38,7 @@ MAIN = {"localQueues": [{"name": "main", "clusterQueue": "shared"}]}
 SPARE = {"localQueues": [{"name": "spare", "clusterQueue": "shared"}]}
 SPARE_QUEUE = cluster_queue("0", name="spare")
 RETIRED = {keys.RETIRED_ANNOTATION: "true"}
+OLD_QUEUE = SPARE_QUEUE | {"metadata": {"name": "other", "annotations": RETIRED}}
 NOTEBOOK = {"apiVersion": "kubeflow.org/v1", "kind": "Notebook", "resource": "notebooks"}
 INACTIVE = {"status": {"conditions": [{"type": "Active", "status": "False", "message": "no flavor x"}]}}
 POOLS = [{"name": "own"}, {"name": "spot", "nodeLabels": {"pool": "spot"}}]
@@ -179,6 +180,11 @@ WARNINGS = {
         "stopped",
         {"objects": [cluster_queue(stopPolicy="Hold") | INACTIVE]},
     ),
+    "cancelled step in a retired queue": (
+        "cluster-queues",
+        "has no pods",
+        {"objects": [OLD_QUEUE], "workloads": [holder("step", pods=0, namespace="old")]},
+    ),
     "empty pool": (
         "accelerator-nodes",
         "pool=spot",
@@ -214,6 +220,7 @@ HEALTHY = {
     "rule for another namespace": {"policy": {"rules": [{"match": {"namespaces": "x"}, "queue": "absent"}]}},
     "audit makes no queue": {"policy": MAIN, "objects": [namespace("other", mode="audit")]},
     "unused ClusterQueue": {"objects": [SPARE_QUEUE | INACTIVE]},
+    "retired queue drains": {"objects": [OLD_QUEUE], "workloads": [holder("a", namespace="old")]},
     "remote accelerator": {"nodes": [], "policy": {"accelerators": {"H100": {"placement": "remote"}}}},
     "CPU node has no rack": {"nodes": [node(), node({})]},
     "unused flavor": {"objects": [flavor("old", "l4")], "nodes": [node(), node({GKE: "l4"})]},

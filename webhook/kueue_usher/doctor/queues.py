@@ -12,6 +12,7 @@ from kueue_usher.doctor.namespaces import describe_choice
 from kueue_usher.objects.kueue import LocalQueue
 from kueue_usher.policy.compiled import Scope
 from kueue_usher.text import list_names, quote, suggest
+from kueue_usher.waiting.owners import find_topmost
 
 Queues = dict[str, LocalQueue]  # A namespace's, by name.
 
@@ -100,7 +101,7 @@ def check_default_queue(facts: Facts) -> Iterator[Diagnosis]:
 
 
 def check_cluster_queues(facts: Facts) -> Iterator[Diagnosis]:
-    """Judge only the ClusterQueues that opted-in namespaces lead to."""
+    """Judge only the ClusterQueues that opted-in namespaces lead to, and the retired ones."""
     view, policy = facts.need_view("ClusterQueue"), need(facts.policy)
     used = set()
     for scope, queues in _list_queues(facts):
@@ -143,6 +144,26 @@ def check_cluster_queues(facts: Facts) -> Iterator[Diagnosis]:
                 f"Kueue says that a ClusterQueue is inactive: {condition.message or condition.reason}",
                 "create or repair what it names, or remove that from the ClusterQueue",
                 subject,
+            )
+    yield from _check_retired(facts)
+
+
+def _check_retired(facts: Facts) -> Iterator[Diagnosis]:
+    """Kueue's finalizer keeps a ClusterQueue for any admitted Workload, even one that will never end."""
+    retired = {name for name, queue in need(facts.view).cluster_queues.items() if queue.is_retired}
+    for each in need(facts.workloads) if retired else ():
+        admission, meta = each.status.admission, each.metadata
+        if (
+            admission
+            and admission.cluster_queue in retired
+            and not any(it.count for it in each.spec.pod_sets)
+        ):
+            owner = find_topmost(each)
+            yield warning(
+                f"retired ClusterQueue {quote(admission.cluster_queue)} cannot be deleted while it holds "
+                "a run that has no pods, such as a cancelled Metaflow step",
+                "delete that run",
+                f"{owner.kind.lower()}/{owner.name} -n {meta.namespace}",
             )
 
 
