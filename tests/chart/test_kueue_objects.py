@@ -7,7 +7,11 @@ import pytest
 from kueue_usher import keys
 from kueue_usher.policy import spellings
 from kueue_usher.policy.expand import REMOTE_QUEUE, TAS_QUEUE
+from kueue_usher.policy.flavors import list_node_flavors, spell_flavor_name
+from kueue_usher.policy.parse import parse_config_map
 from tests.chart.rendering import EXAMPLES
+from tests.unit.plan.scenes import parse
+from tests.unit.policy.changes import TAS, TOPOLOGY, build
 
 GPU = "nvidia.com/gpu"
 WORKERS = [{"name": "east", "kubeconfigSecret": "east-kubeconfig"}]
@@ -194,3 +198,22 @@ def test_tas_covers_and_tolerates_every_known_accelerator(render):
         assert read_quota(rendered.list("ClusterQueue")[TAS_QUEUE], resource) == [
             (flavor["metadata"]["name"], "1G")
         ]
+
+
+@pytest.mark.parametrize(
+    "toleration",
+    [
+        {"key": "a", "operator": "Exists", "effect": ""},
+        {"key": "", "operator": "Exists", "value": ""},
+        {"key": "a", "operator": None, "tolerationSeconds": None},
+        {"key": "a", "effect": "NoExecute", "tolerationSeconds": 0},
+    ],
+    ids=str,
+)
+def test_plan_and_the_controller_hash_a_toleration_as_the_chart_does(render, toleration):
+    entry = {"tolerations": [toleration]}
+    for given in (build(entry=entry, **TOPOLOGY), {"tas": TAS | entry}):
+        rendered = render(given)
+        for values in (parse(given), parse_config_map(rendered.find("ConfigMap")["data"])):
+            names = {spell_flavor_name(values, each) for each in list_node_flavors(values)}
+            assert names == rendered.list("ResourceFlavor").keys()

@@ -33,9 +33,7 @@ class Entry:
         self.node_labels = accelerator.node_labels
         self.layer = build_layer(accelerator, f"accelerator {name}", Level.ACCELERATOR)
         self.layer.pop("accelerator", None)
-        self.tolerations = msgspec.convert(
-            msgspec.to_builtins(accelerator.tolerations), tuple[Toleration, ...]
-        )
+        self.tolerations = tuple(each.read() for each in accelerator.tolerations)
         self.marker = Toleration(keys.ACCELERATOR_TAINT, "Equal", name, "NoSchedule")
         node = {key: parse_quantity(amount) for key, amount in accelerator.node.items()}
         self.whole = NodePool(name, "", self.node_labels, node)

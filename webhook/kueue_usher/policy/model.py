@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
-from msgspec import Meta, field
+from msgspec import UNSET, Meta, UnsetType, field
 
-from kueue_usher.objects.meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN, LabelSelector
+from kueue_usher.objects.meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN, LabelSelector, convert
+from kueue_usher.objects.pods import Toleration
 from kueue_usher.objects.quantity import Quantity
 from kueue_usher.workloads.kinds import KINDS
 
@@ -99,11 +100,16 @@ class Rule(Settings, kw_only=True):
 
 
 class TolerationEntry(Strict, kw_only=True):
-    key: str = ""
-    operator: Literal["Exists", "Equal"] | None = None
-    value: str = ""
-    effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
-    toleration_seconds: int | None = None
+    """The chart hashes it as it is written, so an empty field is not an absent one."""
+
+    key: str | UnsetType = UNSET
+    operator: Literal["Exists", "Equal"] | UnsetType | None = UNSET
+    value: str | UnsetType = UNSET
+    effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] | UnsetType = UNSET
+    toleration_seconds: int | UnsetType | None = UNSET
+
+    def read(self) -> Toleration:
+        return convert(msgspec.to_builtins(self), Toleration)
 
 
 class Pool(Strict, kw_only=True):

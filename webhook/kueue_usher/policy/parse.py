@@ -119,7 +119,7 @@ def _check_levels(path: FieldPath, levels: list[str]) -> None:
 
 def _check_tolerations(owner: FieldPath, tolerations: list[TolerationEntry]) -> None:
     """The API server would refuse every pod to which we added one of these."""
-    for index, each in enumerate(tolerations):
+    for index, each in enumerate(map(TolerationEntry.read, tolerations)):
         path = (*owner, "tolerations", index)
         if each.operator == "Exists" and each.value:
             raise FieldError((*path, "value"), "the operator Exists takes no value; remove it")

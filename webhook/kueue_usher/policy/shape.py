@@ -99,7 +99,8 @@ def _check_fields(value: dict[str, Any], struct: inspect.StructType, path: Field
         if key not in fields and struct.forbid_unknown_fields:
             raise FieldError((*path, key), _describe_choice(key, "field", list(fields)))
     for key, field in fields.items():
-        if key in value and (value[key] is not None or field.default is not None):
+        takes_null = isinstance(field.type, inspect.UnionType) and field.type.includes_none
+        if key in value and not (value[key] is None and takes_null):
             check_shape(value[key], field.type, (*path, key))
     for key, field in fields.items():
         if field.required and key not in value:
