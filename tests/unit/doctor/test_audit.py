@@ -68,3 +68,8 @@ def test_the_audited_probe_shows_whether_kueue_would_hold_a_pod(gated, status):
     facts = build_facts(AUDIT, dry_run=dry_run(False, gated, False, audit="would add this Pod"))
     facts.webhooks[0] = our_webhooks(failure_policy="Ignore")
     assert run_check("dry-run", facts).status == status
+
+
+def test_a_clean_record_says_how_far_back_it_goes():
+    facts = build_facts(objects=[namespace("trial", mode="audit")])
+    assert run_check("audit", facts).detail.endswith("in trial, but Events last only about an hour")

@@ -1,10 +1,13 @@
 """What the controller may delete of the chart's Kueue objects."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from kueue_usher.manager.retirement import list_unneeded
+from kueue_usher.kube.api import Listing
+from kueue_usher.manager.retirement import Retirement, list_unneeded
 from kueue_usher.objects.kueue import ClusterQueue, LocalQueue, ResourceFlavor, Topology
-from kueue_usher.objects.meta import convert
+from kueue_usher.objects.meta import Object, convert
 from kueue_usher.objects.workloads import Workload
 from tests.harness import queues
 from tests.harness.manifests import GPU
@@ -60,3 +63,55 @@ def test_a_flavor_goes_after_its_work_and_queues_and_then_its_topology():
     assert find(view, PLAIN) == []
     del view.flavors["usher-old"]
     assert find(view, PLAIN) == [("Topology", "usher-old")]
+
+
+class Sweeper:
+    """Stands in for the API server and the caches of a cluster whose queue `vision` may go."""
+
+    def __init__(self):
+        self.view, self.workloads, self.is_current = install(RETIRED, uid="1"), [], True
+        self.view.kueue_version = "v1beta2"
+        self.rollout, self._deleted = {"replicas": 2, "updatedReplicas": 2}, []
+        self.cluster = SimpleNamespace(
+            view=self.view,
+            holder=SimpleNamespace(is_valid=True, namespace="usher-system"),
+            policy=SimpleNamespace(values=parse(DROPPED)),
+            watches={"policy": SimpleNamespace(items={"": convert({"metadata": {"labels": OURS}}, Object)})},
+        )
+        self._retirement = Retirement(self, self)
+
+    async def list(self, path, model, **query):
+        return convert({"items": [{"status": self.rollout}]}, Listing[model])
+
+    async def request(self, method, path, body):
+        self._deleted.append((method, path.rpartition("/")[2], body["preconditions"]["uid"]))
+
+    async def sweep(self):
+        await self._retirement._sweep()
+        return self._deleted
+
+
+@pytest.mark.parametrize(
+    "meanwhile",
+    [
+        {"workloads": [workload("vision")]},
+        {"is_current": False},
+        {"rollout": {"replicas": 3, "updatedReplicas": 1}},
+    ],
+    ids=["work", "stale caches", "upgrade"],
+)
+async def test_a_queue_goes_only_when_two_sweeps_in_a_row_agree(meanwhile):
+    sweeper = Sweeper()
+    usual = {name: getattr(sweeper, name) for name in meanwhile}
+    for state in (usual, meanwhile, meanwhile, usual):
+        vars(sweeper).update(state)
+        assert await sweeper.sweep() == []
+    assert await sweeper.sweep() == [("DELETE", "vision", "1")]
+
+
+async def test_a_queue_that_is_made_again_starts_anew():
+    sweeper = Sweeper()
+    await sweeper.sweep()
+    sweeper.view.cluster_queues = install(RETIRED, uid="2").cluster_queues
+    assert await sweeper.sweep() == []
+    assert await sweeper.sweep() == [("DELETE", "vision", "2")]

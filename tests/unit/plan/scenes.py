@@ -11,11 +11,12 @@ from kueue_usher.documents import read_documents
 from kueue_usher.objects.meta import Object, convert
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pods import PodSpec
+from kueue_usher.objects.workloads import PriorityClass
 from kueue_usher.offline.files import FileSource
 from kueue_usher.offline.manifests import list_manifests
 from kueue_usher.plan.compare import make_plan
 from kueue_usher.plan.future import list_made
-from kueue_usher.plan.present import Present, PriorityClass, Release
+from kueue_usher.plan.present import Present, Release
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.installable import build_installable_values
 from kueue_usher.policy.parse import merge_values

@@ -8,19 +8,15 @@ Nor can it say that there is some: Metaflow cancels a step by scaling it to no p
 from collections.abc import AsyncIterator, Collection, Iterable
 from typing import NamedTuple
 
-from msgspec import field
-
 from kueue_usher import keys
 from kueue_usher.kube.api import TIMEOUT, Api, ApiError, Listing, Resource
 from kueue_usher.objects.kueue import LocalQueue
-from kueue_usher.objects.meta import Condition, Model, Object
+from kueue_usher.objects.work import Work
 from kueue_usher.text import quote
 from kueue_usher.workloads.kinds import KINDS, Kind
 
 # Workloads cannot be selected by queue, and each of SkyPilot's is 60 kB.
 PAGE_SIZE = 20
-# What the kinds call an end, as a condition or as a phase.
-_ENDS = frozenset({"Complete", "Completed", "Failed", "Finished", "Succeeded"})
 
 
 class Occupant(NamedTuple):
@@ -30,40 +26,6 @@ class Occupant(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind} {quote(self.name)} names it" if self.name else "it holds workloads"
-
-
-class _Part(Model, frozen=True):
-    count: int = 1  # Of a Workload's pod set.
-    replicas: int = 1  # Of a JobSet's replicated job.
-
-
-class _WorkSpec(Model, frozen=True):
-    queue_name: str = ""  # Of a Workload.
-    pod_sets: tuple[_Part, ...] = ()
-    replicated_jobs: tuple[_Part, ...] = ()
-    parallelism: int | None = None  # Of a Job.
-
-    @property
-    def has_no_pods(self) -> bool:
-        parts = self.pod_sets or self.replicated_jobs
-        return not any(each.count and each.replicas for each in parts) if parts else self.parallelism == 0
-
-
-class _WorkStatus(Model, frozen=True):
-    conditions: tuple[Condition, ...] = ()
-    phase: str = ""  # Of a Pod.
-    job_deployment_status: str = ""  # Of a RayJob.
-
-
-class _Work(Object, frozen=True):
-    spec: _WorkSpec = field(default_factory=_WorkSpec)
-    status: _WorkStatus = field(default_factory=_WorkStatus)
-
-    def waits_or_runs_in(self, queue: str) -> bool:
-        status = self.status
-        states = [each.type for each in status.conditions if each.status == "True"]
-        has_ended = not _ENDS.isdisjoint([*states, status.phase, status.job_deployment_status])
-        return not has_ended and queue in (self.spec.queue_name, self.metadata.labels.get(keys.QUEUE_LABEL))
 
 
 async def find_occupant(
@@ -105,18 +67,19 @@ async def _search(api: Api, queue: LocalQueue, resource: Resource, **query: str)
     return ""
 
 
-async def _list_work(api: Api, queue: LocalQueue, resource: Resource, **query: str) -> AsyncIterator[_Work]:
+async def _list_work(api: Api, queue: LocalQueue, resource: Resource, **query: str) -> AsyncIterator[Work]:
     """Yield the queue's unfinished objects, reading a page at a time."""
     path, query["limit"] = resource.path(queue.metadata.namespace), str(PAGE_SIZE)
     while True:
         try:
-            page = await api.get(path, Listing[_Work], timeout=TIMEOUT, **query)
+            page = await api.get(path, Listing[Work], timeout=TIMEOUT, **query)
         except ApiError as error:
             if error.status == 404:  # The kind is not installed.
                 return
             raise
         for each in page.items:
-            if each.waits_or_runs_in(queue.metadata.name):
+            named = each.spec.queue_name, each.metadata.labels.get(keys.QUEUE_LABEL)
+            if queue.metadata.name in named and not each.has_ended:
                 yield each
         if not page.metadata.next_page:
             return

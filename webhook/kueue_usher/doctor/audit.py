@@ -32,7 +32,8 @@ def check_audit(facts: Facts) -> Iterator[Diagnosis]:
 def describe_audit(facts: Facts) -> str:
     if not (audited := _list_audited(facts)):
         return "nothing is in audit mode"
-    return f"no would-be denial is on record in {list_names(scope.namespace.key for scope in audited)}"
+    names = list_names(scope.namespace.key for scope in audited)
+    return f"no would-be denial is on record in {names}, but Events last only about an hour"
 
 
 def _list_audited(facts: Facts) -> list[Scope]:

@@ -14,8 +14,8 @@ from kueue_usher.kube.api import LIST_TIMEOUT, NODES, SERVICES, Api, ApiError, R
 from kueue_usher.objects.meta import Json, Object, convert
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pods import PodSpec
-from kueue_usher.objects.workloads import Workload
-from kueue_usher.plan.present import Present, PriorityClass, Release
+from kueue_usher.objects.workloads import PriorityClass, Workload
+from kueue_usher.plan.present import Present, Release
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import parse_config_map
 from kueue_usher.policy.values import Values

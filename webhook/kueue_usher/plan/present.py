@@ -8,16 +8,12 @@ from kueue_usher.cluster.source import Source
 from kueue_usher.objects.meta import Json, Meta, Object
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.view import View
-from kueue_usher.objects.workloads import Workload
+from kueue_usher.objects.workloads import PriorityClass, Workload
 from kueue_usher.offline.transition import HELM_RELEASE_ANNOTATION
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.waiting.pools import UnqueuedPod
 
 HELM_NAMESPACE_ANNOTATION = "meta.helm.sh/release-namespace"
-
-
-class PriorityClass(Object, frozen=True):
-    value: int = 0
 
 
 class Release(NamedTuple):
