@@ -143,7 +143,7 @@ spec:
       messageExpression: >-
         'ClusterQueue ' + variables.queue + ' holds more than its share of flavor ' + variables.unproven[0]
         + ', and these values give another pool quota on the nodes of that flavor, so they could be given out twice.'
-        + ' Split the pool once no queue holds more than its share.'
+        + ' Split the pool once its work fits, and no queue holds more than its share.'
         + ' If the other nodes are new, first give this pool nodeLabels that leave them out'
     - expression: variables.parted.size() == 0
       messageExpression: >-

@@ -73,7 +73,7 @@ CHANGES = {
     "narrow it without waiting": Change(PLAIN, split(A), "FlavorMoved", FITS, {"shared": 24}),
     "split it once its work fits": Change(PLAIN, split(A, B), held={"shared": 16}),
     "split it while two teams overfill it": Change(
-        LENDING, split(A, B, clusterQueues=LENDING_A), "FlavorMoved", "split", {"shared": 12, "vision": 12}
+        LENDING, split(A, B, clusterQueues=LENDING_A), "FlavorMoved", FITS, {"shared": 12, "vision": 12}
     ),
     "split it while a team borrows": Change(
         LENDING, split(A, B, clusterQueues=LENDING_A), "FlavorMoved", SHARE, {"vision": 8}, helm_allows=True

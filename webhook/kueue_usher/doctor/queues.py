@@ -152,18 +152,14 @@ def _check_retired(facts: Facts) -> Iterator[Diagnosis]:
     """Kueue's finalizer keeps a ClusterQueue for any admitted Workload, even one that will never end."""
     retired = {name for name, queue in need(facts.view).cluster_queues.items() if queue.is_retired}
     for each in need(facts.workloads) if retired else ():
-        admission, meta = each.status.admission, each.metadata
-        if (
-            admission
-            and admission.cluster_queue in retired
-            and not any(it.count for it in each.spec.pod_sets)
-        ):
+        admission, has_pods = each.status.admission, any(it.count for it in each.spec.pod_sets)
+        if admission and admission.cluster_queue in retired and not has_pods:
             owner = find_topmost(each)
             yield warning(
                 f"retired ClusterQueue {quote(admission.cluster_queue)} cannot be deleted while it holds "
                 "a run that has no pods, such as a cancelled Metaflow step",
                 "delete that run",
-                f"{owner.kind.lower()}/{owner.name} -n {meta.namespace}",
+                f"{owner.kind.lower()}/{owner.name} -n {each.metadata.namespace}",
             )
 
 

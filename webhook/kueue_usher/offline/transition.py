@@ -249,7 +249,7 @@ def _check_moved(
         fix = "lower the pool's quota first, and split it or change its labels once its work fits in that"
     elif takers and applied.intersection(pool.borrowers):
         fix = (
-            "split the pool once no queue holds more than its share; "
+            "split the pool once its work fits, and no queue holds more than its share; "
             "if the other nodes are new, first give this pool nodeLabels that leave them out"
         )
     else:

@@ -99,7 +99,7 @@ def _check_fields(value: dict[str, Any], struct: inspect.StructType, path: Field
         if key not in fields and struct.forbid_unknown_fields:
             raise FieldError((*path, key), _describe_choice(key, "field", list(fields)))
     for key, field in fields.items():
-        takes_null = isinstance(field.type, inspect.UnionType) and field.type.includes_none
+        takes_null = field.default is None or getattr(field.type, "includes_none", False)
         if key in value and not (value[key] is None and takes_null):
             check_shape(value[key], field.type, (*path, key))
     for key, field in fields.items():
