@@ -46,10 +46,12 @@ def build_values(documents: Sequence[Document]) -> Values:
     for document in documents:
         if not isinstance(document.value, dict):
             raise document.blame((), "expected a map of the chart's values, with keys such as `policy`")
-    merged = drop_nulls(reduce(merge_values, (document.value for document in documents), {}))
+    given: Any = reduce(merge_values, (document.value for document in documents), {})
+    merged = drop_nulls(given)
     try:
         check_shape(merged, describe_values())
         values = msgspec.convert(merged, Values)
+        _restore_nulls(values, given)
         _check_levels(("kueue", "topologyLevels"), values.kueue.topology_levels)
         _check_levels(("tas", "levels"), values.tas.levels)
         _check_tolerations(("tas",), values.tas.tolerations)
@@ -63,6 +65,19 @@ def build_values(documents: Sequence[Document]) -> Values:
     except msgspec.ValidationError as error:
         raise InputError(documents[-1].name, str(error).replace("`$.", "`")) from None
     return values
+
+
+def _restore_nulls(values: Values, given: Any) -> None:
+    """Those of a toleration are part of its flavor's hashed name."""
+    owners = [(values.tas.tolerations, given.get("tas"))]
+    for name, entry in values.policy.accelerators.items():
+        owners.append((entry.tolerations, given["policy"]["accelerators"][name]))
+    for tolerations, owner in owners:
+        for index, each in enumerate(tolerations):
+            written = owner["tolerations"][index]
+            each.operator = written.get("operator", msgspec.UNSET)
+            if written.get("tolerationSeconds", 0) is None:
+                each.toleration_seconds = None
 
 
 def blame_field(documents: Sequence[Document], error: FieldError) -> InputError:
