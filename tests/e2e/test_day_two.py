@@ -68,7 +68,7 @@ def test_pools_teams_and_runs_change_as_the_guide_says(cluster, shell, installed
         ("shared", "a100"): 8,
     }
     eventually(lambda: cluster.get("LocalQueue", "main", vision)["spec"]["clusterQueue"] == "perception", 60)
-    assert "h100-winter" in shell.follow(through="top")
+    assert "H100/winter" in shell.follow(through="top")
 
     cluster.create(queues.local_queue("batch", "speech"), "research")
     train, workload = add_waiting_job(cluster)
