@@ -164,6 +164,8 @@ def test_a_local_queue_that_cannot_move_is_named():
     assert list_problems(Scene(VALUES, [busy]).plan(values)) == [
         ("LocalQueueBusy", "localqueue/team/main", False)
     ]
+    values["kueue"] = values["kueue"] | {"clusterQueues": {"vision": {}, "shared": {"retired": True}}}
+    assert "LocalQueueBusy" not in str(list_problems(Scene(VALUES, [busy]).plan(values)))
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kueue_usher import keys
+from kueue_usher.controllers.localqueues import is_dead_end
 from kueue_usher.objects.quantity import format_quantity
 from kueue_usher.objects.view import View
 from kueue_usher.offline.transition import Move, check_transition
@@ -153,11 +154,12 @@ def _check_local_queues(outlook: Outlook) -> Iterator[Problem]:
             continue
         now, subject = queue.spec.cluster_queue, f"localqueue/{key}"
         wanted = policy.list_local_queues(policy.scope(namespace)).get(queue.metadata.name, now)
+        is_busy = queue.status.pending_workloads or queue.status.reserving_workloads
         if wanted != now and not is_ours(queue):
             text = f"LocalQueue {key} leads to {now} and not to {wanted}, and stays so, since it is not ours"
             fix = "give the new LocalQueue another name, or delete this one once it is empty"
             yield Problem("LocalQueueTaken", subject, text, fix)
-        elif wanted != now and (queue.status.pending_workloads or queue.status.reserving_workloads):
+        elif wanted != now and is_busy and not is_dead_end(outlook.view, queue):
             text = f"LocalQueue {key} holds work, and goes on leading to {now} until it is empty"
             fix = f"to send new work to {wanted} at once, give it a LocalQueue of another name"
             yield Problem("LocalQueueBusy", subject, text, fix)
