@@ -1,13 +1,17 @@
 """Work whose LocalQueue leads to a retired ClusterQueue."""
 
+from datetime import timedelta
+
 import pytest
 from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.waiting.causes import Causes
+from kueue_usher.waiting.stalls import list_stalls
 from tests.harness import queues
 from tests.harness.manifests import job
 from tests.harness.offline import Offline
+from tests.unit.manager import scenes
 from tests.unit.waiting.runs import CATALOG, cluster, run, team
 
 
@@ -35,3 +39,12 @@ def test_a_waiting_run_is_hopeless_unless_its_local_queue_is_ours_to_move(labels
     cause = Causes(view, [run("a")], CATALOG).find(run("a"))
     assert (cause.reason, cause.is_hopeless) == ("QueueStopped", is_hopeless)
     assert "is retired" in cause.message
+
+
+def test_a_run_is_stuck_once_our_local_queue_has_failed_to_move():
+    retired = {keys.RETIRED_ANNOTATION: "true"}
+    view = scenes.build_view(mark(scenes.team(stopPolicy="Hold"), annotations=retired))
+    view.local_queues["lab/main"] = mark(view.local_queues["lab/main"], labels={keys.OWNER_LABEL: "1"})
+    waiting = scenes.workload("a", conditions=[scenes.condition("QuotaReserved", status="False")])
+    (stall,) = list_stalls(view, scenes.POLICY, [waiting], [])
+    assert [stall.is_stuck(scenes.at(each), timedelta(minutes=10)) for each in (599, 600)] == [False, True]

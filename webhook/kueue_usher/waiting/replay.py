@@ -1,4 +1,4 @@
-"""When a waiting Workload should start, and who is in its way. docs/forecast.md has the method.
+"""When a waiting Workload should start, and who is in its way. docs/waiting.md has the method.
 
 replay = Replay(view, workloads, now)
 replay.foresee(workload)                        # A Forecast.

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from kueue_usher import keys
-from kueue_usher.capacity import is_multikueue
+from kueue_usher.capacity import Reason, is_multikueue
 from kueue_usher.objects.meta import Owner
 from kueue_usher.objects.pod_status import Pod
 from kueue_usher.objects.view import View
@@ -62,10 +62,13 @@ def list_stalls(
         if workload.find_condition("Admitted") and (is_hidden or is_remote):
             continue
         cause = causes.find(workload, own)
+        changes = (each.last_transition_time for each in workload.status.conditions)
         if cause.is_hopeless:
             yield Stall(namespace, subject, cause, Hang.NEVER_STARTS)
+        elif cause.reason == Reason.QUEUE_STOPPED and _is_retired(view, workload):
+            # Its LocalQueue is ours, and should soon lead elsewhere.
+            yield Stall(namespace, subject, cause, Hang.NEVER_STARTS, _find_latest(own, *changes))
         elif not is_remote and not any(map(_is_running, own)) and read_held(workload):
-            changes = (each.last_transition_time for each in workload.status.conditions)
             yield Stall(namespace, subject, cause, Hang.NO_RUNNING_PODS, _find_latest(own, *changes))
         elif cause.state not in (State.RUNNING, State.FINISHED):
             yield Stall(namespace, subject, cause)
@@ -98,6 +101,11 @@ def _explain_orphans(view: View, pods: Sequence[Pod]) -> Cause:
 def _is_remote(view: View, workload: Workload) -> bool:
     queue = view.cluster_queues.get(find_cluster_queue(view, workload))
     return bool(workload.status.cluster_name or (queue and is_multikueue(view, queue)))
+
+
+def _is_retired(view: View, workload: Workload) -> bool:
+    queue = view.cluster_queues.get(find_cluster_queue(view, workload))
+    return bool(queue and queue.is_retired)
 
 
 def _is_running(pod: Pod) -> bool:
