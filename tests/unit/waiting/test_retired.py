@@ -43,7 +43,8 @@ def test_a_waiting_run_is_hopeless_unless_its_local_queue_is_ours_to_move(labels
 
 def test_a_run_is_stuck_once_our_local_queue_has_failed_to_move():
     retired = {keys.RETIRED_ANNOTATION: "true"}
-    view = scenes.build_view(mark(scenes.team(stopPolicy="Hold"), annotations=retired))
+    view = scenes.build_view(scenes.team(stopPolicy="Hold"))
+    view.cluster_queues["team"] = mark(view.cluster_queues["team"], annotations=retired)
     view.local_queues["lab/main"] = mark(view.local_queues["lab/main"], labels={keys.OWNER_LABEL: "1"})
     waiting = scenes.workload("a", conditions=[scenes.condition("QuotaReserved", status="False")])
     (stall,) = list_stalls(view, scenes.POLICY, [waiting], [])
