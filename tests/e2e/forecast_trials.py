@@ -20,8 +20,8 @@ from tests.unit.forecast.comparison import ask, pack
 from tests.unit.forecast.scenarios import CHECK, LIMITS, MINE, TIMED, build_shared
 from tests.unit.forecast.submitting import Desk
 
-AT_ONCE = 70
-SECONDS_APART = 0.5
+AT_ONCE = 30  # With many more, Kueue falls seconds behind on two cores, and its delay is what gets measured.
+SECONDS_APART = 1
 SETTING_UP_AT_ONCE = 8  # More would take so long on a busy machine that holders end before the question.
 SETTLE_SECONDS = 10  # What Kueue has not done by then, it will not do.
 STEP_SECONDS = 60
@@ -47,7 +47,8 @@ class Trials:
     def run(self, scenarios):
         with self._hands, ThreadPoolExecutor(AT_ONCE) as pool:
             plays = []
-            for scenario in scenarios:
+            # Kueue tries a blocked head in every cycle, so those scenarios are spread out.
+            for scenario in random.Random(0).sample(scenarios, len(scenarios)):
                 plays.append(pool.submit(self._play, scenario))
                 time.sleep(SECONDS_APART)
             for play in plays:
