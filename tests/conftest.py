@@ -19,6 +19,7 @@ E2E = Path(__file__).parent / "e2e"
 # Modules are handed to the processes in order, so the slow ones go first and none is left running alone.
 # Most of these have a control plane of their own, which then does not run beside an idle shared one.
 FIRST = (
+    "test_forecast_differential.py",
     "test_placement_differential.py",
     "test_faults.py",
     "test_capacity_differential.py",
