@@ -12,7 +12,7 @@ from kueue_usher.kube.throttle import Throttle
 from kueue_usher.objects.meta import Object
 from kueue_usher.objects.view import Ref, View
 from kueue_usher.workloads.groups import GroupKey
-from tests.unit.kube.fake import HANG, FakeApi, listing, named, refuse
+from tests.unit.kube.fake import HANG, FakeApi, listing, named, refuse, running, until
 
 TEAM = Ref("Namespace", "team")
 LAUNCH = GroupKey("team", "", "sky")
@@ -92,6 +92,16 @@ async def test_a_flood_of_mistyped_queues_leaves_another_namespace_its_reads(fak
         *(confirm("noisy", n) for n in range(200)), confirm("quiet", 0)
     )
     assert (failed, bool(flood[-1][1])) == ([], True)
+
+
+async def test_reads_that_hang_for_one_namespace_leave_room_for_another(fake):
+    fake.answer = lambda request: [HANG] if "noisy" in request.path else refuse(404)
+    view, reader = View(namespaces={"noisy": Object(), "quiet": Object()}), Lookups(fake.api)
+    flood = [Ref("LocalQueue", f"noisy/q{n}") for n in range(50)]
+    async with running(reader.confirm(view, flood, within(), "noisy")):
+        await until(lambda: len(fake.requests) >= lookups.AT_ONCE)
+        assert await reader.confirm(view, [Ref("LocalQueue", "quiet/new")], within(30), "quiet") == (view, [])
+        assert len(fake.requests) == lookups.AT_ONCE + 1
 
 
 def serve_launches(fake, count, *, created, pods=()):

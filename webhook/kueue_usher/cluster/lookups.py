@@ -22,6 +22,7 @@ from kueue_usher.workloads.groups import GroupFacts, GroupKey
 T = TypeVar("T")
 
 PER_SECOND = 20  # For one namespace: reads that confirm, and batches of groups.
+AT_ONCE = 4  # Of its reads that confirm, so that a slow API server leaves room for the other namespaces'.
 # A cache miss is confirmed quickly or not at all: the cache is most likely right.
 CONFIRM_SECONDS = 2.0
 MAX_QUEUEING = 1.0
@@ -37,7 +38,9 @@ class Lookups:
     def __init__(self, api: Api) -> None:
         self.outcomes: Counter[str] = Counter(ok=0, failed=0, throttled=0)
         self._api = api
-        self._find_throttle = lru_cache(4096)(lambda namespace: Throttle(PER_SECOND, burst=50))
+        self._find_limits = lru_cache(4096)(
+            lambda namespace: (Throttle(PER_SECOND, burst=50), asyncio.Semaphore(AT_ONCE))
+        )
         self._confirming = asyncio.Semaphore(MAX_UNDER_WAY)
         self._launches_met: set[str] = set()
         self._groups = Batches(self._read_groups, 1 / PER_SECOND)
@@ -53,7 +56,7 @@ class Lookups:
             refs = [ref for ref in refs if ref.kind != CLAIM_TEMPLATE]
         deadline = min(deadline, time.monotonic() + CONFIRM_SECONDS)
         # A forged review can name any namespace, so those that we do not know share one limit.
-        throttle = self._find_throttle(namespace if namespace in view.namespaces else "")
+        throttle, turn = self._find_limits(namespace if namespace in view.namespaces else "")
         found: list[tuple[str, Object]] = []
         failed: list[Ref] = []
 
@@ -63,7 +66,7 @@ class Lookups:
                 raise UnavailableError
             await asyncio.sleep(wait)
             home, _, name = ref.key.rpartition("/")
-            async with self._confirming:
+            async with turn, self._confirming:
                 if ref.kind == OWNING_POD:
                     return await self._find_pod(home, name)
                 path = locate(ref.kind, view.kueue_version).path(home, name)
