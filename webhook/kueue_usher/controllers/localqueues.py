@@ -19,7 +19,7 @@ from kueue_usher.cluster.live import LiveCluster
 from kueue_usher.controllers.events import EventRecorder, Notice
 from kueue_usher.controllers.occupants import Occupant, find_occupant
 from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, Api, ApiError, Resource
-from kueue_usher.objects.kueue import LocalQueue
+from kueue_usher.objects.kueue import ClusterQueue, LocalQueue
 from kueue_usher.objects.meta import Object
 from kueue_usher.objects.view import View
 from kueue_usher.policy.compiled import CompiledPolicy
@@ -135,7 +135,7 @@ class LocalQueueController:
     ) -> None:
         """If anything cannot be read, the queue stays."""
         removal.due = time.monotonic() + RECHECK_SECONDS
-        if target and is_dead_end(self._cluster.view, queue):
+        if target and await self._confirm_dead_end(queue):
             # It would never empty. Kueue leaves its running work alone, and gives the rest to its successor.
             removal.occupant = None
         else:
@@ -167,6 +167,14 @@ class LocalQueueController:
         except ApiError as error:
             if error.status != 409:
                 raise
+
+    async def _confirm_dead_end(self, queue: LocalQueue) -> bool:
+        view = self._cluster.view
+        if not is_dead_end(view, queue):
+            return False
+        path = locate("ClusterQueue", view.kueue_version).path(name=queue.spec.cluster_queue)
+        live = await self._api.find(path, ClusterQueue) if queue.spec.cluster_queue else None
+        return not live or live.is_retired
 
     async def _is_up_to_date(self, namespace: Object) -> bool:
         holder = self._cluster.holder
