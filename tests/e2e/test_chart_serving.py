@@ -119,6 +119,11 @@ def test_an_opt_out_from_a_rule_is_sent_only_to_be_refused(quiet, probes, mode):
     assert probes[mode][0].sends_create(manifest, quiet.as_user(CONTROLLER)) == (mode == "strict")
 
 
+def test_a_claim_may_be_for_an_accelerator_that_only_kueue_maps(quiet, probes):
+    manifest = replica({"tier": "gpu"}, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": "one"}])
+    assert probes["lenient"][0].sends_create(manifest, quiet.as_user(CONTROLLER))
+
+
 @pytest.mark.parametrize(("count", "sent"), [(150, False), (1000, True)])
 def test_many_rules_stay_within_the_api_servers_limits(quiet, count, sent):
     rules = [{"enabled": True, "match": {"annotations": {"note": f"*-{each}"}}} for each in range(count)]

@@ -51,13 +51,10 @@ runs. So one is sent only if its own keys or a rule could queue it. What CEL can
   {{- $resources := include "usher.acceleratorResources" . | fromJsonArray -}}
   {{- range .Values.policy.accelerators }}{{ $resources = append $resources (include "usher.resourceOf" .) }}{{ end -}}
   {{- range include "usher.acceleratorPrefixes" . | fromJsonArray }}{{ $resources = append $resources (print . "*") }}{{ end -}}
-  {{- $mayClaim := false -}}
-  {{- range .Values.policy.accelerators }}{{ $mayClaim = or $mayClaim .deviceClass }}{{ end -}}
-  {{- if $mayClaim }}(object.?spec.?resourceClaims.hasValue() || {{ end -}}
+  (object.?spec.?resourceClaims.hasValue() || {{ "" -}}
   [dyn(object.?spec.?containers.orValue([])), dyn(object.?spec.?initContainers.orValue([])), dyn([object.?spec.orValue({})])]
   {{- "" }}.exists(group, group.exists(each, [each.?resources.?requests, each.?resources.?limits, each.?overhead]
-  {{- "" }}.exists(amounts, amounts.orValue({}).exists(name, name.matches({{ uniq $resources | include "usher.cel.patterns" }})))))
-  {{- if $mayClaim }}){{ end }}
+  {{- "" }}.exists(amounts, amounts.orValue({}).exists(name, name.matches({{ uniq $resources | include "usher.cel.patterns" }}))))))
 {{- end -}}
 
 {{/* Takes the root and a rule's `match`. A namespace's labels are not in the request. */}}
