@@ -46,6 +46,8 @@ kueue:
     "{a: {spec: {cohortName: org}}, b: {retired: true}, c: {retired: true, spec: {cohortName: lab}}}}",
     "kept names": ACCELERATORS
     + "kueue: {clusterQueues: {main: {}}, topologyLevels: [rack], flavorNames: {H100/spot: usher-h100}}",
+    "kept taints": ACCELERATORS
+    + "kueue: {clusterQueues: {main: {}}, topologyLevels: [rack], flavorTaints: true}",
     "autoscaling": ACCELERATORS.replace("L4: {", "L4: {autoscales: true, ")
     + "kueue: {clusterQueues: {main: {}}, topologyLevels: [kubernetes.io/hostname]}",
     "remote": ACCELERATORS + f"kueue: {{remote: {{{WORKERS}, quota: {{nvidia.com/gpu: 16}}}}}}",

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 import pytest
 
 from kueue_usher import keys
+from kueue_usher.policy.parse import merge_values
 from tests.e2e.pod_groups import H100, PATIENCE, Sky, read_group
 from tests.e2e.scheduling import LEVELS, add_gpu_nodes, wait_for_nodes, wait_for_queues
 from tests.e2e.submitting import QUEUE, build_values
-from tests.harness import CHART, consistently, eventually
+from tests.harness import CHART, Release, consistently, eventually
 from tests.harness.cluster import USHER
 from tests.harness.manifests import GKE, GPU, job, kubeflow_job, ours
 
@@ -159,6 +160,30 @@ def test_an_upgrade_and_a_rollback_disturb_nothing(
         lambda: not [each for each in cluster.list("ConfigMap", release.namespace) if "usher" in each.name],
         PATIENCE,
     )
+
+
+def test_a_flavor_keeps_its_taint_if_kueue_has_frozen_it_or_the_values_say_so(make_cluster, released):
+    cluster = make_cluster(controllers=False, real=False)
+    crd = cluster.get("CustomResourceDefinition", "resourceflavors.kueue.x-k8s.io")
+
+    def validate_flavors(*rules):
+        loose = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        spec = {"properties": {"topologyName": {"type": "string"}}, "x-kubernetes-validations": rules}
+        schema = {"openAPIV3Schema": loose | {"properties": {"spec": loose | spec}}}
+        versions = [each | {"schema": schema} for each in crd["spec"]["versions"]]
+        cluster.patch("CustomResourceDefinition", {"spec": {"versions": versions}}, crd.name)
+
+    def is_tainted_after(values):
+        release.upgrade(values, chart=CHART, roll=False)
+        return any(each["spec"].get("nodeTaints") for each in cluster.list("ResourceFlavor"))
+
+    validate_flavors({"rule": "!has(oldSelf.topologyName) || self == oldSelf"})  # As up to Kueue 0.16.
+    release = Release(cluster, VALUES, replicas=0, chart=released.chart)
+    assert is_tainted_after(VALUES)
+    validate_flavors()
+    assert is_tainted_after(merge_values(VALUES, {"kueue": {"flavorTaints": True}}))
+    assert "flavorTaints" not in release.find_policy()["data"]["chart.yaml"]  # The release could not read it.
+    assert not is_tainted_after(VALUES)
 
 
 @pytest.mark.real_kueue

@@ -29,7 +29,7 @@ The ResourceFlavors, as JSON lists in the order in which Kueue is to try them. A
 Takes an accelerator and its flavor's spec. The first release gave flavors this taint, and hashed it with the rest. It
 stays in the hash, because a flavor with a new name would give its quota out a second time.
 */}}
-{{- define "usher.hashedSpec" -}}
+{{- define "usher.taintedSpec" -}}
   {{- $taint := dict "key" (include "usher.key.accelerator" .) "value" (first .) "effect" "NoSchedule" -}}
   {{- merge (dict "nodeTaints" (list $taint)) (last .) | toJson -}}
 {{- end -}}
@@ -51,10 +51,11 @@ stays in the hash, because a flavor with a new name would give its quota out a s
       {{- with $entry.tolerations }}{{ $_ := set $spec "tolerations" . }}{{ end -}}
       {{- /* Kueue does not count claimed devices when it picks nodes, so it would overfill one. */ -}}
       {{- with and (not $entry.autoscales) (not $entry.deviceClass) (include "usher.topologyName" $) -}}
-        {{- $hashed := include "usher.hashedSpec" (list $accelerator (set $spec "topologyName" .)) | fromJson -}}
+        {{- $hashed := include "usher.taintedSpec" (list $accelerator (set $spec "topologyName" .)) | fromJson -}}
         {{- $name = include "usher.hashedName" (list $name $hashed) -}}
       {{- end -}}
       {{- $name = get ($.Values.kueue.flavorNames | default dict) $key | default $name -}}
+      {{- if $.Values.kueue.flavorTaints }}{{ $spec = include "usher.taintedSpec" (list $accelerator $spec) | fromJson }}{{ end -}}
       {{- $path := printf "policy.accelerators.%s" $accelerator -}}
       {{- if $pool.name }}{{ $path = printf "%s.pools[%d]" $path $index }}{{ end -}}
       {{- $flavor := dict "name" $name "spec" $spec "key" $key "path" $path "resource" (include "usher.resourceOf" $entry) -}}

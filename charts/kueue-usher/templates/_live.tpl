@@ -20,6 +20,16 @@ is empty, and the policy in kueue-guard.yaml refuses what is handled here.
   {{- toJson $found -}}
 {{- end -}}
 
+{{/* By flavor, the taints that must stay. Up to Kueue 0.16, nothing in a flavor with a topology can change. */}}
+{{- define "usher.frozenTaints" -}}
+  {{- $taints := dict -}}
+  {{- range $name, $live := include "usher.live" (list . "ResourceFlavor") | fromJson -}}
+    {{- if and $live.spec $live.spec.topologyName $live.spec.nodeTaints }}{{ $_ := set $taints $name $live.spec.nodeTaints }}{{ end -}}
+  {{- end -}}
+  {{- $crd := and $taints (lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "resourceflavors.kueue.x-k8s.io") -}}
+  {{- ternary $taints dict (toJson $crd | contains "!has(oldSelf.topologyName) || self == oldSelf") | toJson -}}
+{{- end -}}
+
 {{/* The release's ClusterQueues for this cluster's own nodes, which leaves out that of MultiKueue. */}}
 {{- define "usher.liveQueues" -}}
   {{- $queues := include "usher.live" (list . "ClusterQueue") | fromJson -}}

@@ -9,7 +9,7 @@ leaves a non-breaking space, `<<` and `.5_` unquoted, changes U+0085, and gives 
 {{ end -}}
 
 {{- define "usher.policyData" -}}
-  {{- $chart := dict "kueue" (omit .Values.kueue "flavorNames" "allowUnsafeChanges") "tas" .Values.tas "webhook" (pick .Values.webhook "kinds") -}}
+  {{- $chart := dict "kueue" (omit .Values.kueue "flavorNames" "flavorTaints" "allowUnsafeChanges") "tas" .Values.tas "webhook" (pick .Values.webhook "kinds") -}}
   {{- /* The first release's replicas refuse a key that they do not know. */ -}}
   {{- with .Values.kueue.flavorNames }}{{ $_ := set $chart.kueue "flavorNames" . }}{{ end -}}
   {{- with .Values.webhook.externalKinds }}{{ $_ := set $chart.webhook "externalKinds" . }}{{ end -}}

@@ -49,6 +49,7 @@ def list_local_flavors(values: Values) -> list[ChartFlavor]:
                 "nodeLabels": entry.node_labels | pool.node_labels,
                 "tolerations": msgspec.to_builtins(entry.tolerations),
                 "topologyName": NAME if values.kueue.topology_levels and is_placeable else "",
+                "nodeTaints": _list_taints(name) if values.kueue.flavor_taints else [],
             }
             flavor_name = values.kueue.flavor_names.get(key) or name_flavor(key)
             flavors.append(ChartFlavor(flavor_name, spec, entry.resource, key, pool.quota, path))
@@ -109,9 +110,12 @@ def spell_flavor_name(values: Values, flavor: ChartFlavor) -> str:
     spec = {field: each for field, each in flavor.spec.items() if each}
     spec["topologyName"] = spell_topology_name(values)
     if flavor.resource:  # The first release's taint is still hashed, so that the name stays.
-        accelerator = flavor.key.partition("/")[0]
-        spec["nodeTaints"] = [{"key": keys.ACCELERATOR_TAINT, "value": accelerator, "effect": "NoSchedule"}]
+        spec["nodeTaints"] = _list_taints(flavor.key.partition("/")[0])
     return _add_hash(flavor.name, spec)
+
+
+def _list_taints(accelerator: str) -> list[Json]:
+    return [{"key": keys.ACCELERATOR_TAINT, "value": accelerator, "effect": "NoSchedule"}]
 
 
 def _add_hash(name: str, content: object) -> str:

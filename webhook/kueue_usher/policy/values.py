@@ -61,6 +61,7 @@ class Kueue(Strict, kw_only=True):
     topology_levels: Levels = []
     extra_resources: list[LabelKey] = []
     flavor_names: dict[str, FlavorName] = {}
+    flavor_taints: bool = False
     allow_unsafe_changes: bool = False
     remote: Remote = field(default_factory=Remote)
 
