@@ -6,7 +6,7 @@ import pytest
 
 from kueue_usher import keys
 from tests.e2e.test_chart_conditions import DECIDED, MARKER, Probe
-from tests.harness.manifests import app_wrapper, job, ours, server, spark, train_job
+from tests.harness.manifests import app_wrapper, job, ours, owned_by, pod, server, spark, train_job
 from tests.harness.specimens import change
 
 QUEUED = {keys.QUEUE_LABEL: "main"}
@@ -29,6 +29,7 @@ def build_server(kind, labels, annotations=None, **pods):
         ({"app": "web"}, False),
         (ours(enabled="false", priority="high"), False),
         (QUEUED | {keys.LWS_NAME_LABEL: "serve"}, False),
+        (ours(managed="true"), False),
         (QUEUED, True),
         (ours(accelerator="H100"), True),
     ],
@@ -56,6 +57,20 @@ def test_a_server_that_we_handled_scales_rolls_and_heals_without_us(probe, kind)
     replacement["metadata"]["name"] = "run-0"
     assert not probe.sends_create(replacement)
     assert probe.sends_update(old, change(new, "template", "spec", tolerations=[]))
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_a_server_is_sent_for_other_resources_but_not_for_the_namespaces_label(probe, kind):
+    def build(labels=QUEUED, **pods):
+        return build_server(kind, labels, DECIDED, **{"gpus": 1} | pods)
+
+    assert probe.sends_update(build(), build(gpus=64))
+    assert probe.sends_update(build(), build(resourceClaims=[{"name": "gpu", "resourceClaimName": "mine"}]))
+    injected = build()
+    injected["spec"]["template"]["spec"]["containers"].insert(0, {"name": "proxy", "image": "proxy"})
+    assert not probe.sends_update(injected, build())
+    assert not probe.sends_update(build(), build(QUEUED | ours(managed="true")))
+    assert not probe.sends_create(pod(labels=ours(managed="true"), owners=owned_by("apps/v1", "ReplicaSet")))
 
 
 @pytest.mark.parametrize(

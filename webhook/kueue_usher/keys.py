@@ -27,6 +27,7 @@ GROUP_INDEX_LABEL = KUEUE_PREFIX + "pod-group-pod-index"
 GROUP_INDEX_KEY_ANNOTATION = KUEUE_PREFIX + "pod-group-pod-index-label"  # Names a label to copy into that.
 ROLE_HASH_ANNOTATION = KUEUE_PREFIX + "role-hash"  # On a pod of a group: the name of its pod set.
 KUEUE_MANAGED_LABEL = KUEUE_PREFIX + "managed"  # Kueue makes a Workload only for a pod that has it.
+GATED_BY_ANNOTATION = KUEUE_PREFIX + "admission-gated-by"
 ELASTIC_ANNOTATION = KUEUE_PREFIX + "elastic-job"
 EQUAL_COMPLETIONS_ANNOTATION = KUEUE_PREFIX + "job-completions-equal-parallelism"
 FAST_ADMISSION_ANNOTATION = KUEUE_PREFIX + "pod-group-fast-admission"

@@ -103,7 +103,7 @@ runs. So one is sent only if its own keys or a rule could queue it. What CEL can
 {{- define "usher.cel.hasQueueingKey" -}}
 [object.?metadata.?labels.orValue({}), object.?metadata.?annotations.orValue({})].exists(entries, entries.exists(key,
   key in {{ include "usher.queueingKeys" . }}
-  || key.startsWith('{{ include "usher.key.prefix" . }}')
+  || key.startsWith('{{ include "usher.key.prefix" . }}') && key != '{{ include "usher.key.managed" . }}'
     && !(key in {{ include "usher.passiveKeys" . }})
     && !(key == '{{ include "usher.key.enabled" . }}' && entries[key] == 'false')))
 {{- end -}}

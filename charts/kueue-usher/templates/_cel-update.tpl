@@ -71,7 +71,8 @@ request.kind.kind == '{{ $kind }}' ?
 ['labels', 'annotations'].exists(field, pair.old.?metadata[?field] != pair.new.?metadata[?field]
   && [pair.old.?metadata[?field], pair.new.?metadata[?field]].exists(side,
     {{ include "usher.cel.each" (list "side" "map") }}.exists(key,
-      (key.startsWith('{{ include "usher.key.prefix" . }}') || key in {{ include "usher.settingLabels" . }})
+      (key.startsWith('{{ include "usher.key.prefix" . }}') && key != '{{ include "usher.key.managed" . }}'
+        || key in {{ include "usher.settingLabels" . }})
       && pair.old.?metadata[?field][?key] != pair.new.?metadata[?field][?key])))
 {{- end -}}
 
@@ -104,6 +105,14 @@ pair.old.?spec.?affinity != pair.new.?spec.?affinity && [[pair.old.?spec.?affini
 [pair.old.?spec.?containers, pair.new.?spec.?containers].map(side,
   {{ include "usher.cel.each" (list "side" "list") }}.exists(container,
     {{ include "usher.cel.each" (list "container.?resources.?limits" "map") }}.exists(name, name.contains('/')))) == [false, true]
+{{- end -}}
+
+{{/* A server's new pods are checked only here. Containers go by name, since a later webhook may add some. */}}
+{{- define "usher.cel.serverWasResized" -}}
+request.kind.group == 'apps' && (pair.old.?spec.?resourceClaims != pair.new.?spec.?resourceClaims
+  || {{ include "usher.cel.each" (list "pair.new.?spec.?containers" "list") }}.exists(now,
+    {{ include "usher.cel.each" (list "pair.old.?spec.?containers" "list") }}.exists(was,
+      was.?name == now.?name && was.?resources != now.?resources)))
 {{- end -}}
 
 {{/* Kueue only adds to a pod's selector, and never a key that the nodes lack. */}}
@@ -153,6 +162,7 @@ pair.old != pair.new && [{{ include "usher.cel.suspensions" . }}].exists(suspend
         || request.kind.kind == 'Pod' && (
           {{- include "usher.cel.podWasMoved" . | nindent 10 }})
         || !has(pair.own) && {{ include "usher.cel.deviceWasAdded" . | indent 8 | trim }}
+        || !has(pair.own) && {{ include "usher.cel.serverWasResized" . | indent 8 | trim }}
         || !has(pair.own) && {{ include "usher.cel.templateWasReverted" . | indent 8 | trim }}))
     || oldObject.metadata.?annotations[?'{{ include "usher.key.decision" . }}'].hasValue() && (
       {{- include "usher.cel.listWasReplaced" . | nindent 6 }})

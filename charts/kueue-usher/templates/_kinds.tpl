@@ -26,7 +26,8 @@
 {{- define "usher.cel.asksForReview" -}}
 {{- $maps := printf "[%s.?metadata.?labels.orValue({}), %s.?metadata.?annotations.orValue({})]" . . -}}
 ({{ . }}.?metadata.?labels[?'{{ include "usher.key.queue" . }}'].hasValue()
-|| {{ $maps }}.exists(entries, entries.exists(key, key.startsWith('{{ include "usher.key.prefix" . }}')))
+|| {{ $maps }}.exists(entries, entries.exists(key,
+    key.startsWith('{{ include "usher.key.prefix" . }}') && key != '{{ include "usher.key.managed" . }}'))
   && !{{ $maps }}.exists(entries, entries[?'{{ include "usher.key.enabled" . }}'] == optional.of('false')))
 {{- end -}}
 

@@ -4,7 +4,7 @@ import pytest
 
 from kueue_usher import keys
 from kueue_usher.objects.kueue_config import Integrations
-from tests.harness.manifests import job, jobset, kubeflow_job, ours, owned_by, pod
+from tests.harness.manifests import app_wrapper, job, jobset, kubeflow_job, ours, owned_by, pod
 from tests.harness.offline import Offline, configure_kueue
 
 OWNERS = owned_by("v1", "Pod", "driver")
@@ -90,3 +90,47 @@ def test_a_kind_whose_integration_is_off_is_queued_pod_by_pod():
     assert "is queued pod by pod" in result.warnings[0]
     assert result.object["spec"]["jaxReplicaSpecs"]["Worker"]["template"]["metadata"]["labels"] == QUEUED
     assert usher.create(result.object).patch == []
+
+
+LIMITS = {"allowedQueues": [], "allowedPriorities": [], "allowedRunTime": "1h", "allowOptOut": False}
+WITHIN = QUEUED | {keys.PRIORITY_LABEL: "normal", keys.MAX_TIME_LABEL: "60"}
+LIMITED = {"defaults": {"queue": "main", "priority": "normal", "onProblem": "warn"} | LIMITS}
+
+
+@pytest.mark.parametrize(
+    ("labels", "allowed"),
+    [
+        ({keys.MAX_TIME_LABEL: "90"}, True),
+        ({keys.QUEUE_LABEL: "other"}, False),
+        ({keys.QUEUE_LABEL: ""}, False),
+        ({keys.PRIORITY_LABEL: "high"}, False),
+        ({keys.MAX_TIME_LABEL: "999999"}, False),
+        ({keys.MAX_TIME_LABEL: "never"}, False),
+    ],
+)
+@pytest.mark.parametrize("kind", ["Job", "JAXJob"])
+def test_the_labels_of_pods_that_are_queued_one_by_one_obey_the_limits(kind, labels, allowed):
+    def build(pod_labels):
+        if kind == "Job":
+            return job(labels=WITHIN, owners=OWNERS, pod_labels=pod_labels)
+        return kubeflow_job(kind, labels=WITHIN, pod_labels=pod_labels)
+
+    usher = beside_driver(QUEUED, policy=LIMITED)
+    configure_kueue(usher, integrations=Integrations(frameworks=("batch/job", "pod")))
+    stored = usher.create(build(None))
+    assert stored.allowed
+    assert usher.update(stored.object, build(None)).allowed
+    for result in (usher.create(build(labels)), usher.update(stored.object, build(labels))):
+        assert (result.allowed, "NotAllowed" in result.reasons) == (allowed, not allowed)
+
+
+@pytest.mark.parametrize("others", [[], [pod()]], ids=["alone", "beside a pod"])
+def test_a_wrapped_workload_whose_pods_kueue_cannot_find_must_declare_them(others):
+    config = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}}
+    wrapper = app_wrapper(wrapped=[kubeflow_job("TFJob"), config, *others])
+    result = Offline().create(wrapper)
+    assert (result.allowed, result.reasons) == (False, ["PodsUncounted"])
+    assert not Offline(LIMITED).create(wrapper).allowed
+    assert Offline({"defaults": {"enabled": False}}).create(wrapper).reasons == []
+    wrapper["spec"]["components"][0]["podSets"] = [{"path": "template.spec.tfReplicaSpecs.Worker.template"}]
+    assert Offline().create(wrapper).reasons == []

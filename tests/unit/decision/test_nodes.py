@@ -4,8 +4,21 @@ import pytest
 
 from kueue_usher import keys
 from tests.harness.inventory import daemon_set, limit_range, node, resource_quota, runtime_class
-from tests.harness.manifests import GPU, job, jobset, lws, ours, pod, sky_pod, sky_services, template
-from tests.harness.offline import Offline
+from tests.harness.manifests import (
+    GPU,
+    app_wrapper,
+    job,
+    jobset,
+    lws,
+    ours,
+    pod,
+    runtime,
+    sky_pod,
+    sky_services,
+    template,
+    train_job,
+)
+from tests.harness.offline import Offline, configure_kueue
 from tests.unit.capacity import builders
 
 H100 = {"gpu": "h100"}
@@ -61,6 +74,11 @@ RUNS = {
         "GangTooLarge",
     ),
     "pod sets in stages": (in_stages(), "GangTooLarge?"),
+    "partial admission, with a sign": (
+        job(gpus=8, count=3, annotations={keys.MIN_PARALLELISM_ANNOTATION: "+2"}),
+        "",
+    ),
+    "a wrapped Job": (app_wrapper(wrapped=[job(gpus=8, count=3)]), "GangTooLarge?"),
     "each replica by itself": (lws(gpus=8, size=2, replicas=3), ""),
     "a replica": (lws(gpus=8, size=3), "GangTooLarge"),
     "a user's group, whose pods may differ": (pod(gpus=8, labels=ours(group="g", group_size=3)), ""),
@@ -72,6 +90,21 @@ def test_live_nodes_refuse_only_where_they_are_fixed(manifest, expected):
     assert judge(install(), manifest) == expected
     assert judge(install(fixed=False), manifest) == (expected and expected.rstrip("?") + "?")
     assert judge(install([node("cpu", gpus=0)]), manifest) == ""
+
+
+@pytest.mark.parametrize(("status", "expected"), [("Complete", "GangTooLarge?"), ("Ready", "GangTooLarge")])
+def test_a_train_job_takes_turns_if_its_runtime_does(status, expected):
+    steps = runtime(jobs={"data": (None, template(gpus=8)), "node": ("trainer", template(gpus=8))})
+    steps["spec"]["template"]["spec"]["replicatedJobs"][1]["dependsOn"] = [{"name": "data", "status": status}]
+    assert judge(install([*TWO, steps]), train_job(on=steps, nodes=2)) == expected
+
+
+@pytest.mark.parametrize(("is_on", "expected"), [(True, ""), (False, "ExceedsResourceQuota?")])
+def test_a_job_shrinks_to_a_resource_quota_only_with_partial_admission(is_on, expected):
+    usher = configure_kueue(
+        install([*TWO, resource_quota({"pods": "2"})]), feature_gates={"PartialAdmission": is_on}
+    )
+    assert judge(usher, job(gpus=1, count=3, annotations={keys.MIN_PARALLELISM_ANNOTATION: "2"})) == expected
 
 
 def test_a_launch_is_one_gang():

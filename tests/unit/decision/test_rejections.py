@@ -117,3 +117,23 @@ def test_an_option_of_the_wrong_type_is_left_to_the_api_server():
     manifest = ray("RayJob")
     manifest["spec"]["shutdownAfterJobFinishes"] = "yes"
     assert Offline().create(manifest).allowed
+
+
+@pytest.mark.parametrize("is_on", [True, False, None])
+@pytest.mark.parametrize(
+    ("gates", "is_valid"),
+    [
+        ("", True),
+        ("a.io/x, b.io/y/z", True),
+        ("bad value!", False),
+        ("a.io/x,", False),
+        ("a.io/x,a.io/x", False),
+        ("A.io/x", False),
+        ("a.io/" + "x" * 59, False),
+    ],
+)
+def test_malformed_admission_gates_are_refused_only_where_kueue_surely_reads_them(is_on, gates, is_valid):
+    usher = configure_kueue(Offline(), feature_gates={} if is_on is None else {"AdmissionGatedBy": is_on})
+    result = usher.create(job(annotations={keys.GATED_BY_ANNOTATION: gates}))
+    assert result.reasons == ([] if is_valid or is_on is False else ["KueueRejects"])
+    assert result.allowed == (is_valid or not is_on)

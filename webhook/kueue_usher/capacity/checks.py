@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.capacity.demand import Demand, Finding, Reason
-from kueue_usher.capacity.needs import list_needs, read_config
+from kueue_usher.capacity.needs import list_needs, read_config, shrink_fully
 from kueue_usher.capacity.quota import map_queues
 from kueue_usher.capacity.shortfall import Supply
 from kueue_usher.objects.kueue import ClusterQueue, LocalQueue
@@ -78,11 +78,7 @@ def check_pod_set_count(view: View, count: int) -> Finding | None:
 
 def _check_supply(view: View, name: str, queue: ClusterQueue, demands: tuple[Demand, ...]) -> Finding | None:
     """Judge on what is likely. To be certain, a finding must also survive the benefit of every doubt."""
-    config = read_config(view)
-    if config.allows("PartialAdmission"):
-        demands = tuple(
-            replace(each, count=min(each.count, each.min_count or each.count)) for each in demands
-        )
+    config, demands = read_config(view), shrink_fully(view, demands)
     member = map_queues(view)[queue.metadata.name]
     finding = Supply(name, member).find_shortfall(list_needs(view, queue, demands))
     if finding is None or not finding.certain:

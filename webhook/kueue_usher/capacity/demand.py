@@ -1,5 +1,6 @@
 """What a workload asks of a queue, and what we answer."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
@@ -47,6 +48,14 @@ class Demand(Struct, frozen=True, gc=False):
         return replace(
             self, requests=made.requests, node_selector=selector, tolerations=tolerations, created=None
         )
+
+
+def list_groups(demands: Iterable[Demand]) -> list[list[int]]:
+    """Return the indexes of the pod sets that share their flavors."""
+    groups: dict[str | int, list[int]] = {}
+    for index, demand in enumerate(demands):
+        groups.setdefault(demand.group or index, []).append(index)
+    return [*groups.values()]
 
 
 def count_spare(demands: tuple[Demand, ...]) -> int:

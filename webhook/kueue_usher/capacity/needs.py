@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kueue_usher.capacity.demand import Demand
+from kueue_usher.capacity.demand import Demand, list_groups
 from kueue_usher.capacity.flavors import check_nodes, check_topology
 from kueue_usher.capacity.quota import map_queues
 from kueue_usher.capacity.requests import ONE, charge_pod
@@ -48,7 +48,7 @@ def list_needs(view: View, queue: ClusterQueue, demands: Sequence[Demand], *, to
     parts: list[Need] = []
     uncovered: set[str] = set()
     topology_flavors: list[int] = []
-    for members in _group_pod_sets(demands):
+    for members in group_pod_sets(demands):
         if implied:
             members = [replace(demand, topology=demand.topology or "") for demand in members]
         charges = [charge_pod(it.requests, config.resources, it.devices) | for_any_pod for it in members]
@@ -88,12 +88,17 @@ def list_flavors(view: View, cluster_queue: ClusterQueue, demand: Demand) -> tup
     return view.derive(("capacity.flavors", cluster_queue.metadata.name, demand), compute)
 
 
-def _group_pod_sets(demands: Sequence[Demand]) -> Iterator[list[Demand]]:
-    groups: dict[str | int, list[Demand]] = {}
-    for index, demand in enumerate(demands):
-        if demand.count > 0:
-            groups.setdefault(demand.group or index, []).append(demand)
-    return iter(groups.values())
+def shrink_fully(view: View, demands: Sequence[Demand]) -> tuple[Demand, ...]:
+    """Return the least with which Kueue would admit them."""
+    if not read_config(view).allows("PartialAdmission"):
+        return tuple(demands)
+    return tuple([replace(it, count=min(it.count, it.min_count)) if it.min_count else it for it in demands])
+
+
+def group_pod_sets(demands: Sequence[Demand]) -> list[list[Demand]]:
+    """Those with no pods need no flavor."""
+    present = [each for each in demands if each.count > 0]
+    return [[present[i] for i in members] for members in list_groups(present)]
 
 
 def _find_mismatches(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kueue_usher.capacity.demand import Demand, Finding, Reason
-from kueue_usher.capacity.needs import list_needs, read_config
+from kueue_usher.capacity.needs import group_pod_sets, list_needs, read_config, shrink_fully
 from kueue_usher.capacity.nodes import Assigned, Fit, assess, has_nodes
 from kueue_usher.capacity.quota import map_queues
 from kueue_usher.objects.kueue import ClusterQueue, FlavorSpec
@@ -44,15 +44,9 @@ class _Option(NamedTuple):
 
 def check_placement(view: View, catalog: Catalog, queue: ClusterQueue, run: Run) -> Finding | None:
     """Say why no node would take these pods once Kueue admits them. What quota rules out is not repeated."""
-    if read_config(view).allows("PartialAdmission"):
-        run = run._replace(demands=[*map(_shrink, run.demands)])
-    groups: dict[str | int, list[Demand]] = {}
-    for index, demand in enumerate(run.demands):
-        if demand.count > 0:
-            groups.setdefault(demand.group or index, []).append(demand)
-
+    run = run._replace(demands=shrink_fully(view, run.demands))
     viable, findings = [], []
-    for members in groups.values():
+    for members in group_pod_sets(run.demands):
         options = _list_options(view, catalog, queue, members)
         judged = [(each, _judge(view, run, each)) for each in options]
         findings.append(_conclude(run, judged))
@@ -61,10 +55,6 @@ def check_placement(view: View, catalog: Catalog, queue: ClusterQueue, run: Run)
         joined = [_join(choice) for choice in product(*viable)]
         findings.append(_conclude(run, [(each, _assess(view, run, each)) for each in joined]))
     return max(filter(None, findings), key=lambda each: each.certain, default=None)
-
-
-def _shrink(demand: Demand) -> Demand:
-    return replace(demand, count=min(demand.count, demand.min_count or demand.count))
 
 
 def _list_options(view: View, catalog: Catalog, queue: ClusterQueue, members: list[Demand]) -> list[_Option]:

@@ -5,13 +5,12 @@ from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, PodEdit
 from kueue_usher.decision.groups import Group
 from kueue_usher.decision.queues import Plan
-from kueue_usher.decision.resolve import Resolved
 from kueue_usher.decision.routing import Route
-from kueue_usher.decision.siblings import COPIED_LABELS, SHARED_LABELS, Siblings, compute_role
+from kueue_usher.decision.siblings import COPIED_LABELS, SHARED_LABELS, Siblings
 from kueue_usher.policy.settings import Choices, Level
 
 
-def build_edit(case: Case, resolved: Resolved, given: Choices, group: Group, route: Route) -> Edit | None:
+def build_edit(case: Case, given: Choices, group: Group, route: Route) -> Edit | None:
     meta = case.workload.meta
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
@@ -28,10 +27,7 @@ def build_edit(case: Case, resolved: Resolved, given: Choices, group: Group, rou
             labels[key], sources[field.replace("_", "-")] = str(choice.value), choice.source
     pods = _list_pod_edits(case, route.plan)
     sources |= _list_placing_sources(given, pods)
-    role = compute_role(case, resolved) if case.group_key else ""
-    edit = Edit(
-        FORMAT_VERSION, labels, annotations, route.handover.managed_by, pods, sources, route.why, role
-    )
+    edit = Edit(FORMAT_VERSION, labels, annotations, route.handover.managed_by, pods, sources, route.why)
     return edit if edit.adds_anything() else None
 
 
@@ -52,7 +48,7 @@ def build_joining_edit(case: Case, siblings: Siblings, plan: Plan | None) -> Edi
     }
     pods = _list_pod_edits(case, plan) if plan else siblings.placement or {}
     sources |= _list_placing_sources(siblings.choices, pods) if plan else {}
-    edit = Edit(FORMAT_VERSION, labels, annotations, pods=pods, sources=sources, role=siblings.role)
+    edit = Edit(FORMAT_VERSION, labels, annotations, pods=pods, sources=sources)
     return edit if edit.adds_anything() else None
 
 

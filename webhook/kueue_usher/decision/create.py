@@ -3,26 +3,28 @@
 from msgspec.structs import replace
 
 from kueue_usher import keys
+from kueue_usher.capacity import Demand
 from kueue_usher.decision.additions import build_edit, build_joining_edit
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.checks import check_kueue, check_priority, check_steering, check_unqueued
 from kueue_usher.decision.claims import check_claims, check_unqueued_claims, doubt_claims
-from kueue_usher.decision.escapes import is_counted_with_owner, prevent_escape
+from kueue_usher.decision.edit import NO_POD_EDIT
+from kueue_usher.decision.escapes import check_wrapped, is_counted_with_owner, prevent_escape
 from kueue_usher.decision.groups import describe_founding, form_group
 from kueue_usher.decision.ineffective import check_effect
 from kueue_usher.decision.intent import check_intent
 from kueue_usher.decision.limits import check_limits
 from kueue_usher.decision.placed_claims import check_placed_claims
-from kueue_usher.decision.pods import describe_pods
+from kueue_usher.decision.pods import Placed, describe_pods
 from kueue_usher.decision.queues import choose_queue, plan_queue
 from kueue_usher.decision.reach import check_writable, is_let_through
 from kueue_usher.decision.rejections import check_rejections, drop_unusable_topology
-from kueue_usher.decision.report import CLEAN, Report, Severity, warn
+from kueue_usher.decision.report import CLEAN, Report, Severity, soften, warn
 from kueue_usher.decision.resolve import Resolved, check_keys, resolve
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.routing import Route, choose_route
 from kueue_usher.decision.shapes import check_member, check_shapes, check_together, name_shape
-from kueue_usher.decision.siblings import Siblings, check_lookup, find_siblings
+from kueue_usher.decision.siblings import Siblings, check_lookup, compute_role, find_siblings
 from kueue_usher.decision.skipping import is_enabled, skip
 from kueue_usher.decision.trainjob import add_runtime_pods, write_runtime_patch
 
@@ -33,7 +35,8 @@ def decide_create(case: Case) -> Decision:
     if isinstance(resolved, Decision):
         return resolved
     if skipped := skip(case, resolved):
-        return skipped
+        unseen = CLEAN if case.workload.pod_sets else check_wrapped(case, resolved.choices)
+        return resolved.leave(found=unseen) if unseen.problems else skipped
     if is_counted_with_owner(case):
         return resolved.leave("it is part of its driver's Workload")
     resolved = drop_unusable_topology(case, resolved)
@@ -44,7 +47,10 @@ def decide_create(case: Case) -> Decision:
     if siblings := find_siblings(case, resolved):
         return _join(case, resolved, siblings)
     decision = _queue(case, resolved, check_lookup(case, resolved.choices))
-    return replace(decision, founding=describe_founding(case, None if decision.is_audit else decision.edit))
+    founding = describe_founding(case, None if decision.is_audit else decision.edit)
+    return replace(
+        decision, founding=founding, role="" if decision.untouched else compute_role(case, resolved)
+    )
 
 
 def _queue(case: Case, resolved: Resolved, found: Report, runtime: Report = CLEAN) -> Decision:
@@ -89,10 +95,10 @@ def _queue(case: Case, resolved: Resolved, found: Report, runtime: Report = CLEA
         group=group.name or choices.group,
         group_size=group.size or choices.group_size,
     )
-    found += check_rejections(case, choices, route.plan) + check_member(case, given)
-    found += check_intent(case, choices, priority)
-    edit = name_shape(case, given, build_edit(case, resolved, given, group, route))
-    edit, escaping = prevent_escape(case, given, edit, is_remote=route.plan.is_remote)
+    found += check_rejections(case, choices, route.plan.pods) + check_member(case, given)
+    found += check_intent(case, choices, priority) + check_wrapped(case, choices)
+    edit = name_shape(case, given, build_edit(case, given, group, route))
+    edit, escaping = prevent_escape(case, resolved, given, edit, is_remote=route.plan.is_remote)
     whole = write_runtime_patch(case.workload, edit)
     return Decision(
         found + escaping,
@@ -114,10 +120,14 @@ def _join(case: Case, resolved: Resolved, siblings: Siblings) -> Decision:
         found += check_claims(case, resolved.choices) + check_steering(resolved, plan)
     found += CLEAN if found.problems else check_together(case, resolved, siblings)
     edit = name_shape(case, given, build_joining_edit(case, siblings, plan), siblings.first)
-    edit, escaping = prevent_escape(case, given, edit)
+    edit, escaping = prevent_escape(case, resolved, given, edit)
     found += check_shapes(case, siblings) + check_member(case, given) + escaping
+    added = edit.pods.get("pod", NO_POD_EDIT) if edit else NO_POD_EDIT
+    found += check_rejections(case, given, [Placed(Demand(1, ()), added)])  # A pod's demand has no bearing.
+    found += soften(check_keys(resolved))  # It runs on its siblings' settings all the same.
     layers = [siblings.layer, *resolved.layers]
-    return Decision(found, given, layers, edit, mends=not siblings.report.reaches(Severity.REFUSAL))
+    mends = not siblings.report.reaches(Severity.REFUSAL)
+    return Decision(found, given, layers, edit, mends=mends, role=siblings.role)
 
 
 def _is_for_other_nodes(case: Case, resolved: Resolved, route: Route) -> bool:

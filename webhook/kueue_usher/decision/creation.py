@@ -10,9 +10,10 @@ from kueue_usher import keys
 from kueue_usher.capacity import Demand, Finding, Reason
 from kueue_usher.capacity.demand import Created
 from kueue_usher.capacity.limit_ranges import add_defaults, check_limit_ranges
+from kueue_usher.capacity.needs import shrink_fully
 from kueue_usher.capacity.resource_quotas import Charged, Traits, check_resource_quotas
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.pods import Placed
+from kueue_usher.decision.pods import Placed, read_integer
 from kueue_usher.decision.report import CLEAN, Problem, Report, Severity
 from kueue_usher.objects.limits import LimitRangeSpec, ResourceQuotaSpec, RuntimeClass
 from kueue_usher.objects.pods import PodSpec, sum_requests
@@ -27,6 +28,7 @@ class _Creation(NamedTuple):
     quotas: dict[str, ResourceQuotaSpec]
     classes: list[RuntimeClass | None]
     traits: list[Traits]
+    counts: list[int]  # The fewest pods that Kueue would admit.
     workloads: int
     known: list[str]
 
@@ -37,22 +39,20 @@ def foresee_creation(case: Case, pods: Sequence[Placed]) -> tuple[Sequence[Place
         each if each.demand.topology is None else _add_domains(each, pod_set.meta.annotations)
         for each, pod_set in zip(pods, case.workload.pod_sets, strict=True)
     ]
-    if not (creation := _read_creation(case)):
+    if not (creation := _read_creation(case, pods)):
         return pods, CLEAN
     return case.policy.memo.recall(("creation", pods, creation), _create, pods, creation)
 
 
 def _add_domains(pods: Placed, annotations: dict[str, str]) -> Placed:
-    level, size = (
-        annotations.get(keys.SLICE_TOPOLOGY_ANNOTATION),
-        annotations.get(keys.SLICE_SIZE_ANNOTATION, ""),
-    )
-    slices = (level, int(size)) if level and size.isdecimal() and len(size) < 10 and int(size) else None
+    level = annotations.get(keys.SLICE_TOPOLOGY_ANNOTATION)
+    size = read_integer(annotations.get(keys.SLICE_SIZE_ANNOTATION, "")) if level else 0
+    slices = (level, size) if level and size > 0 else None
     within = annotations.get(keys.REQUIRED_TOPOLOGY_ANNOTATION, "")
     return replace(pods, demand=replace(pods.demand, within=within, slices=slices))
 
 
-def _read_creation(case: Case) -> _Creation | None:
+def _read_creation(case: Case, pods: Sequence[Placed]) -> _Creation | None:
     """Return None where the pods will be just as their templates say."""
     inventory, workload = case.view.inventory, case.workload
     ranges, quotas = (
@@ -72,19 +72,27 @@ def _read_creation(case: Case) -> _Creation | None:
             Traits(str(each.get("priorityClassName") or ""), each.get("activeDeadlineSeconds") is not None)
             for each in written
         ]
+    counts = [each.count for each in shrink_fully(case.view, [each.demand for each in pods])]
     return _Creation(
-        specs, ranges, quotas, classes, traits, workload.spec.count_workloads(), sorted(inventory.known)
+        specs,
+        ranges,
+        quotas,
+        classes,
+        traits,
+        counts,
+        workload.spec.count_workloads(),
+        sorted(inventory.known),
     )
 
 
 def _create(pods: Sequence[Placed], creation: _Creation) -> tuple[Sequence[Placed], Report]:
     """Do as the API server's admission plugins will. To a Pod that has passed them, this adds nothing."""
     completed, charged, findings = [], [], []
-    for each, written, runtime, traits in zip(
-        pods, creation.specs, creation.classes, creation.traits, strict=True
+    for each, written, runtime, traits, count in zip(
+        pods, creation.specs, creation.classes, creation.traits, creation.counts, strict=True
     ):
         demand, spec = each.demand, add_defaults(written, creation.ranges)
-        if count := min(demand.count, demand.min_count or demand.count):
+        if count:
             findings.append(check_limit_ranges(spec, creation.ranges))
             if spec.runtime_class_name and "RuntimeClass" in creation.known:
                 findings.append(_check_runtime_class(spec.runtime_class_name, runtime, demand))

@@ -9,12 +9,16 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit
+from kueue_usher.decision.limits import check_pod_labels
 from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, report, warn
+from kueue_usher.decision.resolve import Resolved
 from kueue_usher.decision.siblings import SHARED_LABELS
 from kueue_usher.objects.view import OWNING_POD, Ref
 from kueue_usher.policy.settings import Choices
 from kueue_usher.text import quote
-from kueue_usher.workloads.kinds import JOB, PARENT_KINDS, POD
+from kueue_usher.workloads.appwrapper import list_uncounted
+from kueue_usher.workloads.job import GenericJob
+from kueue_usher.workloads.kinds import APP_WRAPPER, JOB, PARENT_KINDS, POD
 from kueue_usher.workloads.signs import find_owning_pod
 
 _MARK_LABELS = {keys.KUEUE_MANAGED_LABEL: "true"}
@@ -43,11 +47,11 @@ def is_queued_by_pods(case: Case) -> bool:
 
 
 def prevent_escape(
-    case: Case, given: Choices, edit: Edit | None, *, is_remote: bool = False
+    case: Case, resolved: Resolved, given: Choices, edit: Edit | None, *, is_remote: bool = False
 ) -> tuple[Edit | None, Report]:
     workload, owner = case.workload, case.workload.owner
     if is_queued_by_pods(case) and not is_remote:
-        return _queue_pods(case, given, edit, {}, {}), CLEAN
+        return _queue_pods(case, resolved, given, edit, {}, {})
     if not owner:
         return edit, CLEAN
     if owner.group_kind in PARENT_KINDS and not given.group:
@@ -72,10 +76,44 @@ def prevent_escape(
     if is_queued is None:
         return edit, warn("OwnerQueued", f"{cause}, and that pod cannot be looked up now; {fix}")
     if workload.kind is JOB and _has_pod_integration(case) and not is_remote:
-        edit = _queue_pods(case, given, edit, _MARK_LABELS, _MARK_ANNOTATIONS)
-        return edit, warn("OwnerQueued", f"{cause}, so its pods are queued {_ONE_BY_ONE}; {fix}")
-    severity = Severity.PROBLEM if given.allow_opt_out.value else Severity.FORBIDDEN
-    return edit, report("OwnerQueued", f"{cause}, so it would run past its quota; {fix}", severity)
+        edit, found = _queue_pods(case, resolved, given, edit, _MARK_LABELS, _MARK_ANNOTATIONS)
+        return edit, found + warn("OwnerQueued", f"{cause}, so its pods are queued {_ONE_BY_ONE}; {fix}")
+    return edit, report(
+        "OwnerQueued", f"{cause}, so it would run past its quota; {fix}", _weigh_escape(given)
+    )
+
+
+def check_relabelled_pods(case: Case, resolved: Resolved, old: GenericJob, edit: Edit | None) -> Report:
+    """Hold an update of work that is queued pod by pod to the limits. `edit` is what it gets back."""
+    new, found = case.workload, CLEAN
+    if not (is_queued_by_pods(case) or (new.kind is JOB and find_owning_pod(old))):
+        return CLEAN
+    before = {each.name: each.meta.labels for each in old.pod_sets}
+    for each in new.pod_sets:
+        restored = edit.pods.get(each.name, NO_POD_EDIT).labels if edit else {}
+        found += check_pod_labels(case, resolved, each.meta.labels | restored, before.get(each.name, {}))
+    return found
+
+
+def check_wrapped(case: Case, choices: Choices) -> Report:
+    """Report an AppWrapper's component whose pods Kueue counts neither there nor when it is created."""
+    config = case.view.kueue_config
+    if case.workload.kind is not APP_WRAPPER or not choices.enabled.value:
+        return CLEAN
+    if config and not config.integrates(APP_WRAPPER.framework):
+        return CLEAN
+    for group, kind in list_uncounted(case.workload.data):
+        if (group, kind) in PARENT_KINDS or (group, kind) in case.policy.external_kinds:
+            text = (
+                f"Kueue finds no pods in the {kind} in this AppWrapper, so they would run past its quota; "
+                f"declare podSets for that component, or submit the {kind} by itself"
+            )
+            return report("PodsUncounted", text, _weigh_escape(choices))
+    return CLEAN
+
+
+def _weigh_escape(choices: Choices) -> Severity:
+    return Severity.PROBLEM if choices.allow_opt_out.value else Severity.FORBIDDEN
 
 
 def _has_pod_integration(case: Case) -> bool:
@@ -100,16 +138,22 @@ def _mark_pod(case: Case, edit: Edit) -> Edit:
 
 
 def _queue_pods(
-    case: Case, given: Choices, edit: Edit | None, labels: dict[str, str], annotations: dict[str, str]
-) -> Edit | None:
+    case: Case,
+    resolved: Resolved,
+    given: Choices,
+    edit: Edit | None,
+    labels: dict[str, str],
+    annotations: dict[str, str],
+) -> tuple[Edit | None, Report]:
     """Give the pod templates the object's settings, so that each pod is a Workload with no call to us."""
     edit = edit or _NO_EDIT
     settings = {
         key: str(choice.value) for field, key in SHARED_LABELS.items() if (choice := given.find(field))
     }
-    pods = dict(edit.pods)
+    pods, found = dict(edit.pods), CLEAN
     for pod_set in case.workload.pod_sets:
         added, meta = pods.get(pod_set.name, NO_POD_EDIT), pod_set.meta
+        found += check_pod_labels(case, resolved, settings | meta.labels, settings)
         added = replace(
             added,
             labels=added.labels | _pick_lacking(settings | labels, meta.labels),
@@ -118,7 +162,7 @@ def _queue_pods(
         if added != NO_POD_EDIT:
             pods[pod_set.name] = added
     edit = replace(edit, pods=pods)
-    return edit if edit.adds_anything() else None
+    return edit if edit.adds_anything() else None, found
 
 
 def _pick_lacking(wanted: dict[str, str], present: dict[str, str]) -> dict[str, str]:

@@ -2,12 +2,14 @@
 
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
+from kueue_usher.decision.overrides import read_template_labels
 from kueue_usher.decision.report import CLEAN, Report, Severity, report
 from kueue_usher.decision.resolve import Resolved
 from kueue_usher.decision.run_time import check_limit_label, check_run_time
 from kueue_usher.policy.rules import compile_patterns
 from kueue_usher.policy.settings import Choice, Choices, Level
 from kueue_usher.text import list_names, quote
+from kueue_usher.workloads.signs import SETTING_LABELS
 
 
 def check_limits(case: Case, resolved: Resolved) -> Report:
@@ -54,6 +56,18 @@ def check_overrides(resolved: Resolved, asked: Choices) -> Report:
     if on_problem.is_own and on_problem.value != given["on_problem"].value:
         found += refuse_unqueueing(limits, f"the {on_problem.source} overrides onProblem", "remove it")
     return found
+
+
+def check_pod_labels(
+    case: Case, resolved: Resolved, labels: dict[str, str], judged: dict[str, str]
+) -> Report:
+    """Check a template whose pods Kueue queues by their own labels, where these differ from `judged`."""
+    other = {key: labels.get(key, "") for key in SETTING_LABELS if labels.get(key) != judged.get(key)}
+    own, limits = read_template_labels(other), resolved.choices
+    found = check_overrides(resolved, Choices(**own.layer))
+    if complaint := own.invalid.get("queue"):
+        found += refuse_unqueueing(limits, f"the {complaint.source} names no queue", "correct it")
+    return found + (check_limit_label(case, limits, None) if "max_run_time" in own.invalid else CLEAN)
 
 
 def _check_list(name: str, choice: Choice[str], allowed: Choice[list[str]]) -> Report:

@@ -6,7 +6,7 @@ from kueue_usher.capacity import Reason
 from kueue_usher.capacity.placement import Run, check_placement
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.pods import Placed
-from kueue_usher.decision.report import CLEAN, Problem, Report, Severity
+from kueue_usher.decision.report import Report, report_finding
 from kueue_usher.objects.kueue import ClusterQueue
 from kueue_usher.workloads.gangs import may_take_turns
 
@@ -35,7 +35,4 @@ def check_nodes(case: Case, queue: ClusterQueue, pods: Sequence[Placed], *, has_
         ("nodes", catalog.digest, queue.metadata.name, run),
         lambda: check_placement(view, catalog, queue, run),
     )
-    if not finding:
-        return CLEAN
-    severity = Severity.PROBLEM if finding.certain else Severity.WARNING
-    return Report((Problem(finding.reason, finding.message, severity),))
+    return report_finding(finding)

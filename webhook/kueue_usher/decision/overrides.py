@@ -72,6 +72,10 @@ def read_overrides(workload: GenericJob) -> OwnOverrides:
     return own
 
 
+def read_template_labels(labels: dict[str, str]) -> Overrides:
+    return _read_keys(Meta(labels=labels), "pod template ")[0]
+
+
 def _has_keys(meta: Meta) -> bool:
     """Most objects have none, and one search finds that out."""
     return _SHARED_PREFIX in " ".join([*meta.labels, *meta.annotations])

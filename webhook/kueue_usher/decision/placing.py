@@ -1,6 +1,6 @@
 """Placing pods in one ClusterQueue: their pools, their topology, and the flavors that they must not get."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace as amend
 from typing import NamedTuple
 
@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.capacity import is_multikueue
-from kueue_usher.capacity.needs import list_needs
+from kueue_usher.capacity.demand import list_groups
+from kueue_usher.capacity.needs import list_needs, shrink_fully
 from kueue_usher.capacity.quota import map_queues
 from kueue_usher.capacity.shortfall import Supply
 from kueue_usher.decision.edit import list_common, narrow_terms
@@ -98,7 +99,7 @@ def _place(judge: Judge, wish: Wish) -> Option:
     ]
     pods, found = add_topology(judge.view, None if "Topology" in judge.view.unknown else flavors, *wish)
     decisive = []
-    for members in _list_groups(pods):
+    for members in list_groups(each.demand for each in pods):
         together = [pods[i] for i in members]
         verdicts = list(judge.judge(together, topology=True))
         wrong = [each for verdict in verdicts for each in verdict.wrong]
@@ -144,13 +145,6 @@ def _list_able(judge: Judge, wish: Wish, types: Iterable[tuple[str, ...]]) -> li
     ]
 
 
-def _list_groups(pods: Sequence[Placed]) -> Iterator[list[int]]:
-    groups: dict[str | int, list[int]] = {}
-    for index, each in enumerate(pods):
-        groups.setdefault(each.demand.group or index, []).append(index)
-    return iter(groups.values())
-
-
 def _exclude(pods: Placed, excluded: Sequence[Requirement], ruled_out: Sequence[Wrong] = ()) -> Placed:
     terms = pods.demand.terms
     lacking = [each for each in excluded if each not in list_common(terms, excluded)]
@@ -169,10 +163,7 @@ def _fails(labels: Labels, excluded: Sequence[Requirement]) -> bool:
 
 
 def _has_quota(judge: Judge, option: Option) -> bool:
-    demands = [
-        replace(it, count=min(it.count, it.min_count or it.count))
-        for it in (each.demand for each in option.pods)
-    ]
+    demands = shrink_fully(judge.view, [each.demand for each in option.pods])
     supply = Supply("", map_queues(judge.view)[judge.queue.metadata.name])
     return supply.find_shortfall(list_needs(judge.view, judge.queue, demands)) is None
 

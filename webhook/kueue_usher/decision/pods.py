@@ -1,5 +1,6 @@
 """A workload's pod sets as Kueue will see them."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -34,11 +35,16 @@ class Placed(Struct, frozen=True, gc=False):
         return bool(self.accelerators)
 
 
+def read_integer(text: str) -> int:
+    """Return -1 for what Kueue cannot read as a number of 0 or more."""
+    return int(text) if re.fullmatch(r"\+?[0-9]{1,10}", text) else -1
+
+
 def describe_pods(case: Case, steerings: Sequence[Steering], copies: int) -> list[Placed]:
     """Return them steered. A pod stands for `copies` pods where it speaks for its whole group."""
     workload = case.workload
     least = workload.meta.annotations.get(keys.MIN_PARALLELISM_ANNOTATION, "") if workload.kind is JOB else ""
-    min_count = int(least) if least.isdecimal() and len(least) < 10 else None
+    min_count = number if least and (number := read_integer(least)) > 0 else None
     placed = []
     for pod_set, steering in zip(workload.pod_sets, steerings, strict=True):
         annotations = pod_set.meta.annotations

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.pods import Placed
+from kueue_usher.decision.pods import Placed, read_integer
 from kueue_usher.text import quote
 from kueue_usher.workloads.kinds import LEADER_WORKER_SET
 
@@ -19,11 +19,6 @@ _TOPOLOGY_KEYS = frozenset(
 )
 
 is_name = re.compile("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?").fullmatch
-
-
-def read_integer(text: str) -> int:
-    """Return -1 for what Kueue cannot read as a number of 0 or more."""
-    return int(text) if re.fullmatch(r"\+?[0-9]{1,10}", text) else -1
 
 
 def list_pod_set_faults(case: Case, placed: Sequence[Placed]) -> Iterator[str]:

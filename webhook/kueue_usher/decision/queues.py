@@ -12,7 +12,15 @@ from kueue_usher.decision.creation import foresee_creation
 from kueue_usher.decision.nodes import check_nodes
 from kueue_usher.decision.placing import Wish, list_options
 from kueue_usher.decision.pods import Placed
-from kueue_usher.decision.report import CLEAN, Problem, Report, Severity, doubt, leave_unchecked, report
+from kueue_usher.decision.report import (
+    CLEAN,
+    Report,
+    Severity,
+    doubt,
+    leave_unchecked,
+    report,
+    report_finding,
+)
 from kueue_usher.decision.resolve import Resolved
 from kueue_usher.objects.kueue import ClusterQueue, LocalQueue, LocalQueueSpec
 from kueue_usher.objects.meta import Meta
@@ -127,10 +135,7 @@ def find_room(case: Case, queue: ClusterQueue, pods: Sequence[Placed]) -> Claim 
 
 def _check(view: View, resolved: Resolved, local_queue: LocalQueue, pods: Sequence[Placed]) -> Report:
     labels = resolved.scope.namespace.metadata.labels
-    if not (finding := check_queue(view, local_queue, labels, tuple([each.demand for each in pods]))):
-        return CLEAN
-    severity = Severity.PROBLEM if finding.certain else Severity.WARNING
-    return Report((Problem(finding.reason, finding.message, severity),))
+    return report_finding(check_queue(view, local_queue, labels, tuple([each.demand for each in pods])))
 
 
 def _doubt_supply(view: View, target: str, queue: ClusterQueue | None, *, is_refused: bool) -> Report:

@@ -1,15 +1,16 @@
 """What Kueue would reject, or could make no Workload or no pods from, once the workload has a queue."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.optout import offer_opt_out
-from kueue_usher.decision.podsets import FALSE, LEVELS, TRUE, is_name, list_pod_set_faults, read_integer
-from kueue_usher.decision.queues import Plan
-from kueue_usher.decision.report import CLEAN, Report, Severity, report
+from kueue_usher.decision.pods import Placed, read_integer
+from kueue_usher.decision.podsets import FALSE, LEVELS, TRUE, is_name, list_pod_set_faults
+from kueue_usher.decision.report import CLEAN, Report, Severity, report, warn
 from kueue_usher.decision.resolve import Resolved
 from kueue_usher.policy.settings import Choices
 from kueue_usher.text import quote
@@ -19,6 +20,7 @@ from kueue_usher.workloads.options import JobOptions, RayOptions, SparkOptions, 
 
 ELASTIC_GATE = "ElasticJobsViaWorkloadSlices"
 ELASTIC_KINDS = ("Job", "RayCluster", "RayJob", "RayService")
+_is_path = re.compile(r"[-A-Za-z0-9/._~%!$&'()*+;=:]+").fullmatch
 
 
 def drop_unusable_topology(case: Case, resolved: Resolved) -> Resolved:
@@ -31,7 +33,7 @@ def drop_unusable_topology(case: Case, resolved: Resolved) -> Resolved:
     return resolved._replace(choices=replace(resolved.choices, topology=None))
 
 
-def check_rejections(case: Case, choices: Choices, plan: Plan) -> Report:
+def check_rejections(case: Case, choices: Choices, pods: Sequence[Placed]) -> Report:
     workload, config, found = case.workload, case.view.kueue_config, CLEAN
     kind = workload.kind
     if kind.is_external or (config and not config.integrates(kind.framework)):
@@ -39,9 +41,9 @@ def check_rejections(case: Case, choices: Choices, plan: Plan) -> Report:
     for text in _list_unqueueable(case):
         way_out = offer_opt_out(case, choices)
         found += report("KueueRejects", f"Kueue cannot queue a {kind.name} {text}{way_out}")
-    for text in (*_list_key_faults(workload), *list_pod_set_faults(case, plan.pods)):
+    for text in (*_list_key_faults(workload), *list_pod_set_faults(case, pods)):
         found += report("KueueRejects", text)
-    return found + _check_elastic(case, plan)
+    return found + _check_elastic(case, pods) + _check_gates(case)
 
 
 def _is_elastic(case: Case) -> bool | None:
@@ -113,7 +115,7 @@ def _list_key_faults(workload: GenericJob) -> Iterator[str]:
             )
 
 
-def _check_elastic(case: Case, plan: Plan) -> Report:
+def _check_elastic(case: Case, pods: Sequence[Placed]) -> Report:
     """These rules came with later releases, so without the gate in Kueue's configuration they only warn."""
     if (is_elastic := _is_elastic(case)) is False:
         return CLEAN
@@ -123,7 +125,7 @@ def _check_elastic(case: Case, plan: Plan) -> Report:
         what, is_certain = f"{workload.kind.name}; remove {keys.ELASTIC_ANNOTATION}", False
     elif workload.kind is not JOB:
         return CLEAN
-    elif not plan.pods[0].edit.annotations.keys().isdisjoint(LEVELS):
+    elif not pods[0].edit.annotations.keys().isdisjoint(LEVELS):
         what, is_certain = (
             f"Job in a topology; remove {keys.PREFIX}topology, or {keys.ELASTIC_ANNOTATION}",
             True,
@@ -137,3 +139,25 @@ def _check_elastic(case: Case, plan: Plan) -> Report:
     if is_certain:
         return report("KueueRejects", f"Kueue takes no elastic {what}")
     return report("KueueRejects", f"from release 0.18 Kueue takes no elastic {what}", Severity.WARNING)
+
+
+def _check_gates(case: Case) -> Report:
+    """The feature is on from 0.19, which we cannot tell from 0.15, so by default this only warns."""
+    if not (text := case.workload.meta.annotations.get(keys.GATED_BY_ANNOTATION)):
+        return CLEAN
+    config, gates = case.view.kueue_config, [each.strip() for each in text.split(",")]
+    is_on = config.feature_gates.get("AdmissionGatedBy") if config else None
+    if is_on is False or "v1beta2" not in case.view.kueue_versions:
+        return CLEAN
+    if len(set(gates)) == len(gates) and all(map(_is_gate, gates)):
+        return CLEAN
+    fault = (
+        f"Kueue rejects {quote(text)} in {keys.GATED_BY_ANNOTATION}; list different names like "
+        "example.com/gate, of at most 63 characters, with commas between them"
+    )
+    return report("KueueRejects", fault) if is_on else warn("KueueRejects", f"from release 0.19 {fault}")
+
+
+def _is_gate(name: str) -> bool:
+    domain, _, path = name.partition("/")
+    return len(name) < 64 and all(map(is_name, domain.split("."))) and bool(_is_path(path))

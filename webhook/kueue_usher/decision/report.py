@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from kueue_usher.capacity import Finding
 from kueue_usher.objects.view import Ref
 from kueue_usher.text import make_printable
 from kueue_usher.workloads.groups import GroupKey
@@ -33,6 +34,7 @@ ProblemReason = Literal[
     "NoQueue",
     "NotAllowed",
     "OwnerQueued",
+    "PodsUncounted",
     "PoolConflict",
     "PoolUnknown",
     "PriorityMissing",
@@ -95,6 +97,22 @@ def report(reason: ProblemReason, text: str, severity: Severity = Severity.PROBL
 
 def warn(reason: ProblemReason, text: str) -> Report:
     return report(reason, text, Severity.WARNING)
+
+
+def report_finding(finding: Finding | None) -> Report:
+    """Only a certain one justifies a refusal."""
+    if not finding:
+        return CLEAN
+    severity = Severity.PROBLEM if finding.certain else Severity.WARNING
+    return Report((Problem(finding.reason, finding.message, severity),))
+
+
+def soften(found: Report) -> Report:
+    """Return it with warnings in the place of its problems."""
+    if not found.problems:
+        return found
+    warnings = tuple([each._replace(severity=Severity.WARNING) for each in found.problems])
+    return Report(warnings, found.doubts, found.unchecked)
 
 
 def doubt(subject: Ref | GroupKey) -> Report:

@@ -26,6 +26,7 @@ class Decision(msgspec.Struct, frozen=True, gc=False):
     placement: Placement = ""
     claim: Claim | None = None  # The room that it takes in a local queue.
     founding: Founding | None = None  # What the replicas must agree on before it is admitted.
+    role: str = ""  # Of a pod in a group. It is recorded even if nothing else is added.
     pods: Sequence[Placed] = ()  # What it asks of its queue. Empty for a pod that joins a group.
 
     @property

@@ -9,10 +9,10 @@ from kueue_usher import keys
 from kueue_usher.capacity import Reason, check_pod_set_count
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import FORMAT_VERSION, Edit, read_record
-from kueue_usher.decision.pods import describe_pods
-from kueue_usher.decision.podsets import is_name, read_integer
+from kueue_usher.decision.pods import describe_pods, read_integer
+from kueue_usher.decision.podsets import is_name
 from kueue_usher.decision.queues import plan_queue
-from kueue_usher.decision.report import CLEAN, Problem, Report, Severity, report
+from kueue_usher.decision.report import CLEAN, Report, report, report_finding, soften
 from kueue_usher.decision.resolve import Resolved
 from kueue_usher.decision.siblings import Siblings
 from kueue_usher.objects.meta import Meta
@@ -66,7 +66,7 @@ def check_shapes(case: Case, siblings: Siblings) -> Report:
         f"{finding.message} (in group {quote(group)}, pods that differ in requests, ports, selectors or "
         "tolerations are different pod sets)"
     )
-    return Report((Problem(finding.reason, text, Severity.PROBLEM if finding.certain else Severity.WARNING),))
+    return report_finding(replace(finding, message=text))
 
 
 def check_together(case: Case, resolved: Resolved, siblings: Siblings) -> Report:
@@ -75,8 +75,7 @@ def check_together(case: Case, resolved: Resolved, siblings: Siblings) -> Report
     if not (queue and siblings.alike) or is_running or (case.group_key and case.group_key.launch):
         return CLEAN
     plan = plan_queue(case, resolved, queue, describe_pods(case, resolved.steerings, siblings.alike + 1))
-    too_many = (each for each in plan.report.problems if each.reason in _TOO_MANY)
-    return Report(tuple([each._replace(severity=Severity.WARNING) for each in too_many]))
+    return soften(Report(tuple([each for each in plan.report.problems if each.reason in _TOO_MANY])))
 
 
 def check_member(case: Case, given: Choices) -> Report:

@@ -135,7 +135,7 @@ def _find_placement(siblings: list[Meta], role: str) -> dict[str, PodEdit] | Non
     """Return what was added to the spec of a sibling of this role, or None if the role is new."""
     for sibling in siblings:
         record = read_record(sibling)
-        if record is None or not record.role:  # Nothing was added to it.
+        if record is None:  # Nothing was added to it.
             return {}
         if record.role == role:
             return record.pods

@@ -15,16 +15,17 @@ _METAFLOW_ON_ARGO = "argo-workflows"  # The user of every flow that Argo runs.
 
 
 def record_submitter(case: Case, decision: Decision) -> Decision:
-    """Add the user to the edit of a new object. Whatever its own annotation says of that is overwritten."""
+    """Add the user and the role to the edit of a new object. A user in its own annotation is overwritten."""
     user, meta = case.user.username, case.workload.meta
     declared = find_declared(meta) if user.startswith(_SERVICE_ACCOUNT) else ""
     user, is_declared = declared or user, bool(declared)
     if edit := decision.edit:
-        return replace(decision, edit=replace(edit, user=user, self_declared=is_declared))
+        return replace(decision, edit=replace(edit, role=decision.role, user=user, self_declared=is_declared))
     if not user or not _is_queued(case, decision):
         return decision
     if not (record := read_record(meta)):
-        return replace(decision, edit=Edit(FORMAT_VERSION, user=user, self_declared=is_declared))
+        edit = Edit(FORMAT_VERSION, role=decision.role, user=user, self_declared=is_declared)
+        return replace(decision, edit=edit)
     if (record.user, record.self_declared) == (user, is_declared):
         return decision
     corrected = write_record(replace(record, user=user, self_declared=is_declared))

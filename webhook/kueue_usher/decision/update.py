@@ -8,15 +8,17 @@ from kueue_usher.decision.checks import check_priority
 from kueue_usher.decision.claims import doubt_claims
 from kueue_usher.decision.create import decide_create
 from kueue_usher.decision.edit import FORMAT_VERSION, Edit, list_common, narrow_terms, read_record
+from kueue_usher.decision.escapes import check_relabelled_pods
 from kueue_usher.decision.exclusions import find_contradiction
 from kueue_usher.decision.limits import check_overrides, refuse_unqueueing
 from kueue_usher.decision.overrides import OwnOverrides, read_overrides
 from kueue_usher.decision.queues import find_local_queue, report_missing_queue
 from kueue_usher.decision.relabelling import LABELS, follow_keys
-from kueue_usher.decision.report import CLEAN, Report, report, warn
+from kueue_usher.decision.report import CLEAN, Report, Severity, report, warn
 from kueue_usher.decision.resolve import Resolved, resolve
 from kueue_usher.decision.restore import restore_additions
 from kueue_usher.decision.result import Decision
+from kueue_usher.decision.rollouts import check_rollout
 from kueue_usher.decision.run_time import check_limit_label, check_run_time, read_seconds
 from kueue_usher.decision.skipping import check_trust, is_trusted
 from kueue_usher.decision.submitter import keep_submitter, record_submitter
@@ -56,6 +58,10 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
     labels = new.meta.labels | (edit.labels if edit else {})
     found += _check_time_limit(case, resolved, old.meta.labels, labels)
     if old.meta.labels.get(keys.QUEUE_LABEL):
+        if not found.reaches(Severity.FORBIDDEN):
+            found += check_relabelled_pods(case, resolved, old, edit)
+        if new.kind.is_on_request and not found.reaches(Severity.PROBLEM):
+            found += check_rollout(case, old, edit, restored)
         if not labels.get(keys.QUEUE_LABEL):
             found += refuse_unqueueing(choices, "this update drops the queue label", "keep it")
         if not old_skip_reason and (skip_reason := find_skip_reason(new, config, is_update=True)):

@@ -17,7 +17,17 @@ class JobTemplate(Model, frozen=True):
     spec: JobSpec = field(default_factory=JobSpec)
 
 
-class ReplicatedJob(Model, frozen=True):
+class Stage(Model, frozen=True):
+    """A JobSet's job, in its order among the others."""
+
+    depends_on: tuple[Json, ...] = ()
+
+    @property
+    def follows_another(self) -> bool:
+        return any(each.get("status") == "Complete" for each in self.depends_on)
+
+
+class ReplicatedJob(Stage, frozen=True):
     name: str = ""
     replicas: int = 1
     template: JobTemplate = field(default_factory=JobTemplate)

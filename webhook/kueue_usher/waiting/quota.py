@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
-from msgspec.structs import replace
-
 from kueue_usher.capacity import Demand
 from kueue_usher.capacity.assignment import Taken, assign_in_order, sum_amounts
-from kueue_usher.capacity.needs import Need, list_needs, read_config
+from kueue_usher.capacity.needs import Need, list_needs, shrink_fully
 from kueue_usher.capacity.quota import FlavorResource, Member, map_queues
 from kueue_usher.objects.kueue import ClusterQueue
 from kueue_usher.objects.quantity import parse_quantity
@@ -39,9 +37,7 @@ class Quota:
 
     def list_needs(self, queue: ClusterQueue, demands: tuple[Demand, ...]) -> tuple[Need, ...]:
         """Return the least with which Kueue would admit it."""
-        if read_config(self._view).allows("PartialAdmission"):
-            demands = tuple(replace(it, count=min(it.count, it.min_count or it.count)) for it in demands)
-        return list_needs(self._view, queue, demands).parts
+        return list_needs(self._view, queue, shrink_fully(self._view, demands)).parts
 
     def measure_most(self, queue: str, pair: FlavorResource) -> int:
         """With nothing else running, and all that it may borrow."""

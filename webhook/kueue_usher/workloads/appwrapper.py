@@ -72,6 +72,13 @@ def adapt_app_wrapper(data: bytes | Raw, pod_sets: list[PodSet]) -> list[PodSet]
     return found
 
 
+def list_uncounted(data: bytes | Raw) -> Iterator[tuple[str, str]]:
+    """Yield the API group and the kind of each component in which Kueue finds no pod template."""
+    for each in decode(data, _AppWrapper).spec.components:
+        if not any(template for _, template, _ in _list_templates(each)):
+            yield str(each.template.get("apiVersion")).rpartition("/")[0], str(each.template.get("kind"))
+
+
 def _list_templates(component: _Component) -> Iterator[tuple[Path, PodTemplate | None, int]]:
     wrapped = component.template
     kind = f"{wrapped.get('apiVersion')} {wrapped.get('kind')}"

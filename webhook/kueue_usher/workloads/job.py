@@ -40,7 +40,9 @@ class GenericJob(msgspec.Struct, gc=False):
 
     @property
     def priority_class_name(self) -> str:
-        """Kueue takes the first that a pod set has."""
+        """Kueue takes the object's own, or else the first that a pod set has."""
+        if self.spec.priority_class:
+            return self.spec.priority_class
         for each in self.pod_sets:
             if each.spec.priority_class_name:
                 return each.spec.priority_class_name

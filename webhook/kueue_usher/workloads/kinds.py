@@ -61,7 +61,12 @@ def _describe_kubeflow(
         f"kubeflow.org/{version}",
         f"{name.lower()}s",
         f"kubeflow.org/{name.lower()}",
-        Layout(roles, suspend="runPolicy.suspend", managed_by="runPolicy.managedBy"),
+        Layout(
+            roles,
+            suspend="runPolicy.suspend",
+            managed_by="runPolicy.managedBy",
+            priority_class="runPolicy.schedulingPolicy.priorityClass",
+        ),
         controller=f"kubeflow.org/{operator}-operator",
         integration_is_optional=is_optional,
     )
@@ -139,7 +144,7 @@ _ENTRIES = (
         Layout((_JOB_PODS,), suspend="suspend", managed_by="managedBy"),
         controller="kubernetes.io/job-controller",
     ),
-    Kind(
+    JOB_SET := Kind(
         "JobSet",
         "jobset.x-k8s.io/v1alpha2",
         "jobsets",
@@ -174,7 +179,7 @@ _ENTRIES = (
         integration_is_optional=True,
         adapt=adapt_train_job,
     ),
-    Kind(
+    APP_WRAPPER := Kind(
         "AppWrapper",
         "workload.codeflare.dev/v1beta2",
         "appwrappers",

@@ -84,6 +84,7 @@ class Spec(msgspec.Struct, frozen=True, gc=False):
     suspend: bool = False
     managed_by: str = ""
     workloads: int = 1
+    priority_class: str = ""
 
     def is_suspended(self) -> bool:
         return self.suspend
@@ -100,6 +101,7 @@ class Layout:
     suspend: str = ""
     managed_by: str = ""
     workloads: str = ""  # How many Workloads Kueue makes of one object, each with all the roles.
+    priority_class: str = ""  # A PriorityClass that Kueue prefers to those of the pods.
 
     def build_spec_model(self) -> type[Model]:
         fields = self._list_spec_fields()

@@ -5,6 +5,7 @@ from typing import Generic, TypeVar
 from msgspec import field
 
 from kueue_usher.objects.meta import Model, decode
+from kueue_usher.objects.trainer import Stage
 from kueue_usher.workloads.job import GenericJob
 
 T = TypeVar("T")
@@ -14,6 +15,10 @@ class JobOptions(Model, frozen=True):
     parallelism: int = 1
     completions: int = 1
     completion_mode: str = ""
+
+
+class JobSetOptions(Model, frozen=True):
+    replicated_jobs: tuple[Stage, ...] = ()
 
 
 class _WorkerGroup(Model, frozen=True):

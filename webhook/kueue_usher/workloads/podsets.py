@@ -35,6 +35,7 @@ class PodSet(msgspec.Struct, gc=False):
     form: Form = Form.TEMPLATE
     default: Json | None = None  # The template, if the object leaves it to its operator.
     is_auxiliary: bool = False  # Whether it only starts the others, and so need not be near them.
+    follows_another: bool = False  # Whether its runtime starts it only once other pods have completed.
 
     def find_written_spec(self, document: Any) -> Json:
         """Return its placement as the object has it, with the fields that `spec` skips."""

@@ -52,7 +52,8 @@ ADDED_KEYS = (
 def asks_for_review(meta: Meta) -> bool:
     """Whether a Deployment or StatefulSet is handled as a whole. Otherwise each pod is, by its own keys."""
     entries = [*meta.labels.items(), *meta.annotations.items()]
-    has_key = any(key.startswith(keys.PREFIX) for key, _ in entries)
+    # Kustomize copies the label that opts a namespace in to every object.
+    has_key = any(key.startswith(keys.PREFIX) and key != keys.MANAGED_LABEL for key, _ in entries)
     return keys.QUEUE_LABEL in meta.labels or (has_key and (ENABLED_KEY, "false") not in entries)
 
 

@@ -31,6 +31,7 @@ class _Role(Model, frozen=True):
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
+    priority_class_name: str = ""
     template: PodTemplate = field(default_factory=PodTemplate)
 
 
@@ -78,6 +79,7 @@ def _build_pod_spec(role: _Role, shared_selector: dict[str, str]) -> PodSpec:
         node_selector=shared_selector or role.node_selector,
         affinity=role.affinity,
         tolerations=role.tolerations,
+        priority_class_name=role.priority_class_name,
     )
 
 

@@ -84,8 +84,10 @@ def build_pod_sets(job: TrainJobSpec, runtime: RuntimeSpec) -> list[PodSet]:
             spec = replace(spec, containers=tuple(sized))
         # Trainer runs each of its own steps once.
         count = (1 if _STEP_LABEL in labels else each.replicas) * _count(job, runtime, each, is_trainer)
-        meta = pods.metadata or NO_META
-        pod_sets.append(PodSet(each.name, (), meta, spec, max(count, 0), form=Form.ELSEWHERE))
+        meta, is_later = pods.metadata or NO_META, each.follows_another
+        pod_sets.append(
+            PodSet(each.name, (), meta, spec, max(count, 0), form=Form.ELSEWHERE, follows_another=is_later)
+        )
     return pod_sets
 
 
