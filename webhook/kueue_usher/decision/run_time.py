@@ -47,7 +47,7 @@ def _is_server(case: Case, allow_opt_out: Choice[bool]) -> bool:
     """Anyone can say that a Deployment made a pod."""
     if not case.workload.serving_owner:
         return case.workload.is_serving
-    return bool(allow_opt_out.value or case.policy.is_trusted(case.user.username))
+    return case.is_trusted(allow_opt_out)
 
 
 def _refuse(cap: Choice[int], what: str, fix: str) -> Report:

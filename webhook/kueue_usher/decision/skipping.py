@@ -24,14 +24,9 @@ def skip(case: Case, resolved: Resolved) -> Decision | None:
     return None
 
 
-def is_trusted(case: Case, choices: Choices) -> bool:
-    """Anyone can write a sign, so where opting out is forbidden only a trusted user's counts."""
-    return bool(choices.allow_opt_out.value or case.policy.is_trusted(case.user.username))
-
-
 def check_trust(case: Case, choices: Choices, skip_reason: str) -> Report:
     """Refuse a sign that would be a way around the queue."""
-    if is_trusted(case, choices):
+    if case.is_trusted(choices.allow_opt_out):
         return CLEAN
     text = (
         f"this {case.workload.kind.name} may escape its queue because {skip_reason}; "
@@ -46,7 +41,7 @@ def is_enabled(case: Case, choices: Choices) -> bool:
     if choices.enabled.value or choices.enabled.level is not Level.KIND:
         return bool(choices.enabled.value)
     if case.workload.serving_owner:
-        return not is_trusted(case, choices)  # Anyone can say that a Deployment made a pod.
+        return not case.is_trusted(choices.allow_opt_out)  # Anyone can say that a Deployment made a pod.
     return needs_queue(case)
 
 

@@ -20,7 +20,7 @@ from kueue_usher.decision.restore import restore_additions
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.rollouts import check_rollout
 from kueue_usher.decision.run_time import check_limit_label, check_run_time, read_seconds
-from kueue_usher.decision.skipping import check_trust, is_trusted
+from kueue_usher.decision.skipping import check_trust
 from kueue_usher.decision.submitter import keep_submitter, record_submitter
 from kueue_usher.policy.settings import Choice, Choices, Layer, Level
 from kueue_usher.text import quote
@@ -38,7 +38,7 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
         return resolved
     new, choices, config = case.workload, resolved.choices, case.view.kueue_config
     old_skip_reason = find_skip_reason(old, config, is_update=True)
-    if old_skip_reason and is_trusted(case, choices):
+    if old_skip_reason and case.is_trusted(choices.allow_opt_out):
         return resolved.leave(old_skip_reason)
 
     record = read_record(old.meta)
