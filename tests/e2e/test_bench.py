@@ -27,7 +27,8 @@ def test_cpu_is_measured_on_reviews_of_real_size():
         "SkyPilot pod, with look-ups": "24"
     }
     for title, kilobytes in zip(OBJECTS, (62, 14, 6.5, 3), strict=True):
-        assert 0.9 < float(table[title]["Review"].removesuffix(" kB")) / kilobytes < 1.25
+        # The API server adds managedFields, which for a JobSet are over half as much again.
+        assert 0.9 < float(table[title]["Review"].removesuffix(" kB")) / kilobytes < 2
 
 
 def test_pods_are_created_with_each_kind_of_admission():
