@@ -5,7 +5,6 @@ parent. So a map or list that is empty, null or absent is added whole.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -197,6 +196,5 @@ def _add(operations: Operations, path: Path, value: Any) -> None:
     operations.append({"op": "add", "path": _point(path), "value": value})
 
 
-@lru_cache(maxsize=1024)
 def _point(path: Path) -> str:
     return str(JsonPointer.from_parts(path).path)
