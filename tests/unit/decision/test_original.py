@@ -98,3 +98,11 @@ def test_kueues_default_queue_is_told_from_one_that_the_owner_named(written, sta
     stored = job(labels={keys.QUEUE_LABEL: "default"})
     stored["metadata"]["managedFields"] = [{"fieldsV1": {"f:metadata": {"f:labels": written}}}]
     assert ("labels" in recover(stored)["metadata"]) == stays
+
+
+def test_a_servers_own_template_label_is_not_taken_for_kueues_copy():
+    manifest = server("Deployment", labels=ours(priority="low"))
+    manifest["spec"]["template"]["metadata"]["labels"][keys.QUEUE_LABEL] = "other"
+    stored = ADDING.create(manifest)
+    assert stored.labels[keys.QUEUE_LABEL] == "other"
+    assert recover(stored.object) == manifest

@@ -85,7 +85,10 @@ def _undo_marks(obj: Json, job: GenericJob, pod_set: PodSet) -> None:
     others = [each for each in gates if not each.get("name", "").startswith(keys.KUEUE_PREFIX)]
     _put(obj, spec, "schedulingGates", others)
     if job.kind.is_serving:  # Kueue queues its pods, and so copies its labels to their templates.
-        copied = {key: job.meta.labels.get(key) for key in (keys.QUEUE_LABEL, keys.PRIORITY_LABEL)}
+        record = read_record(job.meta)
+        sources = " ".join(record.sources.values()) if record else ""  # A label named there is the owner's.
+        both = (keys.QUEUE_LABEL, keys.PRIORITY_LABEL)
+        copied = {key: job.meta.labels.get(key) for key in both if key not in sources}
         _drop_equal(obj, (*meta, "labels"), copied)
         _drop(obj, (*meta, "annotations"), [keys.SUSPENDING_PARENT_ANNOTATION])
 
