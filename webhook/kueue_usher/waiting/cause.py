@@ -33,6 +33,7 @@ CauseReason = Literal[
     "WaitingForWorker",
     "GroupIncomplete",
     "QueueMissing",
+    "PriorityMissing",
     "Inadmissible",
     "Pending",
     "NoWorkload",
