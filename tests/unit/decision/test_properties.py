@@ -137,6 +137,15 @@ def test_a_second_pass_is_empty(manifest, usher):
     assert usher.create(usher.create(manifest).object).patch == []
 
 
+def test_a_type_that_we_chose_brings_no_settings_on_a_second_pass():
+    manifest = manifests.kubeflow_job("MPIJob", gpus=1, affinity=require({GKE: ["a100"]}))
+    launcher = manifest["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]
+    launcher["metadata"] = {"annotations": {keys.PREFERRED_TOPOLOGY_ANNOTATION: RACK}}
+    first = ADDING.create(manifest)
+    assert '"size"' in json.dumps(first.record)
+    assert ADDING.create(first.object).patch == []
+
+
 def test_a_request_that_cannot_be_written_is_reported_and_not_recorded():
     manifest = manifests.spark()
     manifest["spec"]["executor"] = {"instances": 2, "annotations": {keys.PREFERRED_TOPOLOGY_ANNOTATION: RACK}}

@@ -76,7 +76,9 @@ def _steer(
     # Our marker says that the pods were steered before, as in a manifest that `explain` printed.
     markers = [each for each in spec.tolerations if each.key == keys.ACCELERATOR_TAINT]
     if marked := [each for each in (entries if typed else candidates) if each.marker in markers]:
-        only = marked[0] if len(marked) == 1 and not (typed and wider) else None
+        # Of several that they accepted, our own exclusions may have left one. That brings no settings.
+        is_sole = sum(each.marker in markers for each in candidates) == 1
+        only = marked[0] if is_sole and not (typed and wider) else None
         return Steering(tuple(each.name for each in marked), only)
     if typed:
         if not entries:
