@@ -27,6 +27,8 @@
     {{- $spec = mergeOverwrite $spec ($queue.spec | default dict) }}
     {{- $turn = include "usher.gains" (list $spec (get $live $name | default dict)) | empty | ternary "others" "gaining" }}
   {{- end }}
+  {{- /* Kueue refuses an empty name, by which the values mean no cohort. */}}
+  {{- if not (get $cohorts $name) }}{{ $_ := unset $spec (include "usher.cohortField" $) }}{{ end }}
   {{- $_ := dict "name" $name "spec" $spec "notes" $notes | append (get $turns $turn) | set $turns $turn }}
 {{- end }}
 {{- range concat $turns.retired $turns.others $turns.gaining }}
