@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture.providers import HypothesisProvider
+from hypothesis.internal.constants_ast import Constants
 
 from tests.harness import history
 from tests.harness.tools import Tools
@@ -14,6 +16,8 @@ settings.register_profile(
     "repeatable", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("repeatable")
+# Hypothesis also draws from the literals of whichever modules are loaded, which depends on what ran before.
+HypothesisProvider._local_constants = Constants()
 
 E2E = Path(__file__).parent / "e2e"
 # Modules are handed to the processes in order, so the slow ones go first and none is left running alone.
