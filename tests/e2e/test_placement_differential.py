@@ -63,7 +63,7 @@ def test_what_can_be_placed_gets_nodes_and_the_rest_is_reported(make_cluster, mo
     monkeypatch.setenv("GOGC", "400")  # The control planes are short of CPU time, not of memory.
     comparison = Comparison()
     cases = comparison.cases
-    offline = {case.name: case.ask_offline() for case in cases}
+    offline = {case.name: case.ask_offline(keep=False) for case in cases}
     with make_cluster(controllers=False) as cluster, ThreadPoolExecutor(8) as pool:
         release, namespace = Release(cluster), cluster.make_namespace()
         cluster.create(queues.local_queue(), namespace)

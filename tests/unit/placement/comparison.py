@@ -74,7 +74,8 @@ class Case:
         objects = [*cluster.build_nodes(without=cluster.absent_nodes), *cluster.build_daemon_sets(), *kueue]
         return json.loads(json.dumps(objects), object_hook=drop_unset)
 
-    def ask_offline(self):
+    def ask_offline(self, keep=True):
+        """Without `keep` it is as with dry runs: no pod of a group sees those before it."""
         # Given the chart's queue as a file, it could not know that there is no Cohort to borrow from.
         objects = [
             each
@@ -82,7 +83,7 @@ class Case:
             if not (self.cluster.is_charted and "kueue" in each["apiVersion"])
         ]
         usher = Offline(objects=objects, **self.cluster.build_values())
-        results = [usher.create(each, keep=True) for each in self.run.build_manifests()]
+        results = [usher.create(each, keep=keep) for each in self.run.build_manifests()]
         if refusals := [each.message for each in results if not each.allowed]:
             return Answer([], refusals[:1])
         return Answer([each.object for each in results], [text for each in results for text in each.warnings])
