@@ -43,6 +43,10 @@ def _hash_storage(version: str) -> str:
     return base64.b64encode(digest[:8]).decode()
 
 
+def locate_workloads(version: str) -> Resource:
+    return Resource(f"{keys.KUEUE_GROUP}/{version}", "workloads")
+
+
 def locate(kind: str, version: str | None) -> Resource:
     """Return where the API serves one of the view's kinds."""
     if kind in RUNTIME_KINDS:

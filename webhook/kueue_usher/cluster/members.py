@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from kueue_usher import keys
+from kueue_usher.cluster.kueue import locate_workloads
 from kueue_usher.kube.api import PODS, SERVICES, Api, Resource
 from kueue_usher.objects.meta import Meta, Object
 from kueue_usher.objects.workloads import Workload
@@ -91,7 +92,7 @@ async def _drop_new_launches(
 async def _find_workloads(api: Api, search: Search, names: set[str]) -> dict[str, Workload | None]:
     if not search.kueue_version:
         return {}
-    resource = Resource(f"{keys.KUEUE_GROUP}/{search.kueue_version}", "workloads")
+    resource = locate_workloads(search.kueue_version)
     if len(names) > 2:  # Few of them exist.
         names = names.intersection(
             each.name for each in await _list_metadata(api, resource.path(search.namespace))

@@ -1,13 +1,9 @@
 """The Workloads that hold quota or may yet want it."""
 
-from kueue_usher import keys
-from kueue_usher.kube.api import LIST_TIMEOUT, Api, Resource
+from kueue_usher.cluster.kueue import locate_workloads
+from kueue_usher.kube.api import LIST_TIMEOUT, Api
 from kueue_usher.objects.workloads import Workload
 from kueue_usher.waiting.usage import is_countable
-
-
-def locate_workloads(version: str) -> Resource:
-    return Resource(f"{keys.KUEUE_GROUP}/{version}", "workloads")
 
 
 async def list_live_workloads(api: Api, version: str, namespace: str = "") -> list[Workload]:

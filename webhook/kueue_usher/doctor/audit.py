@@ -74,12 +74,11 @@ def _check_local_queues(facts: Facts, audited: list[Scope]) -> Iterator[Diagnosi
         for name, target in policy.list_local_queues(scope).items():
             queue = facts.need_view("LocalQueue").local_queues.get(f"{scope.namespace.key}/{name}")
             if queue and queue.spec.cluster_queue != target:
-                is_ours = keys.OWNER_LABEL in queue.metadata.labels
                 yield warning(
                     f"enforcing would send work through LocalQueue {quote(name)} to ClusterQueue "
                     f"{quote(queue.spec.cluster_queue)}, where the policy says {quote(target)}",
                     "let its workloads finish first: it moves only when it is empty"
-                    if is_ours
+                    if queue.is_ours
                     else "change the policy to agree with it, or delete it once it is empty",
                     f"namespace/{scope.namespace.key}",
                 )

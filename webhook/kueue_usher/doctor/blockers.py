@@ -1,6 +1,5 @@
 """Asks the cluster what keeps each LocalQueue from moving, as the replicas do."""
 
-from kueue_usher import keys
 from kueue_usher.cluster.kueue import locate
 from kueue_usher.controllers.occupants import find_occupant
 from kueue_usher.doctor.facts import Facts, need
@@ -15,11 +14,7 @@ async def find_blockers(api: Api, facts: Facts) -> dict[str, str]:
     for scope in facts.list_opted_in():
         for name, target in policy.list_local_queues(scope).items():
             queue = view.local_queues.get(f"{scope.namespace.key}/{name}")
-            if (
-                not queue
-                or queue.spec.cluster_queue == target
-                or keys.OWNER_LABEL not in queue.metadata.labels
-            ):
+            if not queue or queue.spec.cluster_queue == target or not queue.is_ours:
                 continue
             if occupant := await find_occupant(api, queue, version, policy.kinds, external=external):
                 blockers[queue.key] = str(occupant)

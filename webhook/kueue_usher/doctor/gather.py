@@ -26,6 +26,7 @@ from kueue_usher.doctor.facts import (
 from kueue_usher.doctor.objects import Deployment, Event, Pod, PublicSecret
 from kueue_usher.kube.api import (
     CONFIG_MAPS,
+    DEPLOYMENTS,
     LIST_TIMEOUT,
     NODES,
     PODS,
@@ -33,7 +34,6 @@ from kueue_usher.kube.api import (
     WEBHOOK_CONFIGURATIONS,
     Api,
     ApiError,
-    Resource,
     list_resources,
 )
 from kueue_usher.objects import pod_status
@@ -50,7 +50,6 @@ from kueue_usher.workloads.kinds import KINDS
 
 T = TypeVar("T")
 
-DEPLOYMENTS = Resource("apps/v1", "deployments")
 _AUDITED = f"{keys.MODE_KEY}=audit"
 
 

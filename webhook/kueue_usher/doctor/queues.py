@@ -67,7 +67,7 @@ def _check_kept(facts: Facts, scope: Scope, queues: Queues) -> Iterator[Diagnosi
                 f"LocalQueue {quote(name)} leads to ClusterQueue {quote(queue.spec.cluster_queue)}, "
                 f"where the policy says {quote(target)}"
             )
-            if keys.OWNER_LABEL in queue.metadata.labels:
+            if queue.is_ours:
                 cause, fix = _explain_stay(facts, queue)
                 yield fault(f"{stray}, and is waiting to move{cause}", fix, subject)
             else:

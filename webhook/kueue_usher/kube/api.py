@@ -58,6 +58,7 @@ SERVICES = Resource("v1", "services")
 PODS = Resource("v1", "pods")
 NODES = Resource("v1", "nodes")
 SECRETS = Resource("v1", "secrets")
+DEPLOYMENTS = Resource("apps/v1", "deployments")
 WEBHOOK_CONFIGURATIONS = Resource("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
 
 

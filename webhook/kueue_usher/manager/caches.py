@@ -5,8 +5,8 @@ from collections.abc import Collection
 from typing import Any
 
 from kueue_usher import keys
+from kueue_usher.cluster.kueue import locate_workloads
 from kueue_usher.cluster.live import LiveCluster, ObjectName
-from kueue_usher.cluster.workloads import locate_workloads
 from kueue_usher.controllers.lastgood import SUFFIX
 from kueue_usher.kube.api import CONFIG_MAPS, NODES, PODS, SERVICES, Api
 from kueue_usher.kube.watch import OptionalWatch, ReducedWatch, Watch

@@ -12,7 +12,7 @@ from msgspec import field
 
 from kueue_usher import keys
 from kueue_usher.cluster.kueue import locate
-from kueue_usher.kube.api import Api, ApiError, Resource
+from kueue_usher.kube.api import DEPLOYMENTS, Api, ApiError
 from kueue_usher.manager.caches import Caches
 from kueue_usher.objects.meta import Model, Object
 from kueue_usher.objects.view import Ref, View
@@ -29,7 +29,6 @@ from kueue_usher.waiting.usage import find_cluster_queue, read_held
 log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 5.0
-DEPLOYMENTS = Resource("apps/v1", "deployments")
 
 
 class _Rollout(Model, frozen=True):

@@ -34,6 +34,11 @@ class LocalQueue(Object, frozen=True):
     spec: LocalQueueSpec = field(default_factory=LocalQueueSpec)
     status: LocalQueueStatus = field(default_factory=LocalQueueStatus)
 
+    @property
+    def is_ours(self) -> bool:
+        """Whether some release of kueue-usher made it."""
+        return keys.OWNER_LABEL in self.metadata.labels
+
 
 class Quota(Model, frozen=True):
     name: str

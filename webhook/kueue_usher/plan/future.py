@@ -68,10 +68,6 @@ def list_made(values: Values, release: Release) -> Iterator[Json]:
         yield each
 
 
-def is_ours(queue: LocalQueue) -> bool:
-    return keys.OWNER_LABEL in queue.metadata.labels
-
-
 def _rename_within(spec: Json, flavors: dict[str, str], fullname: str) -> None:
     for group in spec["resourceGroups"]:
         for flavor in group["flavors"]:
@@ -99,7 +95,7 @@ def _move_local_queues(view: View, policy: CompiledPolicy) -> None:
     tended = {name: scope for name, scope in scopes.items() if not policy.is_audited(scope)}
     queues = view.local_queues.items()
     view.local_queues = {
-        key: it for key, it in queues if not (is_ours(it) and it.metadata.namespace in tended)
+        key: it for key, it in queues if not (it.is_ours and it.metadata.namespace in tended)
     }
     for namespace, scope in tended.items():
         for name, target in policy.list_local_queues(scope).items():

@@ -10,7 +10,7 @@ from kueue_usher.objects.quantity import format_quantity
 from kueue_usher.objects.view import View
 from kueue_usher.offline.transition import Move, check_transition
 from kueue_usher.plan.answers import name_pools
-from kueue_usher.plan.future import is_ours, list_made
+from kueue_usher.plan.future import list_made
 from kueue_usher.plan.overlap import find_overlaps
 from kueue_usher.plan.present import Present
 from kueue_usher.plan.result import Problem
@@ -155,7 +155,7 @@ def _check_local_queues(outlook: Outlook) -> Iterator[Problem]:
         now, subject = queue.spec.cluster_queue, f"localqueue/{key}"
         wanted = policy.list_local_queues(policy.scope(namespace)).get(queue.metadata.name, now)
         is_busy = queue.status.pending_workloads or queue.status.reserving_workloads
-        if wanted != now and not is_ours(queue):
+        if wanted != now and not queue.is_ours:
             text = f"LocalQueue {key} leads to {now} and not to {wanted}, and stays so, since it is not ours"
             fix = "give the new LocalQueue another name, or delete this one once it is empty"
             yield Problem("LocalQueueTaken", subject, text, fix)

@@ -147,7 +147,7 @@ class Causes:
         is_known = all(each.devices for each in demands) and "Cohort" not in self._view.unknown
         is_hopeless = finding.certain or (is_known and finding.reason in _OF_THE_SHAPE)
         if (target := self._view.cluster_queues.get(queue)) and target.is_retired:
-            is_hopeless = keys.OWNER_LABEL not in local.metadata.labels  # Ours move, with their work.
+            is_hopeless = not local.is_ours  # Ours move, with their work.
         return Cause(State.WAITING, finding.reason, text, is_hopeless)
 
     @cached_property

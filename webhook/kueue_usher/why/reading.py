@@ -10,8 +10,7 @@ from msgspec import field
 from kueue_usher import keys
 from kueue_usher.cluster.installed import find_caller, read_policy
 from kueue_usher.cluster.inventory import read_inventory
-from kueue_usher.cluster.kueue import KUEUE_KINDS, discover_kueue, locate, read_kueue_config
-from kueue_usher.cluster.workloads import locate_workloads
+from kueue_usher.cluster.kueue import KUEUE_KINDS, discover_kueue, locate, locate_workloads, read_kueue_config
 from kueue_usher.controllers.events import EVENTS
 from kueue_usher.documents import InputError
 from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, NODES, PODS, Api, ApiError, Resource, list_resources
