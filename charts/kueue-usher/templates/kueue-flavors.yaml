@@ -1,12 +1,11 @@
 {{- $layout := include "usher.layout" . | fromYaml }}
 {{- $frozen := include "usher.frozenTaints" . | fromJson }}
 {{- range include "usher.flavors" . | fromJsonArray }}
-{{- $spec := .spec }}
-{{- if hasKey $frozen .name }}{{ $spec = set $spec "nodeTaints" (get $frozen .name) }}{{ end }}
+{{- if hasKey $frozen .name }}{{ $_ := set .spec "nodeTaints" (get $frozen .name) }}{{ end }}
 ---
 {{ include "usher.kueueObject" (list $ "ResourceFlavor" .name $layout) }}
 spec:
-  {{- toYaml $spec | nindent 2 }}
+  {{- toYaml .spec | nindent 2 }}
 {{- end }}
 {{- with include "usher.topologyLevels" . | fromJsonArray }}
 ---
