@@ -4,16 +4,26 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.harness import crds
+
 OBJECTS = ["SkyPilot pod", "Metaflow JobSet", "Metaflow Job", "Flyte pod"]
 
 
 def run_quickly(section):
-    """Return the section's last table as {first cell: {column: cell}}."""
+    """Return the section's last table."""
+    return list_tables(section)[-1]
+
+
+def list_tables(section):
     command = [sys.executable, "-m", "bench", "--quick", "--only", section]
     result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    lines = result.stdout.rpartition("## ")[2].splitlines()
-    header, _, *rows = (line[2:-2].split(" | ") for line in lines if line.startswith("|"))
+    return [read_table(each) for each in result.stdout.split("## ")[1:]]
+
+
+def read_table(text):
+    """Return it as {first cell: {column: cell}}."""
+    header, _, *rows = (line[2:-2].split(" | ") for line in text.splitlines() if line.startswith("|"))
     return {row[0]: dict(zip(header, row, strict=True)) for row in rows}
 
 
@@ -26,14 +36,16 @@ def test_cpu_is_measured_on_reviews_of_real_size():
     assert read_column(table, "Reviews") == dict.fromkeys(OBJECTS, "80") | {
         "SkyPilot pod, with look-ups": "24"
     }
-    for title, kilobytes in zip(OBJECTS, (62, 14, 6.5, 3), strict=True):
-        # The API server adds managedFields, which for a JobSet are over half as much again.
-        assert 0.9 < float(table[title]["Review"].removesuffix(" kB")) / kilobytes < 2
+    # With managedFields, which go into a JobSet's lists only under its real CRD.
+    jobset = 23 if crds.find_upstream("jobset") else 14
+    for title, kilobytes in zip(OBJECTS, (66, jobset, 11, 5.4), strict=True):
+        assert 0.9 < float(table[title]["Review"].removesuffix(" kB")) / kilobytes < 1.25
 
 
 def test_pods_are_created_with_each_kind_of_admission():
-    counts = read_column(run_quickly("create"), "Pods")
-    assert counts == {"SkyPilot pod": "8", "Flyte pod": "8"}
+    *_, first_pods, all_pods = list_tables("create")
+    assert read_column(all_pods, "Pods") == {"SkyPilot pod": "8", "Flyte pod": "8"}
+    assert list(read_column(first_pods, "First pod")) == ["0", "10"]
 
 
 def test_a_launch_over_two_replicas_is_one_group():
