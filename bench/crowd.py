@@ -3,7 +3,6 @@
 import copy
 import itertools
 import uuid
-from datetime import UTC, datetime
 
 from bench.samples import JOB, SKYPILOT, fill
 from kueue_usher import keys
@@ -97,7 +96,7 @@ class Crowd:
         usage = {"cpu": str(4 * gpus), "memory": f"{16 * gpus}Gi", GPU: str(gpus)}
         if not is_admitted:
             message = f"couldn't assign flavors to pod set main: insufficient unused quota for {GPU}"
-            condition = _build_condition("QuotaReserved", "False", "Pending", message)
+            condition = queues.condition("QuotaReserved", "False", "Pending", message)
             return {"conditions": [condition], "resourceRequests": [{"name": "main", "resources": usage}]}
         assignment = {"name": "main", "count": count, "flavors": dict.fromkeys(usage, self._flavor)}
         return {
@@ -105,7 +104,7 @@ class Crowd:
                 "clusterQueue": f"team{team}",
                 "podSetAssignments": [assignment | {"resourceUsage": usage}],
             },
-            "conditions": [_build_condition(each, "True", each) for each in ("QuotaReserved", "Admitted")],
+            "conditions": [queues.condition(each, "True", each) for each in ("QuotaReserved", "Admitted")],
         }
 
     def _allow_status_at_creation(self, cluster, namespace):
@@ -128,8 +127,3 @@ def _build_pod(template, workload, name, is_admitted):
         meta["labels"] |= {keys.KUEUE_MANAGED_LABEL: "true", keys.GROUP_LABEL: workload}
         spec = spec | {"schedulingGates": [{"name": keys.ADMISSION_GATE}]}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
-
-
-def _build_condition(name, status, reason, message=""):
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    return {"type": name, "status": status, "reason": reason, "message": message, "lastTransitionTime": now}

@@ -1,12 +1,11 @@
 """Nodes for the benchmark's pools, of a real node's size, and their kubelets' status updates."""
 
 import itertools
-import threading
-from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from tests.harness import inventory
 from tests.harness.manifests import GKE, GPU
+from tests.harness.waiting import repeating
 
 POOLS = (
     {GKE: "nvidia-h100-80gb", "pool": "h100-reserved"},
@@ -26,24 +25,13 @@ def build_nodes(count=FEW, shapes=FEW_SHAPES):
     return [_build_node(number, number % shapes) for number in range(count)]
 
 
-@contextmanager
 def report_status(cluster, nodes):
     """Update the nodes' status in turn, as their kubelets would."""
-    done = threading.Event()
-
-    def keep_reporting():
-        for node in itertools.cycle(nodes):
-            if done.wait(STATUS_SECONDS / len(nodes)):
-                return
-            cluster.set_status(node, {"conditions": _list_conditions()})
-
-    thread = threading.Thread(target=keep_reporting)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
+    turns = itertools.cycle(nodes)
+    return repeating(
+        lambda: cluster.set_status(next(turns), {"conditions": _list_conditions()}),
+        STATUS_SECONDS / len(nodes),
+    )
 
 
 def _build_node(number, shape):

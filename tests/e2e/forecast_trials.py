@@ -16,6 +16,7 @@ from datetime import UTC, datetime
 
 from tests.harness import ApiError, eventually
 from tests.harness.offline import NAMESPACE
+from tests.harness.queues import condition
 from tests.unit.forecast.comparison import ask, pack
 from tests.unit.forecast.scenarios import CHECK, LIMITS, MINE, TIMED, build_shared
 from tests.unit.forecast.submitting import Desk
@@ -40,7 +41,7 @@ class Trials:
         cluster.ensure_namespace(NAMESPACE)
         for each in build_shared():
             cluster.create(each)
-        active = build_condition("Active", "True", "Active")
+        active = condition("Active", "True", "Active")
         cluster.set_status("AdmissionCheck", {"conditions": [active]}, CHECK)
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -70,9 +71,9 @@ class Trials:
         since = read_admission(workload)
         ran = status.get("accumulatedPastExecutionTimeSeconds", 0) + int(time.time() - since.timestamp())
         changed = [
-            build_condition("QuotaReserved", "False", "Pending"),
-            build_condition("Admitted", "False", "NoReservation"),
-            build_condition("Requeued", "True", "Preempted"),
+            condition("QuotaReserved", "False", "Pending"),
+            condition("Admitted", "False", "NoReservation"),
+            condition("Requeued", "True", "Preempted"),
         ]
         conditions = {each["type"]: each for each in status["conditions"] + changed}
         status |= {"conditions": list(conditions.values()), "accumulatedPastExecutionTimeSeconds": ran}
@@ -181,11 +182,6 @@ class Trials:
             if or_else is None:
                 raise
             return or_else
-
-
-def build_condition(name, status, reason):
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    return {"type": name, "status": status, "reason": reason, "message": "", "lastTransitionTime": now}
 
 
 def find_condition(workload, name):

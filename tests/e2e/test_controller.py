@@ -4,7 +4,6 @@ Without the real Kueue, the tests write the Workloads that it would.
 """
 
 import json
-from datetime import UTC, datetime
 
 import pytest
 
@@ -47,11 +46,6 @@ def set_quota(cluster, gpus):
     cluster.apply(queues.cluster_queue(flavors={"h100": {GPU: str(gpus)}}))
 
 
-def condition(name, reason):
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    return {"type": name, "status": "True", "reason": reason, "message": "", "lastTransitionTime": now}
-
-
 def submit(cluster, namespace, name, gpus=8, *, admitted=False, labels=None, **pods):
     """Create a Job, and return once it has a Workload, which holds quota if `admitted`."""
     eventually(lambda: cluster.find("LocalQueue", "main", namespace))
@@ -63,7 +57,7 @@ def submit(cluster, namespace, name, gpus=8, *, admitted=False, labels=None, **p
         if admitted:
             usage = {"name": "main", "count": 1, "flavors": {GPU: "h100"}, "resourceUsage": {GPU: str(gpus)}}
             admission = {"clusterQueue": "shared", "podSetAssignments": [usage]}
-            conditions = [condition(each, each) for each in ("QuotaReserved", "Admitted")]
+            conditions = [queues.condition(each, "True", each) for each in ("QuotaReserved", "Admitted")]
             cluster.set_status(workload, {"admission": admission, "conditions": conditions})
     eventually(lambda: find_workload(cluster, made).has_condition("Admitted") == admitted, WAIT)
     return made
@@ -159,7 +153,7 @@ def test_a_jobset_gets_the_event_itself(cluster, namespace):
 def test_a_job_that_passes_its_time_limit_fails_and_is_kept(cluster, release, namespace):
     made = submit(cluster, namespace, "slow", admitted=True, labels=ours(max_run_time="5s"))
     if not cluster.kueue.controller:
-        evicted = condition("Evicted", "DeactivatedDueToMaximumExecutionTimeExceeded")
+        evicted = queues.condition("Evicted", "True", "DeactivatedDueToMaximumExecutionTimeExceeded")
         stopped = {"spec": {"active": False, "maximumExecutionTimeSeconds": 5}}
         cluster.set_status(find_workload(cluster, made), {"admission": None, "conditions": [evicted]})
         cluster.patch(find_workload(cluster, made), stopped)

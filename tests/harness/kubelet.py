@@ -1,10 +1,10 @@
 """Nodes that exist only in the API, and what their kubelets would do to pods."""
 
-import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from tests.harness.client import NotFoundError
+from tests.harness.waiting import repeating
 
 _CAPACITY = {"cpu": "256", "memory": "2Ti", "ephemeral-storage": "10Ti", "pods": "110"}
 
@@ -58,22 +58,9 @@ class Kubelet:
                         self.set_phase(pod, "Failed")
                     self._client.delete(pod, grace=0)
 
-    @contextmanager
     def running(self, namespace=None):
         """Keep calling `sync` in the background."""
-        done = threading.Event()
-
-        def keep_syncing():
-            while not done.wait(0.25):
-                self.sync(namespace)
-
-        thread = threading.Thread(target=keep_syncing, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
+        return repeating(lambda: self.sync(namespace), 0.25)
 
 
 def _parse_taint(text):

@@ -1,5 +1,7 @@
 """Kueue's objects, for tests that do not let the chart make them."""
 
+from datetime import UTC, datetime
+
 from kueue_usher import keys
 from tests.harness.crds import KUEUE_VERSION
 from tests.harness.manifests import GPU
@@ -40,3 +42,9 @@ def local_queue(name="main", target="shared", namespace=None, version=KUEUE_VERS
 
 def priority_class(name, value=100, version=KUEUE_VERSION):
     return kueue_object("WorkloadPriorityClass", name, version, value=value)
+
+
+def condition(name, status, reason, message=""):
+    """One that has just changed."""
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {"type": name, "status": status, "reason": reason, "message": message, "lastTransitionTime": now}

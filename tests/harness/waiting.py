@@ -1,6 +1,8 @@
-"""Assertions about a cluster that settles in its own time."""
+"""Assertions about a cluster that settles in its own time, and work that goes on meanwhile."""
 
+import threading
 import time
+from contextlib import contextmanager
 
 
 def eventually(check, timeout=30, *, interval=0.1, message=None):
@@ -26,3 +28,21 @@ def consistently(check, duration=2, *, interval=0.2, message=None):
         result = check()
         assert result, f"{message or 'no longer true'}; result: {result!r}"
         time.sleep(interval)
+
+
+@contextmanager
+def repeating(act, interval):
+    """Keep calling `act()` in the background for the length of the block."""
+    done = threading.Event()
+
+    def repeat():
+        while not done.wait(interval):
+            act()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

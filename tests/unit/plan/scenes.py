@@ -23,7 +23,6 @@ from kueue_usher.policy.parse import merge_values
 from kueue_usher.policy.values import Values
 from kueue_usher.waiting.pools import read_unqueued
 from tests.harness import queues
-from tests.harness.manifests import GPU
 from tests.harness.offline import Offline, namespace
 from tests.unit.discover.nodes import build_nodes
 
@@ -61,10 +60,6 @@ def defaults(**settings):
 
 def parse(values):
     return build_installable_values(read_documents(json.dumps(values), "values"))
-
-
-def using(flavor, amount):
-    return {"flavorsReservation": [{"name": flavor, "resources": [{"name": GPU, "total": amount}]}]}
 
 
 class Scene:

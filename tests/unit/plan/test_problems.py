@@ -15,7 +15,8 @@ from kueue_usher.plan.table import print_table
 from tests.docs.pages import find_block, read_column
 from tests.harness import queues
 from tests.harness.manifests import GPU, job, pod
-from tests.unit.plan.scenes import POOLS, VALUES, Scene, defaults, edit, list_problems, using
+from tests.unit.plan.scenes import POOLS, VALUES, Scene, defaults, edit, list_problems
+from tests.unit.policy.changes import report_held
 
 RESERVED = "usher-h100-reserved"
 
@@ -47,12 +48,12 @@ def show(plan):
 
 @pytest.mark.parametrize("values", [VALUES, edit(kueue={"topologyLevels": ["kubernetes.io/hostname"]})])
 def test_the_installed_values_change_nothing(values):
-    plan = Scene(values, status={"shared": using("usher-cpu", 1)}).submit(job(gpus=8)).plan(values)
+    plan = Scene(values, status={"shared": report_held("usher-cpu", 1)}).submit(job(gpus=8)).plan(values)
     assert show(plan) == "These values change no live run's answer and no quota.\n"
 
 
 def test_a_share_moves_from_the_queue_that_has_the_rest():
-    plan = Scene(status={"shared": using(RESERVED, 12)}).plan(share(10))
+    plan = Scene(status={"shared": report_held(RESERVED, 12)}).plan(share(10))
     assert list_quotas(plan) == {
         ("shared", "changed"): {"H100/reserved": ("12", "6")},
         ("vision", "changed"): {"H100/reserved": ("4", "10")},
@@ -69,7 +70,7 @@ def test_a_renamed_team_is_retired_and_added():
     values = VALUES | {
         "kueue": VALUES["kueue"] | {"clusterQueues": {"shared": {}, "eyes": {"quota": {"H100/reserved": 4}}}}
     }
-    plan = Scene(status={"vision": using(RESERVED, 4)}).plan(values)
+    plan = Scene(status={"vision": report_held(RESERVED, 4)}).plan(values)
     assert list_quotas(plan) == {
         ("eyes", "added"): {"H100/reserved": ("0", "4")},
         ("vision", "retired"): {"H100/reserved": ("4", "0")},
@@ -78,7 +79,7 @@ def test_a_renamed_team_is_retired_and_added():
 
 
 def test_a_new_flavor_for_a_busy_pool_is_unsafe():
-    plan = Scene(status={"shared": using(RESERVED, 8)}).plan(
+    plan = Scene(status={"shared": report_held(RESERVED, 8)}).plan(
         edit(kueue={"topologyLevels": ["kubernetes.io/hostname"]})
     )
     assert list_problems(plan) == [("FlavorDropped", f"resourceflavor/{RESERVED}", True)]
@@ -113,7 +114,11 @@ def test_what_an_uninstalled_release_left_is_its_own_again(release, is_safe):
         (own_queue(16, {"pool": "reserved"}), VALUES, "admit 32, and the nodes have 16"),
         (own_queue(8, {}), VALUES, "admit 32, and the nodes have 24"),
         (own_queue(8, {"kubernetes.io/hostname": "spot-0"}), VALUES, "admit 16, and the nodes have 8"),
-        (own_queue(0, {"pool": "spot"}, status=using("old", 2)), VALUES, "admit 10, and the nodes have 8"),
+        (
+            own_queue(0, {"pool": "spot"}, status=report_held("old", 2)),
+            VALUES,
+            "admit 10, and the nodes have 8",
+        ),
         (own_queue(8, {"pool": "reserved"}), resize(8), None),
         (own_queue(8, {"gpu": "a100"}), VALUES, None),
         (own_queue(8, {"pool": "spot"}, spec={"stopPolicy": "Hold"}), VALUES, None),
@@ -185,7 +190,7 @@ def test_a_users_text_cannot_drive_the_terminal():
 
 
 def test_the_manuals_plan_is_real():
-    scene = Scene(status={"shared": using(RESERVED, 12)})
+    scene = Scene(status={"shared": report_held(RESERVED, 12)})
     scene.submit(job("pretrain", count=2, gpus=5), job("sweep", gpus=1), job("tune", gpus=1))
     shown = show(scene.plan(edit(resize(8), policy={"defaults": {"priority": "low"}})))
     assert shown == find_block("docs/plan.md", "text"), shown

@@ -8,7 +8,8 @@ from kueue_usher.objects.workloads import Workload
 from tests.harness import queues
 from tests.harness.manifests import BUILDERS, job, ours, owned_by, pod, sky_pod, sky_services, template
 from tests.harness.offline import namespace
-from tests.unit.plan.scenes import POOLS, VALUES, Scene, defaults, edit, list_changes, using
+from tests.unit.plan.scenes import POOLS, VALUES, Scene, defaults, edit, list_changes
+from tests.unit.policy.changes import report_held
 
 LOW = defaults(priority="low")
 LOWERED = {"priority": ("normal", "low")}
@@ -72,7 +73,7 @@ def test_a_run_that_is_denied_already_blocks_no_change_and_is_shown_once_it_is_n
 
 
 def test_a_full_queue_changes_no_answer():
-    scene = Scene(status={"shared": using("usher-h100-reserved", 16)}).submit(job(count=2, gpus=8))
+    scene = Scene(status={"shared": report_held("usher-h100-reserved", 16)}).submit(job(count=2, gpus=8))
     assert scene.plan().workloads == []
 
 
