@@ -82,6 +82,9 @@ webhook:
   # Fail refuses new work while no replica answers. Ignore lets it run unqueued.
   failurePolicy: Fail
   timeoutSeconds: 10
+  # The API server's PriorityLevelConfiguration for the webhook's own requests. It must not be the one that
+  # submitters use. Empty: no FlowSchema.
+  priorityLevel: workload-high
   # The kinds to review. Empty: all that are known, or LeaderWorkerSet alone with `tas`.
   kinds: []
   # Kinds from Kueue's externalFrameworks to review as well, such as

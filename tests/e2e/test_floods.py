@@ -50,3 +50,14 @@ def test_a_flood_costs_a_neighbour_nothing_and_lets_nothing_escape(cluster, rele
             queued = cluster.create(job(f"new{number}", ours(queue=f"new{number}")), quiet)
             assert queued.labels[keys.QUEUE_LABEL] == f"new{number}"
     assert release.read_metric("usher_reviews_total", outcome="error") == 0
+
+
+def test_a_sweep_that_takes_all_of_its_seats_on_the_api_server_leaves_us_ours(make_cluster):
+    """A create keeps its seat while we review it, so our reads must not wait for the same seats."""
+    seats = ["--max-requests-inflight=20", "--max-mutating-requests-inflight=10"]
+    cluster = make_cluster(controllers=False, real=False, apiserver_flags=seats)
+    Release(cluster, VALUES | {"webhook": {"timeoutSeconds": 30}})
+    namespace = cluster.make_namespace()
+    sweep = Sweep(cluster.as_user(f"system:serviceaccount:{namespace}:skypilot"), {namespace: 40})
+
+    assert [str(each) for pods in sweep.launch() for each in pods if isinstance(each, ApiError)] == []

@@ -95,6 +95,7 @@ class ExternalKind(Strict, kw_only=True):
 class Webhook(Strict, kw_only=True):
     failure_policy: Literal["Fail", "Ignore"] = "Fail"
     timeout_seconds: Annotated[int, Meta(ge=1, le=30)] = 10
+    priority_level: OptionalName = "workload-high"
     kinds: list[KindName] = []
     external_kinds: Annotated[list[ExternalKind], Meta(max_length=20)] = []
     port: Port = 9443
