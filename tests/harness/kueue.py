@@ -8,7 +8,9 @@ from tests.harness.controllers import Controller, encode_file, find_binary
 from tests.harness.waiting import eventually
 
 NAMESPACE = "kueue-system"
-FRAMEWORKS = tuple(kind.framework for kind in KINDS.values())
+IS_OLDEST = crds.KUEUE_VERSION == "v1beta1"  # Kueue 0.14.
+LACKED_KINDS = ("RayService", "SparkApplication") if IS_OLDEST else ()
+FRAMEWORKS = tuple(kind.framework for kind in KINDS.values() if kind.name not in LACKED_KINDS)
 # Kueue does not start until it has put its CA into the conversion webhooks of these.
 _CONVERTED_KINDS = {"ClusterQueue", "Cohort", "LocalQueue", "MultiKueueCluster", "Workload"}
 
@@ -59,7 +61,7 @@ class Kueue:
             # The visibility server would listen on every interface. With its certificate management off,
             # Kueue reads a fixed folder under /etc, so that stays on and finds our certificate valid.
             gates = config.get("featureGates", {}) | {"VisibilityOnDemand": False}
-            gates["SparkApplicationIntegration"] = True
+            gates |= {} if IS_OLDEST else {"SparkApplicationIntegration": True}
             self.controller.stop()
             self.controller.start(
                 config | {"featureGates": gates, "internalCertManagement": {"enable": True}}
@@ -93,7 +95,7 @@ class Kueue:
             "conversionReviewVersions": ["v1"],
         }
         for crd in self._crds:
-            if crd["spec"]["names"]["kind"] in _CONVERTED_KINDS:
+            if crd["spec"]["names"]["kind"] in _CONVERTED_KINDS and not IS_OLDEST:
                 crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
 
     def _build_configmap(self, config):
