@@ -6,11 +6,14 @@ from kueue_usher.objects.workloads import Workload
 from kueue_usher.waiting.usage import is_countable
 
 
+async def list_workloads(api: Api, version: str, namespace: str = "") -> list[Workload]:
+    """From the API server's cache. Decoding them from etcd costs it six times as much."""
+    path = locate_workloads(version).path(namespace)
+    return (await api.list_readable(path, Workload, timeout=LIST_TIMEOUT, resourceVersion="0")).items
+
+
 async def list_live_workloads(api: Api, version: str, namespace: str = "") -> list[Workload]:
-    listing = await api.list_readable(
-        locate_workloads(version).path(namespace), Workload, timeout=LIST_TIMEOUT
-    )
-    return [each for each in listing.items if is_live(each)]
+    return [each for each in await list_workloads(api, version, namespace) if is_live(each)]
 
 
 def is_live(workload: Workload) -> bool:

@@ -144,11 +144,6 @@ class Api:
         self, path: str, model: type[T], *, timeout: float = TIMEOUT, **query: str
     ) -> Listing[T]:
         """Like `list`, less the objects that do not fit `model`. One tenant's must not hide everyone's."""
-        try:
-            return await self.list(path, model, metadata_only=False, timeout=timeout, **query)
-        except ApiError as error:
-            if not isinstance(error.__cause__, msgspec.ValidationError):
-                raise
         items = []
         async for page in self.list_pages(path, msgspec.Raw, metadata_only=False, timeout=timeout, **query):
             for data in page.items:

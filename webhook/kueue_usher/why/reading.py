@@ -10,7 +10,8 @@ from msgspec import field
 from kueue_usher import keys
 from kueue_usher.cluster.installed import find_caller, read_policy
 from kueue_usher.cluster.inventory import read_inventory
-from kueue_usher.cluster.kueue import KUEUE_KINDS, discover_kueue, locate, locate_workloads, read_kueue_config
+from kueue_usher.cluster.kueue import KUEUE_KINDS, discover_kueue, locate, read_kueue_config
+from kueue_usher.cluster.workloads import list_workloads
 from kueue_usher.controllers.events import EVENTS
 from kueue_usher.documents import InputError
 from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, NODES, PODS, Api, ApiError, Resource, list_resources
@@ -18,7 +19,7 @@ from kueue_usher.objects.meta import ConfigMap, Json, Meta, Model, Object, Owner
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pod_status import Pod
 from kueue_usher.objects.view import TABLES, View
-from kueue_usher.objects.workloads import PriorityClass, Workload
+from kueue_usher.objects.workloads import PriorityClass
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.values import Values
 from kueue_usher.waiting.owners import read_submitter
@@ -83,14 +84,12 @@ class Reader:
         facts = self.facts
         if not (version := facts.view.kueue_version):
             return
-        resource = locate_workloads(version)
-        workloads = await self._list(resource.path(), Workload)
+        workloads = await _unless_forbidden(list_workloads(self._api, version))
         if workloads is None:
             facts.sees_all = False
-            listings = [
-                await self._api.list_readable(resource.path(each), Workload) for each in self._namespaces
+            workloads = [
+                each for where in self._namespaces for each in await list_workloads(self._api, version, where)
             ]
-            workloads = [each for listing in listings for each in listing.items]
             self._note(
                 "other namespaces' runs, and so when it starts and what would start it sooner: "
                 "you may not list Workloads in all namespaces"
