@@ -22,7 +22,8 @@ LABEL org.opencontainers.image.title="kueue-usher" \
 RUN python3 -m compileall -q -j 0 -x '/(site-packages|tests?|idlelib|lib2to3|tkinter|turtledemo)/' \
     "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 COPY --from=build /opt/kueue-usher /opt/kueue-usher
-ENV PATH="/opt/kueue-usher/bin:${PATH}"
+# The user is not in /etc/passwd, and the Kubernetes client cannot be imported without a home.
+ENV PATH="/opt/kueue-usher/bin:${PATH}" HOME=/
 # Numeric, so that the kubelet can check runAsNonRoot.
 USER 65532:65532
 EXPOSE 9443 8080
