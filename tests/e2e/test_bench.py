@@ -56,7 +56,8 @@ def test_a_launch_over_two_replicas_is_one_group():
 
 
 def test_a_sweep_counts_its_own_pods_and_its_neighbours():
-    assert read_column(run_quickly("sweep"), "Result")["Pods created"] == "30"
+    created = run_quickly("sweep")["Pods created"]
+    assert (created["A service account"], created["`system:masters`"]) == ("30", "30")
 
 
 def test_the_large_cluster_has_its_namespaces_queues_and_rules():

@@ -9,6 +9,7 @@ import threading
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
+import aiohttp
 import yaml
 
 # Bound to cluster-admin, so that an impersonated user gets as far as admission.
@@ -78,6 +79,11 @@ class Client:
         groups = [*groups, TESTERS_GROUP] if authorized else groups
         headers = [("Impersonate-User", user), *(("Impersonate-Group", group) for group in groups)]
         return Client(self.url, self._ca, [*self._headers, *headers])
+
+    def open_session(self):
+        """For more requests at once than threads could make without starving the API server."""
+        connector = aiohttp.TCPConnector(ssl=self._tls, limit=0, keepalive_timeout=300)
+        return aiohttp.ClientSession(self.url, connector=connector, headers=self._headers)
 
     def create(self, manifest, namespace=None, *, dry_run=False):
         """`namespace` overrides the manifest's own, here and in `apply` and `replace`."""
