@@ -61,6 +61,10 @@ class Crowd:
         for name in names:
             cluster.patch("Namespace", {"metadata": {"labels": {keys.MANAGED_LABEL: "true"}}}, name)
         eventually(lambda: len(cluster.list("LocalQueue")) == len(names), 300, interval=1)
+        admitted, waiting = (each // len(names) for each in (self.admitted * TEAMS, self.waiting))
+        counts = {"pendingWorkloads": waiting, "reservingWorkloads": admitted, "admittedWorkloads": admitted}
+        for name in names:
+            cluster.set_status("LocalQueue", counts, "main", name)
 
     def add_job(self, cluster):
         """Put one more at the end of a line, and return its Workload."""

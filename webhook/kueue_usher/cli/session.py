@@ -8,6 +8,7 @@ from typing import TypeVar
 from kueue_usher.cli.kubeconfig import find_target
 from kueue_usher.cli.terminal import fail, report_errors
 from kueue_usher.kube.api import Api, ApiError, connect
+from kueue_usher.kube.library import skip_generated_code
 
 T = TypeVar("T")
 
@@ -27,6 +28,7 @@ def ask_cluster(work: Callable[[Api], Awaitable[T]], kubeconfig: str | None, con
         async with connect(kubeconfig, find_target(kubeconfig, context).context) as api:
             return await work(api)
 
+    skip_generated_code()
     # The libraries log what they then raise.
     logging.basicConfig(handlers=[logging.NullHandler()])
     with report_errors():

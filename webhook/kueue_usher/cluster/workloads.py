@@ -1,15 +1,39 @@
 """The Workloads that hold quota or may yet want it."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from kueue_usher.cluster.kueue import locate_workloads
 from kueue_usher.kube.api import LIST_TIMEOUT, Api
+from kueue_usher.kube.throttle import call_each
+from kueue_usher.objects.kueue import LocalQueue
 from kueue_usher.objects.workloads import Workload
 from kueue_usher.waiting.usage import is_countable
 
+CROWDED = 100  # Workloads in a namespace.
+MAX_CROWDED = 64  # Namespaces. Their names go into one URL.
+LISTS_AT_ONCE = 4
 
-async def list_workloads(api: Api, version: str, namespace: str = "") -> list[Workload]:
+
+async def list_workloads(api: Api, version: str, namespace: str = "", **query: str) -> list[Workload]:
     """From the API server's cache. Decoding them from etcd costs it six times as much."""
     path = locate_workloads(version).path(namespace)
-    return (await api.list_readable(path, Workload, timeout=LIST_TIMEOUT, resourceVersion="0")).items
+    return (await api.list_readable(path, Workload, timeout=LIST_TIMEOUT, resourceVersion="0", **query)).items
+
+
+async def list_all_workloads(api: Api, version: str, queues: Iterable[LocalQueue]) -> list[Workload]:
+    """The API server encodes a list on one core, so each crowded namespace gets a list of its own.
+
+    The queues' counts only decide how to split the work. Nothing is missed if they are stale.
+    """
+    counts: Counter[str] = Counter()
+    for queue in queues:
+        counts[queue.metadata.namespace] += queue.status.workloads
+    crowded = [name for name, count in counts.most_common(MAX_CROWDED) if count >= CROWDED]
+    others = ",".join(f"metadata.namespace!={each}" for each in crowded)
+    rest = await list_workloads(api, version, fieldSelector=others)
+    parts = await call_each(lambda each: list_workloads(api, version, each), crowded, LISTS_AT_ONCE)
+    return rest + [each for part in parts for each in part]
 
 
 async def list_live_workloads(api: Api, version: str, namespace: str = "") -> list[Workload]:

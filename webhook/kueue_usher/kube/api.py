@@ -240,7 +240,7 @@ class Api:
 @asynccontextmanager
 async def connect(kubeconfig: str | None = None, context: str | None = None) -> AsyncIterator[Api]:
     """Connect with the given kubeconfig or `KUBECONFIG`, else as the pod, else with `~/.kube/config`."""
-    # Not imported earlier, so that a server can first call `library.skip_generated_code`.
+    # Not imported earlier, so that a command can first call `library.skip_generated_code`.
     from kubernetes_asyncio.client.rest import RESTClientObject
 
     from kueue_usher.kube.credentials import Credentials

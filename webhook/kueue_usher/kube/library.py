@@ -1,6 +1,7 @@
-"""Keeps kubernetes-asyncio's generated API classes and models out of a server.
+"""Keeps kubernetes-asyncio's generated API classes and models out of our processes.
 
-Importing the package loads all of them. We use none, and they would be a third of a replica's memory.
+Importing the package loads all of them. We use none, and they would be a third of a replica's memory
+and half of a command's time to start.
 """
 
 import sys

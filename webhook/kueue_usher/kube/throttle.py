@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
 from kueue_usher.kube.api import ApiError
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 
@@ -40,3 +41,13 @@ async def call_until(deadline: float, call: Callable[[], Awaitable[T]]) -> T:
                 if error.status != 429 or time.monotonic() + pause > deadline:
                     raise
             await asyncio.sleep(pause)
+
+
+async def call_each(call: Callable[[S], Awaitable[T]], subjects: Iterable[S], at_once: int) -> list[T]:
+    turns = asyncio.Semaphore(at_once)
+
+    async def take_turn(subject: S) -> T:
+        async with turns:
+            return await call(subject)
+
+    return await asyncio.gather(*map(take_turn, subjects))

@@ -124,4 +124,7 @@ class Workload(Object, frozen=True):
     status: WorkloadStatus = field(default_factory=WorkloadStatus)
 
     def find_condition(self, name: str, status: str = "True") -> TimedCondition | None:
-        return next((c for c in self.status.conditions if c.type == name and c.status == status), None)
+        for each in self.status.conditions:
+            if each.type == name and each.status == status:
+                return each
+        return None

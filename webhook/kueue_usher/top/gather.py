@@ -6,7 +6,7 @@ from typing import TypeVar
 from kueue_usher import keys
 from kueue_usher.cluster.installed import NotInstalledError, read_policy
 from kueue_usher.cluster.snapshot import read_snapshot
-from kueue_usher.cluster.workloads import list_live_workloads
+from kueue_usher.cluster.workloads import is_live, list_all_workloads
 from kueue_usher.documents import InputError
 from kueue_usher.kube.api import LIST_TIMEOUT, NODES, PODS, Api, ApiError, Resource
 from kueue_usher.objects.meta import Meta, Object
@@ -37,7 +37,8 @@ async def gather_usage(api: Api, release_namespace: str, namespace: str, warn: W
     if namespace and namespace not in view.namespaces:
         raise InputError("-n", f"no namespace {quote(namespace)}{suggest(namespace, view.namespaces)}")
 
-    shares = list(list_shares(view, catalog, await list_live_workloads(api, view.kueue_version)))
+    workloads = await list_all_workloads(api, view.kueue_version, view.local_queues.values())
+    shares = list(list_shares(view, catalog, filter(is_live, workloads)))
     nodes = await _try_list(api, NODES, Node, warn)
     pods = await _try_list(api, PODS, Pod, warn, fieldSelector=LIVE_PODS, labelSelector=UNQUEUED_PODS)
     unqueued = filter(None, (read_unqueued(catalog, each.metadata, each.spec) for each in pods or ()))

@@ -4,9 +4,8 @@ answers = Answers(Facts(view, workloads, now, policy))
 answers.find(Run.of(workload, stored=[job]))
 """
 
-from collections.abc import Mapping
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import cache
 
 from msgspec.structs import asdict, replace
 
@@ -19,7 +18,7 @@ from kueue_usher.waiting import usage
 from kueue_usher.waiting.cause import Cause, State
 from kueue_usher.waiting.causes import Causes
 from kueue_usher.waiting.evictions import find_preemptor
-from kueue_usher.waiting.line import find_line, list_lines, rank
+from kueue_usher.waiting.line import find_line, rank
 from kueue_usher.waiting.owners import read_submitter
 from kueue_usher.waiting.replay import Forecast, Replay, Unknown
 from kueue_usher.why.answer import Answer, Party, Supply
@@ -49,6 +48,7 @@ class Answers:
         self._wording = self._causes.wording
         self._replay = Replay(facts.view, facts.workloads, facts.now)
         self._measure_once = cache(self._measure)
+        self._waiting_summaries: dict[tuple[Demand, ...], tuple[dict[str, str], str]] = {}
 
     def find_cause(self, run: Run) -> Cause:
         if not run.workload:
@@ -67,7 +67,7 @@ class Answers:
         if workload:
             answer.queue = workload.spec.queue_name
             if usage.is_waiting(workload):
-                answer.position = self._positions.get(workload.key)
+                answer.position = self._facts.find_position(workload)
                 shape = usage.find_cluster_queue(self._view, workload), usage.list_demands(workload)
                 answer.needs, answer.free = self._measure_once(*shape) or (answer.summary, [])
         return answer
@@ -88,22 +88,9 @@ class Answers:
                 self._add_suggestions(answer, run)
         return answer
 
-    @cached_property
-    def _lines(self) -> dict[str, list[Workload]]:
-        return list_lines(self._view, self._facts.workloads)
-
-    @cached_property
-    def _places(self) -> dict[str, int]:
-        """Among the Workloads that can be seen."""
-        return {each.key: place for line in self._lines.values() for place, each in enumerate(line, 1)}
-
-    @property
-    def _positions(self) -> Mapping[str, int]:
-        return self._places if self._facts.sees_all else self._facts.positions
-
     def _add_outlook(self, answer: Answer, run: Run, workload: Workload) -> None:
-        if place := self._places.get(workload.key):
-            ahead = self._lines[find_line(self._view, workload)][: min(place - 1, MAX_AHEAD)]
+        if place := self._facts.places.get(workload.key):
+            ahead = self._facts.lines[find_line(self._view, workload)][: min(place - 1, MAX_AHEAD)]
             answer.ahead = [self._describe(Run.of(each)) for each in ahead]
         if self._facts.can_replay:
             forecast = self._replay.foresee(workload)
@@ -200,18 +187,26 @@ class Answers:
             self_declared=is_declared,
         )
         if workload := run.workload:
-            spec, amounts = workload.spec, usage.sum_resources(self._view, workload)
+            spec = workload.spec
             party.workload = workload.metadata.name
             party.priority = (
                 spec.priority_class_ref.name if spec.priority_class_ref else spec.priority_class_name
             )
-            party.resources = {name: format_quantity(each, name) for name, each in amounts.items()}
+            party.resources, party.summary = self._summarize(workload)
             party.ends_at = usage.find_end(workload) if usage.holds_quota(workload) else None
-            if resource := self._wording.pick_resource(amounts):
-                flavors = [flavor for flavor, name in usage.read_held(workload) if name == resource]
-                demands = usage.list_demands(workload)
-                party.summary = self._wording.describe_amount(amounts[resource], resource, flavors, demands)
         return party
+
+    def _summarize(self, workload: Workload) -> tuple[dict[str, str], str]:
+        """A long line has thousands of rivals, and few shapes."""
+        demands, is_holder = usage.list_demands(workload), usage.holds_quota(workload)
+        if not is_holder and (known := self._waiting_summaries.get(demands)):
+            return known
+        amounts, summary = usage.sum_resources(self._view, workload), ""
+        if resource := self._wording.pick_resource(amounts):
+            flavors = [flavor for flavor, name in usage.read_held(workload) if name == resource]
+            summary = self._wording.describe_amount(amounts[resource], resource, flavors, demands)
+        found = {name: format_quantity(each, name) for name, each in amounts.items()}, summary
+        return found if is_holder else self._waiting_summaries.setdefault(demands, found)
 
     def _describe_pod(self, pod: Pod) -> Party:
         meta, amounts = pod.metadata, sum_requests(pod.spec)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from kueue_usher.decision.case import User
@@ -12,6 +13,7 @@ from kueue_usher.objects.pod_status import Pod
 from kueue_usher.objects.view import View
 from kueue_usher.objects.workloads import PriorityClass, Workload
 from kueue_usher.policy.compiled import CompiledPolicy
+from kueue_usher.waiting.line import list_lines
 from kueue_usher.waiting.owners import Submitter, find_submitter, find_topmost, read_submitter
 
 
@@ -36,6 +38,18 @@ class Facts:
         return self.sees_all and self.view.unknown.isdisjoint(
             ("LocalQueue", "ClusterQueue", "ResourceFlavor")
         )
+
+    @cached_property
+    def lines(self) -> dict[str, list[Workload]]:
+        return list_lines(self.view, self.workloads)
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Among the Workloads that can be seen."""
+        return {each.key: place for line in self.lines.values() for place, each in enumerate(line, 1)}
+
+    def find_position(self, workload: Workload) -> int | None:
+        return (self.places if self.sees_all else self.positions).get(workload.key)
 
 
 class Event(Model, frozen=True):

@@ -11,10 +11,11 @@ from kueue_usher import keys
 from kueue_usher.cluster.installed import find_caller, read_policy
 from kueue_usher.cluster.inventory import read_inventory
 from kueue_usher.cluster.kueue import KUEUE_KINDS, discover_kueue, locate, read_kueue_config
-from kueue_usher.cluster.workloads import list_workloads
+from kueue_usher.cluster.workloads import list_all_workloads, list_workloads
 from kueue_usher.controllers.events import EVENTS
 from kueue_usher.documents import InputError
 from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, NODES, PODS, Api, ApiError, Resource, list_resources
+from kueue_usher.kube.throttle import call_each
 from kueue_usher.objects.meta import ConfigMap, Json, Meta, Model, Object, Owner
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pod_status import Pod
@@ -34,6 +35,7 @@ from kueue_usher.workloads.kinds import POD, Kind
 T = TypeVar("T")
 
 MAX_ATTRIBUTED = 100
+READS_AT_ONCE = 8  # Each takes a connection, and a handshake costs more than a read.
 MAX_POSITIONS = "100000"  # The most that Kueue allows.
 WEBHOOK, CONTROLLER = "kueue-usher", "kueue-usher-controller"  # As sources of Events.
 _POD_PRIORITIES = Resource("scheduling.k8s.io/v1", "priorityclasses")
@@ -67,11 +69,11 @@ class Reader:
             discover_kueue(self._api), self._read_policy(release_namespace), find_caller(self._api)
         )
         kinds = [each for each in list_kinds(facts.policy).values() if each is not POD] + [_REPLICA_SET]
-        _, _, pods, parents = await asyncio.gather(
+        await self._read_view()
+        _, pods, parents = await asyncio.gather(
             self.read_workloads(),
-            self._read_view(),
             self._list(PODS.path(namespace), Pod),
-            asyncio.gather(*(self._list_parents(each, namespace) for each in kinds)),
+            call_each(lambda each: self._list_parents(each, namespace), kinds, READS_AT_ONCE),
         )
         if pods is None:
             self._note(f"whether its pods run: you may not list pods in {namespace}")
@@ -84,7 +86,8 @@ class Reader:
         facts = self.facts
         if not (version := facts.view.kueue_version):
             return
-        workloads = await _unless_forbidden(list_workloads(self._api, version))
+        queues = facts.view.local_queues.values()
+        workloads = await _unless_forbidden(list_all_workloads(self._api, version, queues))
         if workloads is None:
             facts.sees_all = False
             workloads = [
@@ -160,7 +163,7 @@ class Reader:
             if (submitter := read_submitter([found.metadata if found else Meta()])).name:
                 party.user, party.self_declared = submitter
 
-        await asyncio.gather(*map(fill_in, parties[:MAX_ATTRIBUTED]))
+        await call_each(fill_in, parties[:MAX_ATTRIBUTED], READS_AT_ONCE)
 
     async def _read_policy(self, release_namespace: str) -> CompiledPolicy | None:
         lost = "what the policy says of it, and what would start it sooner"
