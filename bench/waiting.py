@@ -22,17 +22,18 @@ PATIENCE = 1200
 
 def run(sizes):
     crowd = Crowd(sizes.workloads)
+    rounds = 2 * sizes.starts  # The API server collects its garbage during about every other one.
     with set_stage(crowd.values) as stage:
         crowd.populate(stage)
         rows = [
             ("Workloads", f"{sizes.workloads:,}"),
             ("Of them SkyPilot-sized", f"{sizes.workloads // SKYPILOT_ONE_IN:,}"),
-            *_time_commands(stage.cluster, crowd, sizes.starts),
+            *_time_commands(stage.cluster, crowd, rounds),
             *_watch_controller(stage, crowd, sizes.watch_seconds),
         ]
     method = (
         f"{TEAMS} ClusterQueues of one cohort are full, and nine Workloads in ten wait. They are written as "
-        f"Kueue writes them, and Kueue does not run. A command's time is the median of {sizes.starts}, from "
+        f"Kueue writes them, and Kueue does not run. A command's time is the median of {rounds}, from "
         f"its start to its exit. The controller's CPU is taken over {sizes.watch_seconds} seconds."
     )
     return write_table("Long lines", method, ("Measure", "Result"), rows)
@@ -45,18 +46,18 @@ def _time_commands(cluster, crowd, rounds):
             started = time.monotonic()
             answer = json.loads(cluster.usher(*args, "-o", "json").stdout)
             times.append(time.monotonic() - started)
-        return answer, statistics.median(times)
+        return answer, statistics.median(times), f", from {min(times):.1f} to {max(times):.1f}"
 
     for place, number in (("first", crowd.admitted + 2), ("last", crowd.per_team - 1)):
-        answer, seconds = ask("why", f"job/run-{number}", "-n", name_namespace(0, number))
+        answer, seconds, spread = ask("why", f"job/run-{number}", "-n", name_namespace(0, number))
         if answer["reason"] != "WaitingForQuota" or not answer["position"]:
             raise WrongAnswerError(f"why answered {answer}")
         start = "" if answer["startsAt"] else ", with no start time"
-        yield f"`why`, among the {place} in line", at_most(seconds, MAX_WHY_SECONDS, " s", 1) + start
-    answer, seconds = ask("top")
+        yield f"`why`, among the {place} in line", at_most(seconds, MAX_WHY_SECONDS, " s", 1) + spread + start
+    answer, seconds, spread = ask("top")
     if sum(each["runs"] for each in answer["users"]) != crowd.per_team * TEAMS:
         raise WrongAnswerError(f"top answered {answer}")
-    yield "`top`", f"{seconds:.1f} s"
+    yield "`top`", f"{seconds:.1f} s{spread}"
 
 
 def _watch_controller(stage, crowd, seconds):
