@@ -3,10 +3,12 @@
 import pytest
 
 from tests.harness import ApiError, eventually
+from tests.harness.kueue import IS_OLDEST
 from tests.harness.manifests import GPU, job, jobset, lws, ours, pod, sky_pod, sky_services, template
 
 VALUES = {"policy": {"defaults": {"queue": "main"}}}
 TAINT = {"key": "reserved", "value": "true", "effect": "NoSchedule"}
+POD_SETS = 8 if IS_OLDEST else 18
 
 pytestmark = pytest.mark.usefixtures("release")
 
@@ -29,7 +31,7 @@ def make_queue(cluster, namespace):
     def make(gpus=(), *, flavor=(), lender=None, target=namespace, **spec):
         create("ResourceFlavor", namespace, {"nodeLabels": {"model": "h100"}} | dict(flavor))
         if lender is not None:
-            spec["cohortName"] = namespace
+            spec["cohort" if IS_OLDEST else "cohortName"] = namespace
             add(f"{namespace}-lender", lender, spec)
         add(namespace, gpus, spec)
         create("LocalQueue", "main", {"clusterQueue": target})
@@ -119,7 +121,7 @@ CASES = {
     "topology": (
         {},
         job(pod_annotations={"kueue.x-k8s.io/podset-required-topology": "rack"}),
-        "refused",
+        "admitted" if IS_OLDEST else "refused",  # A Kueue that serves only v1beta1 may have topologies off.
         "has no topology",
     ),
     "missing ClusterQueue": (
@@ -134,7 +136,12 @@ CASES = {
         "refused",
         "not admit namespace",
     ),
-    "too many pod sets": ({}, build_roles(19), "refused", "19 pod sets, and Kueue allows at most 18"),
+    "too many pod sets": (
+        {},
+        build_roles(19),
+        "refused",
+        f"19 pod sets, and Kueue allows at most {POD_SETS}",
+    ),
     "stopped": ({"stopPolicy": "Hold"}, job(), "admitted", 'kueue-usher: queue "main" is stopped'),
     "warn instead": (
         {},

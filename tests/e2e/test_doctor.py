@@ -12,6 +12,7 @@ from kueue_usher import keys
 from kueue_usher.policy.parse import merge_values
 from kueue_usher_certs.issue import issue_ca, issue_leaf
 from tests.harness import CHART, Release, eventually, manifests, queues
+from tests.harness.kueue import LACKED_KINDS
 from tests.harness.manifests import GKE, GPU, ours
 
 PATIENCE = 120
@@ -63,6 +64,11 @@ class Doctor:
             results = self.ask()
             if not self._cluster.kueue.controller:  # Only its CRDs are there, which is worth a warning.
                 assert results.pop("kueue")["status"] == "warning"
+            if LACKED_KINDS:  # Their CRDs are here, and this Kueue cannot queue them.
+                off = {each["message"] for each in results.pop("integrations")["findings"]}
+                assert off <= {
+                    f"Kueue's integration is off for {', '.join(LACKED_KINDS)}, which it never queues"
+                }
             if is_audited:
                 (finding,) = results.pop("audit")["findings"]
                 assert "nothing is enforced" in finding["message"]

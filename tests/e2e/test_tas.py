@@ -18,6 +18,7 @@ from tests.e2e.scheduling import (
     wait_until_idle,
 )
 from tests.harness import ApiError, eventually
+from tests.harness.kueue import IS_OLDEST
 from tests.harness.manifests import job, lws, ours, pod
 
 VALUES = EXAMPLES["tas"]
@@ -113,8 +114,15 @@ def test_a_new_image_and_more_replicas_are_accepted_but_new_requests_are_not(clu
     (container,) = manifest["spec"]["leaderWorkerTemplate"]["workerTemplate"]["spec"]["containers"]
     container["image"] = "example.com/new"
     assert_racked(cluster.apply(manifest, namespace))
-    if cluster.can_check("kueue", "lws"):
+    if not cluster.can_check("kueue", "lws"):
+        return
+    if not IS_OLDEST:
         assert len(list_replica_racks(cluster, namespace, 1, 2)) == 1
+        return
+    # The first replica's rack has room for a leader alone, which this Kueue gets wrong.
+    eventually(lambda: "NoNodesAssigned" in cluster.usher("why", "-n", namespace).stdout, 60, interval=1)
+    cluster.create(lws("apart", ours(topology="none"), leader={}, gpus=8), namespace)
+    wait_for_nodes(cluster, namespace, 2, "leaderworkerset.sigs.k8s.io/name=apart")
 
 
 def test_replacing_an_lws_by_its_manifest_keeps_what_was_added(cluster, namespace):

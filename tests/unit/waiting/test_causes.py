@@ -9,6 +9,7 @@ from kueue_usher import keys
 from kueue_usher.objects.census import reduce_node
 from kueue_usher.objects.meta import Meta, Owner, convert
 from kueue_usher.objects.nodes import Node
+from kueue_usher.objects.workloads import Workload, WorkloadStatus
 from kueue_usher.waiting.causes import Causes, find_group_cause
 from kueue_usher.waiting.evictions import find_preemptor
 from kueue_usher.waiting.owners import find_submitter, find_topmost
@@ -240,6 +241,26 @@ def test_the_pods_of_an_admitted_workload(pods, reason, words):
     cause = find(cluster(team()), holder("a", 8, 2), pods=pods)
     assert (cause.state, cause.reason) == ("running" if reason == "Running" else "admitted", reason)
     assert words in cause.message
+
+
+@pytest.mark.parametrize(
+    ("count", "placed", "reason"),
+    [
+        (1, {"levels": ["host"], "domains": []}, "NoNodesAssigned"),
+        (1, {"levels": ["host"], "slices": None}, "NoNodesAssigned"),
+        (1, {"domains": [{"values": ["a"], "count": 1}]}, "Admitted"),
+        (1, {"slices": [{"domainCount": 1}]}, "Admitted"),
+        (1, None, "Admitted"),
+        (0, {"domains": []}, "Admitted"),
+    ],
+)
+def test_an_admission_to_no_node_is_hopeless(count, placed, reason):
+    admission = {"podSetAssignments": [{"count": count, "topologyAssignment": placed}]}
+    status = convert(
+        {"admission": admission, "conditions": [{"type": "Admitted", "status": "True"}]}, WorkloadStatus
+    )
+    cause = find(cluster(team()), Workload(status=status))
+    assert (cause.reason, cause.is_hopeless) == (reason, reason == "NoNodesAssigned")
 
 
 def test_pods_that_no_empty_node_could_hold_are_told_so():

@@ -69,11 +69,21 @@ class WorkloadSpec(Model, frozen=True):
     maximum_execution_time_seconds: int | None = None
 
 
+class TopologyAssignment(Model, frozen=True):
+    slices: tuple[Model, ...] = ()
+    domains: tuple[Model, ...] = ()  # v1beta1
+
+
 class PodSetAssignment(Model, frozen=True):
     name: str = "main"
     count: int | None = None
     flavors: dict[str, str] = {}  # By resource.
     resource_usage: dict[str, Quantity] = {}  # Of all its pods.
+    topology_assignment: TopologyAssignment | None = None
+
+    @property
+    def is_placed_nowhere(self) -> bool:
+        return bool(self.count) and self.topology_assignment == TopologyAssignment()
 
 
 class Admission(Model, frozen=True):

@@ -38,6 +38,7 @@ CauseReason = Literal[
     "Pending",
     "NoWorkload",
     "Unschedulable",
+    "NoNodesAssigned",
     "PodsMissing",
     "PodsFailing",
     "PodsStarting",

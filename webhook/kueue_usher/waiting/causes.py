@@ -227,11 +227,17 @@ class Causes:
             return (
                 Cause(State.ADMITTED, "Admitted", text) if is_late else Cause(State.RUNNING, "Running", text)
             )
+        assignments = workload.status.admission.pod_set_assignments if workload.status.admission else ()
+        if any(each.is_placed_nowhere for each in assignments):
+            text = (
+                "Kueue admitted it and gave its pods no nodes, a bug that Kueue 0.16.7 and 0.17.2 fix. "
+                f"Ask an admin to upgrade Kueue, or submit it again with {keys.PREFIX}topology=none."
+            )
+            return Cause(State.ADMITTED, "NoNodesAssigned", text, is_hopeless=True)
         if pods is None:
             if workload.find_condition("PodsReady"):
                 return find_pods_cause((), 0)
             return Cause(State.ADMITTED, "Admitted", "It has been admitted.")
-        assignments = workload.status.admission.pod_set_assignments if workload.status.admission else ()
         counts = {each.name: each.count for each in workload.spec.pod_sets}
         admitted = sum(counts.get(each.name, 0) if each.count is None else each.count for each in assignments)
         gone = sum(each.count for each in workload.status.reclaimable_pods)
