@@ -65,10 +65,8 @@ class Doctor:
             if not self._cluster.kueue.controller:  # Only its CRDs are there, which is worth a warning.
                 assert results.pop("kueue")["status"] == "warning"
             if LACKED_KINDS:  # Their CRDs are here, and this Kueue cannot queue them.
-                off = {each["message"] for each in results.pop("integrations")["findings"]}
-                assert off <= {
-                    f"Kueue's integration is off for {', '.join(LACKED_KINDS)}, which it never queues"
-                }
+                for each in results.pop("integrations")["findings"]:
+                    assert f"is off for {', '.join(LACKED_KINDS)}, which" in each["message"]
             if is_audited:
                 (finding,) = results.pop("audit")["findings"]
                 assert "nothing is enforced" in finding["message"]

@@ -101,7 +101,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Some waiting runs can never start.
+          summary: Some runs can never start.
           description: Quota may have fallen since they were submitted. Run `kueue-usher doctor` to list them.
       - alert: KueueUsherQuotaHeldIdle
         expr: max(usher_stuck_runs{job="kueue-usher-controller", reason="NoRunningPods"}) > 0

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from kueue_usher.cluster.kueue import locate_workloads
-from kueue_usher.kube.api import LIST_TIMEOUT, Api
+from kueue_usher.kube.api import LIST_TIMEOUT, Api, ApiError
 from kueue_usher.kube.throttle import call_each
 from kueue_usher.objects.kueue import LocalQueue
 from kueue_usher.objects.workloads import Workload
@@ -18,7 +18,13 @@ LISTS_AT_ONCE = 4
 async def list_workloads(api: Api, version: str, namespace: str = "", **query: str) -> list[Workload]:
     """From the API server's cache. Decoding them from etcd costs it six times as much."""
     path = locate_workloads(version).path(namespace)
-    return (await api.list_readable(path, Workload, timeout=LIST_TIMEOUT, resourceVersion="0", **query)).items
+    try:
+        listing = await api.list_readable(path, Workload, timeout=LIST_TIMEOUT, resourceVersion="0", **query)
+    except ApiError as error:
+        if error.status != 404:  # Kueue is being installed or removed.
+            raise
+        return []
+    return listing.items
 
 
 async def list_all_workloads(api: Api, version: str, queues: Iterable[LocalQueue]) -> list[Workload]:
@@ -31,7 +37,12 @@ async def list_all_workloads(api: Api, version: str, queues: Iterable[LocalQueue
         counts[queue.metadata.namespace] += queue.status.workloads
     crowded = [name for name, count in counts.most_common(MAX_CROWDED) if count >= CROWDED]
     others = ",".join(f"metadata.namespace!={each}" for each in crowded)
-    rest = await list_workloads(api, version, fieldSelector=others)
+    try:
+        rest = await list_workloads(api, version, fieldSelector=others)
+    except ApiError as error:
+        if error.status != 429:  # While its cache fills, the API server takes no selector.
+            raise
+        return await list_workloads(api, version)
     parts = await call_each(lambda each: list_workloads(api, version, each), crowded, LISTS_AT_ONCE)
     return rest + [each for part in parts for each in part]
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 TIMEOUT = 10.0
-LIST_TIMEOUT = 60.0  # For a page of a command's list of the whole cluster.
+LIST_TIMEOUT = 60.0  # For a command's list of the whole cluster, or a page of it.
 PAGE_SIZE = 500
 MAX_EVENT_SIZE = 8 * 2**20
 

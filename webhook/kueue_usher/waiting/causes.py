@@ -230,8 +230,8 @@ class Causes:
         assignments = workload.status.admission.pod_set_assignments if workload.status.admission else ()
         if any(each.is_placed_nowhere for each in assignments):
             text = (
-                "Kueue admitted it and gave its pods no nodes, a bug that Kueue 0.16.7 and 0.17.2 fix. "
-                f"Ask an admin to upgrade Kueue, or submit it again with {keys.PREFIX}topology=none."
+                "Kueue admitted it and gave its pods no nodes, which is a bug in Kueue. "
+                f"Delete it, and submit it again with {keys.PREFIX}topology=none."
             )
             return Cause(State.ADMITTED, "NoNodesAssigned", text, is_hopeless=True)
         if pods is None:
