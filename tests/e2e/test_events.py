@@ -95,5 +95,5 @@ def test_control_characters_reach_no_event_log_line_or_answer_raw(cluster, relea
     assert {each["involvedObject"]["name"] for each in events} == {r"run-\x9b\u202e\u2028\x7f\x1b"}
     assert all(each.isprintable() for each in (refusal.message, *refusal.warnings))
     assert all(each["message"].isprintable() for each in events)
-    assert name in [each.get("name") for each in release.read_logs()]
+    assert release.wait_for_reviews(name=name)
     assert not set(CONTROLS) & set(release.replica.log_file.read_text())

@@ -44,8 +44,7 @@ def submit(cluster, release):
 
 
 def list_reviews(release, namespace):
-    lines = [each for each in release.read_logs() if each.get("namespace") == namespace]
-    return [(each["operation"], each["kind"]) for each in lines]
+    return [(each["operation"], each["kind"]) for each in release.wait_for_reviews(namespace=namespace)]
 
 
 def wait_for_pods(cluster, namespace, count):

@@ -281,7 +281,7 @@ def test_the_log_has_the_decision_and_nothing_of_the_objects_body(cluster, relea
     manifest["metadata"]["labels"] |= ours(queue="mian")
     refuse(cluster.create, manifest, namespace, dry_run=True)
 
-    patched, denied = [each for each in release.read_logs() if each.get("name") == "logged"]
+    patched, denied = release.wait_for_reviews(2, name="logged")
     assert (patched["namespace"], patched["outcome"], denied["outcome"]) == (namespace, "patched", "denied")
     assert patched["uid"] != denied["uid"]
     assert patched["decision"]["labels"][QUEUE] == "main"

@@ -52,6 +52,7 @@ Release(cluster, values, replicas=1, helm=4, wait=True, env=, command=, server=)
     start_controller(server=)     runs the controller, which otherwise does not, as the Replica `.controller`
     find(kind), find_policy()     the chart's objects; `find(kind, "controller")` for the controller's
     read_metric(name, **labels), read_logs(), read_requests()  the last is from the API server's audit log
+    wait_for_reviews(count, **fields)  returns the log lines of reviews, which come after their answers
 Replica
     terminate(), stop(), kill(), start(), wait_ready(), probe(), fetch(path), pid, host, port, token_file
     read_metrics(), read_metric(name, **labels), read_logs(), log_file

@@ -130,6 +130,17 @@ class Release:
     def read_logs(self):
         return [line for replica in self.replicas for line in replica.read_logs()]
 
+    def wait_for_reviews(self, count=1, **fields):
+        """Return the logged reviews that have these fields. A replica answers first, and logs afterwards."""
+
+        def read():
+            wanted = {"message": "review", **fields}
+            reviews = [line for line in self.read_logs() if wanted.items() <= line.items()]
+            assert len(reviews) >= count, reviews
+            return reviews
+
+        return eventually(read)
+
     def read_requests(self, component=None):
         """Return the replicas' or the controller's requests since the install, from the audit log."""
         user = f"system:serviceaccount:{self.namespace}:{self.find('ServiceAccount', component).name}"
