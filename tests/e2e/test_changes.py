@@ -63,7 +63,8 @@ class TestTheGuard:
     """With no Kueue, so that a queue's status says what the test has written."""
 
     @pytest.fixture(scope="class")
-    def cluster(self, make_cluster):
+    @staticmethod
+    def cluster(make_cluster):
         cluster = make_cluster(controllers=False)
         yield cluster
         cluster.stop()
