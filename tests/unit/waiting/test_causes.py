@@ -43,9 +43,9 @@ def stopped(reason, message="", **spec):
     return run("a", 8, 1, condition("Evicted", reason, message), spec={"active": False, **spec})
 
 
-def checked(name, message=""):
-    state = {"name": name, "state": "Pending", "message": message}
-    return run("a", held="f-reserved", status={"admissionChecks": [state]})
+def checked(name, message="", state="Pending"):
+    check = {"name": name, "state": state, "message": message}
+    return run("a", held="f-reserved", status={"admissionChecks": [check]})
 
 
 def add_nodes(view, *racks):
@@ -174,6 +174,8 @@ def add_nodes(view, *racks):
         ),
         (cluster(team(), *CHECKS), [checked("workers")], "WaitingForWorker", "MultiKueue"),
         (cluster(team(), *CHECKS), [checked("budget", "no\x1b funds")], "WaitingForCheck", "no\\x1b funds"),
+        (cluster(team(), *CHECKS), [run("a", held="f-reserved")], "WaitingForCheck", "to start its"),
+        (cluster(team(), *CHECKS), [checked("budget", state="Ready")], "WaitingForCheck", "have passed"),
     ],
     ids=lambda value: value if isinstance(value, str) and " " not in value else "",
 )

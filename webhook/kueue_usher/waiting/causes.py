@@ -208,10 +208,16 @@ class Causes:
         return fits[0] if fits and all(each.holds is False for each in fits) else None
 
     def _check_admission(self, workload: Workload) -> Cause | None:
-        """A Workload that has quota is admitted only once its admission checks have passed."""
-        waiting = [each for each in workload.status.admission_checks if each.state != "Ready"]
-        if not waiting or workload.find_condition("Admitted"):
+        """A Workload can have quota before Kueue lists its admission checks, and wait after they pass."""
+        if workload.find_condition("Admitted"):
             return None
+        if not workload.status.admission_checks:
+            text = "It has quota, and waits for Kueue to start its admission checks."
+            return Cause(State.WAITING, "WaitingForCheck", text)
+        waiting = [each for each in workload.status.admission_checks if each.state != "Ready"]
+        if not waiting:
+            text = "It has quota, and its admission checks have passed. Kueue has yet to admit it."
+            return Cause(State.WAITING, "WaitingForCheck", text)
         check = self._view.admission_checks.get(waiting[0].name)
         if check and check.spec.controller_name == keys.MULTIKUEUE_CONTROLLER:
             text = "It has quota here, and waits for a MultiKueue worker cluster to admit it."
