@@ -1,5 +1,6 @@
 """Markers, the Hypothesis profile, and the fixtures that every layer of tests may use."""
 
+import fcntl
 import json
 import os
 from pathlib import Path
@@ -49,6 +50,7 @@ OPT_IN = {
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "e2e: runs on a real control plane (all of tests/e2e)")
+    config.addinivalue_line("markers", "alone: no other test runs meanwhile, in any process")
     for marker, variables in OPT_IN.items():
         config.addinivalue_line("markers", f"{marker}: skipped without {' and '.join(variables)}")
 
@@ -64,6 +66,20 @@ def pytest_collection_modifyitems(config, items):
         needed = {name for marker in item.iter_markers() for name in OPT_IN.get(marker.name, ())}
         if unset := sorted(name for name in needed if not os.environ.get(name)):
             item.add_marker(pytest.mark.skip(reason=f"opt-in: set {' and '.join(unset)}"))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # Outside the test's timeout.
+def pytest_runtest_protocol(item):
+    if not hasattr(item.config, "workerinput"):
+        return (yield)
+    shared = Path(item.config.option.basetemp).parent
+    is_alone = item.get_closest_marker("alone") and not item.get_closest_marker("skip")
+    with (shared / "running.lock").open("w") as running:
+        # Whoever waits holds up the next ones here, or a test that must be alone would never get its turn.
+        with (shared / "next.lock").open("w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            fcntl.flock(running, fcntl.LOCK_EX if is_alone else fcntl.LOCK_SH)
+        return (yield)
 
 
 @pytest.fixture(scope="session")

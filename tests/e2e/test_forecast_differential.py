@@ -13,7 +13,8 @@ from tests.harness import crds
 from tests.unit.forecast.comparison import judge, open_recording
 from tests.unit.forecast.scenarios import list_scenarios
 
-pytestmark = [pytest.mark.real_kueue, pytest.mark.timeout(1800)]
+# Beside other control planes, Kueue gets too little CPU to admit runs on time.
+pytestmark = [pytest.mark.real_kueue, pytest.mark.alone, pytest.mark.timeout(1800)]
 
 
 def test_the_cause_the_remedies_and_the_start_are_as_said(make_cluster):
