@@ -65,7 +65,9 @@ class Doctor:
             if not self._cluster.kueue.controller:  # Only its CRDs are there, which is worth a warning.
                 assert results.pop("kueue")["status"] == "warning"
             if LACKED_KINDS:  # Their CRDs are here, and this Kueue cannot queue them.
-                for each in results.pop("integrations")["findings"]:
+                findings = results.pop("integrations")["findings"]
+                assert findings
+                for each in findings:
                     assert f"is off for {', '.join(LACKED_KINDS)}, which" in each["message"]
             if is_audited:
                 (finding,) = results.pop("audit")["findings"]

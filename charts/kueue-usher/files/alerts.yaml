@@ -102,7 +102,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Some runs can never start.
-          description: Quota may have fallen since they were submitted. Run `kueue-usher doctor` to list them.
+          description: Run `kueue-usher doctor` to list them, each with its cause.
       - alert: KueueUsherQuotaHeldIdle
         expr: max(usher_stuck_runs{job="kueue-usher-controller", reason="NoRunningPods"}) > 0
         for: 5m

@@ -1,9 +1,11 @@
-import pytest
-
 from kueue_usher.cluster.workloads import CROWDED, list_all_workloads, list_live_workloads
 from kueue_usher.objects.kueue import LocalQueue
 from kueue_usher.objects.meta import convert
 from tests.unit.kube.fake import FakeApi, listing, named, refuse
+
+
+def queue(namespace, count):
+    return convert({"metadata": {"namespace": namespace}, "status": {"pendingWorkloads": count}}, LocalQueue)
 
 
 async def test_live_workloads_come_from_the_cache_in_one_request(tmp_path):
@@ -15,11 +17,6 @@ async def test_live_workloads_come_from_the_cache_in_one_request(tmp_path):
 
 
 async def test_crowded_namespaces_are_listed_apart_and_nothing_is_missed(tmp_path):
-    def queue(namespace, count):
-        return convert(
-            {"metadata": {"namespace": namespace}, "status": {"pendingWorkloads": count}}, LocalQueue
-        )
-
     def answer(request):
         if "/namespaces/" in request.path:
             return listing(named(request.path.split("/")[-2]))
@@ -33,10 +30,17 @@ async def test_crowded_namespaces_are_listed_apart_and_nothing_is_missed(tmp_pat
     assert sorted(each.key for each in found) == ["big", "queueless", "small", "split"]
 
 
-@pytest.mark.parametrize(
-    ("answers", "found"), [((refuse(429), listing(named("a"))), ["a"]), ((refuse(404),), [])]
-)
-async def test_a_cold_cache_or_a_missing_kind_is_no_failure(tmp_path, answers, found):
+async def test_a_cold_cache_is_asked_again_with_no_selector(tmp_path):
+    def answer(request):
+        return refuse(429) if request.query.get("fieldSelector") else listing(named("big"), named("small"))
+
     async with FakeApi(tmp_path).connect() as fake:
-        fake.play(*answers)
-        assert [each.key for each in await list_all_workloads(fake.api, "v1beta2", [])] == found
+        fake.answer = answer
+        found = await list_all_workloads(fake.api, "v1beta2", [queue("big", CROWDED)])
+    assert [each.key for each in found] == ["big", "small"]
+
+
+async def test_a_missing_kind_is_no_failure(tmp_path):
+    async with FakeApi(tmp_path).connect() as fake:
+        fake.play(refuse(404))
+        assert await list_all_workloads(fake.api, "v1beta2", []) == []

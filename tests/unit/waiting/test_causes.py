@@ -263,6 +263,8 @@ def test_an_admission_to_no_node_is_hopeless(count, placed, reason):
     )
     cause = find(cluster(team()), Workload(status=status))
     assert (cause.reason, cause.is_hopeless) == (reason, reason == "NoNodesAssigned")
+    # `topology=none` leaves a pairing that the user wrote.
+    assert ("without kueue.x-k8s.io/podset-group-name" in cause.message) == cause.is_hopeless
 
 
 def test_pods_that_no_empty_node_could_hold_are_told_so():

@@ -58,6 +58,16 @@ def test_a_holder_with_no_limit_leaves_the_start_unknown():
     assert "Starts   unknown, because a run in its way has no time limit" in show(answer)
 
 
+def test_a_run_whose_checks_have_passed_is_not_told_to_pass_one():
+    stage = Stage()
+    admission = {"clusterQueue": "shared", "podSetAssignments": []}
+    stage.submit(train(), admission=admission, admissionChecks=[{"name": "nodes", "state": "Ready"}])
+    answer = stage.ask()
+    assert (answer.reason, answer.starts_at) == ("WaitingForCheck", None)
+    assert "have passed" in answer.message
+    assert "any new nodes" in answer.start_unknown
+
+
 def test_a_long_line_is_counted_and_not_listed():
     stage = crowd()
     for number in range(109):

@@ -237,7 +237,8 @@ class Causes:
         if any(each.is_placed_nowhere for each in assignments):
             text = (
                 "Kueue admitted it and gave its pods no nodes, which is a bug in Kueue. "
-                f"Delete it, and submit it again with {keys.PREFIX}topology=none."
+                f"Delete it, and submit it again with {keys.PREFIX}topology=none "
+                f"and without {keys.PODSET_GROUP_ANNOTATION}."
             )
             return Cause(State.ADMITTED, "NoNodesAssigned", text, is_hopeless=True)
         if pods is None:

@@ -34,7 +34,7 @@ ON_THE_NODES = ("Unschedulable", "TopologyFull")  # The reasons for which nodes 
 _BEYOND_THE_REPLAY = {
     "TopologyFull": Unknown.NODES,
     "WaitingForPodsReady": Unknown.PODS_READY,
-    "WaitingForCheck": Unknown.ADMISSION_CHECK,
+    "WaitingForCheck": "that is up to its admission checks, and to any new nodes that they ask for",
     "WaitingForWorker": "that is up to the worker clusters",
 }
 _OF_THE_QUOTA = {"WaitingForQuota", "QuotaBorrowed", "BehindBlockedHead", "TopologyFull", "Pending", *Reason}
