@@ -1,11 +1,13 @@
 """`why`, `top` and the controller, on a cluster with long lines."""
 
+import compileall
 import json
 import re
 import statistics
 import time
 from pathlib import Path
 
+import kueue_usher
 from bench.crowd import SKYPILOT_ONE_IN, TEAMS, Crowd, name_namespace
 from bench.load import WrongAnswerError, read_cpu_seconds
 from bench.report import at_most, write_table
@@ -40,6 +42,8 @@ def run(sizes):
 
 
 def _time_commands(cluster, crowd, rounds):
+    compileall.compile_dir(kueue_usher.__path__[0], quiet=1)  # As pip does, except for an editable install.
+
     def ask(*args):
         times = []
         for _ in range(rounds):

@@ -1,6 +1,7 @@
 """A command's visit to the cluster."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -29,6 +30,7 @@ def ask_cluster(work: Callable[[Api], Awaitable[T]], kubeconfig: str | None, con
             return await work(api)
 
     skip_generated_code()
+    gc.set_threshold(1_000_000)  # A command keeps what it reads until it exits.
     # The libraries log what they then raise.
     logging.basicConfig(handlers=[logging.NullHandler()])
     with report_errors():

@@ -26,6 +26,7 @@ def why(
 
     The exit status is 0, or 2 for bad input or a missing permission.
     """
+    import json
     from datetime import datetime
 
     import msgspec
@@ -50,7 +51,11 @@ def why(
 
     found = ask_cluster(ask, kubeconfig, context)
     if output is not Format.TABLE:
-        print_data(msgspec.json.decode(msgspec.json.encode(found)), output)
+        data = msgspec.json.decode(msgspec.json.encode(found))
+        if output is Format.JSON:  # It may name thousands of rivals, which `json` indents slowly.
+            typer.echo(msgspec.json.format(json.dumps(data)))
+        else:
+            print_data(data, output)
     elif isinstance(found, list):
         print_list(make_console(), found, where, datetime.now().astimezone())
     else:

@@ -86,11 +86,11 @@ def _list_borrowers(
     while member.parent:
         has_right = has_right or all(books.measure_own_room(member, pair) >= n for pair, n in taken.items())
         if has_right or may_borrow or may_stop_borrowing:  # Otherwise no eviction here could serve it.
+            ground = Ground.RECLAIM if has_right else Ground.COHORT
             siblings = (each for each in member.parent.children if each is not member)
             for path in (path for each in siblings for path in _descend(books, (each,), short)):
                 for hold in _list_preemptible(books, run, path[-1], policy.reclaim_within_cohort, short):
                     allows_borrowing = has_right or (may_borrow and hold.run.shape.priority <= highest)
-                    ground = Ground.RECLAIM if has_right else Ground.COHORT
                     yield Candidate(hold, ground, path, allows_borrowing)
         taken = {pair: books.measure_overflow(member, pair, amount) for pair, amount in taken.items()}
         member = member.parent
