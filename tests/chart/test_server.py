@@ -157,7 +157,7 @@ def test_the_pods_settings_are_passed_on(render):
         | {"podLabels": {"team": "a", "app.kubernetes.io/name": "other"}}
     )
     assert {key: rendered.pod[key] for key in passed} == passed
-    assert rendered.pod["containers"][0]["image"] == f"example.com/usher:0.2.0@{digest}"
+    assert rendered.pod["containers"][0]["image"] == f"example.com/usher:0.3.0@{digest}"
     assert rendered.pod["terminationGracePeriodSeconds"] > 60
     spec = rendered.find("Deployment")["spec"]
     assert spec["template"]["metadata"]["labels"] == spec["selector"]["matchLabels"] | {"team": "a"}

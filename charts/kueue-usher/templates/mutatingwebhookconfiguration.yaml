@@ -9,6 +9,8 @@ metadata:
   labels:
     {{- include "usher.labels" . | nindent 4 }}
   annotations:
+    # AKS would otherwise rewrite the namespaceSelector, and Helm's next upgrade would conflict with it.
+    admissions.enforcer/disabled: "true"
     {{ include "usher.key.policyDigest" . }}: {{ include "usher.policyDigest" . | quote }}
     {{- with include "usher.layout" . }}{{ . | nindent 4 }}{{ end }}
     {{- if eq .Values.certificates.source "cert-manager" }}

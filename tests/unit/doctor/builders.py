@@ -53,7 +53,7 @@ def flavor(name="h100", value="h100", **spec):
 
 def node(labels=None, gpus="8"):
     meta = Meta("gpu-1", labels={GKE: "h100", RACK: "a"} if labels is None else labels)
-    return Node(meta, status=NodeStatus({GPU: gpus}))
+    return Node(meta, status=NodeStatus(allocatable={GPU: gpus}))
 
 
 def our_webhooks(ca=CA, failure_policy="Fail"):

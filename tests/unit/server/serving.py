@@ -13,10 +13,10 @@ import uvloop
 
 from kueue_usher import keys
 from kueue_usher.admission.patch import apply_patch
-from kueue_usher.certs import ServingContext, issue_standalone
 from kueue_usher.server.logs import log_reviews
 from kueue_usher.server.metrics import Metrics
 from kueue_usher.server.webhook import Webhook
+from kueue_usher_certs import ServingContext, issue_standalone
 from tests.harness import manifests
 from tests.harness.loopback import LOCALHOST
 from tests.harness.offline import Offline, build_review

@@ -10,9 +10,10 @@ from kueue_usher.objects.census import reduce_node
 from kueue_usher.objects.meta import Meta, Owner, convert
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.workloads import Workload, WorkloadStatus
-from kueue_usher.waiting.causes import Causes, find_group_cause
+from kueue_usher.waiting.causes import Causes
 from kueue_usher.waiting.evictions import find_preemptor
 from kueue_usher.waiting.owners import find_submitter, find_topmost
+from kueue_usher.waiting.pods import find_group_cause
 from kueue_usher.waiting.replay import Replay, Unknown
 from kueue_usher.waiting.usage import list_demands
 from tests.unit.capacity.builders import GPU, reserve, set_status, thing

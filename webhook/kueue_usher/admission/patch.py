@@ -26,9 +26,9 @@ from kueue_usher.decision.result import Decision
 from kueue_usher.memo import Memo
 from kueue_usher.objects.meta import Json, Meta, Requirement
 from kueue_usher.objects.pods import PodSpec
-from kueue_usher.workloads.job import NO_META, GenericJob
+from kueue_usher.workloads.job import GenericJob
 from kueue_usher.workloads.layout import Path
-from kueue_usher.workloads.podsets import Form
+from kueue_usher.workloads.podsets import NO_META, Form
 
 _ZERO_REQUEST = {"ephemeral-storage": "0"}  # Not CPU or memory, which a LimitRange may fill in.
 Operations = list[Json]

@@ -25,8 +25,6 @@ from kueue_usher.objects.quantity import format_quantity
 from kueue_usher.objects.view import View
 from kueue_usher.text import quote
 
-__all__ = ["Fit", "NodeShape", "assess_flavor", "list_shapes"]
-
 MAX_DOMAINS_TRIED = 32  # Of different makeup. Each may take a search.
 
 

@@ -79,12 +79,12 @@ def serve(
 
     import uvloop
 
-    from kueue_usher.certs import CertificateError, CertificateSettings
     from kueue_usher.cluster.live import ObjectName
     from kueue_usher.kube.api import ApiError, connect
     from kueue_usher.kube.library import skip_generated_code
     from kueue_usher.server.logs import configure_logging
     from kueue_usher.server.replica import Options, Replica
+    from kueue_usher_certs import CertificateError, CertificateSettings
 
     names = tuple(name.strip() for name in client_names.split(",") if name.strip())
     if names and not client_ca:

@@ -13,10 +13,10 @@ from kueue_usher.decision.edit import PodEdit, read_record
 from kueue_usher.objects import workloads
 from kueue_usher.objects.meta import Json, Requirement, convert, drop_nulls
 from kueue_usher.objects.pods import Toleration
-from kueue_usher.workloads.job import GenericJob, PodSet, read_workload
+from kueue_usher.workloads.job import GenericJob, read_workload
 from kueue_usher.workloads.kinds import Kind
 from kueue_usher.workloads.layout import Path
-from kueue_usher.workloads.podsets import Form
+from kueue_usher.workloads.podsets import Form, PodSet
 from kueue_usher.workloads.trainjob import KUEUE_MANAGER, OUR_MANAGER
 
 _KUEUE_LABELS = (

@@ -8,7 +8,8 @@ from kueue_usher import keys
 from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, PodEdit, Restored, list_common
 from kueue_usher.decision.trainjob import restore_runtime_patches
 from kueue_usher.objects.pods import Toleration
-from kueue_usher.workloads.job import GenericJob, PodSet
+from kueue_usher.workloads.job import GenericJob
+from kueue_usher.workloads.podsets import PodSet
 
 
 def restore_additions(record: Edit, old: GenericJob, new: GenericJob) -> tuple[Edit | None, Restored]:

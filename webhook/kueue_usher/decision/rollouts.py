@@ -12,7 +12,8 @@ from kueue_usher.decision.queues import plan_queue
 from kueue_usher.decision.report import CLEAN, Report, soften, warn
 from kueue_usher.decision.resolve import Resolved, resolve
 from kueue_usher.objects.pods import Affinity, NodeAffinity, NodeSelector
-from kueue_usher.workloads.job import GenericJob, PodSet
+from kueue_usher.workloads.job import GenericJob
+from kueue_usher.workloads.podsets import PodSet
 
 
 def check_rollout(case: Case, old: GenericJob, edit: Edit | None, restored: Restored) -> Report:

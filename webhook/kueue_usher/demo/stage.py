@@ -11,7 +11,6 @@ import aiohttp
 
 from kueue_usher.admission.patch import apply_patch
 from kueue_usher.admission.reviewer import Reviewer
-from kueue_usher.certs import ServingContext, issue_standalone
 from kueue_usher.demo.examples import CLUSTER, NAMESPACE, RUNS, Run
 from kueue_usher.documents import read_documents
 from kueue_usher.objects.meta import Json
@@ -21,6 +20,7 @@ from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import parse_values
 from kueue_usher.server.metrics import Metrics
 from kueue_usher.server.webhook import Webhook
+from kueue_usher_certs import ServingContext, issue_standalone
 
 HOST = "127.0.0.1"
 

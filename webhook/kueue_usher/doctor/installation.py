@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from datetime import timedelta
 from itertools import combinations
 
-from kueue_usher.certs import check_trust
 from kueue_usher.doctor.diagnosis import Diagnosis, fault, warning
 from kueue_usher.doctor.facts import (
     INSTANCE_LABEL,
@@ -17,6 +16,7 @@ from kueue_usher.doctor.facts import (
 )
 from kueue_usher.keys import POLICY_DIGEST_ANNOTATION
 from kueue_usher.policy.parse import digest_config_map
+from kueue_usher_certs import check_trust
 from kueue_usher_certs.issue import BACKDATE
 from kueue_usher_certs.trust import read_certificates
 

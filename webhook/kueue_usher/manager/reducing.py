@@ -37,7 +37,7 @@ def reduce_node(node: Node) -> Node | None:
     """Keep those that are up and have some kind of device."""
     devices = {name: node.status.allocatable[name] for name in node.resources if "/" in name}
     meta = Meta(node.metadata.name, labels=node.metadata.labels)
-    return Node(meta, status=NodeStatus(devices)) if devices and node.is_up else None
+    return Node(meta, status=NodeStatus(allocatable=devices)) if devices and node.is_up else None
 
 
 def _reduce_meta(meta: Meta) -> Meta:

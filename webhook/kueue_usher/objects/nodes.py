@@ -31,9 +31,9 @@ class NodeSpec(Model, frozen=True):
 
 
 class NodeStatus(Model, frozen=True):
+    capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
-    capacity: dict[str, Quantity] = {}
 
 
 class Node(Object, frozen=True):

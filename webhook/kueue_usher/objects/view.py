@@ -60,8 +60,6 @@ class View:
     kueue_version: str | None = "v1beta2"  # The one that we read. None: Kueue is not installed.
     kueue_versions: tuple[str, ...] = ("v1beta2",)  # All that it serves.
     kueue_config: KueueConfig | None = None  # None: it cannot be read.
-    unknown: frozenset[str] = frozenset()  # Kinds of which we have no facts, so absence proves nothing.
-    derived: Memo = field(default_factory=Memo)
     inventory: Inventory = field(default_factory=Inventory, compare=False)
     devices: DeviceFacts = field(default_factory=DeviceFacts)
     # The webhook configurations of other releases of kueue-usher that are called before ours.
@@ -69,6 +67,8 @@ class View:
     owning_pods: dict[str, Meta] = field(default_factory=dict)  # Only ever those of one review.
     cluster_runtimes: MutableMapping[str, TrainingRuntime] = field(default_factory=dict)
     runtimes: MutableMapping[str, TrainingRuntime] = field(default_factory=dict)
+    unknown: frozenset[str] = frozenset()  # Kinds of which we have no facts, so absence proves nothing.
+    derived: Memo = field(default_factory=Memo)
 
     def table(self, kind: str) -> MutableMapping[str, Any]:
         table: MutableMapping[str, Any] = getattr(self, TABLES[kind].attribute)

@@ -22,8 +22,9 @@ from kueue_usher.plan.runs import Submission
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.waiting.pools import measure_pools
 from kueue_usher.workloads.groups import GroupFacts, GroupKey, place_services
-from kueue_usher.workloads.job import GenericJob, PodSet, read_workload
+from kueue_usher.workloads.job import GenericJob, read_workload
 from kueue_usher.workloads.kinds import POD, Kind
+from kueue_usher.workloads.podsets import PodSet
 
 
 class Outcome(NamedTuple):

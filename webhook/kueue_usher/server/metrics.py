@@ -10,10 +10,10 @@ from prometheus_client.registry import Collector
 
 from kueue_usher.admission.answer import Answer, Reviewed
 from kueue_usher.admission.review import Request
-from kueue_usher.certs import CertificateKeeper
 from kueue_usher.cluster.live import LiveCluster
 from kueue_usher.controllers.events import EventRecorder
 from kueue_usher.controllers.localqueues import LocalQueueController
+from kueue_usher_certs import CertificateKeeper
 
 BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1, 2.5, 10)
 

@@ -13,7 +13,6 @@ from kueue_usher.admission import audit
 from kueue_usher.admission.answer import MAX_PROBLEMS, Answer, Reviewed
 from kueue_usher.admission.review import Request
 from kueue_usher.admission.reviewer import Reviewer
-from kueue_usher.certs import CertificateKeeper, CertificateSettings, ServingContext
 from kueue_usher.cluster.live import LiveCluster, ObjectName
 from kueue_usher.controllers.events import EventRecorder, Notice
 from kueue_usher.controllers.foundings import Foundings
@@ -24,6 +23,7 @@ from kueue_usher.server.logs import log_reviews
 from kueue_usher.server.metrics import Metrics, StateCollector
 from kueue_usher.server.probes import serve_probes
 from kueue_usher.server.webhook import Webhook
+from kueue_usher_certs import CertificateKeeper, CertificateSettings, ServingContext
 
 log = logging.getLogger(__name__)
 

@@ -24,12 +24,10 @@ from kueue_usher.waiting.cause import Cause, State, end_sentence, pass_on
 from kueue_usher.waiting.evictions import find_eviction_cause, find_stop_cause
 from kueue_usher.waiting.line import list_lines
 from kueue_usher.waiting.messages import find_told_cause, guess_cause
-from kueue_usher.waiting.pods import find_group_cause, find_pods_cause
+from kueue_usher.waiting.pods import find_pods_cause
 from kueue_usher.waiting.quota import Measure, Quota, read_reported_usage
 from kueue_usher.waiting.usage import find_cluster_queue, list_demands, read_requests, sum_usage
 from kueue_usher.waiting.wording import Wording
-
-__all__ = ["Cause", "Causes", "State", "find_group_cause"]
 
 _OF_THE_QUEUE = (Reason.QUEUE_STOPPED, Reason.QUEUE_INACTIVE)
 _OF_THE_SHAPE = (Reason.EXCEEDS_QUOTA, Reason.NO_MATCHING_FLAVOR, Reason.RESOURCE_NOT_COVERED)

@@ -10,7 +10,8 @@ from kueue_usher.objects.pods import PodSpec, Resources
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.why.answer import Change
 from kueue_usher.why.submission import require_terms
-from kueue_usher.workloads.job import GenericJob, PodSet, measure
+from kueue_usher.workloads.job import GenericJob, measure
+from kueue_usher.workloads.podsets import PodSet
 
 _KUEUE_LABELS = {"queue": keys.QUEUE_LABEL, "priority": keys.PRIORITY_LABEL}
 

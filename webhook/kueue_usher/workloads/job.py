@@ -11,8 +11,6 @@ from kueue_usher.workloads.podsets import NO_META, PodSet
 from kueue_usher.workloads.size import check_size
 from kueue_usher.workloads.submitters import detect_submitters
 
-__all__ = ["NO_META", "NO_SPEC", "GenericJob", "PodSet", "measure", "read_workload"]
-
 NO_SPEC = Spec()
 
 _measured = Memo()  # A cluster sees the same few shapes of pod again and again.
