@@ -72,7 +72,7 @@ def test_a_flavor_gives_no_other_accelerator(render):
     }
 
 
-def test_large_numbers_are_written_in_full(render_with_each):
+def test_large_numbers_get_no_exponent(render_with_each):
     rendered = render_with_each(
         {
             "policy": {"accelerators": {"H100": {"quota": 3000000}}},
@@ -85,7 +85,7 @@ def test_large_numbers_are_written_in_full(render_with_each):
     queues = rendered.list("ClusterQueue")
     assert "e+" not in rendered.text
     assert rendered.find("WorkloadPriorityClass")["value"] == 1000000
-    assert [read_quota(queue, GPU)[1][1] for queue in queues.values()] == ["1000000", "2000000"]
+    assert [read_quota(queue, GPU)[1][1] for queue in queues.values()] == ["1M", "2M"]
     assert [read_quota(queues["a"], each)[0][1] for each in ("memory", "cpu")] == ["1000000000000", "0.5"]
 
 
@@ -217,3 +217,11 @@ def test_plan_and_the_controller_hash_a_toleration_as_the_chart_does(render, tol
         for values in (parse(given), parse_config_map(rendered.find("ConfigMap")["data"])):
             names = {spell_flavor_name(values, each) for each in list_node_flavors(values)}
             assert names == rendered.list("ResourceFlavor").keys()
+
+
+def test_amounts_are_written_as_the_api_server_stores_them(render):
+    stored = {2000: "2k", 1e6: "1M", 1500: "1500", 0.5: "500m", "1000m": "1", "0Gi": "0"}
+    stored |= {"2048Gi": "2Ti", "1.5Gi": "1536Mi", "1000Gi": "1000Gi", "0.1Gi": "107374182400m", "1.0k": "1k"}
+    queues = {f"q{i}": {"quota": {"memory": each}} for i, each in enumerate(stored)}
+    rendered = render({"kueue": {"clusterQueues": queues}}).list("ClusterQueue")
+    assert [read_quota(rendered[name], "memory")[0][1] for name in queues] == [*stored.values()]

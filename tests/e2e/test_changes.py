@@ -1,7 +1,8 @@
 """No change of values gives a pool out twice, under Helm or as Argo CD applies the chart."""
 
 import json
-from contextlib import nullcontext
+import re
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import pytest
@@ -11,10 +12,22 @@ from kueue_usher.policy.parse import merge_values
 from tests.e2e.changing import AppliedRelease, finish, read_admitted, submit, wait_for_admitted
 from tests.e2e.scheduling import add_gpu_nodes, wait_for_nodes, wait_for_queues, wait_for_refusal
 from tests.harness import CHART, ProcessError, Release, consistently, eventually
-from tests.unit.policy.changes import CHANGES, KEPT, PLAIN, TOPOLOGY, build, pool, report_held
+from tests.harness.manifests import GPU
+from tests.unit.policy.changes import (
+    CHANGES,
+    HANDOVERS,
+    KEPT,
+    PLAIN,
+    TOPOLOGY,
+    build,
+    pool,
+    report_held,
+    share_out,
+)
 
 EITHER_WAY = pytest.mark.parametrize("make", [Release, AppliedRelease], ids=["helm", "applied"])
 L4 = {"policy": {"accelerators": {"L4": {"nodeLabels": {"gpu": "l4"}, "quota": 4}}}}
+UNRELEASED = "has not yet given up its quota"
 
 
 @pytest.fixture(autouse=True)
@@ -55,6 +68,69 @@ def hold(cluster, change):
         cluster.set_status(queue, report_held(next(each for each in flavors if each != "usher-cpu"), amount))
 
 
+def read_shares(cluster):
+    """Return each ClusterQueue's quota of the first pool."""
+    pools = {
+        each.name: each["spec"]["resourceGroups"][0]["flavors"][1] for each in cluster.list("ClusterQueue")
+    }
+    return {
+        name: it["nominalQuota"]
+        for name, each in pools.items()
+        for it in each["resources"]
+        if it["name"] == GPU
+    }
+
+
+def wait_for_guard(cluster):
+    """The API server takes a moment to load it."""
+    layout = {"metadata": {"annotations": {f"{keys.PREFIX}queues": "nobody"}}}
+    command = (
+        "patch",
+        "clusterqueue",
+        "vision",
+        "--type=merge",
+        "--dry-run=server",
+        "-p",
+        json.dumps(layout),
+    )
+    eventually(lambda: "denied request" in cluster.kubectl(*command, check=False).stderr)
+
+
+@contextmanager
+def refusing(cluster, name):
+    """Make the API server refuse each write of this ClusterQueue, as a typo or a policy engine would."""
+    rule = {
+        "apiGroups": ["*"],
+        "apiVersions": ["*"],
+        "operations": ["UPDATE"],
+        "resources": ["clusterqueues"],
+    }
+    specs = {
+        "ValidatingAdmissionPolicy": {
+            "matchConstraints": {"resourceRules": [rule | {"resourceNames": [name]}]},
+            "validations": [{"expression": "false"}],
+        },
+        "ValidatingAdmissionPolicyBinding": {"policyName": "refusing", "validationActions": ["Deny"]},
+    }
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "refusing"}}
+    made = [cluster.create(head | {"kind": kind, "spec": spec}) for kind, spec in specs.items()]
+    touch = partial(cluster.kubectl, "label", "clusterqueue", name, "a=b", "--dry-run=server", check=False)
+    try:
+        eventually(lambda: touch().returncode)
+        yield
+    finally:
+        for each in made:
+            cluster.delete(each)
+        eventually(lambda: not touch().returncode)
+
+
+def list_unsafe(cluster, values):
+    done = cluster.usher("plan", "-f-", "-ojson", input=json.dumps(values), check=False)
+    return [
+        (each["reason"], each["subject"]) for each in json.loads(done.stdout)["problems"] if each["unsafe"]
+    ]
+
+
 def list_starts(changes):
     return list({json.dumps(each.before): each.before for each in changes}.values())
 
@@ -77,8 +153,12 @@ class TestTheGuard:
             # Each must be refused by itself, since an apply goes on after a refusal.
             judged = [each for each in objects if f"{keys.PREFIX}flavors" in str(each["metadata"])]
             result = release.apply(judged or objects, "--dry-run=server", check=False)
-            assert bool(result.returncode) == bool(advice), result.stderr
-            assert result.stderr.count("denied request") == len(judged) * bool(advice), result.stderr
+            # In a dry run no queue loses its quota, so a safe change may hold back one that gains.
+            waiting = 0 if advice else result.stderr.count(UNRELEASED)
+            assert bool(result.returncode) == bool(advice or waiting), result.stderr
+            assert result.stderr.count("denied request") == len(judged) * bool(advice) + waiting, (
+                result.stderr
+            )
             assert advice in result.stderr
             return True
 
@@ -91,6 +171,59 @@ class TestTheGuard:
             eventually(partial(check, release.render(change.after), change.advice))
             if change.reason:
                 check(release.render(merge_values(change.after, {"kueue": {"allowUnsafeChanges": True}})), "")
+
+    @pytest.mark.parametrize("before", list_starts(HANDOVERS.values()))
+    def test_a_queue_gains_only_what_the_others_have_lost(self, cluster, before):
+        release = AppliedRelease(cluster, before, replicas=0)
+        wait_for_guard(cluster)
+        for name, handover in HANDOVERS.items():
+            if handover.before == before:
+                queues = [each for each in release.render(handover.after) if each["kind"] == "ClusterQueue"]
+                refusals = release.apply(queues, "--dry-run=server", check=False).stderr
+                held_back = re.findall(rf'"(\w+)" is (?:invalid|forbidden).*{UNRELEASED}', refusals)
+                assert (tuple(held_back), refusals.count("denied")) == (handover.held_back, len(held_back)), (
+                    name
+                )
+
+    @pytest.mark.parametrize(
+        "make", [Release, partial(Release, helm=3), AppliedRelease], ids=["helm4", "helm3", "applied"]
+    )
+    def test_a_failed_write_gives_nothing_out_twice(self, cluster, make):
+        release, swapped = make(cluster, share_out([16], [0]), replicas=0), share_out([0], [16])
+        wait_for_guard(cluster)
+        with refusing(cluster, "vision"):
+            assert list_unsafe(cluster, swapped) == [("WriteRejected", "clusterqueue/vision")]
+            with refuses(UNRELEASED):
+                release.upgrade(swapped)
+        assert read_shares(cluster) == {"vision": "16", "speech": "0"}
+        assert list_unsafe(cluster, swapped) == []
+        release.upgrade(swapped)
+        assert read_shares(cluster) == {"vision": "0", "speech": "16"}
+
+    def test_a_conflict_gives_nothing_out_twice(self, cluster):
+        release = Release(cluster, share_out([16], [0]), replicas=0)
+        wait_for_guard(cluster)
+        for policy in ("Hold", "None"):
+            cluster.patch("ClusterQueue", {"spec": {"stopPolicy": policy}}, "vision")
+        retired = HANDOVERS["retire a team"].after
+        assert list_unsafe(cluster, retired) == [("WriteConflicts", "clusterqueue/vision")]
+        with refuses("conflict"):
+            release.upgrade(retired)
+        assert read_shares(cluster) == {"vision": "16", "speech": "0"}
+        release.upgrade(retired, "--force-conflicts")
+        assert read_shares(cluster) == {"vision": "0", "speech": "16"}
+
+    @pytest.mark.parametrize("helm", [3, 4], ids=["helm3", "helm4"])
+    def test_a_rollback_that_writes_the_gainer_first_is_finished_as_the_manual_says(self, cluster, helm):
+        first = share_out([4], [12])
+        release = Release(cluster, first, replicas=0, helm=helm)
+        release.upgrade(share_out([12], [4]))
+        wait_for_guard(cluster)
+        with refuses(UNRELEASED):
+            release.rollback()
+        assert read_shares(cluster) == {"vision": "4", "speech": "4"}
+        release.upgrade(first, *["--take-ownership"] * (helm == 3))
+        assert read_shares(cluster) == {"vision": "4", "speech": "12"}
 
     @pytest.mark.parametrize("before", list_starts(each for each in CHANGES.values() if each.held))
     def test_helm_adds_up_what_the_queues_hold(self, cluster, before):
@@ -233,8 +366,11 @@ def test_a_queue_preempts_its_own_work_only_when_told_to(cluster):
     submit(cluster, namespace, "high", 8, priority="high")
     wait_for_refusal(cluster, namespace)
     wait_for_admitted(cluster, low=("shared", 16))
-    release.upgrade(
-        merge_values(values, {"kueue": {"clusterQueues": {"shared": {"preemptLowerPriority": True}}}})
+    preempting = merge_values(
+        values, {"kueue": {"clusterQueues": {"shared": {"preemptLowerPriority": True}}}}
     )
+    foretold = cluster.usher("plan", "-f-", input=json.dumps(preempting)).stdout
+    assert f"stop 1 run in ClusterQueue shared at once: Job {namespace}/low" in " ".join(foretold.split())
+    release.upgrade(preempting)
     with cluster.kubelet.running(namespace):
         wait_for_nodes(cluster, namespace, 2, "job-name=high")

@@ -1,16 +1,13 @@
-"""What offline `explain` takes the chart to make, against what Helm makes of it."""
+"""What the commands take the chart to make, against what Helm makes of it."""
 
 import json
-import re
 
-import msgspec
 import pytest
 
 from kueue_usher.documents import read_documents
-from kueue_usher.objects.meta import convert
+from kueue_usher.objects.quantity import parse_quantity
 from kueue_usher.objects.view import TABLES
 from kueue_usher.offline.charted import list_charted
-from kueue_usher.policy.flavors import list_node_flavors, spell_flavor_name, spell_topology_name
 from kueue_usher.policy.parse import parse_values
 from tests.harness import CHART
 from tests.harness.process import run
@@ -44,6 +41,9 @@ kueue:
     + "kueue: {clusterQueues: {a: {}, b: {retired: true, quota: {H100/spot: 40}}, c: {retired: true}}}",
     "retired in a cohort of the admin's": "kueue: {clusterQueues: "
     "{a: {spec: {cohortName: org}}, b: {retired: true}, c: {retired: true, spec: {cohortName: lab}}}}",
+    "cohorts in v1beta1": ACCELERATORS
+    + "kueue: {apiVersion: v1beta1, clusterQueues: {a: {spec: {cohort: x}}, c: {retired: true}, "
+    "b: {quota: {L4: 2000, memory: 2048Gi, cpu: 0.5}, spec: {cohort: ''}}}}",
     "kept names": ACCELERATORS
     + "kueue: {clusterQueues: {main: {}}, topologyLevels: [rack], flavorNames: {H100/spot: usher-h100}}",
     "kept taints": ACCELERATORS
@@ -57,24 +57,26 @@ kueue:
 
 
 def describe(objects):
-    """Return the specs that we read, without the content hashes in names."""
-    specs = {
-        f"{each['kind']}/{each['metadata']['name']}": getattr(
-            convert(each, TABLES[each["kind"]].model), "spec", {}
+    """Return all but the metadata, with amounts as numbers."""
+
+    def read(field):
+        return (
+            field | {"nominalQuota": parse_quantity(field["nominalQuota"])}
+            if "nominalQuota" in field
+            else field
+        )
+
+    return {
+        (each["kind"], each["metadata"]["name"]): json.loads(
+            json.dumps(each | {"metadata": 0}), object_hook=read
         )
         for each in objects
         if each["kind"] in TABLES
     }
-    return json.loads(re.sub(r'-[0-9a-f]{8}"', '"', msgspec.json.encode(specs).decode()))
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_we_foresee_the_charts_kueue_objects(tools, name):
-    command = [tools.helm, "template", CHART, "--values=-", "--set=fullnameOverride=usher"]
-    rendered = run([*command, "--api-versions=kueue.x-k8s.io/v1beta2"], input=CASES[name]).stdout
+    rendered = run([tools.helm, "template", "usher", CHART, "--values=-"], input=CASES[name]).stdout
     made = [document.value for document in read_documents(rendered, "chart")]
-    values = parse_values(CASES[name], name)
-    assert describe(list_charted(values)) == describe(made)
-    spelled = {spell_flavor_name(values, each) for each in list_node_flavors(values)}
-    names = {each["metadata"]["name"] for each in made if each["kind"] in ("ResourceFlavor", "Topology")}
-    assert {*spelled, spell_topology_name(values)} - {""} == {each for each in names if "remote" not in each}
+    assert describe(list_charted(parse_values(CASES[name], name))) == describe(made)

@@ -70,13 +70,11 @@ is empty, and the policy in kueue-guard.yaml refuses what is handled here.
   {{- toJson $cohorts -}}
 {{- end -}}
 
-{{/* Takes a ClusterQueue's spec and the live queue. Not empty if it gains quota in any flavor. */}}
-{{- define "usher.gains" -}}
-  {{- $had := dict -}}
-  {{- range dig "spec" "resourceGroups" list (last .) }}{{ range $flavor := .flavors }}{{ range .resources -}}
-    {{- $_ := set $had (print $flavor.name "/" .name) .nominalQuota -}}
-  {{- end }}{{ end }}{{ end -}}
-  {{- range (first .).resourceGroups }}{{ range $flavor := .flavors }}{{ range .resources -}}
-    {{- if gt (toString .nominalQuota | atoi) (print $flavor.name "/" .name | get $had | toString | atoi) }}yes{{ end -}}
-  {{- end }}{{ end }}{{ end -}}
+{{/* Takes two ClusterQueues' specs. Whether the first has a larger share of any pool. */}}
+{{- define "usher.exceeds" -}}
+  {{- $sides := list dict dict -}}
+  {{- range $side, $spec := . }}{{ range .resourceGroups }}{{ range $flavor := .flavors }}{{ range .resources -}}
+    {{- if and (contains "/" .name) (not .lendingLimit) }}{{ $_ := include "usher.count" .nominalQuota | atoi | set (index $sides $side) (print $flavor.name "/" .name) }}{{ end -}}
+  {{- end }}{{ end }}{{ end }}{{ end -}}
+  {{- range $key, $amount := first $sides }}{{ if get (last $sides) $key | int | gt $amount }}yes{{ end }}{{ end -}}
 {{- end -}}

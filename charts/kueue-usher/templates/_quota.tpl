@@ -5,6 +5,29 @@
   {{ toJson . | trimAll "\"" }}
 {{- end -}}
 
+{{/* Takes an amount. As the API server stores it, such as 2k for 2000 and 2Ti for 2048Gi: Argo CD sees any other as drift. */}}
+{{- define "usher.stored" -}}
+  {{- $text := include "usher.quantity" . -}}
+  {{- $number := regexFind "^[0-9.]+(e[-+][0-9]+)?" $text -}}
+  {{- $suffix := trimPrefix $number $text -}}
+  {{- $base := hasSuffix "i" $suffix | ternary 1024 1000 -}}
+  {{- $units := eq $base 1024 | ternary "m,,Ki,Mi,Gi,Ti,Pi,Ei" "m,,k,M,G,T,P,E" | splitList "," -}}
+  {{- $at := 0 -}}
+  {{- range $index, $unit := $units }}{{ if eq $unit $suffix }}{{ $at = $index }}{{ end }}{{ end -}}
+  {{- $amount := float64 $number -}}
+  {{- range $units -}}
+    {{- $larger := divf $amount (ternary $base 1000 (gt $at 0)) -}}
+    {{- if and $at (ne $amount (floor $amount)) -}}
+      {{- $amount = eq $at 1 | ternary 1000 $base | mulf $amount -}}
+      {{- $at = sub $at 1 -}}
+    {{- else if and $amount (lt $at 7) (eq $larger (floor $larger)) -}}
+      {{- $amount = $larger -}}
+      {{- $at = add1 $at -}}
+    {{- end -}}
+  {{- end -}}
+  {{- ceil $amount | printf "%.0f" }}{{ if $amount }}{{ index $units $at }}{{ end -}}
+{{- end -}}
+
 {{/* Kueue never admits a request for a resource that the queue does not cover. */}}
 {{- define "usher.coveredResources" -}}
   {{- $covered := include "usher.baseResources" . | fromJsonArray -}}
@@ -97,7 +120,7 @@ resourceGroups:
             {{- if and (not $isOwn) (has $resource $exclusive) }}
             nominalQuota: "0"
             {{- else if and (or $isOwn (not $flavor.resource)) (hasKey $.quota $key) }}
-            nominalQuota: {{ get $.quota $key | include "usher.quantity" | quote }}
+            nominalQuota: {{ get $.quota $key | include "usher.stored" | quote }}
             {{- else }}
             nominalQuota: {{ include "usher.unbounded" $resource | quote }}
             {{- if $.inCohort }}

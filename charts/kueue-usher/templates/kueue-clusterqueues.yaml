@@ -1,8 +1,8 @@
 {{- $layout := include "usher.layout" . | fromYaml }}
 {{- $live := include "usher.liveQueues" . | fromJson }}
 {{- $cohorts := include "usher.cohorts" . | fromJson }}
-{{- /* Kueue sees one write at a time, so a queue gives quota up before another gains it. */}}
-{{- $turns := dict "retired" list "others" list "gaining" list }}
+{{- /* The guard lets a queue gain quota only once the others have given it up, so those are written first. */}}
+{{- $turns := dict "giving" list "others" list "gaining" list }}
 {{- range $name, $queue := include "usher.clusterQueues" . | fromJson }}
   {{- $quota := include "usher.localQuota" (dict "root" $ "queue" $queue) }}
   {{- if $queue.retired }}{{ $quota = include "usher.retiredQuota" $ }}{{ end }}
@@ -15,7 +15,6 @@
   {{- /* Without a selector, Kueue admits from no namespace. */}}
   {{- $_ := set $spec "namespaceSelector" dict }}
   {{- $_ := set $spec "preemption" (dict "reclaimWithinCohort" "Any") }}
-  {{- $turn := "retired" }}
   {{- $notes := dict }}
   {{- if $queue.retired }}
     {{- /* All that it holds is now borrowed, but Kueue preempts nothing in a queue that is on hold. */}}
@@ -25,13 +24,16 @@
     {{- with $queue.namespaceSelector }}{{ $_ := set $spec "namespaceSelector" . }}{{ end }}
     {{- if $queue.preemptLowerPriority }}{{ $_ := set $spec.preemption "withinClusterQueue" "LowerPriority" }}{{ end }}
     {{- $spec = mergeOverwrite $spec ($queue.spec | default dict) }}
-    {{- $turn = include "usher.gains" (list $spec (get $live $name | default dict)) | empty | ternary "others" "gaining" }}
   {{- end }}
+  {{- $was := dig $name "spec" dict $live }}
+  {{- $gains := include "usher.exceeds" (list $spec $was) | empty | not }}
+  {{- $gives := include "usher.exceeds" (list $was $spec) | or $queue.retired | empty | not }}
+  {{- $turn := eq $gains $gives | ternary "others" (ternary "gaining" "giving" $gains) }}
   {{- /* Kueue refuses an empty name, by which the values mean no cohort. */}}
   {{- if not (get $cohorts $name) }}{{ $_ := unset $spec (include "usher.cohortField" $) }}{{ end }}
   {{- $_ := dict "name" $name "spec" $spec "notes" $notes | append (get $turns $turn) | set $turns $turn }}
 {{- end }}
-{{- range concat $turns.retired $turns.others $turns.gaining }}
+{{- range concat $turns.giving $turns.others $turns.gaining }}
 ---
 {{ include "usher.kueueObject" (list $ "ClusterQueue" .name $layout .notes) }}
 spec:

@@ -118,6 +118,30 @@ spec:
       expression: >-
         variables.before.filter(old, old[0] in variables.inUse
           && variables.after.exists(new, new[0] == old[0] && new[3] != old[3])).map(old, old[0])
+    # Each pool of either layout, with this queue's quota and that of the one being written: [now, after].
+    - name: quotas
+      expression: >-
+        (variables.after + variables.before.filter(old, !variables.after.exists(new, new[0] == old[0])))
+          .filter(pool, pool.size() == 5 && pool[3] != '').map(pool,
+            [[params, oldObject, object].map(each, each == null ? 0 : each.spec.resourceGroups[0].flavors
+              .filter(flavor, flavor.name == pool[0]).map(flavor, flavor.resources.filter(it, it.name == pool[3])
+                .map(it, quantity(string(it.nominalQuota)).asInteger()).sum()).sum())].map(amounts, {
+              'name': dyn(pool[0]),
+              'resource': dyn(pool[3]),
+              'labels': dyn(pool[1].split(';').filter(label, label != '')),
+              'gain': dyn(amounts[2] - amounts[1]),
+              'loss': dyn(amounts[0] - (pool in variables.after ? pool[4].split(';')
+                .filter(each, each.startsWith(variables.queue + '=')).map(each, int(each.split('=')[1])).sum() : 0))
+            })[0])
+    # Where the one being written gains what this queue has yet to lose. A pool that is renamed or split counts as one.
+    - name: unreleased
+      expression: >-
+        request.kind.kind != 'ClusterQueue' || object.metadata.name == variables.queue ? []
+        : variables.quotas.filter(pool, pool.loss > 0 && (pool.gain > 0
+          || [variables.quotas.filter(other, other.resource == pool.resource
+              && (sets.contains(other.labels, pool.labels) || sets.contains(pool.labels, other.labels)))]
+            .exists(nested, nested.map(each, int(each.loss)).sum() > 0 && nested.map(each, int(each.gain)).sum() > 0)))
+          .map(pool, string(pool.name))
   validations:
     - expression: "!variables.isLeftBehind || !has(params.metadata.deletionTimestamp)"
       messageExpression: >-
@@ -155,6 +179,12 @@ spec:
         'ClusterQueue ' + variables.queue + ' has running work on flavor ' + variables.recounted[0]
         + ', and these values change the resource of that flavor, so that work would no longer count.'
         + ' Set its quota to 0, and change its resource once that work has ended'
+    # Every tool goes on after a failed write, so their order alone protects nothing.
+    - expression: variables.unreleased.size() == 0
+      messageExpression: >-
+        'ClusterQueue ' + variables.queue + ' has not yet given up its quota of flavor ' + variables.unreleased[0]
+        + ', so this queue may not gain it. If that one was refused too, mend the cause. Then apply the values again.'
+        + ' Where two queues trade quota, lower both shares first, and raise them in a second change'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

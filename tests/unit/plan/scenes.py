@@ -12,10 +12,10 @@ from kueue_usher.objects.meta import Object, convert
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pods import PodSpec
 from kueue_usher.objects.workloads import PriorityClass
+from kueue_usher.offline.charted import list_charted
 from kueue_usher.offline.files import FileSource
 from kueue_usher.offline.manifests import list_manifests
 from kueue_usher.plan.compare import make_plan
-from kueue_usher.plan.future import list_made
 from kueue_usher.plan.present import Present, Release
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.installable import build_installable_values
@@ -66,14 +66,13 @@ class Scene:
     def __init__(self, installed=VALUES, objects=(), status=None):
         """`status` holds that of the chart's ClusterQueues, by name."""
         self.installed, self.stored = installed, []
-        made = [*list_made(parse(installed), RELEASE)] if installed else []
+        made = [*list_charted(parse(installed))] if installed else []
         for each in made:
             each["metadata"]["labels"] = {keys.APP_NAME_LABEL: "kueue-usher", keys.RELEASE_LABEL: "usher"}
             each["metadata"].setdefault("annotations", {}).update(
                 {"meta.helm.sh/release-name": "usher", "meta.helm.sh/release-namespace": "usher-system"}
             )
             each["status"] = (status or {}).get(each["metadata"]["name"])
-            each["value"] = installed["kueue"]["priorityClasses"].get(each["metadata"]["name"])
         if installed:
             made.append(queues.local_queue())
             made[-1]["metadata"]["labels"] = {keys.OWNER_LABEL: "1"}

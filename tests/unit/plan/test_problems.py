@@ -6,17 +6,19 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
+from msgspec.structs import replace
 from rich.console import Console
 
 from kueue_usher import keys
 from kueue_usher.offline.transition import HazardReason
-from kueue_usher.plan import problems
+from kueue_usher.plan import dry_run, problems
 from kueue_usher.plan.table import print_table
 from tests.docs.pages import find_block, read_column
 from tests.harness import queues
 from tests.harness.manifests import GPU, job, pod
 from tests.unit.plan.scenes import POOLS, VALUES, Scene, defaults, edit, list_problems
 from tests.unit.policy.changes import report_held
+from tests.unit.waiting.runs import holder, run
 
 RESERVED = "usher-h100-reserved"
 
@@ -181,6 +183,75 @@ def test_unqueued_pods_are_told_of_until_their_namespace_is_enforced(installed, 
     assert ("pods in team hold 3 nvidia.com/gpu" in show(scene.plan())) == is_told
 
 
+def with_spec(**spec):
+    return edit(kueue={"clusterQueues": {"shared": {"spec": spec}}})
+
+
+def compete(held, wanted, queue="shared"):
+    """Return a Workload that holds 12 of the reserved pool, and one that waits for 8."""
+    pod = {"nodeSelector": {"pool": "reserved"}}
+    running = holder("running", 4, 3, held=RESERVED, namespace="team", spec=held, pod=pod)
+    admission = replace(running.status.admission, cluster_queue=queue)
+    running = replace(running, status=replace(running.status, admission=admission))
+    return [running, run("waiting", 4, 2, namespace="team", spec=wanted, pod=pod)]
+
+
+LOW, NORMAL = (
+    {"priority": n, "priorityClassRef": {"name": name}} for name, n in (("low", 10), ("normal", 100))
+)
+PREEMPTING = edit(kueue={"clusterQueues": {"shared": {"preemptLowerPriority": True}}})
+OVERTURNED = edit(PREEMPTING, kueue={"priorityClasses": {"low": 200}})
+
+
+@pytest.mark.parametrize(
+    ("installed", "values", "workloads", "is_stopped"),
+    [
+        (VALUES, PREEMPTING, compete(LOW, NORMAL), True),
+        (VALUES, PREEMPTING, compete(NORMAL, LOW), False),
+        (PREEMPTING, PREEMPTING, compete(LOW, NORMAL), False),
+        (PREEMPTING, OVERTURNED, compete(NORMAL, LOW), True),
+        (share(12), share(0), compete(LOW, LOW, "vision"), True),
+        (share(16), share(12), compete(LOW, LOW, "vision"), False),
+        (VALUES, with_spec(stopPolicy="HoldAndDrain"), compete(LOW, LOW), True),
+        (VALUES, with_spec(stopPolicy="Hold"), compete(LOW, NORMAL), False),
+    ],
+    ids=["preempted", "outranks", "anyway", "new priority", "reclaimed", "within share", "drained", "held"],
+)
+def test_the_runs_that_would_be_stopped_are_named(installed, values, workloads, is_stopped):
+    found = Scene(installed).plan(values, workloads=workloads).problems
+    stopped = [each.message.rpartition(": ")[2] for each in found if each.reason == "RunsStopped"]
+    assert stopped == ["Job team/running"] * is_stopped
+
+
+@pytest.mark.parametrize(
+    ("values", "reason", "words"),
+    [
+        (with_spec(stopPolicy="Hold"), "QueueHeld", "with 3 runs in line"),
+        (with_spec(queueingStrategy="StrictFIFO"), "OrderChanged", "change queueingStrategy"),
+        (PREEMPTING, "OrderChanged", "change preemption"),
+        (
+            edit(policy={"accelerators": {"H100": {"pools": POOLS[::-1]}}}),
+            "OrderChanged",
+            "order of the pools",
+        ),
+    ],
+)
+def test_a_hold_or_another_order_is_told_of_once(values, reason, words):
+    status = {"shared": {"pendingWorkloads": 3}}
+    first = Scene(status=status).plan(values).problems[0]
+    assert (first.reason, first.subject, first.unsafe) == (reason, "clusterqueue/shared", False)
+    assert words in f"{first.message} {first.fix}"
+    assert Scene(values, status=status).plan(values).problems == []
+
+
+def test_what_was_set_by_hand_is_taken_to_stay():
+    scene = Scene()
+    next(it for it in scene.objects if it["kind"] == "ClusterQueue")["spec"]["queueingStrategy"] = (
+        "StrictFIFO"
+    )
+    assert scene.plan().problems == []
+
+
 def test_a_users_text_cannot_drive_the_terminal():
     scene = Scene(None).submit(
         job(labels={keys.PRIORITY_LABEL: "low"}, annotations={"kueue-usher.io/x": "\x1b[2J"})
@@ -197,6 +268,6 @@ def test_the_manuals_plan_is_real():
 
 
 def test_the_manual_names_every_problem():
-    source = Path(problems.__file__).read_text()
-    reasons = {*re.findall(r'Problem\(\s*"(\w+)"', source), *get_args(HazardReason)}
+    source = Path(problems.__file__).read_text() + Path(dry_run.__file__).read_text()
+    reasons = {*re.findall(r'(?:Problem\(\s*|reason, fix = )"(\w+)"', source), *get_args(HazardReason)}
     assert read_column("docs/plan.md", "Problem") == reasons

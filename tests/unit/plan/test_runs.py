@@ -127,11 +127,8 @@ def test_ended_work_and_children_are_left_out(manifest, fields):
 
 def test_the_flavor_that_kueue_gave_is_not_taken_for_the_users_choice():
     scene = Scene().submit(job(gpus=1), spec={"template": {"spec": {"nodeSelector": {"pool": "reserved"}}}})
-    workloads = {
-        scene.stored[0]["metadata"]["uid"]: convert(
-            {"spec": {"podSets": [{"template": template()}]}}, Workload
-        )
-    }
+    meta = {"ownerReferences": [{"uid": scene.stored[0]["metadata"]["uid"]}]}
+    workloads = [convert({"metadata": meta, "spec": {"podSets": [{"template": template()}]}}, Workload)]
     assert list_changes(scene.plan(defaults(pool="spot"), workloads=workloads)) == {
         "Job run": {"pool": ("H100/reserved, H100/spot", "H100/spot")}
     }

@@ -149,6 +149,49 @@ CHANGES = {
 }
 
 
+class Handover(NamedTuple):
+    """A change with no work running, and the queues that are refused until the other has been written."""
+
+    before: dict
+    after: dict
+    held_back: tuple = ()
+
+
+def share_out(vision, speech, *pools, **kueue):
+    """Two teams with these shares of the pools, in order."""
+    keys = [f"H100/{each['name']}" for each in pools] or ["H100"]
+    quotas = {"vision": vision, "speech": speech}
+    queues = {name: {"quota": dict(zip(keys, each, strict=True))} for name, each in quotas.items()}
+    return build(*pools, clusterQueues=queues, **kueue)
+
+
+HALVES, TWO = share_out([8], [8]), share_out([16, 0], [0, 8], A, B)
+SPEECH = ("speech",)
+HANDOVERS = {
+    "move a share": Handover(HALVES, share_out([4], [12]), SPEECH),
+    "retire a team": Handover(
+        HALVES, build(clusterQueues={"vision": {"retired": True}, "speech": {}}), SPEECH
+    ),
+    "hand it to a new team": Handover(HALVES, build(clusterQueues=teams(vision=0, speech=8)), ("shared",)),
+    "grow the pool": Handover(HALVES, share_out([12], [2000], entry={"quota": 2012})),
+    "shrink the pool": Handover(HALVES, share_out([4], [4])),
+    "name the pool": Handover(HALVES, share_out([8], [8], A)),
+    "name it and grow it": Handover(HALVES, share_out([16], [16], A | {"quota": 32})),
+    "name it and move a share": Handover(HALVES, share_out([4], [12], A), SPEECH),
+    "split it between the teams": Handover(HALVES, share_out([8, 0], [0, 8], A, B)),
+    "move a share of thousands": Handover(
+        share_out([2000], [1000], entry={"quota": 3000}),
+        share_out([1000], [2000], entry={"quota": 3000}),
+        SPEECH,
+    ),
+    "turn topology on": Handover(TWO, share_out([16, 0], [0, 8], A, B, **TOPOLOGY)),
+    "gain one pool while the other loses another": Handover(
+        TWO, share_out([8, 0], [0, 16], A, B | {"quota": 16})
+    ),
+    "trade pools": Handover(TWO, share_out([0, 8], [16, 0], A, B), ("speech", "vision")),
+}
+
+
 def report_held(flavor, amount):
     """Return a ClusterQueue's status."""
     return {"flavorsReservation": [{"name": flavor, "resources": [{"name": GPU, "total": amount}]}]}

@@ -10,10 +10,9 @@ from kueue_usher.objects.meta import convert
 from kueue_usher.objects.view import View
 from kueue_usher.offline.charted import list_charted
 from kueue_usher.offline.transition import HELM_RELEASE_ANNOTATION, check_transition, list_moves
-from kueue_usher.policy.flavors import list_node_flavors, spell_flavor_name, spell_topology_name
 from kueue_usher.policy.parse import merge_values, parse_values
 from tests.harness.manifests import GPU
-from tests.unit.policy.changes import CHANGES, NAMED, PLACED, PLAIN, build, pool, report_held
+from tests.unit.policy.changes import CHANGES, HANDOVERS, NAMED, PLACED, PLAIN, build, pool, report_held
 
 OURS = {keys.APP_NAME_LABEL: "kueue-usher", keys.RELEASE_LABEL: "usher"}
 DROP = CHANGES["drop a team"]
@@ -25,18 +24,12 @@ def parse(values):
 
 def install(given, *, used=8, held=None, waiting=0, **metadata):
     """Return the view of a cluster that has these values, and work on their first accelerator flavor."""
-    values, view = parse(given), View()
-    flavors = {spell_flavor_name(values, each): each for each in list_node_flavors(values)}
-    for name, flavor in flavors.items():
-        spec = flavor.spec | {"topologyName": flavor.spec.get("topologyName") and spell_topology_name(values)}
-        view.flavors[name] = convert({"metadata": {"name": name}, "spec": spec}, ResourceFlavor)
-    busy = next(name for name in flavors if name != "usher-cpu")
-    for each in list_charted(values):
-        if each["kind"] == "ClusterQueue":
-            for allotted, name in zip(each["spec"]["resourceGroups"][0]["flavors"], flavors, strict=True):
-                allotted["name"] = name
-            if each["spec"].get("cohortName") == "usher":
-                each["spec"]["cohortName"] = "usher-kueue-usher"
+    view = View()
+    for each in list_charted(parse(given)):
+        if each["kind"] == "ResourceFlavor":
+            view.flavors[each["metadata"]["name"]] = convert(each, ResourceFlavor)
+        elif each["kind"] == "ClusterQueue":
+            busy = next(name for name in view.flavors if name != "usher-cpu")
             amount = (held or {"shared": used, "tas": used}).get(each["metadata"]["name"], 0)
             status = report_held(busy, amount) | {"pendingWorkloads": waiting}
             live = merge_values(each, {"metadata": {"labels": OURS} | metadata, "status": status})
@@ -47,6 +40,7 @@ def install(given, *, used=8, held=None, waiting=0, **metadata):
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_an_unsafe_change_is_named_with_the_safe_way(change):
     hazards = check_transition(install(change.before, held=change.held), parse(change.after))
+    hazards = [each for each in hazards if each.reason != "QuotaHeldBack"]
     assert [each.reason for each in hazards] == [change.reason] * bool(change.reason)
     assert all(each.is_unsafe and change.advice in each.fix for each in hazards)
     assert check_transition(install(change.before, held=change.held), parse(change.before)) == []
@@ -94,6 +88,24 @@ def test_it_is_too_late_to_retire_a_queue_that_is_being_deleted(name):
     assert [each.reason for each in check_transition(view, parse(CHANGES[name].after))] == ["QueueDeleted"]
 
 
+@pytest.mark.parametrize("handover", HANDOVERS.values(), ids=HANDOVERS)
+def test_the_queues_that_the_guard_would_hold_back_are_told_of(handover):
+    hazards = check_transition(install(handover.before, used=0), parse(handover.after))
+    told = [(each.reason, each.subject.partition("/")[2], each.is_unsafe) for each in hazards]
+    if len(handover.held_back) == 2:
+        assert told == [("QuotaTraded", "speech", True)]
+    else:
+        assert told == [("QuotaHeldBack", name, False) for name in handover.held_back]
+
+
+@pytest.mark.parametrize(
+    ("name", "told"), [("move a share", []), ("name it and move a share", ["QuotaHeldBack"])]
+)
+def test_helm_mostly_writes_in_an_order_that_holds_none_back(name, told):
+    view = install(HANDOVERS[name].before, used=0, annotations={HELM_RELEASE_ANNOTATION: "usher"})
+    assert [each.reason for each in check_transition(view, parse(HANDOVERS[name].after))] == told
+
+
 def test_other_peoples_queues_are_not_judged():
     assert check_transition(install(PLAIN, labels={}), parse(PLACED)) == []
     assert check_transition(install(PLAIN), parse(PLACED), release="other") == []
@@ -105,7 +117,7 @@ MOVES = {
         ("shared", "usher-h100", GPU, 16_000, 12_000, 8000),
         ("speech", "usher-h100", GPU, 0, 4000, 0),
     ],
-    "drop a team": [("vision", "usher-cpu", "cpu", 100_000, 0, 0)],
+    "drop a team": [("vision", "usher-cpu", "cpu", 100_000, None, 0)],
     "name a pool": [
         ("shared", "usher-h100", GPU, 16_000, 0, 8000),
         ("shared", "usher-h100-a", GPU, 0, 16_000, 0),

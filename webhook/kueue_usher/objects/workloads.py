@@ -68,6 +68,10 @@ class WorkloadSpec(Model, frozen=True):
     active: bool = True
     maximum_execution_time_seconds: int | None = None
 
+    @property
+    def priority_class(self) -> str:
+        return self.priority_class_ref.name if self.priority_class_ref else self.priority_class_name
+
 
 class TopologyAssignment(Model, frozen=True):
     slices: tuple[Model, ...] = ()

@@ -1,6 +1,6 @@
-"""The Kueue objects that the chart makes of its values, so that `explain` can check quota without Helm.
+"""The Kueue objects that the chart makes of its values, so that the commands need no Helm.
 
-This follows the chart's templates, and a test compares the two. Names lack the chart's content hashes.
+They follow the templates to the letter, since `plan` sends them as dry runs. A test compares the two.
 """
 
 from collections.abc import Iterator, Mapping
@@ -14,74 +14,80 @@ from kueue_usher.policy.expand import REMOTE_QUEUE, TAS_QUEUE
 from kueue_usher.policy.flavors import (
     NAME,
     ChartFlavor,
-    build_tas_flavor,
     list_covered,
-    list_local_flavors,
+    list_node_flavors,
     list_remote_flavors,
+    spell_flavor_name,
+    spell_fullname,
+    spell_topology_name,
 )
 from kueue_usher.policy.parse import merge_values
 from kueue_usher.policy.spellings import RESOURCES
 from kueue_usher.policy.values import Values
 
-_RECLAIM = {"reclaimWithinCohort": "Any"}
 
-
-def list_charted(values: Values) -> Iterator[Json]:
-    kueue = values.kueue
-    covered = list_covered(values)
-    for name in kueue.priority_classes:
-        yield _build("WorkloadPriorityClass", name, {})
-    if levels := values.tas.levels or kueue.topology_levels:
-        yield _build("Topology", NAME, {"levels": [{"nodeLabel": level} for level in levels]})
-    if kueue.cluster_queues:
-        yield from _list_local(values, covered)
-    covered = list(dict.fromkeys([*covered, *RESOURCES]))
-    if kueue.remote.workers:
-        yield from _list_remote(values, covered)
+def list_charted(values: Values, release: str = NAME) -> Iterator[Json]:
+    kueue, fullname, topology = values.kueue, spell_fullname(values, release), spell_topology_name(values)
+    for name, value in kueue.priority_classes.items():
+        yield _build(values, "WorkloadPriorityClass", name, value=value)
+    if topology:
+        levels = [{"nodeLabel": each} for each in values.tas.levels or kueue.topology_levels]
+        yield _build(values, "Topology", topology, spec={"levels": levels})
+    local = [each._replace(name=spell_flavor_name(values, each)) for each in list_node_flavors(values)]
+    remote = list_remote_flavors(values) if kueue.remote.workers else []
+    for flavor in local + remote:
+        spec = {field: topology if field == "topologyName" else it for field, it in flavor.spec.items() if it}
+        yield _build(values, "ResourceFlavor", flavor.name, spec=spec)
+    covered = [*dict.fromkeys([*list_covered(values), *RESOURCES])]
     if values.tas.levels:
-        yield from _list_tas(values, list(dict.fromkeys([*covered, "pods"])))
+        spec = _allot(local, [*dict.fromkeys([*covered, "pods"])], {})
+        yield _build(values, "ClusterQueue", TAS_QUEUE, spec=spec)
+    else:
+        yield from _list_teams(values, local, fullname)
+    if remote:
+        config = {"apiGroup": keys.KUEUE_GROUP, "kind": "MultiKueueConfig", "name": fullname}
+        spec = {"controllerName": keys.MULTIKUEUE_CONTROLLER, "parameters": config}
+        yield _build(values, "AdmissionCheck", fullname, spec=spec)
+        spec = _allot(remote, covered, kueue.remote.quota)
+        spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": fullname}]}
+        yield _build(values, "ClusterQueue", REMOTE_QUEUE, spec=spec)
 
 
-def _list_local(values: Values, covered: list[str]) -> Iterator[Json]:
-    flavors = list_local_flavors(values)
-    yield from (_build("ResourceFlavor", flavor.name, flavor.spec) for flavor in flavors)
+def spell_cohort_field(values: Values) -> str:
+    return "cohort" if values.kueue.api_version == "v1beta1" else "cohortName"
 
-    queues = values.kueue.active_queues
+
+def _list_teams(values: Values, flavors: list[ChartFlavor], fullname: str) -> Iterator[Json]:
+    active, field, covered = values.kueue.active_queues, spell_cohort_field(values), list_covered(values)
     left: dict[str, Quantity] = {
-        flavor.key: _count(flavor.total)
-        - sum(_count(each.quota.get(flavor.key, 0)) for each in queues.values())
+        flavor.key: _count(flavor.total) - sum(_count(it.quota.get(flavor.key, 0)) for it in active.values())
         for flavor in flavors
         if flavor.total is not None
     }
-    for name, queue in queues.items():
-        quota = {**dict.fromkeys(left, 0), **queue.quota} if queue.quota else left
-        spec = _allot(flavors, covered, quota, in_cohort=True) | {"cohortName": NAME, "preemption": _RECLAIM}
-        spec["namespaceSelector"] = msgspec.to_builtins(queue.namespace_selector or {})
-        if queue.preempt_lower_priority:
-            spec["preemption"] = {**_RECLAIM, "withinClusterQueue": "LowerPriority"}
-        yield _build("ClusterQueue", name, merge_values(spec, queue.spec))
-    cohorts = {each.spec.get("cohortName", NAME) for each in queues.values()}
-    common = cohorts.pop() if len(cohorts) == 1 else NAME
-    for name in sorted(values.kueue.cluster_queues.keys() - queues.keys()):
-        cohort = values.kueue.cluster_queues[name].spec.get("cohortName", common)
-        spec = _allot(flavors, covered, {flavor.key: 0 for flavor in flavors[1:]}, in_cohort=True)
-        spec |= {"cohortName": cohort, "preemption": _RECLAIM, "stopPolicy": "Hold"}
-        retired = _build("ClusterQueue", name, spec)
-        yield merge_values(retired, {"metadata": {"annotations": {keys.RETIRED_ANNOTATION: "true"}}})
-
-
-def _list_remote(values: Values, covered: list[str]) -> Iterator[Json]:
-    flavors, quota = list_remote_flavors(values), values.kueue.remote.quota
-    yield from (_build("ResourceFlavor", flavor.name, flavor.spec) for flavor in flavors)
-    yield _build("AdmissionCheck", NAME, {"controllerName": keys.MULTIKUEUE_CONTROLLER})
-    checks = {"admissionChecksStrategy": {"admissionChecks": [{"name": NAME}]}}
-    yield _build("ClusterQueue", REMOTE_QUEUE, _allot(flavors, covered, quota) | checks)
-
-
-def _list_tas(values: Values, covered: list[str]) -> Iterator[Json]:
-    flavor = build_tas_flavor(values)
-    yield _build("ResourceFlavor", flavor.name, flavor.spec)
-    yield _build("ClusterQueue", TAS_QUEUE, _allot([flavor], covered, {}))
+    cohorts = {each.spec.get(field, fullname) for each in active.values()}
+    # A retired queue's work must go on counting in the cohort that gets its share.
+    common = cohorts.pop() if len(cohorts) == 1 else fullname
+    for name, queue in values.kueue.cluster_queues.items():
+        preemption = {"reclaimWithinCohort": "Any"}
+        given: Json = {"preemption": preemption}
+        if queue.retired:
+            quota: Mapping[str, Quantity] = {flavor.key: 0 for flavor in flavors[1:]}
+            given |= {field: queue.spec.get(field, common), "stopPolicy": "Hold"}
+        else:
+            quota = {**dict.fromkeys(left, 0), **queue.quota} if queue.quota else left
+            preemption |= {"withinClusterQueue": "LowerPriority"} if queue.preempt_lower_priority else {}
+            given |= {
+                field: fullname,
+                "namespaceSelector": msgspec.to_builtins(queue.namespace_selector or {}),
+            }
+            given = merge_values(given, queue.spec)
+        spec = _allot(flavors, covered, quota, in_cohort=True) | given
+        if not spec[field]:
+            del spec[field]
+        made = _build(values, "ClusterQueue", name, spec=spec)
+        if queue.retired:
+            made["metadata"]["annotations"] = {keys.RETIRED_ANNOTATION: "true"}
+        yield made
 
 
 def _allot(
@@ -96,7 +102,7 @@ def _allot(
             return {"nominalQuota": "0"}
         if (is_own or not flavor.resource) and key in quota:
             return {"nominalQuota": str(quota[key]).removesuffix(".0")}
-        return {"nominalQuota": spell_unbounded(resource), "lendingLimit": "0" if in_cohort else None}
+        return {"nominalQuota": spell_unbounded(resource)} | ({"lendingLimit": "0"} if in_cohort else {})
 
     quotas = [
         {"name": flavor.name, "resources": [{"name": each, **limit(flavor, each)} for each in covered]}
@@ -114,10 +120,6 @@ def _count(amount: Quantity) -> int:
     return parse_quantity(amount) // 1000
 
 
-def _build(kind: str, name: str, spec: Json) -> Json:
-    return {
-        "apiVersion": f"{keys.KUEUE_GROUP}/v1beta2",
-        "kind": kind,
-        "metadata": {"name": name},
-        "spec": spec,
-    }
+def _build(values: Values, kind: str, name: str, **fields: object) -> Json:
+    version = f"{keys.KUEUE_GROUP}/{values.kueue.api_version or 'v1beta2'}"
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **fields}

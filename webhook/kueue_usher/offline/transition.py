@@ -4,25 +4,31 @@ Kueue counts running work by its flavor's name and its ClusterQueue, so a change
 The chart refuses the same changes, in `_check-change.tpl`, `_check-pools.tpl` and `kueue-guard.yaml`.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
+from itertools import permutations
 from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.objects.kueue import ClusterQueue, FlavorSpec
-from kueue_usher.objects.meta import convert
+from kueue_usher.objects.meta import Json, convert
 from kueue_usher.objects.pods import Toleration
 from kueue_usher.objects.quantity import parse_quantity
 from kueue_usher.objects.view import View
-from kueue_usher.offline.charted import list_charted, spell_unbounded
+from kueue_usher.offline.charted import list_charted, spell_cohort_field, spell_unbounded
 from kueue_usher.policy.flavors import (
     NAME,
     ChartFlavor,
     list_node_flavors,
     spell_flavor_name,
-    spell_fullname,
     spell_topology_name,
 )
+from kueue_usher.policy.values import ClusterQueue as Team
 from kueue_usher.policy.values import Values
+from kueue_usher.text import list_names
 
 HELM_RELEASE_ANNOTATION = "meta.helm.sh/release-name"
 UNLIMITED = parse_quantity(spell_unbounded(""))
@@ -36,6 +42,8 @@ HazardReason = Literal[
     "ResourceChanged",
     "FlavorImmutable",
     "TopologyChanged",
+    "QuotaTraded",
+    "QuotaHeldBack",
 ]
 QuotaKey = tuple[str, str, str]  # ClusterQueue, flavor and resource.
 Flavors = dict[str, ChartFlavor]  # By the name that each will have in the cluster.
@@ -83,16 +91,25 @@ class _PoolChange(NamedTuple):
         return [queue for queue, amount in self.held.items() if amount > self.now.shares.get(queue, 0)]
 
 
-def list_moves(view: View, values: Values, release: str = "") -> list[Move]:
-    """A queue that the values drop is taken to be retired. Arguments are those of `check_transition`."""
-    names, charted = _list_future(values)
-    made = {queue.key for queue in charted}
-    live = [
-        queue
-        for queue in view.cluster_queues.values()
-        if queue.key in made or (values.kueue.cluster_queues and _is_charted(queue, release))
-    ]
-    before, after = _read_quotas(live, {}), _read_quotas(charted, names)
+def list_made(view: View, values: Values, release: str = NAME) -> Iterator[Json]:
+    """Return the chart's objects, with what Helm looks up. A queue that the values drop is retired."""
+    version = values.kueue.api_version or ("v1beta1" if view.kueue_versions == ("v1beta1",) else "v1beta2")
+    values = replace(values, kueue=replace(values.kueue, api_version=version))
+    teams, field = dict(values.kueue.cluster_queues), spell_cohort_field(values)
+    is_one_cohort = len({each.spec.get(field) for each in values.kueue.active_queues.values()}) == 1
+    for queue in _list_live(view, release) if teams else ():
+        team = teams.get(queue.key, Team(retired=True))
+        stays = not is_one_cohort if _is_helms(queue) else queue.key not in teams
+        if team.retired and stays:
+            team = replace(team, spec={field: queue.spec.cohort_name or queue.spec.cohort} | team.spec)
+        teams[queue.key] = team
+    return list_charted(replace(values, kueue=replace(values.kueue, cluster_queues=teams)), release)
+
+
+def list_moves(view: View, values: Values, release: str = NAME) -> list[Move]:
+    made = _list_future(view, values, release)
+    live = [view.cluster_queues[each.key] for each in made if each.key in view.cluster_queues]
+    before, after = _read_quotas(live), _read_quotas(made)
     in_use = _read_usage(live)
     return [
         Move(*key, before.get(key, 0), after.get(key, 0), in_use.get(key, 0))
@@ -103,16 +120,14 @@ def list_moves(view: View, values: Values, release: str = "") -> list[Move]:
     ]
 
 
-def _list_future(values: Values) -> tuple[dict[str, str], list[ClusterQueue]]:
-    """Return the flavors' names in the cluster, and the ClusterQueues, which lack those."""
-    names = {each.name: spell_flavor_name(values, each) for each in list_node_flavors(values)}
-    made = [each for each in list_charted(values) if each["kind"] == "ClusterQueue"]
-    return names, [convert(each, ClusterQueue) for each in made]
+def _list_future(view: View, values: Values, release: str) -> list[ClusterQueue]:
+    made = list_made(view, values, release)
+    return [convert(each, ClusterQueue) for each in made if each["kind"] == "ClusterQueue"]
 
 
-def _read_quotas(queues: Iterable[ClusterQueue], names: dict[str, str]) -> dict[QuotaKey, int | None]:
+def _read_quotas(queues: Iterable[ClusterQueue]) -> dict[QuotaKey, int | None]:
     return {
-        (queue.key, names.get(flavor.name, flavor.name), each.name): (
+        (queue.key, flavor.name, each.name): (
             None if each.nominal_quota == spell_unbounded(each.name) else parse_quantity(each.nominal_quota)
         )
         for queue in queues
@@ -132,15 +147,19 @@ def _read_usage(queues: Iterable[ClusterQueue]) -> dict[QuotaKey, int]:
     }
 
 
-def check_transition(view: View, values: Values, release: str = "") -> list[Hazard]:
-    """Reads the view's ClusterQueues, with their status, and its flavors. With no `release`, any will do."""
+def check_transition(view: View, values: Values, release: str = NAME) -> list[Hazard]:
+    """Reads the view's ClusterQueues, with their status, and its flavors."""
     flavors = {spell_flavor_name(values, each): each for each in list_node_flavors(values)}
     if not flavors:  # The chart gives no quota any more, so whatever it made is left as it is.
         return []
-    queues = [queue for _, queue in sorted(view.cluster_queues.items()) if _is_charted(queue, release)]
+    queues, made = _list_live(view, release), _list_future(view, values, release)
     hazards = [*_check_queues(values, queues), *_check_immutable(view, values, flavors)]
     hazards += _check_waiting(view, values, flavors, queues)
-    pools, cohorts = _compare_pools(view, values, flavors, queues), _compare_cohorts(values, queues)
+    pools = _compare_pools(view, flavors, queues, made)
+    hazards += _check_trades(view, pools, queues, made)
+    cohorts = [
+        {it.key: it.spec.cohort_name or it.spec.cohort for it in each} for each in (queues, queues + made)
+    ]
     for name in sorted({name for _, name, _ in _read_usage(queues) if name.startswith(f"{NAME}-")}):
         if name not in flavors:
             hazards.append(_report_dropped(view, name, flavors))
@@ -151,15 +170,19 @@ def check_transition(view: View, values: Values, release: str = "") -> list[Haza
     return hazards
 
 
-def _is_charted(queue: ClusterQueue, release: str) -> bool:
+def _list_live(view: View, release: str) -> list[ClusterQueue]:
     """MultiKueue's is left out, since the workers keep count of their own pools."""
-    labels = queue.metadata.labels
-    names = [flavor.name for group in queue.spec.resource_groups for flavor in group.flavors]
-    return (
-        labels.get(keys.APP_NAME_LABEL) == "kueue-usher"
-        and release in ("", labels.get(keys.RELEASE_LABEL))
-        and f"{NAME}-remote" not in names
-    )
+    ours = {keys.APP_NAME_LABEL: "kueue-usher", keys.RELEASE_LABEL: release}
+    return [
+        queue
+        for _, queue in sorted(view.cluster_queues.items())
+        if ours.items() <= queue.metadata.labels.items()
+        and all(it.name != f"{NAME}-remote" for group in queue.spec.resource_groups for it in group.flavors)
+    ]
+
+
+def _is_helms(queue: ClusterQueue) -> bool:
+    return HELM_RELEASE_ANNOTATION in queue.metadata.annotations
 
 
 def _check_queues(values: Values, queues: list[ClusterQueue]) -> Iterator[Hazard]:
@@ -172,7 +195,7 @@ def _check_queues(values: Values, queues: list[ClusterQueue]) -> Iterator[Hazard
             yield Hazard("QueueDeleted", subject, text, "keep it in kueue.clusterQueues until it is gone")
         elif name in values.kueue.cluster_queues:
             continue
-        elif HELM_RELEASE_ANNOTATION in queue.metadata.annotations:
+        elif _is_helms(queue):
             text = f"these values drop ClusterQueue {name}, so Helm retires it and it starts nothing more"
             fix = "send its namespaces to another queue; its running work finishes, and then it is deleted"
             yield Hazard("QueueDropped", subject, text, fix, is_unsafe=False)
@@ -211,10 +234,9 @@ def _report_dropped(view: View, name: str, flavors: Flavors) -> Hazard:
 
 
 def _compare_pools(
-    view: View, values: Values, flavors: Flavors, queues: list[ClusterQueue]
+    view: View, flavors: Flavors, queues: list[ClusterQueue], made: list[ClusterQueue]
 ) -> dict[str, _PoolChange]:
-    names, charted = _list_future(values)
-    tables = _read_quotas(queues, {}), _read_quotas(charted, names), _read_usage(queues)
+    tables = _read_quotas(queues), _read_quotas(made), _read_usage(queues)
     pools = {}
     for name, flavor in flavors.items():
         own = name, flavor.resource
@@ -242,7 +264,7 @@ def _check_moved(
     if not held or not (takers or now.labels != was.labels):
         return
     # Without Helm, only the guard judges. It sees one queue at a time, and so cannot add up what they hold.
-    applied = {each.key for each in queues if HELM_RELEASE_ANNOTATION not in each.metadata.annotations}
+    applied = {each.key for each in queues if not _is_helms(each)}
     if heirs := [each.flavor.key for each in takers if each.now.labels == was.labels != now.labels]:
         fix = f"keep the flavor with those nodes, with kueue.flavorNames: {{{heirs[0]}: {name}}}"
     elif now.size < max(was.size, sum(held.values())):
@@ -258,23 +280,52 @@ def _check_moved(
     yield Hazard("FlavorMoved", f"resourceflavor/{name}", f"{text}, so they could be given out twice", fix)
 
 
-def _compare_cohorts(values: Values, queues: list[ClusterQueue]) -> tuple[dict[str, str], dict[str, str]]:
-    """Return each queue's cohort before and after, as the chart's `usher.cohorts` has it."""
-    was = {each.key: each.spec.cohort_name or each.spec.cohort for each in queues}
-    usual = spell_fullname(values, queues[0].metadata.labels.get(keys.RELEASE_LABEL, "") if queues else "")
-    given = {
-        name: each.spec[field] or ""
-        for name, each in values.kueue.cluster_queues.items()
-        for field in each.spec.keys() & {"cohort", "cohortName"}
+def _check_trades(
+    view: View, pools: dict[str, _PoolChange], queues: list[ClusterQueue], made: list[ClusterQueue]
+) -> Iterator[Hazard]:
+    """A queue gains quota only once the others have lost it, so no two can each go after the other."""
+    labels = {name: each.spec.node_labels.items() for name, each in view.flavors.items()}
+    labels |= {name: (each.now.labels or {}).items() for name, each in pools.items()}
+    devices = {each.flavor.resource for each in pools.values()}
+    gains: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
+    for sign, each in ((-1, queues), (1, made)):
+        for (queue, flavor, resource), amount in _read_quotas(each).items():
+            if resource in devices and flavor in labels:
+                gains[queue][flavor, resource] += sign * (UNLIMITED if amount is None else amount)
+
+    def takes(taker: Counter[tuple[str, str]], giver: Counter[tuple[str, str]]) -> bool:
+        for name, resource in -giver:
+            nested = [
+                (other, resource)
+                for other, own in labels.items()
+                if own and (own <= labels[name] or own >= labels[name])
+            ]
+            if taker[name, resource] > 0 or sum(giver[it] for it in nested) < 0 < sum(
+                taker[it] for it in nested
+            ):
+                return True
+        return False
+
+    waits = [(taker, giver) for taker, giver in permutations(gains, 2) if takes(gains[taker], gains[giver])]
+    # Helm writes those that only give first, and those that only gain last. Other tools have no order.
+    turns = {name: (bool(+each) - bool(-each), name) for name, each in gains.items()}
+    early = {
+        taker for taker, giver in waits if turns[taker] < turns[giver] or not all(map(_is_helms, queues))
     }
-    now = {name: given.get(name, usual) for name in values.kueue.active_queues}
-    common = set(now.values())
-    for queue in queues:
-        is_helms = HELM_RELEASE_ANNOTATION in queue.metadata.annotations
-        if queue.key not in now and (is_helms or queue.key in values.kueue.cluster_queues):
-            last = was[queue.key] if is_helms else usual
-            now[queue.key] = given.get(queue.key, min(common) if len(common) == 1 else last)
-    return was, was | now
+    try:
+        TopologicalSorter(
+            {name: [giver for taker, giver in waits if taker == name] for name in gains}
+        ).prepare()
+    except CycleError as error:
+        names = sorted({*error.args[1]})
+        text = f"ClusterQueues {list_names(names)} trade quota, and none may gain before the others lose it"
+        fix = "lower their shares first, and raise them in a second change"
+        yield Hazard("QuotaTraded", f"clusterqueue/{names[0]}", text, fix)
+    else:
+        for name in sorted(early):
+            text = f"ClusterQueue {name} is refused if it is written before the queues that give it quota"
+            fix = "if that happens, apply the values again"
+            yield Hazard("QuotaHeldBack", f"clusterqueue/{name}", text, fix, is_unsafe=False)
 
 
 def _check_cohorts(pool: _PoolChange, was: dict[str, str], now: dict[str, str]) -> Iterator[Hazard]:
@@ -299,7 +350,7 @@ def _sum_outside(pool: _Pool, cohorts: dict[str, str], queue: str) -> int:
 
 
 def _check_resource(name: str, flavor: ChartFlavor, queues: list[ClusterQueue]) -> Iterator[Hazard]:
-    limited = {key for key, amount in _read_quotas(queues, {}).items() if amount is not None}
+    limited = {key for key, amount in _read_quotas(queues).items() if amount is not None}
     held = {key[2] for key in limited & _read_usage(queues).keys() if key[1] == name and "/" in key[2]}
     if flavor.resource and held and flavor.resource not in held:
         yield Hazard(

@@ -1,4 +1,4 @@
-"""Reads all that a plan needs. Nothing is written."""
+"""Reads all that a plan needs. Nothing is changed: the only writes are dry runs."""
 
 from collections.abc import AsyncIterator
 from typing import Any
@@ -15,12 +15,14 @@ from kueue_usher.objects.meta import Json, Object, convert
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pods import PodSpec
 from kueue_usher.objects.workloads import PriorityClass, Workload
+from kueue_usher.plan.dry_run import try_writes
 from kueue_usher.plan.present import Present, Release
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import parse_config_map
 from kueue_usher.policy.values import Values
 from kueue_usher.text import list_names, quote, suggest
 from kueue_usher.waiting.pools import LIVE_PODS, read_unqueued
+from kueue_usher.waiting.usage import is_countable
 from kueue_usher.workloads.kinds import KINDS, POD
 
 _CRON_JOBS = Resource("batch/v1", "cronjobs")
@@ -52,18 +54,17 @@ async def read_present(api: Api, values: Values, release: Release, namespace: st
     if "Node" in view.inventory.known:
         present.nodes = [each async for each in _list(api, NODES, Node)]
     if view.kueue_version:
-        await _read_kueue(api, present, values, namespace)
+        await _read_kueue(api, present, values)
+        present.failed_writes = await try_writes(api, present.view, values, release.name)
     await _read_work(api, present, policy, namespace)
     return present
 
 
-async def _read_kueue(api: Api, present: Present, values: Values, namespace: str) -> None:
-    def list_all(plural: str, model: type[Object], namespace: str = "") -> AsyncIterator[Any]:
-        resource = Resource(f"{keys.KUEUE_GROUP}/{present.view.kueue_version}", plural)
-        return _list(api, resource, model, namespace)
+async def _read_kueue(api: Api, present: Present, values: Values) -> None:
+    def list_all(plural: str, model: type[Object]) -> AsyncIterator[Any]:
+        return _list(api, Resource(f"{keys.KUEUE_GROUP}/{present.view.kueue_version}", plural), model)
 
-    async for workload in list_all("workloads", Workload, namespace):
-        present.workloads |= {owner.uid: workload for owner in workload.metadata.owner_references}
+    present.workloads = [each async for each in list_all("workloads", Workload) if is_countable(each)]
     present.priority_classes = [each async for each in list_all("workloadpriorityclasses", PriorityClass)]
     if values.kueue.remote.workers:
         present.workers = [each async for each in list_all("multikueueclusters", Object)]

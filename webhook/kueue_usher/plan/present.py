@@ -1,6 +1,8 @@
 """A cluster as it is now, and the release that the values are for."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
 from typing import NamedTuple
 
 from kueue_usher import keys
@@ -10,6 +12,7 @@ from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.view import View
 from kueue_usher.objects.workloads import PriorityClass, Workload
 from kueue_usher.offline.transition import HELM_RELEASE_ANNOTATION
+from kueue_usher.plan.result import Problem
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.waiting.pools import UnqueuedPod
 
@@ -36,14 +39,20 @@ class Present:
     installed: CompiledPolicy | None  # None: there is no policy yet, or no valid one.
     cluster: Source  # For the few objects that only a review names.
     objects: list[Json] = field(default_factory=list)  # Unfinished work of every kind.
-    workloads: dict[str, Workload] = field(default_factory=dict)  # By the UIDs of their owners.
+    workloads: list[Workload] = field(default_factory=list)  # Of the whole cluster.
     services: list[Meta] = field(default_factory=list)  # SkyPilot's.
     unqueued: list[UnqueuedPod] = field(default_factory=list)
     nodes: list[Node] | None = None  # None: they may not be read.
     priority_classes: list[PriorityClass] = field(default_factory=list)
     workers: list[Object] = field(default_factory=list)  # MultiKueueClusters.
     flaw: str = ""  # What is wrong with the installed policy.
+    failed_writes: list[Problem] = field(default_factory=list)  # What came of dry runs of the new values.
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property
     def view(self) -> View:
         return self.cluster.view
+
+    @cached_property
+    def workloads_by_owner(self) -> dict[str, Workload]:
+        return {owner.uid: each for each in self.workloads for owner in each.metadata.owner_references}

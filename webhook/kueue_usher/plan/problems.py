@@ -2,21 +2,28 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace as replace_view
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.controllers.localqueues import is_dead_end
+from kueue_usher.objects.kueue import ClusterQueue
 from kueue_usher.objects.quantity import format_quantity
 from kueue_usher.objects.view import View
-from kueue_usher.offline.transition import Move, check_transition
+from kueue_usher.offline.transition import Move, check_transition, list_made
 from kueue_usher.plan.answers import name_pools
-from kueue_usher.plan.future import list_made
 from kueue_usher.plan.overlap import find_overlaps
 from kueue_usher.plan.present import Present
 from kueue_usher.plan.result import Problem
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.text import list_names
+from kueue_usher.waiting.owners import find_topmost
 from kueue_usher.waiting.pools import UNBOUNDED, measure_pools
+from kueue_usher.waiting.replay import list_stopped
+from kueue_usher.waiting.usage import find_cluster_queue
+from kueue_usher.waiting.wording import count_noun
 
 
 class Outlook(NamedTuple):
@@ -35,17 +42,22 @@ def list_problems(outlook: Outlook) -> list[Problem]:
         _check_overlaps,
         _check_priorities,
         _check_use,
+        _check_stops,
+        _check_lines,
         _check_nodes,
         _check_local_queues,
         _check_unqueued,
         _list_doubts,
     )
-    return sorted((each for check in checks for each in check(outlook)), key=lambda each: not each.unsafe)
+    found = [each for check in checks for each in check(outlook)]
+    explained = {each.subject for each in found if each.unsafe}
+    found += [each for each in outlook.present.failed_writes if each.subject not in explained]
+    return sorted(found, key=lambda each: not each.unsafe)
 
 
 def _check_names(outlook: Outlook) -> Iterator[Problem]:
     present, values = outlook.present, outlook.policy.values
-    release, made = present.release, list(list_made(values, present.release))
+    release, made = present.release, list(list_made(present.view, values, present.release.name))
     if not present.view.kueue_version:
         text = "Kueue is not installed" + (", so Helm could not make its objects" if made else "")
         yield Problem("KueueMissing", "", text, "install Kueue first", unsafe=True)
@@ -74,7 +86,7 @@ def _check_overlaps(outlook: Outlook) -> Iterator[Problem]:
     """One that these values make no worse is only a warning, so that it blocks no other change."""
     present, catalog, nodes = outlook.present, outlook.policy.catalog, outlook.present.nodes or ()
     had = {name for name, it in present.view.cluster_queues.items() if present.release.owns(it.metadata)}
-    made = list_made(outlook.policy.values, present.release)
+    made = list_made(present.view, outlook.policy.values, present.release.name)
     ours = had | {each["metadata"]["name"] for each in made if each["kind"] == "ClusterQueue"}
     before = {(it.subject, it.resource): it.excess for it in find_overlaps(present.view, catalog, had, nodes)}
     for each in find_overlaps(outlook.view, catalog, ours, nodes):
@@ -129,6 +141,62 @@ def _check_use(outlook: Outlook) -> Iterator[Problem]:
                 "so another queue may preempt the rest to get its own share",
                 "if that work must not be stopped, wait until it has finished",
             )
+
+
+def _check_stops(outlook: Outlook) -> Iterator[Problem]:
+    """Kueue acts on new quotas and priorities at once, and gives a class's new value to all that have it."""
+    present, classes = outlook.present, outlook.policy.values.kueue.priority_classes
+    # A LocalQueue that holds work is not moved, unless it leads nowhere.
+    staying = {key: it for key, it in present.view.local_queues.items() if not is_dead_end(outlook.view, it)}
+    view = replace_view(outlook.view, local_queues={**outlook.view.local_queues, **staying})
+    workloads = [
+        replace(
+            each, spec=replace(each.spec, priority=classes.get(each.spec.priority_class, each.spec.priority))
+        )
+        for each in present.workloads
+    ]
+    anyway = {each.key for each in list_stopped(present.view, present.workloads, present.now)}
+    stopped = defaultdict(list)
+    for each in list_stopped(view, workloads, present.now):
+        if each.key not in anyway:
+            owner = find_topmost(each)
+            name = f"{owner.kind} {each.metadata.namespace}/{owner.name}"
+            stopped[find_cluster_queue(view, each)].append(name)
+    for queue, names in sorted(stopped.items()):
+        text = f"Kueue would stop {count_noun(len(names), 'run')} in ClusterQueue {queue} at once: "
+        fix = "if that work must not be stopped, wait until it has finished"
+        yield Problem("RunsStopped", f"clusterqueue/{queue}", text + ", ".join(sorted(names)), fix)
+
+
+def _check_lines(outlook: Outlook) -> Iterator[Problem]:
+    for name, live in sorted(outlook.present.view.cluster_queues.items()):
+        if not outlook.present.release.owns(live.metadata):
+            continue
+        queue, subject = outlook.view.cluster_queues[name], f"clusterqueue/{name}"
+        waiting = f"{count_noun(live.status.pending_workloads, 'run')} in line"
+        if queue.spec.is_stopped and not (live.spec.is_stopped or queue.is_retired):
+            text = f"ClusterQueue {name} would be on hold and start nothing, with {waiting} now"
+            yield Problem("QueueHeld", subject, text, "take stopPolicy out of its spec to release it")
+        was, now = _read_order(live, queue), _read_order(queue, live)
+        if changed := [key for key in was if was[key] != now[key]]:
+            text = f"ClusterQueue {name} would admit its runs in another order, with {waiting} now"
+            yield Problem(
+                "OrderChanged", subject, text, f"check that you mean to change {list_names(changed)}"
+            )
+
+
+def _read_order(queue: ClusterQueue, other: ClusterQueue) -> dict[str, object]:
+    """Return what decides who goes first, and where. A flavor that the other lacks changes no order."""
+    own, common = (
+        [it.name for group in each.spec.resource_groups for it in group.flavors] for each in (queue, other)
+    )
+    return {
+        "queueingStrategy": queue.spec.queueing_strategy,
+        "admissionScope": queue.spec.admission_scope,
+        "preemption": queue.spec.preemption,
+        "flavorFungibility": queue.spec.flavor_fungibility,
+        "the order of the pools": [name for name in own if name in common],
+    }
 
 
 def _check_nodes(outlook: Outlook) -> Iterator[Problem]:

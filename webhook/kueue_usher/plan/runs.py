@@ -66,7 +66,7 @@ def list_runs(
 
 def _read_member(present: Present, kinds: Mapping[tuple[str, str], Kind], stored: Json) -> _Member | None:
     work = convert(stored, Work)
-    meta, workload = work.metadata, present.workloads.get(work.metadata.uid)
+    meta, workload = work.metadata, present.workloads_by_owner.get(work.metadata.uid)
     if meta.deletion_timestamp or work.has_ended or work.spec.has_no_pods:
         return None
     title = Title(meta.namespace, stored["kind"], meta.name)

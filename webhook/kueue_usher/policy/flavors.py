@@ -33,7 +33,7 @@ class ChartFlavor(NamedTuple):
 
 
 def list_covered(values: Values) -> list[str]:
-    own = [entry.resource for entry in values.policy.accelerators.values()]
+    own = [entry.resource for _, entry in sorted(values.policy.accelerators.items())]
     return list(dict.fromkeys([*COVERED, *own, *values.kueue.extra_resources]))
 
 

@@ -21,7 +21,7 @@ from kueue_usher.waiting.books import Run
 from kueue_usher.waiting.messages import find_told_cause, guess_cause
 from kueue_usher.waiting.obstacles import find_obstacles
 from kueue_usher.waiting.runs import Runs
-from kueue_usher.waiting.scheduler import Scheduler
+from kueue_usher.waiting.scheduler import REQUEUE_SECONDS, Scheduler
 from kueue_usher.waiting.usage import find_cluster_queue, is_waiting, list_demands
 from kueue_usher.waiting.wording import Wording
 
@@ -149,6 +149,21 @@ class Replay:
         """Kueue has found that something other than quota holds it back."""
         told = find_told_cause(workload) or guess_cause(self._view, Wording(self._view, None), workload)
         return {"TopologyFull": Unknown.NODES, "WaitingForPodsReady": Unknown.PODS_READY}.get(told.reason)
+
+
+def list_stopped(view: View, workloads: Collection[Workload], now: datetime) -> list[Workload]:
+    """Return the running Workloads that Kueue would stop at once: to admit others, or to drain a queue."""
+    stopped = []
+    for root in dict.fromkeys(queue.root for queue in map_queues(view).values()):
+        runs = Runs(view, root, workloads, math.floor(now.timestamp()))
+        scheduler = Scheduler(runs)
+        scheduler.run(MAX_STEPS, until=scheduler.now + REQUEUE_SECONDS)
+        stopped += [
+            hold.run.workload
+            for hold in runs.holds
+            if not scheduler.books.has(hold) or hold.run.shape.spec.stop_policy == "HoldAndDrain"
+        ]
+    return stopped
 
 
 def _can_ever_fit(runs: Runs, run: Run) -> bool:

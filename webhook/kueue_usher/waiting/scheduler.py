@@ -49,9 +49,9 @@ class Line:
 
 
 class Scheduler:
-    """Replays until the target is admitted. The runs in `without` are taken to have ended."""
+    """Replays until the target, if any, is admitted. The runs in `without` are taken to have ended."""
 
-    def __init__(self, runs: Runs, target: Run, without: Collection[Run] = ()) -> None:
+    def __init__(self, runs: Runs, target: Run | None = None, without: Collection[Run] = ()) -> None:
         self.now = runs.now
         self.books = runs.books.copy()
         self.admitted: Nomination | None = None  # The target's.
@@ -72,9 +72,12 @@ class Scheduler:
                 self._lines[run.shape.queue].alike[run.shape].append(run)
         for line in self._lines.values():
             line.wake()
-        for time, run in [*runs.backing_off, (runs.find_return(target.workload), target)]:
+        arriving = [(runs.find_return(target.workload), target)] if target else []
+        for time, run in [*runs.backing_off, *arriving]:
             if run not in without:
                 self._plan(time, run)
+        if not target:
+            self._plan(self.now, None)
         self.books.steps += len(runs.holds) + len(runs.waiting) // 8
 
     def run(self, max_steps: int, until: float = math.inf) -> bool:

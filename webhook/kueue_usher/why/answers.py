@@ -189,9 +189,7 @@ class Answers:
         if workload := run.workload:
             spec = workload.spec
             party.workload = workload.metadata.name
-            party.priority = (
-                spec.priority_class_ref.name if spec.priority_class_ref else spec.priority_class_name
-            )
+            party.priority = spec.priority_class
             party.resources, party.summary = self._summarize(workload)
             party.ends_at = usage.find_end(workload) if usage.holds_quota(workload) else None
         return party
