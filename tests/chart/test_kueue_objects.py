@@ -86,7 +86,7 @@ def test_large_numbers_get_no_exponent(render_with_each):
     assert "e+" not in rendered.text
     assert rendered.find("WorkloadPriorityClass")["value"] == 1000000
     assert [read_quota(queue, GPU)[1][1] for queue in queues.values()] == ["1M", "2M"]
-    assert [read_quota(queues["a"], each)[0][1] for each in ("memory", "cpu")] == ["1000000000000", "0.5"]
+    assert [read_quota(queues["a"], each)[0][1] for each in ("memory", "cpu")] == ["1T", "500m"]
 
 
 def test_a_queues_selector_spec_and_extra_resources_are_passed_on(render):

@@ -222,7 +222,11 @@ class TestTheGuard:
         with refuses(UNRELEASED):
             release.rollback()
         assert read_shares(cluster) == {"vision": "4", "speech": "4"}
-        release.upgrade(first, *["--take-ownership"] * (helm == 3))
+        if helm == 3:
+            manifest = cluster.helm("get", "manifest", "usher", "-n", release.namespace, version=3).stdout
+            cluster.kubectl("apply", "--validate=false", "-f-", input=manifest)
+        else:
+            release.upgrade(first)
         assert read_shares(cluster) == {"vision": "4", "speech": "12"}
 
     @pytest.mark.parametrize("before", list_starts(each for each in CHANGES.values() if each.held))

@@ -10,6 +10,7 @@ POLICY_VERSION_ANNOTATION = PREFIX + "policy-version"  # On the last good policy
 POLICY_DIGEST_ANNOTATION = PREFIX + "policy-digest"  # On the webhook configuration: what it was made from.
 RETIRED_ANNOTATION = PREFIX + "retired"  # On a ClusterQueue that only keeps count of its running work.
 ACCELERATOR_TAINT = PREFIX + "accelerator"  # We tolerate it on steered pods. Admins' flavors may have it.
+POOL_TAINT = PREFIX + "pool"  # Tolerated by pods that are kept to a pool, so that their Workload names it.
 ACCELERATOR_LABEL = PREFIX + "accelerator"  # On a remote flavor whose accelerator has no node labels.
 NO_NODE_LABEL = PREFIX + "no-node"  # Required where an affinity term must go on matching no node.
 STEERING_MANAGER = PREFIX + "steering"  # Of our entry in a TrainJob's `runtimePatches`.

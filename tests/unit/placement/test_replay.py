@@ -1,5 +1,8 @@
 """Our answers against recorded trials on the real Kueue and kube-scheduler. Run with -s for the counts."""
 
+import json
+import re
+
 from tests.harness.manifests import GPU
 from tests.unit.placement.comparison import Comparison
 from tests.unit.placement.foresight import foresee
@@ -27,7 +30,8 @@ def test_the_flavors_that_were_tried_are_the_charts():
 
     for case in Comparison().cases:
         if case.cluster.is_charted:
-            charted = {each["metadata"]["name"]: each for each in case.list_objects()}
+            unhashed = json.loads(re.sub(r'-[0-9a-f]{8}"', '"', json.dumps(case.list_objects())))
+            charted = {each["metadata"]["name"]: each for each in unhashed}
             tried = {each.name: each.spec for each in case.cluster.flavors}
             assert summarize(case.cluster.build_cluster_queue("shared"), tried) == summarize(
                 charted["shared"], {name: each["spec"] for name, each in charted.items()}

@@ -34,7 +34,7 @@ def steer_pods(case: Case, asked: Choice[str] | None) -> list[Steering]:
     return [
         _steer_claims(case, each.spec, each.requests, asked)
         if each.spec.resource_claims
-        else recall(("steer", asked, each.spec), _steer, catalog, each.spec, each.requests, asked)
+        else recall(("steer", asked, each.spec), steer, catalog, each.spec, each.requests, asked)
         for each in case.workload.pod_sets
     ]
 
@@ -47,7 +47,7 @@ def _steer_claims(case: Case, spec: PodSpec, requests: Iterable[str], asked: Cho
         classes |= {each.device_class for each in catalog.find(asked.value) if each.device_class}
     able = [each for each in catalog.entries.values() if each.device_class in classes]
     resources = [*requests, *dict(claimed.devices), *(each.resource for each in able)]
-    steering = _steer(catalog, spec, resources, asked, able)
+    steering = steer(catalog, spec, resources, asked, able)
     if steering.names == UNTYPED and able and not steering.problem:
         others = (each for each in catalog.entries.values() if each not in able)
         if len(able) == 1 or any(each.resource in resources for each in others):
@@ -56,7 +56,7 @@ def _steer_claims(case: Case, spec: PodSpec, requests: Iterable[str], asked: Cho
     return steering
 
 
-def _steer(
+def steer(
     catalog: Catalog,
     spec: PodSpec,
     requests: Iterable[str],

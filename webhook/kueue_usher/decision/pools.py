@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from kueue_usher.decision.accelerators import UNTYPED, Steering
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.report import Problem, Severity
@@ -51,7 +53,9 @@ def _keep(
         return steering._replace(problem=Problem("PoolConflict", text)) if asked.is_own else steering
     # A default says nothing of the accelerators that have no pools.
     kept = [pool for pool in offered if pool in named or not (pool.name or asked.is_own)]
-    return steering._replace(pools=tuple(kept))
+    markers = [each.marker for each in kept if each.marker not in spec.tolerations]
+    edit = replace(steering.edit, tolerations=(*steering.edit.tolerations, *dict.fromkeys(markers)))
+    return steering._replace(pools=tuple(kept), edit=edit)
 
 
 def _describe_unknown(name: str, entries: Sequence[Entry], asked: Choice[tuple[str, ...]]) -> Problem:

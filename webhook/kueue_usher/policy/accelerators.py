@@ -1,6 +1,7 @@
 """The accelerator map, ready to be asked which entry a name or a node label means."""
 
 from collections.abc import Container, Iterable, Mapping
+from hashlib import sha256
 from typing import NamedTuple
 
 import msgspec
@@ -22,6 +23,17 @@ class NodePool(NamedTuple):
     name: str
     labels: dict[str, str]
     node: dict[str, int]  # What its largest node is declared to have, in thousandths.
+
+    @property
+    def marker(self) -> Toleration:
+        """Has its name and a digest of its labels, since a later change of values may alter either."""
+        digest = sha256(msgspec.json.encode(self.labels, order="sorted")).hexdigest()[:6]
+        name = (self.name or self.accelerator)[:56]
+        return Toleration(keys.POOL_TAINT, "Equal", f"{name}.{digest}", "NoSchedule")
+
+    def answers_to(self, marker: Toleration) -> bool:
+        own, given = self.marker.value.rpartition("."), marker.value.rpartition(".")
+        return own[0] == given[0] or own[2] == given[2]
 
 
 class Entry:
