@@ -24,7 +24,7 @@ RUN python3 -m compileall -q -j 0 -x '/(site-packages|tests?|idlelib|lib2to3|tki
 COPY --from=build /opt/kueue-usher /opt/kueue-usher
 # The user is not in /etc/passwd, and the Kubernetes client cannot be imported without a home.
 ENV PATH="/opt/kueue-usher/bin:${PATH}" HOME=/
-# Numeric, so that the kubelet can check runAsNonRoot.
+# Numeric, so that the kubelet can check runAsNonRoot. Any other would do, and OpenShift chooses its own.
 USER 65532:65532
 EXPOSE 9443 8080
 ENTRYPOINT ["kueue-usher"]

@@ -104,7 +104,7 @@ controller:
   # A run that holds quota with no running pod, or a pod group that has no Workload, is stuck after this long.
   stuckAfter: 10m
   # Fail a Job that has passed its max-run-time. Kueue only suspends it, so its submitter never hears.
-  failTimedOutJobs: false
+  failTimedOutJobs: true
   resources:
     requests:
       cpu: 50m
@@ -177,10 +177,9 @@ resources:
   limits:
     memory: 512Mi
 
+# No user is named, so that OpenShift can choose one. Elsewhere it is the image's, 65532.
 podSecurityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile:
     type: RuntimeDefault
 securityContext:
@@ -189,6 +188,9 @@ securityContext:
   capabilities:
     drop: [ALL]
 
+# Puts the webhook's replicas on their nodes' network, for an API server that cannot reach pods. Each needs its own node.
+hostNetwork: false
+# Empty: system-cluster-critical, so that users' work cannot preempt our pods.
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []

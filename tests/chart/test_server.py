@@ -148,8 +148,9 @@ def test_the_pods_settings_are_passed_on(render):
     digest = "sha256:" + "0" * 64
     passed = {
         "nodeSelector": {"pool": "system"},
-        "tolerations": [{"operator": "Exists"}],
         "priorityClassName": "a",
+        "topologySpreadConstraints": [{"topologyKey": "rack"}],
+        "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}},
     }
     rendered = render(
         passed
@@ -158,9 +159,45 @@ def test_the_pods_settings_are_passed_on(render):
     )
     assert {key: rendered.pod[key] for key in passed} == passed
     assert rendered.pod["containers"][0]["image"] == f"example.com/usher:0.3.0@{digest}"
+    assert rendered.list("ResourceQuota") == {}
     assert rendered.pod["terminationGracePeriodSeconds"] > 60
     spec = rendered.find("Deployment")["spec"]
     assert spec["template"]["metadata"]["labels"] == spec["selector"]["matchLabels"] | {"team": "a"}
+
+
+def list_pods(rendered):
+    return [rendered.find("Deployment", each)["spec"]["template"]["spec"] for each in (None, "controller")]
+
+
+def test_a_lost_nodes_pods_are_soon_replaced_unless_the_admin_says_otherwise(render):
+    own = {"key": "node.kubernetes.io/unreachable", "operator": "Exists"}
+    for pod in list_pods(render({"tolerations": [own]})):
+        assert pod["tolerations"][0] == own
+        assert [(each["key"], each["tolerationSeconds"]) for each in pod["tolerations"][1:]] == [
+            ("node.kubernetes.io/not-ready", 20),
+            ("node.kubernetes.io/unreachable", 20),
+        ]
+
+
+def test_the_admins_affinity_joins_the_preference_for_other_zones(render):
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "rack"}]}
+    given = render({"affinity": {"podAntiAffinity": required}}).pod["affinity"]
+    assert given["podAntiAffinity"] == render().pod["affinity"]["podAntiAffinity"] | required
+
+
+def test_only_the_webhook_joins_the_hosts_network(render_with_each):
+    pods = list_pods(render_with_each({"hostNetwork": True}))
+    assert [(pod.get("hostNetwork"), pod.get("dnsPolicy")) for pod in pods] == [
+        (True, "ClusterFirstWithHostNet"),
+        (None, None),
+    ]
+
+
+def test_quantities_are_rendered_as_they_are_stored(render_with_each):
+    resources = {"requests": {"cpu": 2}, "limits": {"memory": None}}
+    for pod in list_pods(render_with_each({"resources": resources, "controller": {"resources": resources}})):
+        stored = pod["containers"][0]["resources"]
+        assert (stored["requests"]["cpu"], stored["limits"]) == ("2", {})
 
 
 def test_the_network_policy_opens_the_two_ports(render):

@@ -106,7 +106,7 @@ class Webhook(Strict, kw_only=True):
 class Controller(Strict, kw_only=True):
     enabled: bool = True
     stuck_after: Duration = "10m"
-    fail_timed_out_jobs: bool = False
+    fail_timed_out_jobs: bool = True
     resources: Json = {}  # Only values.yaml has the default.
 
 
@@ -181,6 +181,7 @@ class Values(Strict, kw_only=True):
     replica_count: Count = 2
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     drain_seconds: Count = 5
+    host_network: bool = False
     pod_disruption_budget: DisruptionBudget = field(default_factory=DisruptionBudget)
     fullname_override: Annotated[str, Meta(pattern="^([a-z]([-a-z0-9]*[a-z0-9])?)?$")] = ""
 
