@@ -17,6 +17,8 @@ from tests.harness.manifests import GKE, GPU, ours
 
 PATIENCE = 120
 EXAMPLES = sorted((CHART.parents[1] / "examples" / "values").glob("*.yaml"))
+OURS = "app.kubernetes.io/instance=usher"
+POLICY_KINDS = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
 RACK = "example.com/rack"
 VALUES = {
     "policy": {
@@ -143,7 +145,7 @@ class TestOneRelease:
         assert results["dry-run"]["detail"] == f'a Pod in namespace {namespace} got queue "main"'
         assert cluster.list("Pod", namespace) == cluster.list("Event", namespace) == []
         lines = doctor.run().stdout.splitlines()
-        assert len(lines) <= 24
+        assert len(lines) <= (24 if cluster.kueue.controller else 25)  # Its absence is a warning.
         assert lines[-1].startswith("0 faults")
 
     def test_the_probe_passes_the_restricted_pod_security_standard(self, doctor, make_namespace):
@@ -289,9 +291,18 @@ class TestOneRelease:
         assert "add pod, " in doctor.expect("integrations", "Pod")["fix"]
         assert doctor.expect("kueue-namespaces", "ignores")["subjects"] == [f"namespace/{namespace}"]
 
-    def test_the_webhook_is_down(self, doctor, namespace, stop_replica):
+    def test_the_webhook_is_down(self, cluster, doctor, release, namespace, stop_replica, undo):
         stop_replica()
         doctor.expect("dry-run", 'failed calling webhook "create.kueue-usher.io"')
+        doctor.expect("replicas", "new work is being refused")
+
+        before = release.find("MutatingWebhookConfiguration")
+        hidden = {"op": "add", "path": "/webhooks/0/clientConfig/service/path", "value": "/hush"}
+        undo(cluster.patch, cluster.patch(before, [hidden]), {"webhooks": before["webhooks"]})
+        eventually(
+            lambda: "/hush" in cluster.kubectl("run", "a", "--image=a", "-n", namespace, check=False).stderr
+        )
+        assert "hush" not in json.dumps(doctor.ask())
 
     def test_the_webhook_is_down_and_ignored(self, cluster, doctor, release, namespace, stop_replica, undo):
         def set_policy(value):
@@ -302,6 +313,7 @@ class TestOneRelease:
         set_policy("Ignore")
         undo(set_policy, "Fail")
         doctor.expect("dry-run", "came back without a queue")
+        doctor.expect("replicas", "new work runs unqueued")
 
     def test_a_certificate_is_untrusted_and_then_expiring(self, cluster, doctor, release, stop_replica):
         stop_replica()  # It would repair both.
@@ -346,6 +358,7 @@ class TestOneRelease:
         doctor.expect("priorities", '"absent"', *flags)
         unmade = {name: it["detail"] for name, it in doctor.ask(*flags).items() if it["status"] == "not-made"}
         assert unmade.keys() == {
+            "replicas",
             "certificate",
             "accelerator-nodes",
             "pools",
@@ -369,7 +382,7 @@ class TestOneRelease:
         eventually(
             lambda: doctor.run(*flags).stdout.endswith(("warning.\n", "warnings.\n")), PATIENCE, interval=1
         )
-        assert doctor.ask(*flags)["dry-run"]["status"] == "ok"
+        assert "not-made" not in {each["status"] for each in doctor.ask(*flags).values()}
 
     def test_the_webhook_configuration_is_gone(self, cluster, doctor, release, undo):
         gone = release.find("MutatingWebhookConfiguration")
@@ -406,6 +419,32 @@ def test_two_releases_select_one_namespace(cluster, doctor, install, make_namesp
     for args in ((), ("--release-namespace", where)):
         finding = doctor.expect("installation", words, "--skip", "dry-run", *args)
         assert finding["subjects"] == [f"namespace/{shared}"]
+
+
+def test_an_outage_is_traced_to_its_cause(cluster, doctor, install, make_namespace, undo):
+    undo(cluster.reset)
+    cluster.kubelet.add_node("only", capacity={"cpu": 1})
+    release = install(replicas=0, namespace="doomed")
+    make_namespace()
+    with cluster.kubelet.running("doomed"):
+        finding = doctor.expect("replicas", "share a node", "--skip", "dry-run", status="warning")
+        assert finding["subjects"] == ["node/only"]
+        doctor.expect("replicas", "a replica is ready, but the API server's calls fail")
+        cluster.create(manifests.pod(priorityClassName="system-node-critical"), make_namespace(managed=False))
+        doctor.expect("replicas", "no replica is ready (a pod was preempted; a pod is Pending: 0/1 nodes")
+    cluster.delete(release.find("Service"))
+    doctor.expect("replicas", "Service usher-kueue-usher is gone")
+
+    cluster.delete("Namespace", "doomed")
+    doctor.expect("installation", "is gone")
+    finding = doctor.expect(
+        "replicas", "is being refused in the namespaces of release usher in namespace doomed"
+    )
+    assert finding["message"].endswith("that namespace was deleted")
+    assert "last good" not in doctor.run().stdout
+    cluster.kubectl(*finding["fix"].partition("kubectl ")[2].split())
+    doctor.expect("installation", "is not installed")
+    cluster.purge(["ClusterRole", "ClusterRoleBinding", "FlowSchema", *POLICY_KINDS], labels=OURS)
 
 
 def test_nothing_is_installed(doctor):

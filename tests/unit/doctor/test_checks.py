@@ -257,8 +257,8 @@ def test_there_is_no_false_alarm(changes):
 
 
 def test_every_check_has_a_planted_fault():
-    # An invalid policy is a fact of its own: see test_report.py.
-    assert {check for check, _, _ in (*FAULTS.values(), *WARNINGS.values())} | {"policy"} == CHECKS.keys()
+    # The replicas' are in test_replicas.py.
+    assert {check for check, _, _ in (*FAULTS.values(), *WARNINGS.values())} | {"replicas"} == CHECKS.keys()
 
 
 def test_a_ca_that_expires_before_the_certificate_is_a_fault():

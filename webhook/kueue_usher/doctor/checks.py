@@ -16,6 +16,7 @@ from kueue_usher.doctor import (
     nodes,
     pools,
     queues,
+    replicas,
     stuck,
 )
 from kueue_usher.doctor.diagnosis import Diagnosis, Verdict
@@ -29,6 +30,7 @@ class Check(NamedTuple):
 
 CHECKS = {
     "installation": Check(installation.check_installed, installation.describe_release),
+    "replicas": Check(replicas.check_replicas, replicas.describe_replicas),
     "policy": Check(installation.check_policy, "the policy is valid"),
     "certificate": Check(installation.check_certificate, "the caBundle trusts it, and it is not expiring"),
     "kueue": Check(kueue.check_kueue, "Kueue is installed"),

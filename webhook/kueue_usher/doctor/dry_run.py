@@ -18,6 +18,9 @@ from kueue_usher.workloads.kinds import KINDS
 
 CREATE_TIMEOUT = 40.0  # The API server gives all webhooks together 34 seconds.
 _DENIAL = "denied the request: kueue-usher: "
+_URL_PATH = re.compile(
+    r'(https://[^/"\s]+)/[^"\s]*'
+)  # Ours is a secret, and the API server's errors quote it.
 _AUDITED_QUEUE = re.compile(audit.WOULD_ADD + r'this \w+ to queue "(.+?)"')
 
 # It has to pass the restricted Pod Security Standard, and a ResourceQuota that wants limits.
@@ -60,10 +63,11 @@ async def submit_probe(api: Api, facts: Facts) -> DryRun:
             meta["labels"] = {keys.QUEUE_LABEL: queue[1]}
             created, _ = await api.try_create(path, probe, timeout=CREATE_TIMEOUT)
     except ApiError as error:
-        if _DENIAL in str(error) or "failed calling webhook" in str(error):
-            return DryRun(kind.name, namespace, must_be_queued, {}, str(error), error.status >= 500)
+        refusal = _URL_PATH.sub(r"\1", str(error))
+        if _DENIAL in refusal or "failed calling webhook" in refusal:
+            return DryRun(kind.name, namespace, must_be_queued, {}, refusal, error.status >= 500)
         # RBAC, a quota or another admission policy stopped it, which says nothing about us.
-        raise UnknownError(str(error).rpartition("is forbidden: ")[2]) from None
+        raise UnknownError(refusal.rpartition("is forbidden: ")[2]) from None
     return DryRun(kind.name, namespace, must_be_queued, created, audit=verdict)
 
 
@@ -80,14 +84,27 @@ def _must_queue(facts: Facts, scope: Scope) -> bool:
     return has_queue and all(choice.value != "audit" for choice in facts.list_choices(scope, "mode"))
 
 
+def has_answered(facts: Facts) -> bool | None:
+    """Whether our webhook answered the probe, or None if the probe does not show it."""
+    run = facts.dry_run
+    if isinstance(run, UnknownError):
+        return None
+    if run.refusal:
+        return _DENIAL in run.refusal if f'{WEBHOOK_DOMAIN}"' in run.refusal else None
+    if run.audit or keys.DECISION_ANNOTATION in convert(run.created, Pod).metadata.annotations:
+        return True
+    fails_closed = all(entry.failure_policy == "Fail" for entry in facts.need_our_webhooks().webhooks)
+    return True if fails_closed and not run.must_be_queued else None
+
+
 def check_dry_run(facts: Facts) -> Iterator[Diagnosis]:
     run = need(facts.dry_run)
     subject, created = f"namespace/{run.namespace}", convert(run.created, Pod)
     revive = f"see that the replicas are ready and the API server can reach them: {spell_logs_command(facts)}"
     if run.is_outage:
-        is_ours = f'{WEBHOOK_DOMAIN}"' in run.refusal
+        is_ours = has_answered(facts) is not None
         fix = revive if is_ours else "repair the webhook that it names, which is not kueue-usher's"
-        yield fault(f"creating a {run.kind} fails: {run.refusal}", fix, subject)
+        yield fault(f"new work is being refused: creating a {run.kind} fails: {run.refusal}", fix, subject)
     elif run.refusal or run.audit.startswith(audit.WOULD_DENY):
         verb = "denies" if run.refusal else "would deny"
         yield warning(
@@ -110,7 +127,7 @@ def check_dry_run(facts: Facts) -> Iterator[Diagnosis]:
             revive,
             subject,
         )
-    elif any(entry.failure_policy == "Ignore" for entry in facts.need_our_webhooks().webhooks):
+    elif not has_answered(facts):
         raise UnknownError(
             "the probe came back as it was sent, which with failurePolicy Ignore may be an outage"
         )

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeVar
 
 from kueue_usher import keys
-from kueue_usher.doctor.objects import Event, Pod
+from kueue_usher.doctor.objects import Deployment, Event, Pod, Service
 from kueue_usher.objects import pod_status
-from kueue_usher.objects.meta import ConfigMap, Json
+from kueue_usher.objects.meta import ConfigMap, Json, Object
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.view import View
 from kueue_usher.objects.webhooks import MutatingWebhook, MutatingWebhookConfiguration
@@ -62,6 +62,16 @@ class Release(NamedTuple):
         return f"release {self.name} in namespace {self.namespace}"
 
 
+class Backend(NamedTuple):
+    """What stands behind a release's webhook configuration. None is an object that does not exist."""
+
+    namespace: Object | UnknownError | None
+    service: Service | UnknownError | None
+    deployments: list[Deployment] | UnknownError
+    pods: list[pod_status.Pod] | UnknownError
+    preemptions: list[Event] | UnknownError
+
+
 class ServingCertificate(NamedTuple):
     secret: str
     source: str  # As in `certificates.source`.
@@ -98,6 +108,15 @@ class Facts:
     queued_pods: Sequence[pod_status.Pod] | UnknownError = ()  # Likewise.
     unqueued_pods: list[UnqueuedPod] | UnknownError = field(default_factory=list)  # With devices.
     bare_releases: list[Release] = field(default_factory=list)  # Those whose policy ConfigMap is gone.
+    backends: dict[Release, Backend] = field(default_factory=dict)  # Of those, and of the chosen one.
+
+    @property
+    def release(self) -> Release | None:
+        """The one whose policy was found."""
+        if isinstance(self.config_map, UnknownError):
+            return None
+        meta = self.config_map.metadata
+        return Release(meta.labels.get(INSTANCE_LABEL, ""), meta.namespace)
 
     def need_view(self, *kinds: str) -> View:
         """Return the view if it has all objects of these kinds."""

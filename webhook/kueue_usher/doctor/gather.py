@@ -16,6 +16,7 @@ from kueue_usher.doctor.facts import (
     INSTANCE_LABEL,
     AbsentError,
     AmbiguousError,
+    Backend,
     Facts,
     InvalidPolicyError,
     Release,
@@ -23,21 +24,23 @@ from kueue_usher.doctor.facts import (
     UnknownError,
     need,
 )
-from kueue_usher.doctor.objects import Deployment, Event, Pod, PublicSecret
+from kueue_usher.doctor.objects import Deployment, Event, Pod, PublicSecret, Service
 from kueue_usher.kube.api import (
     CONFIG_MAPS,
     DEPLOYMENTS,
     LIST_TIMEOUT,
+    NAMESPACES,
     NODES,
     PODS,
     SECRETS,
+    SERVICES,
     WEBHOOK_CONFIGURATIONS,
     Api,
     ApiError,
     list_resources,
 )
 from kueue_usher.objects import pod_status
-from kueue_usher.objects.meta import ConfigMap
+from kueue_usher.objects.meta import ConfigMap, Object
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.view import View
 from kueue_usher.objects.webhooks import MutatingWebhookConfiguration
@@ -85,6 +88,9 @@ async def gather_facts(
     facts.bare_releases = [each for each in facts.list_releases() if await _has_lost_policy(api, each)]
     if probe:
         facts.dry_run = await _attempt(submit_probe(api, facts))
+    for release, entry in facts.list_releases().items():
+        if release in (facts.release, *facts.bare_releases):
+            facts.backends[release] = await _read_backend(api, release, entry.client_config.service.name)
     return facts
 
 
@@ -147,6 +153,20 @@ async def _has_lost_policy(api: Api, release: Release) -> bool:
     selector = f"{CHART_SELECTOR},{INSTANCE_LABEL}={release.name}"
     found = await _attempt(_list(api, CONFIG_MAPS.path(release.namespace), ConfigMap, labelSelector=selector))
     return isinstance(found, list) and not any(POLICY_KEY in each.data for each in found)
+
+
+async def _read_backend(api: Api, release: Release, name: str) -> Backend:
+    """The Service and the Deployment have the same name."""
+    where, ours = release.namespace, f"{CHART_SELECTOR},{INSTANCE_LABEL}={release.name}"
+    return Backend(
+        await _attempt(api.find(NAMESPACES.path(name=where), Object)),
+        await _attempt(api.find(SERVICES.path(where, name), Service)),
+        await _attempt(
+            _list(api, DEPLOYMENTS.path(where), Deployment, fieldSelector=f"metadata.name={name}")
+        ),
+        await _attempt(_list(api, PODS.path(where), pod_status.Pod, labelSelector=ours)),
+        await _attempt(_list(api, EVENTS.path(where), Event, fieldSelector="reason=Preempted")),
+    )
 
 
 def _compile(config_map: ConfigMap | UnknownError) -> CompiledPolicy | UnknownError:

@@ -10,7 +10,6 @@ from kueue_usher.doctor.facts import (
     AbsentError,
     Facts,
     InvalidPolicyError,
-    Release,
     UnknownError,
     need,
 )
@@ -34,15 +33,15 @@ def spell_logs_command(facts: Facts) -> str:
 
 
 def describe_release(facts: Facts) -> str:
-    release = need(facts.config_map).metadata
-    return str(Release(release.labels.get(INSTANCE_LABEL, ""), release.namespace))
+    need(facts.config_map)
+    return str(facts.release)
 
 
 def check_installed(facts: Facts) -> Iterator[Diagnosis]:
     for release in facts.bare_releases:
         yield fault(
-            f"the policy ConfigMap of {release} is gone, so its webhook works from the last good copy",
-            "restore it with `helm upgrade`, or with a sync of your GitOps tool",
+            f"the policy ConfigMap of {release} is gone",
+            "restore it with `helm upgrade --install`, or with a sync of your GitOps tool",
         )
     if isinstance(facts.config_map, AbsentError) and not facts.bare_releases:
         yield fault(
@@ -68,7 +67,7 @@ def check_policy(facts: Facts) -> Iterator[Diagnosis]:
     config_map = need(facts.config_map)
     if isinstance(facts.policy, InvalidPolicyError):
         yield fault(
-            f"the policy is invalid, so the last good one stays in force: {facts.policy.mistake}",
+            f"the policy is invalid, so the replicas have at best the last good one: {facts.policy.mistake}",
             "correct the chart's values and run `helm upgrade`",
             f"configmap/{config_map.metadata.name}",
         )

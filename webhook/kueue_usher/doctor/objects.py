@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from kueue_usher.objects.meta import Json, Model, Object
+from kueue_usher.objects.meta import Condition, Json, Model, Object
 from kueue_usher.objects.pods import PodSpec
 from kueue_usher_certs.secret import TLS_CERT
 
@@ -27,8 +27,17 @@ class Event(Object, frozen=True):
     message: str = ""
 
 
+class Service(Object, frozen=True, kw_only=True):
+    spec: Json
+
+
+class DeploymentStatus(Model, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
 class Deployment(Object, frozen=True, kw_only=True):
     spec: Json
+    status: DeploymentStatus = field(default_factory=DeploymentStatus)
 
     def read_flag(self, flag: str) -> str:
         containers = self.spec["template"]["spec"]["containers"]
