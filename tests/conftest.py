@@ -88,12 +88,21 @@ def tools():
     return Tools(on_unavailable=pytest.fail if os.environ.get("CI") else pytest.skip)
 
 
+def check_out(commit, tmp_path_factory):
+    if not history.is_in_history(commit):
+        pytest.skip(f"needs git, and commit {commit} in its history: run git fetch --unshallow")
+    return history.Checkout(commit, tmp_path_factory.mktemp(commit))
+
+
 @pytest.fixture(scope="session")
 def released(tmp_path_factory):
     """The last release: `released.chart`, and `released.command` for its server."""
-    if not history.is_in_history():
-        pytest.skip(f"needs git, and commit {history.COMMIT} in its history: run git fetch --unshallow")
-    return history.Checkout(tmp_path_factory.mktemp("released"))
+    return check_out(history.LAST, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    return check_out(history.FIRST, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

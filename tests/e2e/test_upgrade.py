@@ -13,7 +13,7 @@ from tests.e2e.scheduling import LEVELS, add_gpu_nodes, wait_for_nodes, wait_for
 from tests.e2e.submitting import QUEUE, build_values
 from tests.harness import CHART, Release, consistently, eventually
 from tests.harness.cluster import USHER
-from tests.harness.manifests import GKE, GPU, job, kubeflow_job, ours
+from tests.harness.manifests import GKE, GPU, job, ours
 
 NODE_TAINT = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
 VALUES = build_values(
@@ -120,12 +120,6 @@ def read_lasting(release, namespace):
     }
 
 
-def is_released_code(replica):
-    """Only the working tree's package has a folder named `controllers`, so its loggers tell them apart."""
-    (logger,) = {each["logger"] for each in replica.read_logs() if "made LocalQueue" in each["message"]}
-    return ".controllers." not in logger
-
-
 @pytest.mark.parametrize("helm", [3, 4], ids=["helm-3", "helm-4"])
 def test_an_upgrade_and_a_rollback_disturb_nothing(
     cluster, install, released, namespace, make_namespace, helm
@@ -141,19 +135,12 @@ def test_an_upgrade_and_a_rollback_disturb_nothing(
             assert read_lasting(release, namespace) == before, state
             work.check_applying_again()
             work.check_replacing_the_worker()
-            # The release does not know this kind, and lets it through.
-            jax = cluster.create(kubeflow_job("JAXJob"), namespace, dry_run=True)
-            assert (QUEUE in jax.labels) == (state == "new replicas, new chart"), state
             fresh = Sky(cluster, make_namespace())
             assert read_group(fresh.launch(2))[1] == 2, state
             eventually(lambda fresh=fresh: cluster.get("LocalQueue", "main", fresh.namespace))
-            makers = eventually(
-                lambda: [each for each in release.replicas if "made LocalQueue" in each.log_file.read_text()]
-            )
-            assert {is_released_code(each) for each in makers} == {state.startswith("old")}, state
             assert [each for each in release.read_logs() if each["level"] == "error"] == [], state
 
-    # The new replicas made this one, so Helm does not know of it.
+    # The replicas made this one, so Helm does not know of it.
     assert cluster.get("ConfigMap", "usher-kueue-usher-policy-last-good", release.namespace)["data"]
     release.uninstall()
     eventually(
@@ -162,7 +149,26 @@ def test_an_upgrade_and_a_rollback_disturb_nothing(
     )
 
 
-def test_a_flavor_keeps_its_taint_if_kueue_has_frozen_it_or_the_values_say_so(make_cluster, released):
+def test_what_the_first_release_stored_still_opens(
+    cluster, install, first_release, namespace, make_namespace
+):
+    release = install(VALUES, chart=first_release.chart, command=first_release.command)
+    work = Work(cluster, namespace, make_namespace())
+    before = read_lasting(release, namespace)
+
+    release.roll(command=(USHER,))
+
+    release.wait_for_policy()
+    assert read_lasting(release, namespace) == before
+    work.check_applying_again()  # Only the decision annotation says what to restore.
+    work.check_replacing_the_worker()
+    new = cluster.create(job(count=2, **ON_H100), namespace, dry_run=True)
+    labels, _, template = work.added["waiting"]
+    assert new.labels.items() >= {each for each in labels.items() if "kueue" in each[0]}
+    assert new["spec"]["template"]["spec"]["nodeSelector"] == template["spec"]["nodeSelector"]
+
+
+def test_a_flavor_keeps_its_taint_if_kueue_has_frozen_it_or_the_values_say_so(make_cluster, first_release):
     cluster = make_cluster(controllers=False, real=False)
     crd = cluster.get("CustomResourceDefinition", "resourceflavors.kueue.x-k8s.io")
 
@@ -178,7 +184,7 @@ def test_a_flavor_keeps_its_taint_if_kueue_has_frozen_it_or_the_values_say_so(ma
         return any(each["spec"].get("nodeTaints") for each in cluster.list("ResourceFlavor"))
 
     validate_flavors({"rule": "!has(oldSelf.topologyName) || self == oldSelf"})  # As up to Kueue 0.16.
-    release = Release(cluster, VALUES, replicas=0, chart=released.chart)
+    release = Release(cluster, VALUES, replicas=0, chart=first_release.chart)
     assert is_tainted_after(VALUES)
     validate_flavors()
     assert is_tainted_after(merge_values(VALUES, {"kueue": {"flavorTaints": True}}))

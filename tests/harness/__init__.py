@@ -18,6 +18,7 @@ Fixtures
     make_namespace   `make_namespace("vision-{}", managed=False, labels=, annotations=)`. Namespaces made
                      during a test go when it ends, and with them the quota that they held.
     released         The last release, from git history. Give `install` its `.chart` and its `.command`.
+    first_release    Likewise, the first one.
     make_cluster     `make_cluster(kueue="v1beta1", ...)`: a private Cluster, to the module's end or `stop()`.
     tools, samples   In tests/conftest.py, with the markers real_kueue, real_jobset, real_lws, real_crds.
 Without pytest: `with Cluster() as cluster: release = Release(cluster, values)`.

@@ -1,4 +1,4 @@
-"""The last release, taken from git history."""
+"""Earlier releases, taken from git history."""
 
 import io
 import shutil
@@ -7,34 +7,35 @@ import sys
 import tarfile
 from pathlib import Path
 
-COMMIT = "436fb5e"
+FIRST, LAST = "436fb5e", "b3297da"
 ROOT = Path(__file__).parents[2]
 
-# The working tree's package is installed under the same name, so make sure that it is not the one found.
-_PRELUDE = """
-import sys
-sys.path.insert(0, {source!r})
-import kueue_usher
-assert list(kueue_usher.__path__) == [{source!r} + "/kueue_usher"], kueue_usher.__path__
+# The working tree's packages are installed under the same names, so make sure that they are not found.
+_PROGRAM = """
+import importlib, os, sys
+for package in {packages!r}:
+    folder, name = os.path.split(package)
+    sys.path.insert(0, folder)
+    assert list(importlib.import_module(name).__path__) == [package], package
+from kueue_usher.cli.main import main
+main()
 """
 
 
-def is_in_history():
-    command = ["git", "-C", ROOT, "cat-file", "-e", f"{COMMIT}^{{commit}}"]
+def is_in_history(commit):
+    command = ["git", "-C", ROOT, "cat-file", "-e", f"{commit}^{{commit}}"]
     return bool(shutil.which("git")) and not subprocess.run(command, capture_output=True).returncode
 
 
 class Checkout:
-    """The release's files in a folder. Its code runs with the working tree's dependencies."""
+    """A release's files in a folder. Its code runs with the working tree's dependencies."""
 
-    def __init__(self, folder):
-        archive = subprocess.check_output(["git", "-C", ROOT, "archive", COMMIT])
+    def __init__(self, commit, folder):
+        archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit])
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extraction_filter = lambda member, path: member  # They are our own.
             files.extractall(folder)
-        self.folder, self.source, self.chart = folder, folder / "src", folder / "charts" / "kueue-usher"
-        self.command = self.build_command("from kueue_usher.cli.main import main; main()")
-
-    def build_command(self, program):
-        """Return a command that runs this Python text with the released package."""
-        return (sys.executable, "-c", _PRELUDE.format(source=str(self.source)) + program)
+        packages = [str(each.parent) for each in sorted(folder.glob("*/kueue_usher*/__init__.py"))]
+        assert packages, f"{commit} has no package"
+        self.chart = folder / "charts" / "kueue-usher"
+        self.command = (sys.executable, "-c", _PROGRAM.format(packages=packages))
