@@ -48,6 +48,8 @@ def set_stage(values=None, *, replicas=1, controllers=False, **options):
 class Stage:
     def __init__(self, cluster, release):
         self.cluster, self.release = cluster, release
+        release.patch_entries("service/path", "/mutate")  # A secret one might be replaced amid a trial.
+        eventually(lambda: not release.read_metric("usher_path_secret"))
         self._client_config = release.find("MutatingWebhookConfiguration")["webhooks"][0]["clientConfig"]
         self._floor_process = None
         self._head = SKYPILOT.load()

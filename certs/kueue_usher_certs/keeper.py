@@ -1,4 +1,4 @@
-"""The loop that keeps one replica serving a certificate that the API server trusts."""
+"""The loop that keeps one replica serving a certificate that the API server trusts, on a secret path."""
 
 import asyncio
 import logging
@@ -7,11 +7,12 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from kueue_usher_certs.client import Client, Refusal
+from kueue_usher_certs.paths import Paths
 from kueue_usher_certs.rotation import Rotation
 from kueue_usher_certs.secret import Identity, plan_renewal, read_identity
 from kueue_usher_certs.serving import ServingContext
 from kueue_usher_certs.settings import CertificateSettings
-from kueue_usher_certs.store import Store, WebhookConfiguration
+from kueue_usher_certs.store import PATH_KEY_ANNOTATION, Store, WebhookConfiguration
 from kueue_usher_certs.trust import CertificateError, read_certificates, write_certificates
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class CertificateKeeper:
         self.ready = False
         self.trusted = False
         self.errors = 0
+        self.paths = Paths(settings.propagation)
         self._settings = settings
         self._serving = serving
         self._changed = asyncio.Event()
@@ -73,11 +75,14 @@ class CertificateKeeper:
         webhooks = configuration.webhooks if configuration else ()
         bundles = [read_certificates(webhook.client_config.ca_bundle) for webhook in webhooks]
         self._rotation.observe(self._read_secret(now), bundles, now)
+        if configuration:
+            key = configuration.metadata.annotations.get(PATH_KEY_ANNOTATION, "")
+            self.paths.observe(key, [webhook.client_config.service.path for webhook in webhooks], now)
         self._serve(now)
         self._check_trust(now)
         if not self._store.is_current:
             return
-        if configuration and self._settings.source != "cert-manager":
+        if configuration and webhooks:
             await self._publish(configuration, now)
         if self._settings.source == "self":
             await self._renew(now)
@@ -104,7 +109,8 @@ class CertificateKeeper:
 
     def _check_trust(self, now: datetime) -> None:
         self.trusted = self._rotation.is_served_trusted(now)
-        self.ready = self.trusted and (self.ready or self._rotation.may_start(now))
+        may_start = self._rotation.may_start(now) and self.paths.is_published
+        self.ready = self.trusted and (self.ready or may_start)
         served = self._rotation.served
         if self._store.configuration is None:
             self._report(f"{self._configuration_name} does not exist; the chart should have made it")
@@ -114,10 +120,13 @@ class CertificateKeeper:
                 self._report(f"the caBundle of {self._configuration_name} lacks our CA; {fix}")
 
     async def _publish(self, configuration: WebhookConfiguration, now: datetime) -> None:
-        if cas := self._rotation.plan_bundle(now):
-            with self._attempt(f"write the caBundle of {self._configuration_name}"):
-                await self._store.write_bundle(configuration, write_certificates(cas))
-                log.info("wrote the caBundle of %s; CAs in it: %d", self._configuration_name, len(cas))
+        cas = self._rotation.plan_bundle(now) if self._settings.source != "cert-manager" else None
+        # The first path goes with the first CA: of two quick writes, an API server may miss the second.
+        signed = self.paths.plan(now) if self._rotation.served else None
+        if what := " and ".join(name for name, new in (("the caBundle", cas), ("the path", signed)) if new):
+            with self._attempt(f"write {what} of {self._configuration_name}"):
+                await self._store.publish(configuration, write_certificates(cas or ()), signed)
+                log.info("wrote %s of %s", what, self._configuration_name)
 
     async def _renew(self, now: datetime) -> None:
         secret, configuration = self._store.secret, self._store.configuration

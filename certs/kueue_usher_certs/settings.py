@@ -31,7 +31,7 @@ class CertificateSettings:
 
     @property
     def propagation(self) -> timedelta:
-        """How long a changed caBundle is given to reach every API server."""
+        """How long a changed caBundle or path is given to reach every API server."""
         return min(timedelta(seconds=10), self._shortest / 8)
 
     @property

@@ -2,14 +2,16 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
 from urllib.parse import quote
 
 import msgspec
 
 from kueue_usher_certs.client import Cache, Client
+from kueue_usher_certs.paths import SignedPath
 from kueue_usher_certs.secret import Data
 from kueue_usher_certs.settings import CertificateSettings
+
+PATH_KEY_ANNOTATION = "kueue-usher.io/path-key"
 
 _CONFIGURATIONS_PATH = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 # What Helm knows its objects by. A label that changes with the version would make an upgrade conflict.
@@ -37,8 +39,13 @@ class Secret(Stored, frozen=True):
     data: dict[str, bytes] = {}
 
 
+class Service(msgspec.Struct, frozen=True):
+    path: str = ""
+
+
 class ClientConfig(msgspec.Struct, rename="camel", frozen=True):
     ca_bundle: bytes = b""
+    service: Service = Service()
 
 
 class Webhook(msgspec.Struct, rename="camel", frozen=True):
@@ -109,16 +116,20 @@ class Store:
         patch = {"metadata": {"resourceVersion": secret.metadata.resource_version}, "data": data}
         await self._patch(self._secret_path, "merge-patch+json", patch)
 
-    async def write_bundle(self, configuration: WebhookConfiguration, bundle: bytes) -> None:
-        """Never an apply: owning part of an entry would stop Helm from removing that entry."""
-        version = configuration.metadata.resource_version
-        patch: list[dict[str, Any]] = [
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": version}
-        ]
-        patch += [
-            {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": bundle}
-            for index in range(len(configuration.webhooks))
-        ]
+    async def publish(
+        self, configuration: WebhookConfiguration, bundle: bytes, signed: SignedPath | None
+    ) -> None:
+        """Write whichever is given. Never an apply: owning part of an entry would stop Helm removing it."""
+        meta = configuration.metadata
+        fields: dict[str, object] = {"/metadata/resourceVersion": meta.resource_version}
+        if signed:
+            fields["/metadata/annotations"] = meta.annotations | {PATH_KEY_ANNOTATION: signed.key}
+        for index in range(len(configuration.webhooks)):
+            if bundle:
+                fields[f"/webhooks/{index}/clientConfig/caBundle"] = bundle
+            if signed:
+                fields[f"/webhooks/{index}/clientConfig/service/path"] = signed.path
+        patch = [{"op": "add", "path": path, "value": value} for path, value in fields.items()]
         await self._patch(f"{_CONFIGURATIONS_PATH}/{configuration.metadata.name}", "json-patch+json", patch)
 
     async def _patch(self, path: str, style: str, body: object) -> None:

@@ -5,6 +5,7 @@ import subprocess
 
 import yaml
 
+from kueue_usher.objects.webhooks import PROBE_ENTRY
 from tests.harness import CHART
 
 EXAMPLES = {
@@ -50,4 +51,6 @@ class Rendered:
 
     @property
     def webhooks(self):
-        return self.find("MutatingWebhookConfiguration")["webhooks"]
+        """Those that are sent users' work."""
+        entries = self.find("MutatingWebhookConfiguration")["webhooks"]
+        return [each for each in entries if each["name"] != PROBE_ENTRY]

@@ -12,6 +12,8 @@ from tests.chart.rendering import MONITORING
 # Series -> its values, one a minute for two hours, in promtool's notation.
 HEALTHY = {
     "usher_ready{}": "1x120",
+    "usher_reachable{}": "1x120",
+    "usher_path_secret{}": "1x120",
     'usher_reviews_total{outcome="denied"}': "0+5x120",
     'usher_reviews_total{outcome="error"}': "3x120",
     'usher_review_duration_seconds_bucket{le="1"}': "0+100x120",
@@ -37,6 +39,8 @@ FAULTS = {
     "a-restart": ({"usher_ready{}": "1x117 0 0 1"}, None),
     "unready": ({"usher_ready{}": "0x120"}, "Down"),
     "gone": ({"usher_ready{}": "1x60 stale"}, "Down"),
+    "unreachable": ({"usher_reachable{}": "1x115 0x5"}, "Unreachable"),
+    "open": ({"usher_path_secret{}": "0x120"}, "OpenToAnyPod"),
     "errors": ({'usher_reviews_total{outcome="error"}': "0x115 1x5"}, "ReviewErrors"),
     "first-error": ({'usher_reviews_total{outcome="error"}': "_x115 1x5"}, "ReviewErrors"),
     "slow": ({'usher_review_duration_seconds_bucket{le="1"}': "0+90x120"}, "Slow"),

@@ -35,7 +35,7 @@ def list_flags():
 
 
 def list_metrics():
-    state = StateCollector(*(MagicMock() for _ in range(5)))
+    state = StateCollector(*(MagicMock() for _ in range(6)))
     families = [
         *Metrics().registry.collect(),
         *state.collect(),

@@ -9,6 +9,7 @@ from contextlib import closing
 
 import pytest
 
+from kueue_usher_certs.store import PATH_KEY_ANNOTATION
 from tests.harness import CHART, ApiError, build_crd, consistently, eventually
 from tests.unit.certs.builders import build_own_data, sign
 
@@ -23,6 +24,7 @@ POD = {
     "metadata": {"name": "probe"},
     "spec": {"containers": [{"name": "main", "image": "example"}]},
 }
+ENTRIES = 3
 CLIENT_CA = sign(ca=True)
 API_SERVER = sign(CLIENT_CA)
 
@@ -68,9 +70,7 @@ def read_bundles(release):
 
 
 def write_bundles(release, pem):
-    value = base64.b64encode(pem.encode()).decode()
-    patch = [{"op": "add", "path": f"/webhooks/{n}/clientConfig/caBundle", "value": value} for n in (0, 1)]
-    release.cluster.patch(release.find("MutatingWebhookConfiguration"), patch)
+    release.patch_entries("caBundle", base64.b64encode(pem.encode()).decode())
 
 
 def read_data(release):
@@ -124,14 +124,14 @@ def test_replicas_share_one_certificate_and_repair_a_wiped_bundle(install, clust
     release = install(POLICY, replicas=2)
     data = read_data(release)
     assert shake_hands(release) == {data["tls.crt"]}
-    assert read_bundles(release) == [data["ca.crt"]] * 2
+    assert read_bundles(release) == [data["ca.crt"]] * ENTRIES
     eventually(lambda: is_labelled(cluster, namespace))
 
     write_bundles(release, "")
-    eventually(lambda: read_bundles(release) == [data["ca.crt"]] * 2)
+    eventually(lambda: read_bundles(release) == [data["ca.crt"]] * ENTRIES)
     eventually(lambda: is_labelled(cluster, namespace))
-    writes = [each for each in list_patches(release) if each.status == 200]
-    assert sorted(each.resource for each in writes) == ["mutatingwebhookconfigurations"] * 2 + ["secrets"]
+    assert [each.status for each in list_patches(release) if each.resource == "secrets"].count(200) == 1
+    assert sum("wrote the caBundle" in line["message"] for line in release.read_logs()) == 2
 
 
 def test_a_deleted_or_corrupt_secret_is_replaced_with_no_failed_handshake(install, cluster, namespace):
@@ -153,7 +153,7 @@ def test_a_deleted_or_corrupt_secret_is_replaced_with_no_failed_handshake(instal
         new = eventually(find_replacement)
         assert all(old["ca.crt"] in bundle and new["ca.crt"] in bundle for bundle in read_bundles(release))
 
-    eventually(lambda: shake_hands(release) and read_bundles(release) == [new["ca.crt"]] * 2, 60)
+    eventually(lambda: shake_hands(release) and read_bundles(release) == [new["ca.crt"]] * ENTRIES, 60)
     assert is_labelled(cluster, namespace)
 
 
@@ -163,7 +163,7 @@ def test_upgrades_keep_the_ca_and_helm_still_owns_a_recreated_secret(helm, insta
     data = read_data(release)
     release.upgrade(POLICY | {"logLevel": "debug"})
     assert read_data(release) == data
-    assert read_bundles(release) == [data["ca.crt"]] * 2
+    assert read_bundles(release) == [data["ca.crt"]] * ENTRIES
 
     secret = release.find("Secret")
     cluster.delete(secret)
@@ -175,6 +175,28 @@ def test_upgrades_keep_the_ca_and_helm_still_owns_a_recreated_secret(helm, insta
 
     cluster.helm("uninstall", release.name, "-n", NAMESPACE, version=helm)  # The replica still runs.
     consistently(lambda: not cluster.find(secret), 1)
+
+
+@pytest.mark.parametrize("helm", [3, 4], ids="Helm {}".format)
+def test_no_tool_disturbs_the_secret_path(helm, install, cluster, namespace):
+    def read_key():
+        """It changes if the path is lost, and not when the replicas replace the path."""
+        assert release.path.startswith("/mutate/")
+        return release.find("MutatingWebhookConfiguration").annotations[PATH_KEY_ANNOTATION]
+
+    release = install(POLICY, helm=helm)
+    key = read_key()
+    release.upgrade(POLICY | {"webhook": {"timeoutSeconds": 9}})
+    release.rollback()
+    only = "--show-only=templates/mutatingwebhookconfiguration.yaml"
+    rendered = cluster.helm(
+        "template", "usher", CHART, "-n", NAMESPACE, only, "--values=-", input=POLICY
+    ).stdout
+    for flags in ([], [], ["--server-side"]):
+        cluster.kubectl("apply", "-f", "-", *flags, input=rendered)
+    eventually(lambda: is_labelled(cluster, namespace))
+    assert read_key() == key
+    assert "/mutate" not in cluster.helm("get", "all", "usher", "-n", NAMESPACE, version=helm).stdout
 
 
 def test_an_admins_secret_is_explained_until_right_and_then_followed(
@@ -196,7 +218,7 @@ def test_an_admins_secret_is_explained_until_right_and_then_followed(
     assert is_labelled(cluster, namespace)
 
 
-def test_with_cert_manager_a_replica_only_reads(install, write_secret, cluster, namespace):
+def test_with_cert_manager_a_replica_writes_only_the_path(install, write_secret, cluster, namespace):
     release = install(POLICY | {"certificates": {"source": "cert-manager"}}, wait=False)
     spec = cluster.get("Certificate", "usher-kueue-usher", NAMESPACE)["spec"]
     data = issue_data(*spec["dnsNames"])
@@ -208,7 +230,9 @@ def test_with_cert_manager_a_replica_only_reads(install, write_secret, cluster, 
     release.wait_ready()
     eventually(lambda: is_labelled(cluster, namespace))
     assert shake_hands(release) == {data["tls.crt"]}
-    assert not list_patches(release)
+    assert {each.resource for each in list_patches(release)} == {"mutatingwebhookconfigurations"}
+    assert read_bundles(release) == [data["ca.crt"]] * ENTRIES
+    assert release.post({}, "/mutate")[0] == 404
 
 
 def test_with_a_client_ca_only_the_api_server_gets_through(install, cluster, namespace, tmp_path):
@@ -227,5 +251,5 @@ def test_with_a_client_ca_only_the_api_server_gets_through(install, cluster, nam
     named.load_cert_chain(tmp_path / "stranger.pem")
     named.check_hostname = False
     with closing(http.client.HTTPSConnection(*release.address, context=named)) as connection:
-        connection.request("POST", "/mutate", "{}", {"Content-Type": "application/json"})
+        connection.request("POST", release.path, "{}", {"Content-Type": "application/json"})
         assert connection.getresponse().status == 403

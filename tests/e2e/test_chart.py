@@ -1,12 +1,8 @@
 """Every mode of the chart installs, upgrades and uninstalls, with either Helm and either Kueue API."""
 
-import base64
 import copy
-import http.client
 import json
 import re
-import ssl
-from contextlib import closing
 
 import pytest
 
@@ -145,7 +141,7 @@ def test_every_query_names_a_metric_and_labels_that_the_server_has(cluster, inst
     eventually(lambda: submit(cluster, namespace))
     with pytest.raises(ApiError, match="nowhere"):
         cluster.create(job(labels=ours(queue="nowhere")), namespace)
-    post_garbage(release)
+    assert release.post("garbage")[0] == 400
     served = {}
     for sample in (*release.replica.read_metrics(), *release.start_controller().read_metrics()):
         served.setdefault(sample.name, {"job", "instance"}).update(sample.labels)
@@ -160,15 +156,6 @@ def test_every_query_names_a_metric_and_labels_that_the_server_has(cluster, inst
         (metric,) = set(re.findall(r"(\w+)\{", query))
         grouped = re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))
         assert {*grouped, *re.findall(r'(\w+)="', query)} <= served[metric], query
-
-
-def post_garbage(release):
-    bundle = base64.b64decode(read_bundles(release)[0]).decode()
-    tls = ssl.create_default_context(cadata=bundle)
-    tls.check_hostname = False  # The certificate has the Service's name, and this is its address.
-    with closing(http.client.HTTPSConnection(*release.address, context=tls, timeout=10)) as connection:
-        connection.request("POST", "/mutate", "{", {"Content-Type": "application/json"})
-        assert connection.getresponse().status == 400
 
 
 def test_the_pods_meet_the_restricted_profile(cluster, install, make_namespace):

@@ -134,10 +134,21 @@ class TestOneInstallation:
 
     @pytest.fixture(scope="class")
     @staticmethod
-    def release(cluster, proxy):
-        release = Release(cluster, VALUES, replicas=2, server=proxy.url)
-        yield release
-        release.uninstall()
+    def installed(cluster):
+        """Holds the release for as long as the tests pass."""
+        held = []
+        yield held
+        for release in held:
+            release.uninstall()
+
+    @pytest.fixture
+    def release(self, request, cluster, proxy, installed):
+        if not installed:
+            installed.append(Release(cluster, VALUES, replicas=2, server=proxy.url))
+        failed = request.session.testsfailed
+        yield installed[0]
+        if request.session.testsfailed > failed:  # The fault may not have been mended.
+            installed.pop().uninstall()
 
     def test_a_rolling_restart_fails_no_create(self, release, under_load):
         with under_load("Rolling restart") as trial:
@@ -199,10 +210,9 @@ class TestOneInstallation:
                 release.controller.kill()
         assert cut_off.failures + killed.failures == []
 
-    def test_a_wiped_bundle_is_written_back(self, release, cluster, under_load):
-        wipe = [{"op": "remove", "path": f"/webhooks/{n}/clientConfig/caBundle"} for n in (0, 1)]
+    def test_a_wiped_bundle_is_written_back(self, release, under_load):
         with under_load("Wiped `caBundle`") as trial, trial.recovering():
-            cluster.patch(release.find("MutatingWebhookConfiguration"), wipe)
+            release.patch_entries("caBundle")
             eventually(lambda: read_bundle(release))
 
     @pytest.mark.parametrize("harm", ["Deleted", "Corrupt"])

@@ -88,13 +88,26 @@ def creating(cluster, namespace):
     assert set(queues.result()) == {"main"}
 
 
-def walk_there_and_back(release, released):
-    """Yield in each state that an upgrade and a rollback pass through."""
-    release.upgrade(VALUES, chart=CHART, roll=False)
+def walk_there_and_back(release, released, helm=4):
+    """Yield in each state that the changelog's upgrade and way back pass through."""
+    cluster = release.cluster
+    for _ in range(2):  # A second try, while the old replicas still run, must not cut them off.
+        release.upgrade(VALUES, chart=CHART, roll=False)
+        assert (release.path, "run this upgrade again" in release.notes) == ("/mutate", True)
+        eventually(lambda: release.find("Deployment")["status"]["replicas"] > 2)
     yield "old replicas, new chart"
     release.roll(command=(USHER,))
     yield "new replicas, new chart"
-    release.rollback(roll=False)
+    for each in cluster.list(
+        "ReplicaSet", release.namespace
+    ):  # No pod runs here, so end the rollout by hand.
+        if each.annotations["deployment.kubernetes.io/revision"] == "1":
+            cluster.delete(each)
+    eventually(lambda: (it := release.find("Deployment")["status"])["replicas"] == it["updatedReplicas"])
+    release.upgrade(VALUES)
+    eventually(lambda: all(release.post({}, "/mutate", each)[0] == 404 for each in release.replicas), 60)
+    yield "new replicas, secret path"
+    release.rollback("1", *["--force-conflicts"] * (helm == 4), roll=False)
     restarted = release.replicas[0]
     restarted.stop()
     restarted.start().wait_ready()
@@ -109,7 +122,7 @@ def read_lasting(release, namespace):
     kinds = {"ClusterQueue": None, "ResourceFlavor": None, "Topology": None, "LocalQueue": namespace}
     webhooks = release.find("MutatingWebhookConfiguration")["webhooks"]
     return {
-        "trusted": {each["clientConfig"]["caBundle"] for each in webhooks},
+        "trusted": {each["clientConfig"]["caBundle"] for each in webhooks[:2]},
         "secret": release.find("Secret")["data"],
         "quota": cluster.get("ClusterQueue", "shared")["spec"]["resourceGroups"],
         "objects": {
@@ -130,7 +143,7 @@ def test_an_upgrade_and_a_rollback_disturb_nothing(
     assert any(topology for *_, topology in before["objects"])
 
     with creating(cluster, namespace):
-        for state in walk_there_and_back(release, released):
+        for state in walk_there_and_back(release, released, helm):
             assert release.read_metric("usher_policy_valid") == 2, state
             assert read_lasting(release, namespace) == before, state
             work.check_applying_again()

@@ -50,6 +50,8 @@ Release(cluster, values, replicas=1, helm=4, wait=True, env=, command=, server=)
     rollback()                    likewise. With `roll=False`, either leaves the replicas as they are
     wait_for_policy()             does the same after a direct edit of the ConfigMap
     uninstall(purge=True), roll(), add_replica(...), replicas, replica (the only one), address, notes
+    path, post(review, path=, replica=)   the secret path, and a call that bypasses the API server
+    patch_entries(field, value=None)      sets or removes a field of every entry's clientConfig
     start_controller(server=)     runs the controller, which otherwise does not, as the Replica `.controller`
     find(kind), find_policy()     the chart's objects; `find(kind, "controller")` for the controller's
     read_metric(name, **labels), read_logs(), read_requests()  the last is from the API server's audit log

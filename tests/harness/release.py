@@ -1,5 +1,10 @@
 """The product under test: the chart installed by Helm, and its Deployment run as local processes."""
 
+import base64
+import http.client
+import json
+import ssl
+from contextlib import closing
 from pathlib import Path
 
 from tests.harness import crds, loopback
@@ -61,6 +66,30 @@ class Release:
         """The name under which the replicas call the API server."""
         return f"system:serviceaccount:{self.namespace}:{self.find('ServiceAccount').name}"
 
+    @property
+    def path(self):
+        """Where the API server posts reviews now. The replicas replace it from time to time."""
+        return self.find("MutatingWebhookConfiguration")["webhooks"][0]["clientConfig"]["service"].get("path")
+
+    def patch_entries(self, field, value=None):
+        """Set a field of each webhook entry's `clientConfig`, or with no value remove it."""
+        configuration = self.find("MutatingWebhookConfiguration")
+        change = {"op": "remove"} if value is None else {"op": "add", "value": value}
+        paths = [f"/webhooks/{n}/clientConfig/{field}" for n in range(len(configuration["webhooks"]))]
+        self.cluster.patch(configuration, [change | {"path": path} for path in paths])
+
+    def post(self, body, path=None, replica=None):
+        """Send this straight to the Service or a replica, as a pod could. Return the status and the text."""
+        entry = self.find("MutatingWebhookConfiguration")["webhooks"][0]["clientConfig"]
+        tls = ssl.create_default_context(cadata=base64.b64decode(entry["caBundle"]).decode())
+        tls.check_hostname = False  # The certificate has the Service's name, and this is an address.
+        address = (replica.host, replica.port) if replica else self.address
+        with closing(http.client.HTTPSConnection(*address, context=tls, timeout=60)) as connection:
+            headers = {"Content-Type": "application/json"}
+            connection.request("POST", path or entry["service"]["path"], json.dumps(body), headers)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+
     def find(self, kind, component=None):
         """Return the webhook's one object of this kind as it is now, or that of the "controller"."""
         part = f"{COMPONENT_LABEL}={component}" if component else f"!{COMPONENT_LABEL}"
@@ -107,9 +136,9 @@ class Release:
         self._chart = chart or self._chart
         self._change(lambda: self._deploy("upgrade", values, "--reset-values", *flags), wait, roll)
 
-    def rollback(self, *, wait=True, roll=True):
-        """`helm rollback` to the revision before this one."""
-        self._change(lambda: self._helm("rollback", self.name), wait, roll)
+    def rollback(self, *args, wait=True, roll=True):
+        """`helm rollback` to the revision before this one, unless `args` name another."""
+        self._change(lambda: self._helm("rollback", self.name, *args), wait, roll)
 
     def roll(self, **options):
         """Replace each replica. Behind the balancer, a new one is ready before an old one gets SIGTERM."""
@@ -142,9 +171,10 @@ class Release:
         return eventually(read)
 
     def read_requests(self, component=None):
-        """Return the replicas' or the controller's requests since the install, from the audit log."""
+        """Return the replicas' or the controller's requests since the install, less the probe's dry runs."""
         user = f"system:serviceaccount:{self.namespace}:{self.find('ServiceAccount', component).name}"
-        return self.cluster.control_plane.read_requests(user, self._audit_start)
+        requests = self.cluster.control_plane.read_requests(user, self._audit_start)
+        return [each for each in requests if not each.uri.endswith("/leases?dryRun=All")]
 
     def stop(self):
         """Kill the replicas and the controller, and leave the chart installed."""

@@ -9,6 +9,20 @@ groups:
         annotations:
           summary: No kueue-usher replica is ready.
           description: New work in the opted-in namespaces is refused, or runs unqueued if failurePolicy is Ignore. Read the pods' logs.
+      - alert: KueueUsherUnreachable
+        expr: min(usher_reachable{job="kueue-usher"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The API server's calls do not get through to kueue-usher.
+          description: New work is refused, or runs unqueued if failurePolicy is Ignore. The pods' logs have the API server's error.
+      - alert: KueueUsherOpenToAnyPod
+        expr: min(usher_path_secret{job="kueue-usher"}) == 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: kueue-usher's path is not secret, so any pod can send it a review.
+          description: After an upgrade from 0.2.0, run `helm upgrade` again. Otherwise remove the path from the webhook configuration.
       - alert: KueueUsherReviewErrors
         # The first error makes a new series, which has no increase.
         expr: |-

@@ -2,6 +2,10 @@
 {{- if not (kindIs "map" $selector) -}}
   {{- $selector = dict "matchLabels" (dict (include "usher.key.managed" .) "true") -}}
 {{- end -}}
+{{- /* The replicas write the caBundle and the path. With neither here, an upgrade keeps those in the cluster. */ -}}
+{{- $service := dict "namespace" .Release.Namespace "name" (include "usher.fullname" .) "port" (int .Values.webhook.port) -}}
+{{- if include "usher.needsOpenPath" . }}{{ $_ := set $service "path" "/mutate" }}{{ end -}}
+{{- $clientConfig := dict "service" $service -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -20,13 +24,7 @@ webhooks:
   {{- range $operation := list "create" "update" }}
   - name: {{ $operation }}.kueue-usher.io
     admissionReviewVersions: [v1]
-    # With no caBundle here, an upgrade keeps the one in the cluster.
-    clientConfig:
-      service:
-        namespace: {{ $.Release.Namespace | quote }}
-        name: {{ include "usher.fullname" $ }}
-        port: {{ int $.Values.webhook.port }}
-        path: /mutate
+    clientConfig: {{ toJson $clientConfig }}
     failurePolicy: {{ $.Values.webhook.failurePolicy }}
     timeoutSeconds: {{ int $.Values.webhook.timeoutSeconds }}
     sideEffects: NoneOnDryRun
@@ -55,3 +53,29 @@ webhooks:
     matchConditions:
       {{- include (printf "usher.cel.%sConditions" $operation) $ | nindent 6 }}
   {{- end }}
+  # The replicas' dry runs, which tell them whether the API server gets through.
+  - name: probe.kueue-usher.io
+    admissionReviewVersions: [v1]
+    clientConfig: {{ toJson $clientConfig }}
+    failurePolicy: Fail
+    timeoutSeconds: {{ int .Values.webhook.timeoutSeconds }}
+    sideEffects: None
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ quote .Release.Namespace }}}
+    rules:
+      - {operations: [CREATE], apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases], scope: Namespaced}
+    matchConditions:
+      - name: our-dry-run
+        expression: >-
+          request.dryRun && request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ $service.name }}'
+
+{{- /* Not empty while replicas of 0.2.0 may still run. They serve only /mutate. */}}
+{{- define "usher.needsOpenPath" -}}
+  {{- $live := lookup "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "" (include "usher.webhookName" .) -}}
+  {{- if toJson $live.webhooks | contains `"path":"/mutate"` -}}
+    {{- with lookup "apps/v1" "Deployment" .Release.Namespace (include "usher.fullname" .) -}}
+      {{- $isOld := dig "metadata" "labels" "app.kubernetes.io/version" "" . | regexMatch `^0\.[12]\.` -}}
+      {{- if or $isOld (gt (int (dig "status" "replicas" 0 .)) (int (dig "status" "updatedReplicas" 0 .))) }}yes{{ end -}}
+    {{- end -}}
+  {{- end -}}
+{{- end }}

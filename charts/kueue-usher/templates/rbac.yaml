@@ -79,11 +79,11 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     verbs: [list, watch]
-  # To publish the CA, unless cert-manager does.
+  # To publish the CA and the secret path. confinement.yaml narrows this and every other write.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [{{ include "usher.webhookName" . }}]
-    verbs: [get, list, watch{{ if ne $source "cert-manager" }}, patch{{ end }}]
+    verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -7,7 +7,16 @@ import pytest
 
 from kueue_usher.kube.api import ApiError
 from kueue_usher_certs import CertificateKeeper, check_trust, keeper
-from kueue_usher_certs.store import ClientConfig, Secret, Webhook, WebhookConfiguration
+from kueue_usher_certs.paths import SignedPath
+from kueue_usher_certs.store import (
+    PATH_KEY_ANNOTATION,
+    ClientConfig,
+    ObjectMeta,
+    Secret,
+    Service,
+    Webhook,
+    WebhookConfiguration,
+)
 from kueue_usher_certs.trust import read_certificates
 from tests.unit.certs.builders import DAY, NAME, NOW, build_own_data, build_settings, sign
 
@@ -21,6 +30,7 @@ class World:
         self.settings = build_settings(source, **lifetimes)
         self.now, self.replicas, self.writes, self.refusal = NOW, [], [], None
         self.secret = Secret(data=data or {})
+        self.signed = SignedPath("", "")
         self.set_bundles(b"", b"")
 
     @property
@@ -28,7 +38,9 @@ class World:
         return [webhook.client_config.ca_bundle for webhook in self.configuration.webhooks]
 
     def set_bundles(self, *bundles):
-        self.configuration = WebhookConfiguration(webhooks=tuple(Webhook(ClientConfig(b)) for b in bundles))
+        webhooks = tuple(Webhook(ClientConfig(each, Service(self.signed.path))) for each in bundles)
+        meta = ObjectMeta(annotations={PATH_KEY_ANNOTATION: self.signed.key})
+        self.configuration = WebhookConfiguration(meta, webhooks)
 
     def set_data(self, data):
         self.secret = Secret(data=data)
@@ -86,9 +98,10 @@ class Replica:
         self._accept("secret", secret is self.world.secret)
         self.world.set_data(secret.data | data)
 
-    async def write_bundle(self, configuration, bundle):
-        self._accept("bundle", configuration is self.world.configuration)
-        self.world.set_bundles(*[bundle] * len(configuration.webhooks))
+    async def publish(self, configuration, bundle, signed):
+        self._accept("bundle" if bundle else "path", configuration is self.world.configuration)
+        self.world.signed = signed or self.world.signed
+        self.world.set_bundles(*[bundle or each for each in self.world.bundles])
 
     def _accept(self, what, is_latest):
         if self.world.refusal or not is_latest:
@@ -114,9 +127,9 @@ async def test_a_renewed_certificate_is_served_at_once_with_the_bundle_untouched
     world = await World().start()
     old, world.writes = world.secret.data, []
     await world.settle(59 * DAY)
-    assert world.writes == []
+    assert world.writes == ["path"]
     await world.settle(DAY)
-    assert world.writes == ["secret"]
+    assert world.writes == ["path", "path", "secret"]
     assert world.serves(world.secret.data)
     assert not world.serves(old)
 
@@ -189,7 +202,8 @@ async def test_while_the_bundle_cannot_be_written_the_old_certificate_stays(capl
     assert world.serves(old)
     assert world.replicas[0].keeper.errors == 8
     assert caplog.messages == [
-        "cannot write the caBundle of MutatingWebhookConfiguration 00-usher: forbidden"
+        f"cannot write {what} of MutatingWebhookConfiguration 00-usher: forbidden"
+        for what in ("the caBundle", "the caBundle and the path")
     ]
 
 
@@ -255,7 +269,7 @@ async def test_without_ca_crt_the_bundle_is_the_admins_to_write(caplog):
     await world.settle()
     await world.settle(DAY / 2)
     assert world.replicas[0].keeper.ready
-    assert world.writes == []
+    assert set(world.writes) == {"path"}
 
 
 async def test_with_cert_manager_the_certificate_follows_the_injected_bundle():
@@ -270,7 +284,7 @@ async def test_with_cert_manager_the_certificate_follows_the_injected_bundle():
     await world.step()
     assert world.serves(new)
     assert all(replica.keeper.ready for replica in world.replicas)
-    assert world.writes == []
+    assert set(world.writes) == {"path"}
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -8,6 +8,7 @@ import socket
 import ssl
 import threading
 from contextlib import ExitStack, suppress
+from datetime import UTC, datetime, timedelta
 
 import uvloop
 
@@ -16,7 +17,7 @@ from kueue_usher.admission.patch import apply_patch
 from kueue_usher.server.logs import log_reviews
 from kueue_usher.server.metrics import Metrics
 from kueue_usher.server.webhook import Webhook
-from kueue_usher_certs import ServingContext, issue_standalone
+from kueue_usher_certs import Paths, ServingContext, issue_standalone
 from tests.harness import manifests
 from tests.harness.loopback import LOCALHOST
 from tests.harness.offline import Offline, build_review
@@ -28,7 +29,9 @@ class Served:
     def __init__(self, usher=None):
         self.usher = usher or Offline()
         self.metrics = Metrics()
-        self.webhook = Webhook(self.usher.reviewer, self.metrics, [log_reviews])
+        self.paths = Paths(timedelta())
+        self.paths.observe("", ["/mutate"], datetime.now(UTC))
+        self.webhook = Webhook(self.usher.reviewer, self.metrics, self.paths, [log_reviews])
         self.trust = ssl.create_default_context(cadata=CA.decode())
         self._sockets = ExitStack()
         self._listening = threading.Event()

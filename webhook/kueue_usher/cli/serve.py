@@ -42,7 +42,7 @@ def read_duration(text: str, name: str) -> timedelta:
 
 def serve(
     host: Annotated[str, flag("host", "The address to listen on. By default, every one.")] = "",
-    port: Annotated[int, flag("port", "HTTPS, for POST /mutate.", min=1, max=65535)] = 9443,
+    port: Annotated[int, flag("port", "HTTPS, for reviews.", min=1, max=65535)] = 9443,
     metrics_port: Annotated[
         int, flag("metrics-port", "HTTP, for metrics and probes.", min=1, max=65535)
     ] = 8080,

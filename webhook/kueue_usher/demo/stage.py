@@ -3,6 +3,7 @@
 import base64
 import json
 import ssl
+from datetime import UTC, datetime, timedelta
 from importlib.resources import files
 from typing import NamedTuple
 from uuid import uuid4
@@ -20,9 +21,9 @@ from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import parse_values
 from kueue_usher.server.metrics import Metrics
 from kueue_usher.server.webhook import Webhook
-from kueue_usher_certs import ServingContext, issue_standalone
+from kueue_usher_certs import Paths, ServingContext, issue_standalone
 
-HOST = "127.0.0.1"
+HOST, PATH = "127.0.0.1", "/mutate"
 
 
 class Submitted(NamedTuple):
@@ -38,7 +39,9 @@ def build_source() -> FileSource:
 
 
 async def submit_runs(source: FileSource) -> list[tuple[Run, list[Submitted]]]:
-    webhook = Webhook(Reviewer(source), Metrics())
+    paths = Paths(timedelta())
+    paths.observe("", [PATH], datetime.now(UTC))
+    webhook = Webhook(Reviewer(source), Metrics(), paths)
     ca, certificate, key = issue_standalone([HOST])
     serving = ServingContext()
     serving.load(certificate, key)
@@ -63,7 +66,7 @@ async def _submit(session: aiohttp.ClientSession, manifest: Json, user: str) -> 
         "object": manifest,
     }
     review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
-    async with session.post("/mutate", json=review) as reply:
+    async with session.post(PATH, json=review) as reply:
         response = (await reply.json())["response"]
     after = apply_patch(manifest, base64.b64decode(response.get("patch", "")))
     return Submitted(manifest, after, "" if response["allowed"] else response["status"]["message"])

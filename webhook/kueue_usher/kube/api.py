@@ -1,5 +1,6 @@
 """Requests to the API server, each with a timeout, and one exception for all that can go wrong."""
 
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from email.utils import unquote
@@ -293,5 +294,8 @@ async def _read_refusal(response: aiohttp.ClientResponse) -> ApiError:
     message = f"{response.status} {response.reason}"
     with suppress(ApiError):
         message = read_answer(await response.read(), FailureStatus).message or message
+    message = re.sub(
+        r"(?<=/mutate/)[\w-]+", "SECRET", message
+    )  # A failed call to the webhook quotes its path.
     retry_after = response.headers.get("Retry-After", "")
     return ApiError(response.status, message, int(retry_after) if retry_after.isdecimal() else 0)

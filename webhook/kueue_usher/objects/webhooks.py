@@ -1,8 +1,10 @@
 """A MutatingWebhookConfiguration: which requests the API server sends to whom."""
 
-from msgspec import field
+from msgspec import field, structs
 
 from kueue_usher.objects.meta import LabelSelector, Model, Object
+
+PROBE_ENTRY = "probe.kueue-usher.io"
 
 
 class ServiceRef(Model, frozen=True):
@@ -33,7 +35,10 @@ class MutatingWebhook(Model, frozen=True):
 
 
 class MutatingWebhookConfiguration(Object, frozen=True):
-    webhooks: tuple[MutatingWebhook, ...] = ()
+    webhooks: tuple[MutatingWebhook, ...] = ()  # Less the replicas' probe, which is sent nobody's work.
+
+    def __post_init__(self) -> None:
+        structs.force_setattr(self, "webhooks", tuple(it for it in self.webhooks if it.name != PROBE_ENTRY))
 
     @property
     def is_kueue(self) -> bool:

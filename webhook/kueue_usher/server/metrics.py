@@ -13,6 +13,7 @@ from kueue_usher.admission.review import Request
 from kueue_usher.cluster.live import LiveCluster
 from kueue_usher.controllers.events import EventRecorder
 from kueue_usher.controllers.localqueues import LocalQueueController
+from kueue_usher.server.reachability import Reachability
 from kueue_usher_certs import CertificateKeeper
 
 BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1, 2.5, 10)
@@ -64,12 +65,14 @@ class StateCollector(Collector):
         self,
         cluster: LiveCluster,
         keeper: CertificateKeeper,
+        reachability: Reachability,
         upkeep: LocalQueueController,
         events: EventRecorder,
         is_ready: Callable[[], bool],
     ) -> None:
         self._cluster = cluster
         self._keeper = keeper
+        self._reachability = reachability
         self._local_queues = upkeep
         self._events = events
         self._is_ready = is_ready
@@ -79,6 +82,12 @@ class StateCollector(Collector):
         blocked = sum(map(len, self._local_queues.blocked.values()))
         for name, description, value in (
             ("usher_ready", "Whether this replica takes reviews.", self._is_ready()),
+            (
+                "usher_reachable",
+                "Whether the API server's calls get through.",
+                not self._reachability.failures,
+            ),
+            ("usher_path_secret", "Whether only the API server is answered.", not keeper.paths.is_open),
             ("usher_policy_valid", "Whether the ConfigMap's policy is the one in force.", policy.is_valid),
             ("usher_kueue_installed", "Whether Kueue's API is served.", bool(cluster.view.kueue_version)),
             ("usher_certificate_trusted", "Whether the caBundle trusts our certificate.", keeper.trusted),

@@ -22,6 +22,7 @@ from kueue_usher.kube.api import Api
 from kueue_usher.server.logs import log_reviews
 from kueue_usher.server.metrics import Metrics, StateCollector
 from kueue_usher.server.probes import serve_probes
+from kueue_usher.server.reachability import Reachability
 from kueue_usher.server.webhook import Webhook
 from kueue_usher_certs import CertificateKeeper, CertificateSettings, ServingContext
 
@@ -58,10 +59,12 @@ class Replica:
         self._last_good = LastGoodPolicyKeeper(api, self._cluster, options.certificates.service)
         self._serving = ServingContext(options.client_ca)
         self._keeper = CertificateKeeper(api, options.certificates, self._serving)
+        self._reachability = Reachability(api, options.certificates, self._keeper.paths)
         self._metrics = Metrics()
         self._webhook = Webhook(
             Reviewer(self._cluster, fail_open=options.fail_open, agree=foundings.agree),
             self._metrics,
+            self._keeper.paths,
             (log_reviews, self._record_problems),
             options.client_names,
         )
@@ -70,6 +73,7 @@ class Replica:
             StateCollector(
                 self._cluster,
                 self._keeper,
+                self._reachability,
                 self._local_queues,
                 self._events,
                 lambda: not self._find_obstacle(),
@@ -93,6 +97,7 @@ class Replica:
             ]
             await self._wait_until_able(stop)
             if not stop.is_set():
+                parts.append(tasks.create_task(self._reachability.run()))
                 await self._serve(stop)
             for part in parts:
                 part.cancel()
@@ -123,6 +128,8 @@ class Replica:
             return f"no valid policy has been read from ConfigMap {'/'.join(self._options.policy)}"
         if not self._cluster.is_ready:
             return "the caches are not full yet"
+        if self._keeper.trusted and not self._keeper.paths.is_published:
+            return "the webhook configuration has no secret path yet"
         return "" if self._keeper.ready else "the webhook configuration does not trust our certificate yet"
 
     def _find_obstacle(self) -> str:

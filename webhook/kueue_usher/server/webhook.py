@@ -1,4 +1,4 @@
-"""`POST /mutate`."""
+"""The HTTPS endpoint that answers reviews, for callers that know its path."""
 
 import asyncio
 import ssl
@@ -11,17 +11,22 @@ from urllib.parse import parse_qs
 from aiohttp import web
 
 from kueue_usher.admission.answer import Reviewed
-from kueue_usher.admission.review import Request, read_request, write_response
+from kueue_usher.admission.review import Request, Response, read_request, write_response
 from kueue_usher.admission.reviewer import Reviewer
 from kueue_usher.policy.scalars import parse_duration
 from kueue_usher.server.intake import BadRequestError, BodyReader, GuardedServer
 from kueue_usher.server.metrics import Metrics
+from kueue_usher.server.reachability import PROBE_KIND
 from kueue_usher.text import make_printable
+from kueue_usher_certs import Paths
 
 Observer = Callable[[Sequence[Reviewed]], None]
 
 BACKLOG = 1024
 SHUTDOWN_SECONDS = 10
+# The API server may hear of a path that someone else has set a moment before we do.
+CATCH_UP_SECONDS = 0.5
+MAX_CATCHING_UP = 64
 _HEADERS = {"Content-Type": "application/json"}
 
 
@@ -30,12 +35,15 @@ class Webhook:
         self,
         reviewer: Reviewer,
         metrics: Metrics,
+        paths: Paths,
         observers: Collection[Observer] = (),
         client_names: Collection[str] = (),
     ) -> None:
         self.is_draining = False
         self._reviewer = reviewer
         self._metrics = metrics
+        self._paths = paths
+        self._catching_up = asyncio.Semaphore(MAX_CATCHING_UP)
         self._observers = (metrics.count_reviews, *observers)
         self._client_names = client_names
         self._bodies = BodyReader()
@@ -55,7 +63,7 @@ class Webhook:
     async def _handle(self, http: web.BaseRequest) -> web.Response:
         try:
             path, _, query = http.raw_path.partition("?")
-            self._check(http, path)
+            await self._check(http, path)
             body = await self._bodies.read(http)
             started = time.perf_counter()
             request = _parse(body)
@@ -64,7 +72,11 @@ class Webhook:
             refusal = web.Response(status=error.status, text=f"kueue-usher: {make_printable(str(error))}\n")
             refusal.force_close()
             return refusal
+        if request.kind.kind == PROBE_KIND:
+            return web.Response(body=write_response(Response(request.uid, allowed=True)), headers=_HEADERS)
         answer = await self._reviewer.review(request, _read_timeout(query))
+        if not http.transport:  # The API server gave up, and has told its user where it was calling.
+            self._paths.suspect()
         response = web.Response(body=write_response(answer.response), headers=_HEADERS)
         if not self._unobserved:
             asyncio.get_running_loop().call_soon(self._observe)
@@ -79,15 +91,21 @@ class Webhook:
         for observe in self._observers:
             observe(batch)
 
-    def _check(self, http: web.BaseRequest, path: str) -> None:
+    async def _check(self, http: web.BaseRequest, path: str) -> None:
         if self._client_names and _read_client_name(http) not in self._client_names:
             raise BadRequestError(403, "client", "this client certificate's name is not in --client-names")
-        if path != "/mutate":
-            raise BadRequestError(404, "route", "the only route is POST /mutate")
+        if not self._paths.admits(path) and not await self._admit_later(path):
+            raise BadRequestError(404, "route", "only the path in the webhook configuration is served")
         if http.method != "POST":
-            raise BadRequestError(405, "route", "the only route is POST /mutate")
+            raise BadRequestError(405, "route", "send the review with POST")
         if not http.headers.get("Content-Type", "").startswith("application/json"):
             raise BadRequestError(415, "content_type", "send the review as application/json")
+
+    async def _admit_later(self, path: str) -> bool:
+        if not self._catching_up.locked():
+            async with self._catching_up:
+                await asyncio.sleep(CATCH_UP_SECONDS)
+        return self._paths.admits(path)
 
 
 def _parse(body: bytes) -> Request:
