@@ -24,6 +24,7 @@ from kueue_usher.objects.meta import Meta
 from kueue_usher.policy.parse import parse_values
 from kueue_usher.policy.settings import NAMESPACE_KEYS, WORKLOAD_KEYS
 from kueue_usher.policy.values import Values
+from kueue_usher_certs.store import PATH_KEY_ANNOTATION
 from tests.chart.rendering import Rendered
 from tests.docs.pages import PAGES, ROOT, find_block, list_blocks
 from tests.harness import manifests, queues
@@ -121,7 +122,7 @@ def test_every_key_that_a_page_names_is_real(page):
     text = page.read_text()
     settings = WORKLOAD_KEYS | NAMESPACE_KEYS
     others = {value for value in vars(keys).values() if isinstance(value, str)}
-    assert {key.rstrip("-") for key in re.findall(OUR_KEY, text)} <= {*settings, *others}
+    assert {key.rstrip("-") for key in re.findall(OUR_KEY, text)} <= {*settings, *others, PATH_KEY_ANNOTATION}
     pairs = re.findall(rf'({OUR_KEY})(?:=|: )"?(\w+)', text)
     assert_valid((pair for pair in pairs if pair[0] in settings), settings)
 

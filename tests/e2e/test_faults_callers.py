@@ -8,8 +8,8 @@ from contextlib import closing
 
 import pytest
 
-from kueue_usher import keys
 from kueue_usher_certs.store import PATH_KEY_ANNOTATION
+from tests.e2e.test_faults import is_served
 from tests.harness import ApiError, eventually, manifests
 from tests.harness.client import Client
 from tests.harness.offline import build_review
@@ -40,13 +40,6 @@ def is_refused(write, *args, **options):
             raise
         return True
     return False
-
-
-def is_served(cluster, namespace):
-    try:
-        return keys.QUEUE_LABEL in cluster.create(manifests.job(), namespace, dry_run=True).labels
-    except ApiError:
-        return False
 
 
 def test_a_caller_without_the_path_learns_nothing_and_causes_no_request(release, cluster, namespace):
