@@ -27,7 +27,8 @@ class Paths:
     """Call `observe`, then ask. A replaced path is admitted for `grace`, and none is replaced sooner."""
 
     def __init__(self, grace: timedelta) -> None:
-        self.is_open = False  # Someone else has set a path, as 0.2.0's chart does. It is theirs to remove.
+        self.is_open = False  # Whether a path that anyone could guess is in force.
+        self._is_foreign = False  # Someone else has set it, as 0.2.0's chart does. It is theirs to remove.
         self._grace = grace
         self._key = ""
         self._current = ""  # Empty unless every entry has the same path, signed with the key.
@@ -37,18 +38,19 @@ class Paths:
 
     @property
     def is_published(self) -> bool:
-        return self.is_open or bool(self._current)
+        return self._is_foreign or bool(self._current)
 
     def observe(self, key: str, paths: Collection[str], now: datetime) -> None:
         """Take in the configuration's key, and the path of each entry."""
         self._key = key
-        self.is_open = any(path and not _SIGNED.fullmatch(path) for path in paths)
+        self._is_foreign = any(path and not _SIGNED.fullmatch(path) for path in paths)
         first = next(iter(paths), "")
         current = first if set(paths) == {first} and self._read_serial(first) else ""
         if current != self._current:
             self._current, self._since, self._is_shown = current, now, False
         recent = {path: seen for path, seen in self._last_seen.items() if now - seen < self._grace}
-        # Between the removal of an open path and our write, the API server calls "/".
+        # From the removal of an open path until we can write ours, the API server calls "/".
+        self.is_open = self._is_foreign or (self.is_open and not current)
         in_use = [*paths, "/"] if self.is_open else paths
         self._last_seen = recent | dict.fromkeys(filter(None, in_use), now)
 
@@ -61,7 +63,7 @@ class Paths:
 
     def plan(self, now: datetime) -> SignedPath | None:
         """Return what every entry should get, or None if they are good as they are."""
-        if self.is_open:
+        if self._is_foreign:
             return None
         if self._current and self._since and now - self._since < (self._grace if self._is_shown else MAX_AGE):
             return None

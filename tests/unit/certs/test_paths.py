@@ -66,7 +66,8 @@ def test_a_path_that_someone_else_set_is_served_until_they_remove_it(first):
     paths = follow(first._replace(path="/mutate"))
     paths.suspect()
     assert (paths.is_open, paths.admits("/mutate"), paths.plan(NOW + MAX_AGE)) == (True, True, None)
-    follow(first._replace(path=""), NOW, paths)
-    assert paths.admits("/")
-    follow(paths.plan(NOW), NOW + GRACE, paths)
+    follow(first._replace(path=""), NOW + MAX_AGE, paths)  # Our write may be refused for long.
+    assert (paths.is_open, paths.admits("/")) == (True, True)
+    follow(paths.plan(NOW), NOW + MAX_AGE + GRACE, paths)
+    assert not paths.is_open
     assert not any(map(paths.admits, ["/", "/mutate"]))
