@@ -151,3 +151,22 @@ def test_in_an_audit_a_replaced_worker_still_joins_its_group(sky):
 
     assert replacement.labels == worker.labels
     sky.assert_started([head, replacement], workloads=[2])
+
+
+def test_a_group_that_was_deleted_may_come_again_on_other_terms(cluster, holdup, sky):
+    def list_group(size):
+        return [pod(f"rank-{rank}", ours(group="run-1", group_size=size)) for rank in range(size)]
+
+    def delete(pods):
+        for each in pods:
+            cluster.delete(each)
+        eventually(lambda: not cluster.list("Pod", sky.namespace))
+
+    first, second, _ = list_group(3)
+    with holdup.creating(first, sky.namespace) as stored:
+        delete([sky.create(second)])
+        with pytest.raises(ApiError, match="was just given another"):  # One of the three is still on its way.
+            sky.create(list_group(2)[1])
+    delete([stored.result()])
+
+    sky.assert_started(sky.create_together(list_group(2)), workloads=[2])

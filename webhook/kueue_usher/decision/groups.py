@@ -80,7 +80,7 @@ def describe_founding(case: Case, edit: Edit | None) -> Founding | None:
     ]
     # A name that a user chose may come again, as when a run is tried in an audit and then for real.
     is_binding = not key.name or (keys.GROUP_LABEL in labels and keys.QUEUE_LABEL in labels)
-    return Founding(key.namespace, name, " ".join(terms), is_binding)
+    return Founding(key.namespace, name, " ".join(terms), is_binding, case.workload.name if key.name else "")
 
 
 def _check_old_launch(case: Case) -> Group | None:

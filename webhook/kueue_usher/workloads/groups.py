@@ -50,6 +50,7 @@ class Founding(NamedTuple):
     group: str
     terms: str
     is_binding: bool  # Whether pods on other terms have to wait for this one.
+    pod: str = ""  # Its name or `generateName`, if a user named the group, and so may name it again.
 
 
 def find_group_key(namespace: str, workload: GenericJob) -> GroupKey | None:
