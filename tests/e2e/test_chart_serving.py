@@ -142,13 +142,17 @@ def test_a_drain_with_no_replica_loses_no_serving_pod(cluster, namespace):
             return "failed calling webhook" in error.message
         return False
 
+    cluster.kubelet.add_node("old", capacity={manifests.GPU: 1})
+    model = serving("Deployment", {"app": "web"})
+    model["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] = {manifests.GPU: "1"}
+    cluster.create(model, namespace)
     Release(cluster, {"policy": STRICT}, replicas=0)
     eventually(is_refused)
-    cluster.kubelet.add_node("old")
     with cluster.kubelet.running(namespace):
-        cluster.create(serving("Deployment", {"app": "web"}), namespace)
         cluster.create(serving("StatefulSet", {"app": "db"}), namespace)
         eventually(lambda: list_serving("old") == ["db", "web"], 90)
-        cluster.kubelet.add_node("new")
+        image = [{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": "app:2"}]
+        cluster.as_user("dev").patch("Deployment", image, "web", namespace, dry_run=True)
+        cluster.kubelet.add_node("new", capacity={manifests.GPU: 1})
         cluster.kubectl("drain", "old", "--pod-selector=app in (web, db)", "--timeout=90s")
         eventually(lambda: list_serving("new") == ["db", "web"], 90)

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from kueue_usher import keys
-from tests.e2e.submitting import PRIORITY, QUEUE, build_values, is_untouched, refuse
+from tests.e2e.submitting import PRIORITY, QUEUE, build_values, is_untouched, refuse, wait_for_admission
 from tests.harness import ApiError, eventually
-from tests.harness.manifests import job, jobset, lws, ours, owned_by, pod, template
+from tests.harness.manifests import job, jobset, lws, ours, owned_by, pod, server, template
 
 VALUES = build_values(
     "main",
@@ -36,6 +36,7 @@ FORBIDDEN = {
     "opt-out": ours(enabled="false"),
     "on-problem": ours(on_problem="warn"),
 }
+GATE = {"name": keys.ADMISSION_GATE}
 ORIGIN = {keys.MULTIKUEUE_ORIGIN_LABEL: "multikueue"}
 SIGNS = {
     "pod-of-a-job": pod(owners=owned_by("batch/v1", "Job")),
@@ -107,11 +108,66 @@ def test_on_problem_warn_softens_no_limit(submit, make_namespace, labels):
     refuse(submit, job(labels=labels), make_namespace(annotations=ours(on_problem="warn")))
 
 
-def test_a_namespaces_audit_lifts_the_limits_unless_a_rule_enforces(submit, make_namespace):
-    manifest = job(labels={PRIORITY: "high"})
-    audited = submit(manifest, make_namespace(annotations=ours(mode="audit")))
-    assert "would deny" in audited.warnings[0]
-    forbid(submit, manifest, make_namespace("pinned", annotations=ours(mode="audit")))
+def test_a_namespace_may_audit_only_where_it_may_opt_out(submit, make_namespace):
+    manifest, strict = job(labels={PRIORITY: "high"}), make_namespace(annotations=ours(mode="audit"))
+    assert (
+        "would deny"
+        in submit(manifest, make_namespace("relaxed", annotations=ours(mode="audit"))).warnings[0]
+    )
+    forbid(submit, manifest, strict)
+    made = submit(job(), strict)
+    assert made.labels[QUEUE] == "main"
+    assert "only the policy audits" in made.warnings[0]
+
+
+def unlabelled(kind, name="web", **pods):
+    manifest = server(kind, name, **pods)
+    del manifest["metadata"]["annotations"]
+    if kind == "DaemonSet":
+        del manifest["spec"]["replicas"]
+    return manifest
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"])
+def test_a_server_with_accelerators_is_queued_or_refused(cluster, user, submit, make_namespace, kind):
+    namespace, manifest = make_namespace(), unlabelled(kind, gpus=1)
+    assert is_untouched(submit(manifest, make_namespace("relaxed")))
+    plain = user.create(unlabelled(kind, "plain", replicas=0), namespace)
+    assert is_untouched(plain)
+    devices = {"spec": {"template": {"spec": manifest["spec"]["template"]["spec"]}}}
+    assert "more accelerators" in forbid(user.patch, plain, devices)
+    if kind in ("DaemonSet", "ReplicaSet"):
+        assert "use a Deployment" in forbid(submit, manifest)
+        return
+    forbid(submit, unlabelled(kind, labels=ours(enabled="false"), gpus=1))
+    sign = {keys.SUSPENDING_PARENT_ANNOTATION: kind.lower()}
+    made = user.create(unlabelled(kind, gpus=1, pod_annotations=sign), namespace)
+    assert (made.labels[QUEUE], made.warnings) == ("main", [])
+    if cluster.can_check("kueue"):
+        wait_for_admission(cluster, namespace, 2 if kind == "Deployment" else 1)
+
+
+def test_a_queued_server_shelters_nothing(cluster, user, submit, queued, namespace):
+    made = user.create(unlabelled("Deployment", gpus=1, replicas=0), namespace)
+    (replicas,) = eventually(lambda: cluster.list("ReplicaSet", namespace))
+    owners = owned_by("apps/v1", "Deployment", made.name, made["metadata"]["uid"])
+    assert "part of its owner" in forbid(submit, job(owners=owners), namespace)
+    assert "part of its owner" in forbid(user.patch, queued, {"metadata": {"ownerReferences": owners}})
+    claimant = submit(pod(owners=owners, gpus=1), namespace)
+    assert claimant.labels[keys.KUEUE_MANAGED_LABEL] == "true"
+    if cluster.can_check("kueue"):
+        assert GATE in claimant["spec"]["schedulingGates"]
+        unmarked = {"metadata": {"annotations": {keys.SUSPENDING_PARENT_ANNOTATION: None}}}
+        forbid(user.patch, replicas, {"spec": {"template": unmarked}})
+
+
+def test_a_pod_cannot_be_taken_out_of_kueues_hands(user, namespace):
+    held = {keys.KUEUE_MANAGED_LABEL: "true"}, {keys.GROUP_COUNT_ANNOTATION: "2"}
+    made = user.create(
+        pod("one", held[0] | {keys.GROUP_LABEL: "pair"}, held[1], schedulingGates=[GATE]), namespace
+    )
+    assert "scheduling gate" in forbid(user.patch, made, {"spec": {"schedulingGates": None}})
+    assert keys.KUEUE_MANAGED_LABEL in forbid(relabel, user, made, {keys.KUEUE_MANAGED_LABEL: None})
 
 
 def test_a_workload_cannot_ask_for_an_audit(submit):

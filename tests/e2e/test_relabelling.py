@@ -39,7 +39,7 @@ def held(cluster, namespace):
 
 
 def test_kueues_labels_follow_ours_within_the_limits(cluster, held):
-    made = cluster.as_user("ann").create(job(), held)
+    made = cluster.as_user("ann").create(job(annotations=ours(queue="main", priority="normal")), held)
     cluster.patch(made, {"spec": {"suspend": True}})  # As Kueue does.
     assert refuse(relabel, cluster, made, ours(priority="low")).status == 403
     assert "did you mean" in refuse(relabel, cluster, made, ours(queue="spar")).message

@@ -46,15 +46,25 @@ runs. So one is sent only if its own keys or a rule could queue it. What CEL can
   ({{ join " || " $tests }})
 {{- end -}}
 
-{{/* Whether the pod asks for any accelerator. Which one it would get is for the server to say. */}}
-{{- define "usher.cel.hasAccelerator" -}}
+{{/*
+Takes {root, pod, evenZero}, where `pod` is the CEL name of a pod or a template. Which accelerator it would get is for
+the server to say.
+*/}}
+{{- define "usher.cel.requestsAccelerator" -}}
   {{- $resources := include "usher.acceleratorResources" . | fromJsonArray -}}
-  {{- range .Values.policy.accelerators }}{{ $resources = append $resources (include "usher.resourceOf" .) }}{{ end -}}
+  {{- range .root.Values.policy.accelerators }}{{ $resources = append $resources (include "usher.resourceOf" .) }}{{ end -}}
   {{- range include "usher.acceleratorPrefixes" . | fromJsonArray }}{{ $resources = append $resources (print . "*") }}{{ end -}}
-  (object.?spec.?resourceClaims.hasValue() || {{ "" -}}
-  [dyn(object.?spec.?containers.orValue([])), dyn(object.?spec.?initContainers.orValue([])), dyn([object.?spec.orValue({})])]
+  {{- $spec := print .pod ".?spec" -}}
+  [dyn({{ $spec }}.?containers.orValue([])), dyn({{ $spec }}.?initContainers.orValue([])), dyn([{{ $spec }}.orValue({})])]
   {{- "" }}.exists(group, group.exists(each, [each.?resources.?requests, each.?resources.?limits, each.?overhead]
-  {{- "" }}.exists(amounts, amounts.orValue({}).exists(name, name.matches({{ uniq $resources | include "usher.cel.patterns" }}))))))
+  {{- "" }}.exists(amounts, amounts.orValue({}).exists(name,
+  {{- "" }} name.matches({{ uniq $resources | include "usher.cel.patterns" }})
+  {{- if not .evenZero }} && string(amounts.value()[name]) != '0'{{ end }}))))
+{{- end -}}
+
+{{/* Likewise. A claim may be for one. */}}
+{{- define "usher.cel.hasAccelerator" -}}
+  ({{ .pod }}.?spec.?resourceClaims.hasValue() || {{ include "usher.cel.requestsAccelerator" . }})
 {{- end -}}
 
 {{/* Takes the root and a rule's `match`. A namespace's labels are not in the request. */}}
@@ -83,7 +93,7 @@ runs. So one is sent only if its own keys or a rule could queue it. What CEL can
   {{- end -}}
   {{- $tests = append $tests (include "usher.cel.hasMetadata" $match) -}}
   {{- with $match.submitters }}{{ $tests = append $tests (include "usher.asList" . | fromJsonArray | include "usher.cel.isSubmittedBy") }}{{ end -}}
-  {{- if $match.accelerators }}{{ $tests = append $tests (include "usher.cel.hasAccelerator" (first .)) }}{{ end -}}
+  {{- if $match.accelerators }}{{ $tests = append $tests (include "usher.cel.hasAccelerator" (dict "root" (first .) "pod" "object" "evenZero" true)) }}{{ end -}}
   {{- has "false" $tests | ternary "false" (without $tests "true" | join " && " | default "true") -}}
 {{- end -}}
 
@@ -113,8 +123,11 @@ runs. So one is sent only if its own keys or a rule could queue it. What CEL can
 {{- $enabled := include "usher.key.enabled" . -}}
 - name: not-a-server-that-stays-unqueued
   expression: |-
-    request.kind.kind != 'Pod' ? !(request.kind.kind in {{ include "usher.onRequestKinds" . }})
+    request.kind.kind != 'Pod' ? request.kind.group != 'apps'
       || {{ include "usher.cel.asksForReview" "object" | indent 6 | trim }}
+      {{- with $isTrusted }}
+      || !{{ . }} && {{ include "usher.cel.hasAccelerator" (dict "root" $ "pod" "object.?spec.?template") }}
+      {{- end }}
     : !{{ include "usher.cel.isOwnedBy" (list "object" (include "usher.servingOwners" . | fromJson | keys | sortAlpha)) | indent 4 | trim }}
     || {{ include "usher.cel.hasQueueingKey" . | indent 4 | trim }}
     {{- if $isTrusted }}

@@ -136,6 +136,28 @@ pair.old != pair.new && [{{ include "usher.cel.suspensions" . }}].exists(suspend
     && ['nodeSelector', 'affinity', 'tolerations'].exists(field, pair.old.?spec[?field] != pair.new.?spec[?field]))
 {{- end -}}
 
+{{/* Where opting out is forbidden: an update that takes work out of Kueue's hands, or gives unqueued pods devices. */}}
+{{- define "usher.cel.mayEscape" -}}
+{{- $isQueued := printf "oldObject.metadata.?labels[?'%s'].hasValue()" (include "usher.key.queue" .) -}}
+{{- with include "usher.cel.isTrusted" . }}
+|| !{{ . }} && (
+  {{ $isQueued }} && [[oldObject, object].map(each,
+    each.?metadata.?ownerReferences.orValue([]).filter(owner, owner.?controller.orValue(false)))]
+    .exists(sides, sides[1].size() > 0 && sides[0] != sides[1])
+  || request.kind.kind == 'Pod' && (
+    [oldObject, object].map(each, each.?spec.?schedulingGates.orValue([])
+      .exists(gate, gate.?name == optional.of('kueue.x-k8s.io/admission'))) == [true, false]
+    || [oldObject, object].map(each,
+      each.?metadata.?labels[?'kueue.x-k8s.io/managed'] == optional.of('true')) == [true, false])
+  || request.kind.group == 'apps' && {{ include "usher.cel.hasAccelerator" (dict "root" $ "pod" "object.?spec.?template") }} && (
+    request.kind.kind == 'ReplicaSet' ? oldObject.spec.?template != object.?spec.?template
+    : (request.kind.kind == 'DaemonSet' || !{{ $isQueued }}) && [[oldObject, object].map(each,
+      [dyn(each.?spec.?template.?spec.?resourceClaims.orValue([]))] + ['containers', 'initContainers'].map(field,
+        dyn(each.?spec.?template.?spec[?field].orValue([]).map(container, container.?resources.orValue({})))))]
+      .exists(sides, sides[0] != sides[1])))
+{{- end }}
+{{- end -}}
+
 {{- define "usher.cel.updateConditions" -}}
 - name: not-being-deleted
   expression: '!has(oldObject.metadata.deletionTimestamp)'
@@ -143,6 +165,7 @@ pair.old != pair.new && [{{ include "usher.cel.suspensions" . }}].exists(suspend
   expression: |-
     request.kind.group != 'apps' || [oldObject, object].exists(each,
       {{- include "usher.cel.asksForReview" "each" | nindent 6 }})
+    {{- include "usher.cel.mayEscape" . | replace "\n" "\n    " }}
 - name: not-a-child
   expression: |-
     !((
@@ -172,4 +195,5 @@ pair.old != pair.new && [{{ include "usher.cel.suspensions" . }}].exists(suspend
       {{- include "usher.cel.isChild" "each" | nindent 6 }}
     ) == [false, true] && !{{ . }}
     {{- end }}
+    {{- include "usher.cel.mayEscape" . | replace "\n" "\n    " }}
 {{- end -}}

@@ -6,6 +6,12 @@
   {{- range .Values.webhook.kinds | default $default -}}
     {{- $_ := set $kinds . (get $known .) -}}
   {{- end -}}
+  {{- /* Kueue cannot queue these, so they are sent only to be refused. */ -}}
+  {{- if and (include "usher.cel.isTrusted" .) (hasKey $kinds "Pod") -}}
+    {{- range list "DaemonSet" "ReplicaSet" -}}
+      {{- $_ := set $kinds . (dict "group" "apps" "version" "v1" "resource" (print (lower .) "s")) -}}
+    {{- end -}}
+  {{- end -}}
   {{- range $index, $own := .Values.webhook.externalKinds -}}
     {{- if or (hasKey $known .kind) (hasKey $kinds .kind) -}}
       {{- fail (printf "webhook.externalKinds[%d].kind: there is a kind %s already; remove this entry" $index .kind) -}}
@@ -25,7 +31,8 @@
 {{/* Takes the CEL name of a Deployment or StatefulSet. Any other must not depend on the webhook being up. */}}
 {{- define "usher.cel.asksForReview" -}}
 {{- $maps := printf "[%s.?metadata.?labels.orValue({}), %s.?metadata.?annotations.orValue({})]" . . -}}
-({{ . }}.?metadata.?labels[?'{{ include "usher.key.queue" . }}'].hasValue()
+request.kind.kind in {{ include "usher.onRequestKinds" . }} && (
+{{ . }}.?metadata.?labels[?'{{ include "usher.key.queue" . }}'].hasValue()
 || {{ $maps }}.exists(entries, entries.exists(key,
     key.startsWith('{{ include "usher.key.prefix" . }}') && key != '{{ include "usher.key.managed" . }}'))
   && !{{ $maps }}.exists(entries, entries[?'{{ include "usher.key.enabled" . }}'] == optional.of('false')))

@@ -5,7 +5,7 @@ import pytest
 from kueue_usher import keys
 from kueue_usher.objects.kueue_config import Integrations
 from tests.harness.manifests import app_wrapper, job, jobset, kubeflow_job, ours, owned_by, pod
-from tests.harness.offline import Offline, configure_kueue
+from tests.harness.offline import Offline, configure_kueue, namespace
 
 OWNERS = owned_by("v1", "Pod", "driver")
 QUEUED = {keys.QUEUE_LABEL: "main"}
@@ -16,6 +16,14 @@ def beside_driver(labels, owners=None, uid=OWNERS[0]["uid"], policy=None):
     driver = pod("driver", labels, owners=owners)
     driver["metadata"]["uid"] = uid
     return Offline(policy, [driver])
+
+
+def test_a_namespaces_leniency_is_no_way_out_where_opting_out_is_forbidden():
+    lenient = [namespace(annotations=ours(on_problem="warn"))]
+    for may_opt_out in (True, False):
+        usher = Offline({"defaults": {"queue": "main", "allowOptOut": may_opt_out}}, lenient)
+        result = configure_kueue(usher, integrations=Integrations(("batch/job",))).create(pod(gpus=1))
+        assert (result.allowed, result.reasons[0]) == (may_opt_out, "IntegrationOff")
 
 
 def is_marked(metadata):

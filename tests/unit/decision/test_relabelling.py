@@ -62,6 +62,32 @@ def test_a_manifest_that_lacks_all_we_added_may_change_a_key():
     assert (moved.labels[QUEUE_LABEL], moved.warnings, moved.object["spec"]) == ("other", [], stored["spec"])
 
 
+PLACES = ["annotations", "labels", "pod_annotations", "pod_labels"]
+
+
+@pytest.mark.parametrize("changed", PLACES)
+@pytest.mark.parametrize("first", PLACES)
+def test_the_key_that_an_update_changes_wins_wherever_the_other_is(first, changed):
+    usher = Offline(POLICY)
+
+    def send(old, **settings):
+        return usher.update(old, merge_values(old, job(**{changed: ours(**settings)})))
+
+    moved = send(submit(usher, job(**{first: ours(**DEFAULTS)})), queue="other", priority="high")
+    assert (moved.warnings, moved.labels[QUEUE_LABEL], moved.labels[PRIORITY_LABEL]) == ([], "other", "high")
+    assert send(moved.object, queue="other").patch == []
+    assert send(moved.object, priority="normal").labels[PRIORITY_LABEL] == "normal"
+    assert send(moved.object, priority="not valid").reasons == ["InvalidValue"]
+
+
+@pytest.mark.parametrize("place", ["annotations", "pod_labels"])
+def test_kueues_key_can_be_changed_where_we_copied_it_from(place):
+    usher = Offline(POLICY)
+    stored = submit(usher, job(**{place: {PRIORITY_LABEL: "low"}}))
+    moved = usher.update(stored, merge_values(stored, job(**{place: {PRIORITY_LABEL: "high"}})))
+    assert moved.labels[PRIORITY_LABEL] == "high"
+
+
 def test_running_work_may_change_a_priority_that_it_has():
     usher = Offline(POLICY)
     assert change(usher, usher.create(job()).object, priority="low").labels[PRIORITY_LABEL] == "low"

@@ -1,5 +1,6 @@
 import pytest
 
+from kueue_usher import keys
 from kueue_usher.keys import MAX_TIME_LABEL, QUEUE_LABEL
 from tests.harness.manifests import job, lws, ours, owned_by, pod
 from tests.harness.offline import Offline, namespace
@@ -76,7 +77,7 @@ def test_a_server_gets_no_time_limit_but_a_pod_that_only_claims_to_be_one_does()
     )
     assert usher.create(lws()).labels == QUEUED
     assert usher.create(replica, user="system:kube-controller-manager").labels == QUEUED
-    assert usher.create(replica).labels == QUEUED | hours(4)
+    assert usher.create(replica).labels == QUEUED | hours(4) | {keys.KUEUE_MANAGED_LABEL: "true"}
 
 
 def test_a_pod_of_a_live_group_copies_its_siblings_longer_limit():

@@ -22,7 +22,7 @@ from kueue_usher.policy.settings import Choices
 from kueue_usher.text import quote
 from kueue_usher.workloads.groups import Founding, GroupFacts, GroupKey, find_group_key
 from kueue_usher.workloads.job import GenericJob, read_workload
-from kueue_usher.workloads.kinds import KINDS
+from kueue_usher.workloads.kinds import KINDS, UNQUEUEABLE
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class Reviewer:
 
     async def _review(self, request: Request, deadline: float) -> Answer:
         named = (request.kind.group, request.kind.kind)
-        kind = KINDS.get(named) or self._source.policy.external_kinds.get(named)
+        kind = KINDS.get(named) or UNQUEUEABLE.get(named) or self._source.policy.external_kinds.get(named)
         if not kind or request.sub_resource or request.operation not in ("CREATE", "UPDATE"):
             return answer_decision(request, None, Decision(untouched="it is not a workload"))
         try:

@@ -28,14 +28,18 @@ def check_kueue(case: Case, resolved: Resolved) -> Report:
         return CLEAN
     if not config.integrates(kind.framework):
         is_tolerated = kind.integration_is_optional and resolved.choices.allow_opt_out.value
-        is_admitted = is_tolerated or resolved.choices.on_problem.value == "warn"
+        on_problem = resolved.choices.on_problem
+        # A namespace's own leniency must not serve it as an opt-out.
+        is_way_out = on_problem.is_override and not resolved.choices.allow_opt_out.value
+        is_admitted = is_tolerated or (on_problem.value == "warn" and not is_way_out)
         fate = "is queued pod by pod" if is_admitted and is_queued_by_pods(case) else "would run unqueued"
         field = "externalFrameworks" if kind.is_external else "frameworks"
         text = (
             f"Kueue's {quote(kind.framework)} integration is off, so this {kind.name} {fate}; "
             f"ask an admin to add it to integrations.{field} in Kueue's configuration"
         )
-        found += report("IntegrationOff", text, Severity.WARNING if is_tolerated else Severity.PROBLEM)
+        severity = Severity.WARNING if is_tolerated else Severity.PROBLEM
+        found += report("IntegrationOff", text, Severity.REFUSAL if is_way_out else severity)
     # Up to 0.14, the last release without v1beta2, the selector spares only pods and what has no queue.
     is_strict = config.feature_gates.get(STRICT_SELECTOR_GATE, "v1beta2" in case.view.kueue_versions)
     if (is_strict or case.workload.is_pod) and not is_namespace_managed(case):

@@ -1,6 +1,6 @@
 """Work that Kueue would let past its quota although it has a queue, and how it is kept within it.
 
-Kueue takes whatever a queued pod owns to be part of that pod, and never holds it back. But it does queue
+Kueue takes whatever a queued pod or server owns to be part of it, and never holds it back. But it does queue
 a pod that is marked as it marks a Deployment's, whoever owns it.
 """
 
@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit
-from kueue_usher.decision.limits import check_pod_labels
+from kueue_usher.decision.limits import check_pod_labels, refuse_unqueueing
 from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, report, warn
 from kueue_usher.decision.resolve import Resolved
 from kueue_usher.decision.siblings import SHARED_LABELS
+from kueue_usher.decision.skipping import count_devices, must_be_queued
 from kueue_usher.objects.view import OWNING_POD, Ref
 from kueue_usher.policy.settings import Choices
 from kueue_usher.text import quote
@@ -60,6 +61,10 @@ def prevent_escape(
             f"{_ONE_BY_ONE}; use the version that Kueue integrates"
         )
         return edit, warn("QueuedAlone", text)
+    if owner.group_kind[0] == "apps" and not case.is_trusted(given.allow_opt_out):
+        if workload.is_pod:
+            return _mark_pod(case, edit or _NO_EDIT), CLEAN
+        return edit, _refuse_owner(case, given)
     if not find_owning_pod(workload):
         return edit, CLEAN
 
@@ -81,6 +86,42 @@ def prevent_escape(
     return edit, report(
         "OwnerQueued", f"{cause}, so it would run past its quota; {fix}", _weigh_escape(given)
     )
+
+
+def check_escaping_update(case: Case, resolved: Resolved, old: GenericJob) -> Report:
+    """Refuse an update that takes work out of Kueue's hands, or gives unqueued pods more accelerators."""
+    new, choices, is_queued = case.workload, resolved.choices, keys.QUEUE_LABEL in old.meta.labels
+    if case.is_trusted(choices.allow_opt_out):
+        return CLEAN
+    owner = new.owner if new.owner != old.owner else None
+    if is_queued and owner and (owner.group_kind[0] == "apps" or owner.group_kind == ("", "Pod")):
+        return _refuse_owner(case, choices)
+    if is_queued and new.kind.framework and not new.is_pod:
+        return CLEAN
+    if lost := _list_marks(old) - _list_marks(new):
+        return refuse_unqueueing(choices, f"this update drops Kueue's {min(lost)}", "keep it")
+    if must_be_queued(case, resolved) and count_devices(case, new) - count_devices(case, old):
+        text = "this update gives unqueued pods more accelerators"
+        return refuse_unqueueing(choices, text, f"create this {new.kind.name} again")
+    return CLEAN
+
+
+def _list_marks(workload: GenericJob) -> set[str]:
+    """Name what makes Kueue hold its pods back, and count them."""
+    marks = set()
+    for each in workload.pod_sets:
+        if {"name": keys.ADMISSION_GATE} in each.spec.scheduling_gates:
+            marks.add(f"scheduling gate {keys.ADMISSION_GATE}")
+        if each.meta.labels.get(keys.KUEUE_MANAGED_LABEL) == "true":
+            marks.add(f"label {keys.KUEUE_MANAGED_LABEL}")
+        if keys.SUSPENDING_PARENT_ANNOTATION in each.meta.annotations and not workload.is_pod:
+            marks.add(f"annotation {keys.SUSPENDING_PARENT_ANNOTATION}")
+    return marks
+
+
+def _refuse_owner(case: Case, choices: Choices) -> Report:
+    text = f"Kueue may take this {case.workload.kind.name} for part of its owner, and not count it"
+    return refuse_unqueueing(choices, text, "remove controller: true from its owner reference")
 
 
 def check_relabelled_pods(case: Case, resolved: Resolved, old: GenericJob, edit: Edit | None) -> Report:

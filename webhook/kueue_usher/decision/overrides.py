@@ -2,12 +2,15 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from kueue_usher import keys
 from kueue_usher.objects.meta import Meta
 from kueue_usher.policy import scalars
 from kueue_usher.policy.settings import Choice, Level, Overrides, Setting
 from kueue_usher.text import quote
 from kueue_usher.workloads.job import GenericJob
+from kueue_usher.workloads.podsets import NO_META
 
 
 def _parse_label_name(text: str) -> str:
@@ -70,6 +73,20 @@ def read_overrides(workload: GenericJob) -> OwnOverrides:
             overrides.invalid = found.invalid | overrides.invalid
             overrides.ignored += [each for each in found.ignored if each not in overrides.ignored]
     return own
+
+
+def read_written(old: GenericJob, new: GenericJob) -> OwnOverrides:
+    """Read only the keys that an update adds or changes, which no key that it leaves alone can outrank."""
+    before = {each.name: each.meta for each in old.pod_sets}
+    pod_sets = [replace(it, meta=_subtract(it.meta, before.get(it.name, NO_META))) for it in new.pod_sets]
+    return read_overrides(replace(new, meta=_subtract(new.meta, old.meta), pod_sets=pod_sets))
+
+
+def _subtract(new: Meta, old: Meta) -> Meta:
+    return Meta(
+        labels={key: text for key, text in new.labels.items() if old.labels.get(key) != text},
+        annotations={key: text for key, text in new.annotations.items() if old.annotations.get(key) != text},
+    )
 
 
 def read_template_labels(labels: dict[str, str]) -> Overrides:

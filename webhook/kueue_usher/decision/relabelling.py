@@ -9,6 +9,7 @@ from kueue_usher.decision.checks import check_priority
 from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, read_record, write_record
 from kueue_usher.decision.handover import hand_over
 from kueue_usher.decision.limits import check_overrides
+from kueue_usher.decision.overrides import OwnOverrides
 from kueue_usher.decision.pods import describe_pods
 from kueue_usher.decision.queues import Plan, plan_queue
 from kueue_usher.decision.report import CLEAN, Report, warn
@@ -29,6 +30,24 @@ class _ServerStatus(Model, frozen=True):
 
 class _Server(Model, frozen=True):
     status: _ServerStatus = msgspec.field(default_factory=_ServerStatus)
+
+
+def pick_news(old: GenericJob, was: OwnOverrides, written: OwnOverrides) -> Layer:
+    """Return what an update asks for that the object does not have already."""
+    record = read_record(old.meta)
+    # Kueue reads its keys only as the object's labels. One that we copied there from elsewhere is like ours.
+    copied = {
+        field: choice
+        for field, choice in written.kueue.layer.items()
+        if field in LABELS and record and record.sources.get(field) == choice.source
+    }
+    return {
+        field: choice
+        for field, choice in (written.ours.layer | copied).items()
+        if field not in was.ours.layer
+        or was.ours.layer[field].value != choice.value
+        or (field in LABELS and old.meta.labels.get(LABELS[field]) != choice.value)
+    }
 
 
 def follow_keys(

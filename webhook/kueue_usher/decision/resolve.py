@@ -11,7 +11,8 @@ from kueue_usher.decision.result import Decision
 from kueue_usher.decision.run_time import cap_run_time
 from kueue_usher.objects.view import Ref
 from kueue_usher.policy.compiled import Scope
-from kueue_usher.policy.settings import Choice, Choices, Layer, Level
+from kueue_usher.policy.settings import Choice, Choices, Layer, Level, drop_forbidden_audit
+from kueue_usher.workloads.kinds import POD
 from kueue_usher.workloads.submitters import describe_launcher
 
 
@@ -43,7 +44,8 @@ def resolve(case: Case) -> Resolved | Decision:
     scope = namespace and case.policy.scope(namespace)
     if not scope or not scope.selected:
         return Decision(doubt(Ref("Namespace", case.namespace)), untouched="its namespace has not opted in")
-    if case.workload.kind.name not in case.policy.kinds:
+    kind = case.workload.kind
+    if (kind if kind.framework else POD).name not in case.policy.kinds:
         return Decision(untouched="webhook.kinds leaves its kind out")
 
     workload = case.workload
@@ -116,6 +118,7 @@ def _stack_layers(
     layers = [own.kueue.layer, own.ours.layer, implied, *rule_layers, by_kind]
     layers += [from_namespace, from_entry, policy.defaults]
     given = {**base, **by_kind, **from_rules}
+    drop_forbidden_audit(merged, given)
     if "allowed_run_time" in given:
         cap_run_time(case, merged, layers)
         cap_run_time(case, given, layers)
@@ -147,6 +150,11 @@ def check_keys(resolved: Resolved) -> Report:
             would_count = not winner or complaint.level <= winner.level
             if would_count and (enabled or field == "enabled" or (field == "queue" and complaint.is_own)):
                 found += report("InvalidValue", complaint.value)
+    mode = resolved.scope.overrides.layer.get("mode")
+    if mode and mode.value != resolved.choices.mode.value and mode.level < resolved.choices.mode.level:
+        found += warn(
+            "KeyIgnored", f"the {mode.source} is ignored: with allowOptOut: false, only the policy audits"
+        )
     for field, text in own.disagreements.items():
         if enabled or field == "enabled":
             found += report("TemplatesDisagree", text)

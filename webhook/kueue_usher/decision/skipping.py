@@ -1,27 +1,54 @@
 """What is none of our business, and whose word we take for that."""
 
+from collections import Counter
+
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
+from kueue_usher.decision.limits import refuse_unqueueing
 from kueue_usher.decision.report import CLEAN, Report, Severity, report
 from kueue_usher.decision.resolve import Resolved
 from kueue_usher.decision.result import Decision
 from kueue_usher.policy.settings import Choices, Level
 from kueue_usher.text import quote
+from kueue_usher.workloads.job import GenericJob
 from kueue_usher.workloads.signs import asks_for_review, find_skip_reason
 
 
 def skip(case: Case, resolved: Resolved) -> Decision | None:
     """Return the decision on a new object that we have nothing to add to, whatever its settings."""
-    if case.workload.kind.is_on_request and not asks_for_review(case.workload.meta):
+    kind = case.workload.kind
+    if not kind.framework:
+        if not must_be_queued(case, resolved):
+            return resolved.leave("Kueue cannot queue its kind")
+        text = f"Kueue cannot queue a {kind.name}, so its pods would take accelerators outside quota"
+        return resolved.leave(found=refuse_unqueueing(resolved.choices, text, "use a Deployment"))
+    if kind.is_on_request and not (asks_for_review(case.workload.meta) or must_be_queued(case, resolved)):
         return resolved.leave("it has neither the queue label nor a key of ours")
     if skip_reason := find_skip_reason(case.workload, case.view.kueue_config, is_update=False):
         refusal = check_trust(case, resolved.choices, skip_reason)
         return resolved.leave("" if refusal.problems else skip_reason, refusal)
-    if not case.workload.pod_sets and not case.workload.kind.has_hidden_pods:
+    if not case.workload.pod_sets and not kind.has_hidden_pods:
         return resolved.leave("it has no pods of its own")
     if earlier := _find_earlier_release(case, resolved):
         return resolved.leave(f"another release of kueue-usher, {earlier}, has labelled it")
     return None
+
+
+def must_be_queued(case: Case, resolved: Resolved) -> bool:
+    """For a server: whether it has accelerators, and may not opt out with them."""
+    is_limited = resolved.given["enabled"].value and not case.is_trusted(resolved.choices.allow_opt_out)
+    return bool(is_limited and count_devices(case, case.workload))
+
+
+def count_devices(case: Case, workload: GenericJob) -> Counter[str]:
+    """Of one pod of each template. Any claim counts, since what it names can be replaced."""
+    devices: Counter[str] = Counter()
+    for each in workload.pod_sets:
+        devices.update(
+            {name: n for name, n in each.requests.items() if case.policy.catalog.is_accelerator(name)}
+        )
+        devices.update(map(repr, each.spec.resource_claims))
+    return +devices
 
 
 def check_trust(case: Case, choices: Choices, skip_reason: str) -> Report:

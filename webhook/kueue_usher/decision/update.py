@@ -8,12 +8,12 @@ from kueue_usher.decision.checks import check_priority
 from kueue_usher.decision.claims import doubt_claims
 from kueue_usher.decision.create import decide_create
 from kueue_usher.decision.edit import FORMAT_VERSION, Edit, list_common, narrow_terms, read_record
-from kueue_usher.decision.escapes import check_relabelled_pods
+from kueue_usher.decision.escapes import check_escaping_update, check_relabelled_pods
 from kueue_usher.decision.exclusions import find_contradiction
 from kueue_usher.decision.limits import check_overrides, refuse_unqueueing
-from kueue_usher.decision.overrides import OwnOverrides, read_overrides
+from kueue_usher.decision.overrides import OwnOverrides, read_overrides, read_written
 from kueue_usher.decision.queues import find_local_queue, report_missing_queue
-from kueue_usher.decision.relabelling import LABELS, follow_keys
+from kueue_usher.decision.relabelling import LABELS, follow_keys, pick_news
 from kueue_usher.decision.report import CLEAN, Report, Severity, report, warn
 from kueue_usher.decision.resolve import Resolved, resolve
 from kueue_usher.decision.restore import restore_additions
@@ -31,7 +31,7 @@ from kueue_usher.workloads.signs import find_skip_reason
 def decide_update(case: Case, old: GenericJob) -> Decision:
     # Labelling a server replaces its pods with queued ones, which need steering like any other.
     is_labelled_now = keys.QUEUE_LABEL in case.workload.meta.labels.keys() - old.meta.labels.keys()
-    if old.kind.is_on_request and is_labelled_now:
+    if old.kind.is_on_request and old.kind.framework and is_labelled_now:
         return record_submitter(case, decide_create(case))
     resolved = resolve(case)
     if isinstance(resolved, Decision):
@@ -40,6 +40,9 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
     old_skip_reason = find_skip_reason(old, config, is_update=True)
     if old_skip_reason and case.is_trusted(choices.allow_opt_out):
         return resolved.leave(old_skip_reason)
+    escaping = check_escaping_update(case, resolved, old)
+    if not new.kind.framework:
+        return resolved.leave(found=escaping)
 
     record = read_record(old.meta)
     edit, restored = restore_additions(record, old, new) if record else (None, {})
@@ -49,10 +52,10 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
             if edit
             else Edit(FORMAT_VERSION, annotations=kept)
         )
-    was = read_overrides(old)
-    changed = _pick_changed(was.ours.layer, resolved.own.ours.layer)
+    was, written = read_overrides(old), read_written(old, new)
+    changed = pick_news(old, was, written)
     edit, found = follow_keys(case, resolved, old, changed, edit) if changed else (edit, CLEAN)
-    found += doubt_claims(case) + _check_changed_keys(case, resolved, was, changed)
+    found += doubt_claims(case) + _check_changed_keys(case, resolved, was, changed, written)
     if record:
         found += _check_replaced(case, record) + _check_excluded(case, record, old)
     labels = new.meta.labels | (edit.labels if edit else {})
@@ -66,10 +69,12 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
             found += refuse_unqueueing(choices, "this update drops the queue label", "keep it")
         if not old_skip_reason and (skip_reason := find_skip_reason(new, config, is_update=True)):
             found += check_trust(case, choices, skip_reason)
-    return Decision(found, choices, resolved.layers, edit, restored, mends=True)
+    return Decision(found + escaping, choices, resolved.layers, edit, restored, mends=True)
 
 
-def _check_changed_keys(case: Case, resolved: Resolved, was: OwnOverrides, changed: Layer) -> Report:
+def _check_changed_keys(
+    case: Case, resolved: Resolved, was: OwnOverrides, changed: Layer, written: OwnOverrides
+) -> Report:
     """Check only what this update changes, or a stricter policy would freeze the objects that exist."""
     now, ours = resolved.own, {field: choice for field, choice in changed.items() if field not in LABELS}
     kueues = Choices(**_pick_changed(was.kueue.layer, now.kueue.layer))
@@ -77,9 +82,11 @@ def _check_changed_keys(case: Case, resolved: Resolved, was: OwnOverrides, chang
     found = check_overrides(resolved, kueues) + check_overrides(resolved, Choices(**ours))
     if not found.problems and case.view.kueue_version:
         found += _check_existence(case, resolved, kueues)
-    for before, after in ((was.kueue, now.kueue), (was.ours, now.ours)):
-        for complaint in _pick_changed(before.invalid, after.invalid).values():
-            found += report("InvalidValue", complaint.value)
+    for complaint in (
+        *_pick_changed(was.kueue.invalid, now.kueue.invalid).values(),
+        *written.ours.invalid.values(),
+    ):
+        found += report("InvalidValue", complaint.value)
     for choice in ours.values():
         text = f"the {choice.source} is read only at creation; create this {case.workload.kind.name} again"
         found += warn("KeyIgnored", text)

@@ -8,7 +8,15 @@ from kueue_usher.objects.meta import LabelSelector, Object
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.expand import expand_policy
 from kueue_usher.policy.rules import RuleIndex, compile_patterns
-from kueue_usher.policy.settings import BUILT_IN, NAMESPACE_KEYS, Layer, Level, Overrides, build_layer
+from kueue_usher.policy.settings import (
+    BUILT_IN,
+    NAMESPACE_KEYS,
+    Layer,
+    Level,
+    Overrides,
+    build_layer,
+    drop_forbidden_audit,
+)
 from kueue_usher.policy.values import Values
 
 MAX_SCOPES = 50_000
@@ -72,7 +80,9 @@ class CompiledPolicy:
             scope.rules & rules.select_by_workload() & rules.select_by_user() & rules.select_by_accelerators()
         )
         _, from_rules = rules.stack_layers(mask)
-        return self.defaults | scope.overrides.layer | from_rules
+        merged = self.defaults | scope.overrides.layer | from_rules
+        drop_forbidden_audit(merged, self.defaults)
+        return merged
 
     def is_audited(self, scope: Scope) -> bool:
         """Whether nothing may be made or removed in a namespace."""

@@ -162,6 +162,13 @@ def _explain_unknown(key: str, known: Mapping[str, Setting]) -> str:
     return "there is no such key" + suggest(key, known, prefix=keys.PREFIX)
 
 
+def drop_forbidden_audit(merged: Layer, given: Layer) -> None:
+    """An audit lifts every limit, so a namespace that may not opt out has the mode that the policy gives."""
+    mode = merged["mode"]
+    if mode.is_override and mode.value == "audit" and not merged["allow_opt_out"].value:
+        merged["mode"] = given["mode"]
+
+
 def list_pools(written: str | list[str] | None) -> tuple[str, ...]:
     return (written,) if isinstance(written, str) else tuple(written or ())
 

@@ -1,7 +1,7 @@
 """The kinds that we label, one entry each. Decoders, the policy's names and the chart follow from it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from msgspec import Raw
@@ -21,7 +21,7 @@ class Kind:
     name: str
     api_version: str
     resource: str
-    framework: str  # Its name in Kueue's list of integrations.
+    framework: str  # Its name in Kueue's list of integrations. Empty if Kueue cannot queue it.
     layout: Layout | None  # None for a Pod, which is its own template.
     controller: str = ""  # The `managedBy` that means its own controller. Kueue replaces it with MultiKueue.
     # Earlier releases let it through, so where Kueue's integration is off we warn rather than refuse.
@@ -134,6 +134,8 @@ _WORKERS = Role(
     count=(Factor("leaderWorkerTemplate.size", includes=_LEADER.template),),
 )
 
+_REPLICAS = Layout((Role("template", name="main"),), workloads="replicas")
+
 _ENTRIES = (
     POD := Kind("Pod", "v1", "pods", "pod", None),
     JOB := Kind(
@@ -199,10 +201,15 @@ _ENTRIES = (
         adapt=adapt_spark,
         can_overflow=False,
     ),
-    _describe_server("Deployment", Layout((Role("template", name="main"),), workloads="replicas")),
+    _describe_server("Deployment", _REPLICAS),
     _describe_server("StatefulSet", Layout((Role("template", name="main", count=(Factor("replicas"),)),))),
 )
 KINDS = {(kind.group, kind.name): kind for kind in _ENTRIES}
+# Reviewed only where opting out is forbidden, to keep accelerators out of them.
+UNQUEUEABLE = {
+    ("apps", name): replace(_describe_server(name, _REPLICAS), framework="")
+    for name in ("DaemonSet", "ReplicaSet")
+}
 
 # Owners whose children we never touch. Kueue queues the owner; a DaemonSet's pods are never queued.
 PARENT_KINDS = frozenset(
