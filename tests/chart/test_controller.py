@@ -4,7 +4,7 @@ import pytest
 
 from tests.chart.rendering import MONITORING, RenderError
 
-FAILING = {"controller": {"failTimedOutJobs": True}}
+FAILING, SPARING = ({"controller": {"failTimedOutJobs": each}} for each in (True, False))
 
 
 def list_own(rendered):
@@ -55,17 +55,23 @@ def test_it_is_scraped_and_takes_no_other_traffic(render):
 
 
 def test_it_can_be_left_out(render):
-    assert list_own(render(MONITORING | {"controller": {"enabled": False}})) == set()
+    assert (
+        list_own(render(MONITORING | {"controller": {"enabled": False, "failTimedOutJobs": True}})) == set()
+    )
 
 
 def test_it_comes_with_the_values_of_a_release_that_had_none(render):
     rendered = render({"controller": None})
-    assert list_own(rendered) == list_own(render())
+    assert list_own(rendered) == list_own(render(FAILING))
     assert read_template(rendered)["spec"]["containers"][0]["resources"]["limits"]["memory"]
 
 
 def test_it_may_write_to_jobs_only_when_it_is_to_fail_them(render):
-    assert list_writes(render(FAILING)) - list_writes(render()) == {("jobs/status", "patch")}
+    assert list_writes(render(FAILING)) - list_writes(render(SPARING)) == {
+        ("jobs/status", "patch"),
+        ("jobsets/status", "patch"),
+    }
+    assert list_own(render(FAILING)) - list_own(render(SPARING)) == {"ConfigMap"}
     assert {each for each in list_writes(render()) if each[0] in ("pods", "jobs", "workloads")} == set()
     assert "--fail-timed-out-jobs" in read_template(render(FAILING))["spec"]["containers"][0]["args"]
 
@@ -85,13 +91,6 @@ def test_it_runs_where_the_webhook_does_but_need_not_keep_away_from_it(render):
     assert pod["containers"][0]["securityContext"] == rendered.pod["containers"][0]["securityContext"]
 
 
-@pytest.mark.parametrize(
-    ("controller", "message"),
-    [
-        ({"enabled": False, "failTimedOutJobs": True}, "controller.failTimedOutJobs: needs the controller"),
-        ({"stuckAfter": "0s"}, "stuckAfter"),
-    ],
-)
-def test_a_mistake_is_named(render, controller, message):
-    with pytest.raises(RenderError, match=message):
-        render({"controller": controller})
+def test_a_mistake_is_named(render):
+    with pytest.raises(RenderError, match="stuckAfter"):
+        render({"controller": {"stuckAfter": "0s"}})

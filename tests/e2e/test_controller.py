@@ -4,14 +4,15 @@ Without the real Kueue, the tests write the Workloads that it would.
 """
 
 import json
+import time
 
 import pytest
 
 from kueue_usher import keys
-from kueue_usher.manager.announcer import COMPONENT
+from kueue_usher.manager.announcer import COMPONENT, format_time
 from tests.e2e.scheduling import wait_for_queues, wait_until_idle
 from tests.harness import eventually, queues
-from tests.harness.manifests import GPU, job, jobset, ours, owned_by, pod
+from tests.harness.manifests import GPU, job, jobset, ours, owned_by, pod, server
 from tests.harness.proxy import FaultProxy
 
 H100 = {"example.com/gpu": "h100"}
@@ -137,38 +138,96 @@ def test_users_are_told_why_they_wait_and_admins_what_hangs(cluster, release, ma
     ]
 
 
-def test_a_jobset_gets_the_event_itself(cluster, namespace):
-    submit(cluster, namespace, "holder", admitted=True)
-    manifest = jobset("tune", ours(accelerator="H100"), gpus=2)
+def submit_jobset(cluster, namespace, labels=None):
+    manifest = jobset("tune", (labels or {}) | ours(accelerator="H100"), gpus=2)
     manifest["spec"]["suspend"] = True
     made = cluster.create(manifest, namespace)
     if not cluster.kueue.controller:
         template = made["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
         write_workload(cluster, made, template, 4)
+    return made
+
+
+def test_a_jobset_gets_the_event_itself(cluster, namespace):
+    submit(cluster, namespace, "holder", admitted=True)
+    made = submit_jobset(cluster, namespace)
     event = wait_for_event(cluster, made, "Normal", "WaitingForQuota")
     assert event["message"].endswith(f"kueue-usher why -n {namespace} jobset/tune")
     assert "It needs 8 H100" in cluster.kubectl("describe", "jobset", "tune", "-n", namespace).stdout
 
 
-def test_a_job_that_passes_its_time_limit_fails_and_is_kept(cluster, release, namespace):
-    made = submit(cluster, namespace, "slow", admitted=True, labels=ours(max_run_time="5s"))
+def time_out(cluster, made):
+    """Return once it has passed its time limit, and is suspended with no pods."""
     if not cluster.kueue.controller:
         evicted = queues.condition("Evicted", "True", "DeactivatedDueToMaximumExecutionTimeExceeded")
+        evicted["lastTransitionTime"] = format_time(time.time())
         stopped = {"spec": {"active": False, "maximumExecutionTimeSeconds": 5}}
         cluster.set_status(find_workload(cluster, made), {"admission": None, "conditions": [evicted]})
         cluster.patch(find_workload(cluster, made), stopped)
-    with cluster.kubelet.running(namespace):
-        eventually(lambda: cluster.get(made).has_condition("Failed"), WAIT)
-    status = cluster.get(made)["status"]
+    with cluster.kubelet.running(made.namespace):
+        eventually(lambda: find_workload(cluster, made).has_condition("Evicted"), WAIT)
+        eventually(
+            lambda: cluster.get(made)["spec"]["suspend"] and not cluster.list("Pod", made.namespace), WAIT
+        )
+    return made
+
+
+def test_what_passes_its_time_limit_fails_unless_that_was_before_the_upgrade(cluster, release, namespace):
+    limit = ours(max_run_time="5s")
+    release.upgrade(VALUES | {"controller": {"failTimedOutJobs": False}}, roll=False)
+    release.start_controller()
+    earlier = time_out(cluster, submit(cluster, namespace, "earlier", admitted=True, labels=limit))
+    wait_for_event(cluster, earlier, "Warning", "TimeLimitExceeded")
+
+    release.controller.kill()
+    release.upgrade(VALUES, roll=False)
+    slow = time_out(cluster, submit(cluster, namespace, "slow", admitted=True, labels=limit))
+    release.upgrade(VALUES, roll=False)
+    release.start_controller()
+    eventually(lambda: cluster.get(slow).has_condition("Failed"), WAIT)
+    status = cluster.get(slow)["status"]
     assert status["failed"] == 1
     assert "time limit of 5s" in status["conditions"][-1]["message"]
-    wait_for_event(cluster, made, "Warning", "TimeLimitExceeded")
-    assert release.controller.read_metric("usher_jobs_failed_total") == 1
-    if cluster.can_check("kueue"):
-        eventually(lambda: find_workload(cluster, made).has_condition("Finished"), WAIT)
+
+    tune = time_out(cluster, submit_jobset(cluster, namespace, limit))
+    eventually(lambda: cluster.get(tune).get("status", {}).get("terminalState") == "Failed", WAIT)
+    if cluster.can_check("kueue", "jobset"):
+        eventually(
+            lambda: all(find_workload(cluster, it).has_condition("Finished") for it in (slow, tune)), WAIT
+        )
+        eventually(lambda: [it.name for it in cluster.list("Job", namespace)] == ["earlier", "slow"], WAIT)
+    assert cluster.get(tune).has_condition("Failed")
+    assert not cluster.get(earlier).has_condition("Failed")
+    assert release.controller.read_metric("usher_jobs_failed_total") == 2
+
+
+def test_the_owner_of_accelerators_outside_quota_is_warned_and_gets_an_event(cluster, make_namespace):
+    own, other, user = make_namespace(), make_namespace(managed=False), cluster.as_user("dev")
+
+    def serve(kind, namespace=own, name="web", annotations=None, **pods):
+        manifest = server(kind, name, replicas=1, **pods)
+        manifest["metadata"]["annotations"] = annotations
+        return user.create(manifest, namespace)
+
+    quiet = [
+        serve("Deployment", other, gpus=1),
+        serve("Deployment", name="plain"),
+        serve("Deployment", name="queued", annotations=ours(enabled="true"), gpus=1),
+    ]
+    assert [each.warnings for each in (*quiet, serve("Deployment", name="none", requests={GPU: "0"}))] == [
+        []
+    ] * 4
+    for made in [serve(kind, gpus=1) for kind in ("Deployment", "StatefulSet")]:
+        assert "accelerators that no quota counts" in made.warnings[0]
+        wait_for_event(cluster, made, "Warning", "NotQueued")
+        described = cluster.kubectl("describe", made["kind"], made.name, "-n", own).stdout
+        assert 'create it again with the label kueue-usher.io/enabled: "true"' in described
+    events = cluster.list("Event", fields="reason=NotQueued")
+    assert [it["involvedObject"]["name"] for it in events if it.namespace in (own, other)] == ["web"] * 2
 
 
 def test_its_absence_fails_no_create_and_its_return_repeats_nothing(cluster, release, proxy, namespace):
+    release.start_controller(server=proxy.url)
     submit(cluster, namespace, "holder", admitted=True)
     waiters = [submit(cluster, namespace, "before")]
     wait_for_event(cluster, waiters[-1], "Normal", "WaitingForQuota")

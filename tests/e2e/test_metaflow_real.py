@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.isolation import run_isolated
-from tests.harness import Release, consistently, eventually, loopback
+from tests.harness import Release, loopback
 from tests.harness.process import Process, read_tail
 
 PYTHON = os.environ.get("USHER_TEST_METAFLOW")
@@ -15,6 +15,7 @@ SLOW = 300
 VALUES = {
     "policy": {"defaults": {"queue": "main"}, "localQueues": [{"name": "main", "clusterQueue": "shared"}]},
     "kueue": {"clusterQueues": {"shared": {}}},
+    "controller": {"failTimedOutJobs": True},
 }
 FLOW = """
 from metaflow import FlowSpec, kubernetes, step
@@ -39,7 +40,7 @@ pytestmark = [
 ]
 
 
-def test_a_flow_hears_of_its_time_limit_only_once_the_job_is_failed(request, tools, tmp_path):
+def test_a_flow_hears_of_its_time_limit(request, tools, tmp_path):
     run_isolated(drive_metaflow, "USHER_TEST_METAFLOW", request, tools, tmp_path)
 
 
@@ -77,14 +78,7 @@ def drive_metaflow(cluster, home):
     release.start_controller()
     flow = start_flow(cluster, namespace, home)
     with cluster.kubelet.running(namespace):
-        flow.wait_until(lambda: cluster.list("Event", namespace, fields="reason=TimeLimitExceeded"), SLOW)
-        eventually(lambda: not cluster.list("Pod", namespace), SLOW)
+        assert flow.wait(SLOW) != 0
     (job,) = cluster.list("Job", namespace)
-    assert job["spec"]["suspend"]
-    consistently(lambda: flow.alive, 15)
-
-    release.upgrade(VALUES | {"controller": {"failTimedOutJobs": True}})
-    release.start_controller()
-    assert flow.wait(SLOW) != 0
     assert "Task failed" in flow.log.read_text(), read_tail(flow.log)
-    assert cluster.get(job).has_condition("Failed")
+    assert job.has_condition("Failed")

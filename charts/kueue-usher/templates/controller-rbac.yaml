@@ -23,6 +23,13 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, pods]
     verbs: [list, watch]
+  # They lead from a pod that is outside the queues to its Deployment, JobSet or CronJob.
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
   # It lists its own at a start, so as not to repeat them, and patches them to keep them alive.
   - apiGroups: [""]
     resources: [events]
@@ -55,6 +62,9 @@ rules:
   - apiGroups: [batch]
     resources: [jobs/status]
     verbs: [get, patch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets/status]
+    verbs: [get, patch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -77,6 +87,12 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ $policy }}, {{ $policy }}-last-good]
     verbs: [list, watch]
+  {{- if $controller.failTimedOutJobs }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ $policy }}-failing-since]
+    verbs: [get]
+  {{- end }}
   {{- if $makesQueues }}
   # It deletes no ClusterQueue during an upgrade.
   - apiGroups: [apps]
@@ -92,4 +108,86 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- if $controller.failTimedOutJobs }}
+---
+# The controller fails only what passes its time limit after this was created.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $policy }}-failing-since
+  {{- include "usher.controllerMetadata" $ | nindent 2 }}
+{{- end }}
+{{- $listed := dict "Topology" list "ResourceFlavor" list }}
+{{- range include "usher.flavors" $ | fromJsonArray }}{{ $_ := append $listed.ResourceFlavor .name | set $listed "ResourceFlavor" }}{{ end }}
+{{- if include "usher.topologyLevels" $ | fromJsonArray }}{{ $_ := include "usher.topologyName" $ | list | set $listed "Topology" }}{{ end }}
+---
+# RBAC can name neither labels nor fields, so this narrows the writes that the ClusterRole allows.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "usher.controllerLabels" $ | nindent 4 }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {operations: [DELETE], apiGroups: [kueue.x-k8s.io], apiVersions: ["*"], resources: [clusterqueues, resourceflavors, topologies]}
+      - {operations: [UPDATE], apiGroups: [batch, jobset.x-k8s.io], apiVersions: ["*"], resources: [jobs/status, jobsets/status]}
+      - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [events]}
+  matchConditions:
+    - name: from-the-controller
+      expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:{{ $.Release.Namespace }}:{{ $name }}'
+  variables:
+    - {name: was, expression: dyn(oldObject)}
+    - {name: now, expression: dyn(object)}
+    - {name: kept, expression: "variables.was.?status.?conditions.orValue([])"}
+    - {name: added, expression: "variables.now.?status.?conditions.orValue([]).filter(each, !(each in variables.kept))"}
+    # The fields that an update changes, at the top and under metadata and status.
+    - name: changed
+      expression: >-
+        [[variables.was, variables.now], [variables.was.metadata, variables.now.metadata],
+          [variables.was.?status.orValue({}), variables.now.?status.orValue({})]].map(pair,
+          (pair[0].map(key, key) + pair[1].map(key, key)).filter(key,
+            !(key in ['metadata', 'status', 'managedFields']) && pair[0][?key] != pair[1][?key]))
+  validations:
+    # Argo CD may write its own name in the release's label, and adds no annotation of Helm's.
+    - message: the controller may delete only what its release made and the values have retired or dropped
+      reason: Forbidden
+      expression: >-
+        request.operation != 'DELETE'
+        || variables.was.metadata.?labels[?'app.kubernetes.io/name'] == optional.of('kueue-usher')
+          && [variables.was.metadata.?annotations.orValue({})].all(notes,
+            notes[?'meta.helm.sh/release-name'].orValue('{{ $.Release.Name }}') == '{{ $.Release.Name }}'
+            && (request.kind.kind == 'ClusterQueue' ? '{{ include "usher.key.retired" $ }}' in notes
+              : !(request.name in {{ toJson $listed }}[request.kind.kind])))
+    - message: the controller may only fail a suspended Job or JobSet that kueue-usher queued
+      reason: Forbidden
+      expression: >-
+        !(request.kind.kind in ['Job', 'JobSet'])
+        || variables.was.spec.?suspend == optional.of(true)
+          && variables.was.metadata.?labels[?'{{ include "usher.key.queue" $ }}'].hasValue()
+          && variables.was.metadata.?annotations[?'{{ include "usher.key.decision" $ }}'].hasValue()
+          && variables.changed.all(keys, keys.all(key, key in ['conditions', 'failed', 'startTime', 'terminalState']))
+          && variables.now.status.?terminalState.orValue('Failed') == 'Failed'
+          && variables.kept.all(each, each in variables.now.status.conditions)
+          && variables.added.exists(each, each.type == 'Failed')
+          && variables.added.all(each, each.type in ['FailureTarget', 'Failed'] && each.status == 'True')
+    - message: the controller may only write Events of its own source, and renew them
+      reason: Forbidden
+      expression: >-
+        request.kind.kind != 'Event'
+        || variables.now.?source.?component == optional.of('kueue-usher-controller')
+          && (request.operation == 'CREATE'
+            ? ['labels', 'annotations', 'finalizers', 'ownerReferences'].all(key, !(key in variables.now.metadata))
+            : variables.changed.all(keys, keys.all(key, key in ['message', 'lastTimestamp', 'count'])))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "usher.controllerLabels" $ | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
 {{- end }}

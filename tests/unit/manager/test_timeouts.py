@@ -15,7 +15,8 @@ SUSPENDED = {"type": "Suspended", "status": "True", "reason": "JobSuspended"}
 
 
 def fail(metadata=(), suspend=True, **status):
-    meta = {"uid": "1", "resourceVersion": "7", "labels": {keys.QUEUE_LABEL: "main"}} | dict(metadata)
+    meta = {"uid": "1", "resourceVersion": "7", "labels": {keys.QUEUE_LABEL: "main"}}
+    meta |= {"annotations": {keys.DECISION_ANNOTATION: "{}"}} | dict(metadata)
     job = convert({"metadata": meta, "spec": {"suspend": suspend}, "status": status}, Job)
     return build_failure(job, STALL, "now")
 
@@ -30,6 +31,7 @@ def test_it_keeps_what_the_status_says_and_fails_on_a_newer_job():
 SPARED = {
     "another of that name": {"metadata": {"uid": "2"}},
     "in no queue": {"metadata": {"labels": {}}},
+    "queued by someone else": {"metadata": {"annotations": {}}},
     "resumed": {"suspend": False},
     "active": {"active": 1},
     "terminating": {"terminating": 1},

@@ -22,7 +22,7 @@ def controller(
         str, flag("stuck-after", "How long a run may hold quota with no running pod, or lack a Workload.")
     ] = "10m",
     fail_timed_out_jobs: Annotated[
-        bool, flag("fail-timed-out-jobs", "Fail a Job that has passed its time limit.")
+        bool, flag("fail-timed-out-jobs", "Fail a Job or JobSet that has passed its time limit.")
     ] = False,
     log_level: Annotated[
         LogLevel, flag("log-level", "Events are debug.", case_sensitive=False)

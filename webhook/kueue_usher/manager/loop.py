@@ -13,6 +13,7 @@ from kueue_usher.manager.caches import Caches
 from kueue_usher.manager.options import ManagerOptions
 from kueue_usher.manager.survey import Survey
 from kueue_usher.manager.timeouts import TimeoutEnforcer
+from kueue_usher.manager.unqueued import UnqueuedOwners
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +25,11 @@ class Loop:
     def __init__(self, api: Api, caches: Caches, options: ManagerOptions) -> None:
         self._caches, self._options = caches, options
         self._bulletin = Bulletin()
+        self._owners = UnqueuedOwners(api)
         self._revision: object = None  # Of the caches, at the last survey.
         self.survey = Survey(options.stuck_after)
         self.announcer = Announcer(api, self._bulletin)
-        self.enforcer = TimeoutEnforcer(api)
+        self.enforcer = TimeoutEnforcer(api, options.policy)
         self.surveys = {"ok": 0, "error": 0}
 
     async def run(self) -> NoReturn:
@@ -38,14 +40,15 @@ class Loop:
             if self._caches.is_current:
                 now, started = datetime.now(UTC), time.monotonic()
                 expires_at = self.survey.expires_at
-                if self._caches.revision != self._revision or (expires_at and expires_at <= now):
-                    self._take_survey(now)
+                is_stale = self._caches.revision != self._revision or (expires_at and expires_at <= now)
+                if is_stale or not self._owners.is_complete:
+                    await self._take_survey(now)
                 spent = time.monotonic() - started
                 await self.announcer.announce(now.timestamp())
                 await self.enforcer.enforce(now.timestamp())
             await asyncio.sleep(min(max(spent * REST_FACTOR, MIN_REST_SECONDS), MAX_REST_SECONDS))
 
-    def _take_survey(self, now: datetime) -> None:
+    async def _take_survey(self, now: datetime) -> None:
         caches, survey, cluster = self._caches, self.survey, self._caches.cluster
         self._revision, survey.expires_at = caches.revision, None
         try:
@@ -57,6 +60,7 @@ class Loop:
             return
         self.surveys["ok"] += 1
         news = (word_news(each, now, self._options.stuck_after) for each in survey.stalls)
-        self._bulletin.post(filter(None, news), now.timestamp())
+        unqueued = await self._owners.list_news(survey.unqueued)
+        self._bulletin.post([*filter(None, news), *unqueued], now.timestamp())
         if self._options.fail_timed_out_jobs:
             self.enforcer.post(survey.stalls)

@@ -32,7 +32,7 @@ class LoopCollector(Collector):
             "usher_controller_ready", "Whether it has surveyed.", any(loop.surveys.values())
         )
         yield CounterMetricFamily(
-            "usher_jobs_failed", "Jobs failed at their time limit.", loop.enforcer.failed
+            "usher_jobs_failed", "Jobs and JobSets failed at their time limit.", loop.enforcer.failed
         )
         for name, description, outcomes in (
             ("usher_surveys", "Surveys of the cluster.", loop.surveys),

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from kueue_usher.objects.meta import Meta
 from kueue_usher.objects.nodes import Node
 from kueue_usher.objects.pod_status import Pod
 from kueue_usher.objects.view import View
@@ -27,6 +28,7 @@ class Survey:
     def __init__(self, patience: timedelta) -> None:
         self.stalls: list[Stall] = []
         self.pools: list[PoolUsage] = []
+        self.unqueued: list[Meta] = []  # Pods that hold accelerators outside quota, where work is queued.
         self.stuck: Counter[Hang] = Counter()
         self.expires_at: datetime | None = (
             None  # When a run becomes stuck or has recovered, if nothing changes.
@@ -53,8 +55,18 @@ class Survey:
         self.expires_at = min((each for each in deadlines if each > now), default=None)
 
         catalog = policy.catalog
-        unqueued = filter(None, (read_unqueued(catalog, each.metadata, each.spec) for each in pods))
-        self.pools = measure_pools(view, catalog, list_shares(view, catalog, workloads), nodes, unqueued)
+        outside = [
+            (it.metadata, held) for it in pods if (held := read_unqueued(catalog, it.metadata, it.spec))
+        ]
+        shares = list_shares(view, catalog, workloads)
+        self.pools = measure_pools(view, catalog, shares, nodes, (held for _, held in outside))
+        self.unqueued = [
+            pod
+            for pod, _ in outside
+            if not policy.values.tas.levels  # Then there is no quota.
+            and (namespace := view.namespaces.get(pod.namespace))
+            and policy.scope(namespace).selected
+        ]
 
     def _time(self, stalls: Iterable[Stall], workloads: Iterable[Workload], now: datetime) -> list[Stall]:
         """No object says when its last pod ended. So only the first survey goes by the objects' times."""

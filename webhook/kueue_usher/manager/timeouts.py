@@ -1,22 +1,28 @@
-"""Fails the Jobs that have passed their time limit. Kueue only suspends them, so no submitter would hear."""
+"""Fails the Jobs and JobSets that have passed their time limit. Kueue only suspends them, so nobody hears."""
 
 import logging
 import time
 from collections.abc import Iterable
+from datetime import UTC, datetime
 
 from msgspec import field
 
 from kueue_usher import keys
-from kueue_usher.kube.api import Api, ApiError, Resource
+from kueue_usher.cluster.live import ObjectName
+from kueue_usher.kube.api import CONFIG_MAPS, Api, ApiError, Resource
 from kueue_usher.manager.announcer import MERGE_PATCH, ROUND_SECONDS, format_time
 from kueue_usher.objects.meta import Json, Model, Object
 from kueue_usher.waiting.stalls import Stall
+from kueue_usher.workloads.kinds import JOB, JOB_SET
 
 log = logging.getLogger(__name__)
 
-JOBS = Resource("batch/v1", "jobs")
+RESOURCES = {(it.group, it.name): Resource(it.api_version, it.resource) for it in (JOB, JOB_SET)}
+# Of an empty ConfigMap beside the policy's. The chart makes it when failing is turned on, and it dates that.
+SINCE_SUFFIX = "-failing-since"
 PER_ROUND = 10
 MIN_RETRY_SECONDS, MAX_RETRY_SECONDS = 2, 300
+_ENDINGS = {"SuccessCriteriaMet", "Complete", "Completed", "FailureTarget", "Failed"}
 
 
 class JobSpec(Model, frozen=True):
@@ -38,33 +44,38 @@ class Job(Object, frozen=True):
 
 
 def build_failure(job: Job, stall: Stall, stamp: str) -> Json | None:
-    """Return the patch of its status, or None unless it is Kueue's, is suspended and has no pods left."""
+    """Return the patch of its status, or None unless we queued it, it is suspended and it has no pods left.
+
+    A JobSet counts no pods. Its controller deletes its Jobs once it has failed.
+    """
     meta, status = job.metadata, job.status
-    is_kueues = meta.uid == stall.subject.uid and keys.QUEUE_LABEL in meta.labels
+    is_ours = keys.QUEUE_LABEL in meta.labels and keys.DECISION_ANNOTATION in meta.annotations
     has_pods = status.active or status.terminating or any(status.uncounted_terminated_pods.values())
-    is_decided = any(it["type"] != "Suspended" and it["status"] == "True" for it in status.conditions)
-    if not (is_kueues and job.spec.suspend) or has_pods or is_decided:
+    is_decided = any(it["type"] in _ENDINGS and it["status"] == "True" for it in status.conditions)
+    if not (meta.uid == stall.subject.uid and is_ours and job.spec.suspend) or has_pods or is_decided:
         return None
     # Submitters know this reason from `activeDeadlineSeconds`.
     failure = {"status": "True", "reason": "DeadlineExceeded", "message": stall.cause.message}
-    failure |= {"lastProbeTime": stamp, "lastTransitionTime": stamp}
+    failure |= {"lastTransitionTime": stamp}
+    fields: Json
+    if stall.subject.kind == JOB_SET.name:
+        added, fields = ["Failed"], {"terminalState": "Failed"}
+    else:
+        # Kueue clears the start, and a finished Job must have one. Metaflow reads the count alone.
+        added = ["FailureTarget", "Failed"]
+        fields = {"startTime": status.start_time or stamp, "failed": status.failed or 1}
+    conditions = [*status.conditions, *({"type": it, **failure} for it in added)]
     return {
         "metadata": {"resourceVersion": meta.resource_version},
-        "status": {
-            "conditions": [
-                *status.conditions,
-                *({"type": it, **failure} for it in ("FailureTarget", "Failed")),
-            ],
-            "startTime": status.start_time or stamp,  # Kueue clears it, and a finished Job must have one.
-            "failed": status.failed or 1,  # Metaflow reads this, and not the conditions.
-        },
+        "status": {"conditions": conditions, **fields},
     }
 
 
 class TimeoutEnforcer:
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, policy: ObjectName) -> None:
         self.failed = 0
-        self._api = api
+        self._api, self._policy = api, policy
+        self._since: datetime | None = None
         self._stalls: dict[str, Stall] = {}
         self._retries: dict[str, tuple[float, float]] = {}  # By UID: when to look again, and the last pause.
 
@@ -73,7 +84,9 @@ class TimeoutEnforcer:
         self._stalls = {
             it.subject.uid: it
             for it in stalls
-            if it.cause.reason == "TimeLimitExceeded" and it.subject.group_kind == ("batch", "Job")
+            if it.cause.reason == "TimeLimitExceeded"
+            and it.subject.group_kind in RESOURCES
+            and not self._is_spared(it)
         }
         self._retries = {uid: self._retries.get(uid, (0, 0)) for uid in self._stalls}
 
@@ -87,15 +100,27 @@ class TimeoutEnforcer:
             self._retries[uid] = now + pause, pause
             await self._fail(self._stalls[uid], now)
 
+    def _is_spared(self, stall: Stall) -> bool:
+        """Its owner may still mean to resume one that was stopped before failing was turned on."""
+        return bool(self._since and stall.evicted_at and stall.evicted_at < self._since)
+
+    async def _read_since(self) -> datetime:
+        path = CONFIG_MAPS.path(self._policy.namespace, self._policy.name + SINCE_SUFFIX)
+        marker = await self._api.find(path, Object)
+        created = marker and marker.metadata.creation_timestamp
+        return datetime.fromisoformat(created) if created else datetime.fromtimestamp(0, UTC)
+
     async def _fail(self, stall: Stall, now: float) -> None:
-        namespace, name = stall.namespace, stall.subject.name
-        path = f"{JOBS.path(namespace, name)}/status"
+        subject = stall.subject
+        title = f"{subject.kind} {stall.namespace}/{subject.name}"
+        path = f"{RESOURCES[subject.group_kind].path(stall.namespace, subject.name)}/status"
         try:
-            job = await self._api.find(path, Job)
+            self._since = self._since or await self._read_since()
+            job = None if self._is_spared(stall) else await self._api.find(path, Job)
             if job and (patch := build_failure(job, stall, format_time(now))):
                 await self._api.request("PATCH", path, patch, content_type=MERGE_PATCH)
                 self.failed += 1
-                log.info("failed Job %s/%s, which had passed its time limit", namespace, name)
+                log.info("failed %s, which had passed its time limit", title)
         except ApiError as error:
             level = logging.DEBUG if error.status == 409 else logging.WARNING
-            log.log(level, "cannot fail Job %s/%s, and will try again: %s", namespace, name, error)
+            log.log(level, "cannot fail %s, and will try again: %s", title, error)

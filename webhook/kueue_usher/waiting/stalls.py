@@ -36,6 +36,7 @@ class Stall(NamedTuple):
     cause: Cause
     hang: Hang | None = None
     since: datetime | None = None  # Of a hang that every run passes through on its way.
+    evicted_at: datetime | None = None
 
     def is_stuck(self, now: datetime, patience: timedelta) -> bool:
         return bool(self.hang) and (self.since is None or now - self.since >= patience)
@@ -62,16 +63,18 @@ def list_stalls(
         if workload.find_condition("Admitted") and (is_hidden or is_remote):
             continue
         cause = causes.find(workload, own)
+        evicted = workload.find_condition("Evicted")
+        stall = Stall(namespace, subject, cause, evicted_at=evicted.last_transition_time if evicted else None)
         changes = (each.last_transition_time for each in workload.status.conditions)
         if cause.is_hopeless:
-            yield Stall(namespace, subject, cause, Hang.NEVER_STARTS)
+            yield stall._replace(hang=Hang.NEVER_STARTS)
         elif cause.reason == Reason.QUEUE_STOPPED and _is_retired(view, workload):
             # Its LocalQueue is ours, and should soon lead elsewhere.
-            yield Stall(namespace, subject, cause, Hang.NEVER_STARTS, _find_latest(own, *changes))
+            yield stall._replace(hang=Hang.NEVER_STARTS, since=_find_latest(own, *changes))
         elif not is_remote and not any(map(_is_running, own)) and read_held(workload):
-            yield Stall(namespace, subject, cause, Hang.NO_RUNNING_PODS, _find_latest(own, *changes))
+            yield stall._replace(hang=Hang.NO_RUNNING_PODS, since=_find_latest(own, *changes))
         elif cause.state not in (State.RUNNING, State.FINISHED):
-            yield Stall(namespace, subject, cause)
+            yield stall
     yield from _list_orphans(view, strays)
 
 
