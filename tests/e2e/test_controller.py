@@ -223,7 +223,10 @@ def test_the_owner_of_accelerators_outside_quota_is_warned_and_gets_an_event(clu
         described = cluster.kubectl("describe", made["kind"], made.name, "-n", own).stdout
         assert 'create it again with the label kueue-usher.io/enabled: "true"' in described
     events = cluster.list("Event", fields="reason=NotQueued")
-    assert [it["involvedObject"]["name"] for it in events if it.namespace in (own, other)] == ["web"] * 2
+    told = [it["involvedObject"]["name"] for it in events if it.namespace in (own, other)]
+    assert [each for each in told if each != "queued"] == ["web"] * 2
+    if cluster.can_check("kueue"):
+        assert "queued" not in told
 
 
 def test_its_absence_fails_no_create_and_its_return_repeats_nothing(cluster, release, proxy, namespace):

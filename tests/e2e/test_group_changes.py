@@ -159,7 +159,7 @@ def test_a_group_that_was_deleted_may_come_again_on_other_terms(cluster, holdup,
 
     def delete(pods):
         for each in pods:
-            cluster.delete(each)
+            cluster.delete(each, grace=0)
         eventually(lambda: not cluster.list("Pod", sky.namespace))
 
     first, second, _ = list_group(3)
