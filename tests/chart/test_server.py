@@ -102,15 +102,14 @@ def test_the_chart_and_the_server_skip_the_children_of_the_same_kinds(render):
 
 
 @pytest.mark.parametrize(
-    ("certificates", "secret", "writes_secret", "writes_bundle", "objects"),
+    ("certificates", "secret", "writes_secret", "objects"),
     [
-        ({"source": "self"}, "usher-kueue-usher-tls", {"create", "patch"}, {"patch"}, {"Secret"}),
-        ({"source": "secret", "secretName": "mine"}, "mine", set(), {"patch"}, set()),
-        ({"source": "cert-manager"}, "usher-kueue-usher-issued", set(), set(), {"Certificate", "Issuer"}),
+        ({"source": "self"}, "usher-kueue-usher-tls", {"create", "patch"}, {"Secret"}),
+        ({"source": "secret", "secretName": "mine"}, "mine", set(), set()),
+        ({"source": "cert-manager"}, "usher-kueue-usher-issued", set(), {"Certificate", "Issuer"}),
         (
             {"source": "cert-manager", "issuerRef": {"name": "mine"}},
             "usher-kueue-usher-issued",
-            set(),
             set(),
             {"Certificate"},
         ),
@@ -118,11 +117,11 @@ def test_the_chart_and_the_server_skip_the_children_of_the_same_kinds(render):
     ids=["self", "secret", "cert-manager", "own-issuer"],
 )
 def test_the_server_may_write_only_what_its_certificate_source_needs(
-    render, certificates, secret, writes_secret, writes_bundle, objects
+    render, certificates, secret, writes_secret, objects
 ):
     rendered = render({"certificates": certificates})
     assert list_verbs(rendered, "secrets") == ([secret], writes_secret)
-    assert list_verbs(rendered, "mutatingwebhookconfigurations") == (["00-usher-kueue-usher"], writes_bundle)
+    assert list_verbs(rendered, "mutatingwebhookconfigurations") == (["00-usher-kueue-usher"], {"patch"})
     assert f"--cert-secret={secret}" in rendered.pod["containers"][0]["args"]
     assert {each["kind"] for each in rendered.objects} & {"Secret", "Certificate", "Issuer"} == objects
 

@@ -85,7 +85,7 @@ template:
         {{- range $amounts := pick $resources "requests" "limits" }}
         {{- range $name, $amount := $amounts }}
         {{- if kindIs "invalid" $amount }}{{ $_ := unset $amounts $name }}
-        {{- else }}{{ $_ := include "usher.quantity" $amount | set $amounts $name }}{{ end }}
+        {{- else }}{{ $_ := include "usher.stored" $amount | set $amounts $name }}{{ end }}
         {{- end }}
         {{- end }}
         resources:

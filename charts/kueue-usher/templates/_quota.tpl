@@ -8,12 +8,13 @@
 {{/* Takes an amount. As the API server stores it, such as 2k for 2000 and 2Ti for 2048Gi: Argo CD sees any other as drift. */}}
 {{- define "usher.stored" -}}
   {{- $text := include "usher.quantity" . -}}
-  {{- $number := regexFind "^[0-9.]+(e[-+][0-9]+)?" $text -}}
+  {{- $number := regexFind "^[0-9.]+([eE][-+]?[0-9]+)?" $text -}}
   {{- $suffix := trimPrefix $number $text -}}
   {{- $base := hasSuffix "i" $suffix | ternary 1024 1000 -}}
   {{- $units := eq $base 1024 | ternary "m,,Ki,Mi,Gi,Ti,Pi,Ei" "m,,k,M,G,T,P,E" | splitList "," -}}
-  {{- $at := 0 -}}
+  {{- $at := -1 -}}
   {{- range $index, $unit := $units }}{{ if eq $unit $suffix }}{{ $at = $index }}{{ end }}{{ end -}}
+  {{- if or (not $number) (lt $at 0) }}{{ fail (printf "%s is not a quantity; write one such as 8, 500m or 16Gi" $text) }}{{ end -}}
   {{- $amount := float64 $number -}}
   {{- range $units -}}
     {{- $larger := divf $amount (ternary $base 1000 (gt $at 0)) -}}

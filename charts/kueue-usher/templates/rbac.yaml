@@ -22,7 +22,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -56,7 +56,7 @@ rules:
     resources: [workloads]
     verbs: [get, list]
   # A LocalQueue is deleted only when no Workload names it, nor any work that has yet to get one.
-  {{- range omit (include "usher.kinds" . | fromYaml) "Pod" }}
+  {{- range omit (include "usher.kinds" . | fromYaml) "Pod" "DaemonSet" "ReplicaSet" }}
   - apiGroups: [{{ .group }}]
     resources: [{{ .resource }}]
     verbs: [list]

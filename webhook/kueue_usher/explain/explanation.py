@@ -69,14 +69,11 @@ async def explain_subjects(
         if isinstance(subject := find_obstacle(found, source.policy), Unjudged):
             explanations.append(_pass_over(subject))
             continue
-        request = Request(
-            uid=f"explain-{number}",
-            kind=GroupKind(subject.kind.name, subject.kind.group),
-            operation="CREATE",
-            namespace=subject.namespace,
-            user_info=subject.user or user,
-            object=msgspec.Raw(msgspec.json.encode(subject.object)),
-        )
+        if subject.server:
+            whole = subject._replace(kind=subject.server, object=subject.manifest.value, user=None, notes=())
+            trial = await reviewer.review(_build_request(number, whole, user, dry_run=True))
+            subject = subject if trial.decision.untouched else whole
+        request = _build_request(number, subject, user)
         answer = await reviewer.review(request)
         explanation = _lay_out(subject, answer, source, request.user_info)
         explanation.unchecked += list_doubts(subject, source.policy)
@@ -91,6 +88,18 @@ async def explain_subjects(
             source.add_pod(msgspec.structs.replace(meta, name=name, namespace=subject.namespace))
         explanations.append(explanation)
     return explanations
+
+
+def _build_request(number: int, subject: Subject, user: User, *, dry_run: bool = False) -> Request:
+    return Request(
+        uid=f"explain-{number}",
+        kind=GroupKind(subject.kind.name, subject.kind.group),
+        operation="CREATE",
+        namespace=subject.namespace,
+        user_info=subject.user or user,
+        dry_run=dry_run,
+        object=msgspec.Raw(msgspec.json.encode(subject.object)),
+    )
 
 
 def _pass_over(found: Unjudged) -> Explanation:

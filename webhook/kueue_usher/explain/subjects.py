@@ -15,7 +15,7 @@ from kueue_usher.objects.workloads import Workload
 from kueue_usher.offline.manifests import Manifest
 from kueue_usher.text import list_names, quote
 from kueue_usher.workloads.job import read_workload
-from kueue_usher.workloads.kinds import JOB, KINDS, POD, Kind
+from kueue_usher.workloads.kinds import JOB, KINDS, POD, UNQUEUEABLE, Kind
 from kueue_usher.workloads.signs import asks_for_review
 
 _PLACEHOLDER_UID = "00000000-0000-0000-0000-000000000000"
@@ -48,6 +48,7 @@ class Subject(NamedTuple):
     notes: tuple[str, ...] = ()
     template: str = ""  # The template of a workflow that makes it.
     left_out: tuple[FieldPath, ...] = ()  # Fields that are known only when that workflow runs.
+    server: Kind | None = None  # The manifest's own kind, which is reviewed instead if it may not opt out.
 
 
 class Unjudged(NamedTuple):
@@ -158,4 +159,5 @@ def _make_child(manifest: Manifest, meta: Meta, maker: Maker, name: str, namespa
         child | {"spec": template.get("spec")},
         controller,
         tuple(notes),
+        server=(KINDS | UNQUEUEABLE).get((manifest.group, manifest.kind)),
     )
