@@ -5,7 +5,7 @@ import subprocess
 
 import yaml
 
-from kueue_usher.objects.webhooks import PROBE_ENTRY
+from kueue_usher.objects.webhooks import SIDE_ENTRIES
 from tests.harness import CHART
 
 EXAMPLES = {
@@ -53,4 +53,4 @@ class Rendered:
     def webhooks(self):
         """Those that are sent users' work."""
         entries = self.find("MutatingWebhookConfiguration")["webhooks"]
-        return [each for each in entries if each["name"] != PROBE_ENTRY]
+        return [each for each in entries if each["name"] not in SIDE_ENTRIES]

@@ -193,7 +193,7 @@ def test_only_the_webhook_joins_the_hosts_network(render_with_each):
 
 
 def test_quantities_are_rendered_as_they_are_stored(render_with_each):
-    resources = {"requests": {"cpu": 2}, "limits": {"memory": None}}
+    resources = {"requests": {"cpu": "2000m"}, "limits": {"memory": None}}
     for pod in list_pods(render_with_each({"resources": resources, "controller": {"resources": resources}})):
         stored = pod["containers"][0]["resources"]
         assert (stored["requests"]["cpu"], stored["limits"]) == ("2", {})

@@ -3,12 +3,20 @@
 import pytest
 
 from kueue_usher import keys
-from tests.e2e.scheduling import wait_for_nodes, wait_for_queues, wait_for_refusal, wait_until_idle
+from kueue_usher.policy.parse import merge_values
+from tests.e2e.scheduling import (
+    list_templates,
+    wait_for_nodes,
+    wait_for_queues,
+    wait_for_refusal,
+    wait_until_idle,
+)
 from tests.e2e.submitting import QUEUE, is_untouched, wait_for_admission
-from tests.harness import eventually, queues
-from tests.harness.manifests import GPU, job, lws, ours, require
-from tests.unit.decision.pools import POLICY, POOLS, SPOT, TYPE
+from tests.harness import ApiError, eventually, queues
+from tests.harness.manifests import GPU, job, lws, ours, pod, require
+from tests.unit.decision.pools import H100, POLICY, POOLS, SPOT, TYPE
 
+WINTER = {"example.com/contract": "r2"}
 VALUES = {
     "policy": POLICY,
     "kueue": {
@@ -67,6 +75,84 @@ def test_cpu_work_waits_for_its_own_quota_and_keeps_its_affinity_when_applied_ag
     assert [apply(name) for name in ("waiting", "waiting", "running")] == [added] * 3
     if cluster.can_check("kueue"):
         wait_for_refusal(cluster, namespace, "insufficient unused quota for cpu")
+
+
+def add_pool():
+    pools = [*POLICY["accelerators"]["H100"]["pools"], {"name": "winter", "nodeLabels": WINTER, "quota": 16}]
+    shares = {"clusterQueues": {"shared": {"quota": {"H100/winter": 16}}}}
+    return merge_values(VALUES, {"policy": {"accelerators": {"H100": {"pools": pools}}}, "kueue": shares})
+
+
+@pytest.mark.real_kueue
+def test_what_a_waiting_run_asked_for_holds_when_a_pool_is_added(cluster, release, namespace):
+    def find_pool(name):
+        (node,) = wait_for_nodes(cluster, namespace, 1, f"run={name}").values()
+        return node.partition("-")[0]
+
+    for pool in ("reserved", "spot"):
+        cluster.create(job(pool, ours(pool=pool), count=2, gpus=8), namespace)
+    wait_for_nodes(cluster, namespace, 4)
+    waiting = [
+        job("named", ours(pool="spot"), gpus=4),
+        job("selected", gpus=4, nodeSelector=H100 | SPOT),
+        pod("plain", ours(pool="spot"), gpus=4),
+        job("any", ours(accelerator="H100"), gpus=4),
+    ]
+    for each in waiting:
+        meta = list_templates(each)[0].setdefault("metadata", {})
+        meta["labels"] = (meta.get("labels") or {}) | {"run": each["metadata"]["name"]}
+        cluster.create(each, namespace)
+    eventually(lambda: cluster.get("ClusterQueue", "shared")["status"]["pendingWorkloads"] == len(waiting))
+    places = {each["metadata"]["uid"] for each in cluster.list("Workload", namespace)}
+
+    cluster.kubelet.add_node(
+        "winter-0", capacity={GPU: 16}, labels=H100 | WINTER, taints=[f"{GPU}:NoSchedule"]
+    )
+    release.upgrade(add_pool())
+    assert find_pool("any") == "winter"
+    assert {each["metadata"]["uid"] for each in cluster.list("Workload", namespace)} == places
+    with cluster.kubelet.running(namespace):
+        cluster.kubectl("delete", "job", "spot", "-n", namespace, "--wait=false")
+        assert [find_pool(name) for name in ("named", "selected", "plain")] == ["spot"] * 3
+
+
+def test_a_wrong_admission_is_turned_down_unless_the_webhook_is_down(cluster, release, namespace):
+    """The test plays Kueue. Its Workload is in no queue, so a real Kueue leaves it alone."""
+    created = cluster.create(job(labels=ours(pool="spot"), gpus=1), namespace, dry_run=True)
+    spec = {
+        "queueName": "none",
+        "podSets": [{"name": "main", "count": 1, "template": list_templates(created)[0]}],
+    }
+    release.upgrade(add_pool())
+
+    def submit(name):
+        head = {"apiVersion": cluster.kueue.api_version, "kind": "Workload", "metadata": {"name": name}}
+        return cluster.create(head | {"spec": spec}, namespace)
+
+    def admit(workload, pool):
+        flavors = {GPU: f"usher-h100-{pool}"}
+        assignment = {"name": "main", "count": 1, "flavors": flavors, "resourceUsage": {GPU: "1"}}
+        cluster.set_status(
+            workload, {"admission": {"clusterQueue": "shared", "podSetAssignments": [assignment]}}
+        )
+
+    workload = submit("first")
+    for _ in range(2):  # Kueue may try again before it has seen the change.
+        with pytest.raises(ApiError, match="did not ask for that flavor"):
+            admit(workload, "winter")
+    assert "r2" in str(cluster.get(workload)["spec"]["podSets"][0]["template"]["spec"]["affinity"])
+
+    token = cluster.as_user(release.user)
+    for path, value in {"priority": 9, "podSets/0/count": 2, "podSets/0/template/spec/hostPID": True}.items():
+        with pytest.raises(ApiError, match="may change only the affinity"):
+            token.patch(workload, [{"op": "add", "path": f"/spec/{path}", "value": value}])
+    admit(workload, "spot")
+
+    release.replica.kill()
+    try:
+        admit(submit("second"), "winter")
+    finally:
+        release.replica.start().wait_ready()
 
 
 @pytest.mark.real_kueue

@@ -21,3 +21,14 @@ leaves a non-breaking space, `<<` and `.5_` unquoted, changes U+0085, and gives 
   {{- $data := include "usher.policyData" . | fromJson -}}
   {{- print (get $data "chart.yaml") (get $data "policy.yaml") | sha256sum -}}
 {{- end -}}
+
+{{/* The selector of the namespaces that the release serves, as JSON. */}}
+{{- define "usher.servedNamespaces" -}}
+  {{- $selector := .Values.policy.namespaceSelector -}}
+  {{- if not (kindIs "map" $selector) }}{{ $selector = dict "matchLabels" (dict (include "usher.key.managed" .) "true") }}{{ end -}}
+  {{- $never := list "kube-system" .Values.kueue.namespace .Release.Namespace | uniq -}}
+  {{- $rules := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" $never | append ($selector.matchExpressions | default list) -}}
+  {{- $served := dict "matchExpressions" $rules -}}
+  {{- with $selector.matchLabels }}{{ $_ := set $served "matchLabels" . }}{{ end -}}
+  {{- toJson $served -}}
+{{- end -}}

@@ -22,6 +22,18 @@ it stands has a rule here: the resource, what must hold, and what the refusal sa
   expression: >-
     (object == null ? variables.was : variables.now).metadata.?labels[?'{{ $prefix }}owner']
       == optional.of('{{ printf "%s/%s" .Release.Namespace (include "usher.policyName" .) | sha256sum | trunc 12 }}')
+- group: kueue.x-k8s.io
+  resource: workloads
+  may: change only the affinity of a Workload that has no quota
+  expression: >-
+    !variables.was.?status.?admission.hasValue()
+    && {{ include "usher.cel.sameBut" (list "variables.now.metadata" "variables.was.metadata" "generation" "managedFields") }}
+    && {{ include "usher.cel.sameBut" (list "variables.now.spec" "variables.was.spec" "podSets") }}
+    && variables.now.spec.podSets.map(each, each.name) == variables.was.spec.podSets.map(each, each.name)
+    && variables.now.spec.podSets.all(now, variables.was.spec.podSets.exists(was,
+      {{ include "usher.cel.sameBut" (list "now" "was" "template") }}
+      && {{ include "usher.cel.sameBut" (list "now.template" "was.template" "spec") }}
+      && {{ include "usher.cel.sameBut" (list "now.template.spec" "was.template.spec" "affinity") }}))
 - group: coordination.k8s.io
   resource: leases
   may: write only Leases whose names start with "{{ $name }}."

@@ -1,7 +1,3 @@
-{{- $selector := .Values.policy.namespaceSelector -}}
-{{- if not (kindIs "map" $selector) -}}
-  {{- $selector = dict "matchLabels" (dict (include "usher.key.managed" .) "true") -}}
-{{- end -}}
 {{- /* The replicas write the caBundle and the path. With neither here, an upgrade keeps those in the cluster. */ -}}
 {{- $service := dict "namespace" .Release.Namespace "name" (include "usher.fullname" .) "port" (int .Values.webhook.port) -}}
 {{- if include "usher.needsOpenPath" . }}{{ $_ := set $service "path" "/mutate" }}{{ end -}}
@@ -30,18 +26,7 @@ webhooks:
     sideEffects: NoneOnDryRun
     # Kueue changes the object after us, so IfNeeded would double every call.
     reinvocationPolicy: Never
-    namespaceSelector:
-      {{- with $selector.matchLabels }}
-      matchLabels:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      matchExpressions:
-        {{- with $selector.matchExpressions }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: {{ list "kube-system" $.Values.kueue.namespace $.Release.Namespace | uniq | toJson }}
+    namespaceSelector: {{ include "usher.servedNamespaces" $ }}
     rules:
       {{- range include "usher.kinds" $ | fromJson }}
       - operations: [{{ upper $operation }}]
@@ -53,6 +38,22 @@ webhooks:
     matchConditions:
       {{- include (printf "usher.cel.%sConditions" $operation) $ | nindent 6 }}
   {{- end }}
+  # Kueue's admissions, to keep a run off a flavor that was added while it waited. No run's start depends on it.
+  - name: admit.kueue-usher.io
+    admissionReviewVersions: [v1]
+    clientConfig: {{ toJson $clientConfig }}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    sideEffects: NoneOnDryRun
+    namespaceSelector: {{ include "usher.servedNamespaces" . }}
+    rules:
+      - {operations: [UPDATE], apiGroups: [kueue.x-k8s.io], apiVersions: ["*"], resources: [workloads/status], scope: Namespaced}
+    matchConditions:
+      # The chart's plain flavor has no labels, so nothing could rule it out.
+      - name: gets-a-flavor
+        expression: >-
+          !oldObject.?status.?admission.hasValue() && object.?status.?admission.?podSetAssignments.orValue([])
+            .exists(each, each.?flavors.orValue({}).exists(name, each.flavors[name] != 'usher-cpu'))
   # The replicas' dry runs, which tell them whether the API server gets through.
   - name: probe.kueue-usher.io
     admissionReviewVersions: [v1]

@@ -52,9 +52,10 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [localqueues]
     verbs: [get, list, watch, create, delete]
+  # A flavor that a waiting run did not ask for is ruled out in its Workload.
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
-    verbs: [get, list]
+    verbs: [get, list, patch]
   # A LocalQueue is deleted only when no Workload names it, nor any work that has yet to get one.
   {{- range omit (include "usher.kinds" . | fromYaml) "Pod" "DaemonSet" "ReplicaSet" }}
   - apiGroups: [{{ .group }}]

@@ -3,8 +3,6 @@
 {{- if and $kinds (not .Values.tas.levels) }}
 {{- $name := printf "%s-unqueued" (include "usher.fullname" .) }}
 {{- $enabled := include "usher.key.enabled" . }}
-{{- $selector := .Values.policy.namespaceSelector }}
-{{- if not (kindIs "map" $selector) }}{{ $selector = dict "matchLabels" (dict (include "usher.key.managed" .) "true") }}{{ end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -15,16 +13,12 @@ metadata:
 spec:
   failurePolicy: Ignore
   matchConstraints:
-    {{- with $selector }}
-    namespaceSelector: {{ toJson . }}
-    {{- end }}
+    namespaceSelector: {{ include "usher.servedNamespaces" . }}
     resourceRules:
       {{- range $kinds }}
       - {operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [{{ .resource }}]}
       {{- end }}
   matchConditions:
-    - name: served
-      expression: '!(request.namespace in {{ list "kube-system" .Values.kueue.namespace .Release.Namespace | toJson }})'
     - name: new-pods
       expression: oldObject == null || oldObject.spec != object.spec
     - name: not-a-child

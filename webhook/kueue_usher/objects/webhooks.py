@@ -5,6 +5,7 @@ from msgspec import field, structs
 from kueue_usher.objects.meta import LabelSelector, Model, Object
 
 PROBE_ENTRY = "probe.kueue-usher.io"
+SIDE_ENTRIES = (PROBE_ENTRY, "admit.kueue-usher.io")  # Of our configuration. No submission is sent to these.
 
 
 class ServiceRef(Model, frozen=True):
@@ -35,10 +36,12 @@ class MutatingWebhook(Model, frozen=True):
 
 
 class MutatingWebhookConfiguration(Object, frozen=True):
-    webhooks: tuple[MutatingWebhook, ...] = ()  # Less the replicas' probe, which is sent nobody's work.
+    webhooks: tuple[MutatingWebhook, ...] = ()  # Less our `SIDE_ENTRIES`.
 
     def __post_init__(self) -> None:
-        structs.force_setattr(self, "webhooks", tuple(it for it in self.webhooks if it.name != PROBE_ENTRY))
+        structs.force_setattr(
+            self, "webhooks", tuple(it for it in self.webhooks if it.name not in SIDE_ENTRIES)
+        )
 
     @property
     def is_kueue(self) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from kueue_usher import keys
 from kueue_usher.admission import audit
 from kueue_usher.admission.answer import MAX_PROBLEMS, Answer, Reviewed
+from kueue_usher.admission.readmission import Readmission
 from kueue_usher.admission.review import Request
 from kueue_usher.admission.reviewer import Reviewer
 from kueue_usher.cluster.live import LiveCluster, ObjectName
@@ -67,6 +68,7 @@ class Replica:
             self._keeper.paths,
             (log_reviews, self._record_problems),
             options.client_names,
+            Readmission(api, self._cluster),
         )
         self._has_started = False
         self._metrics.registry.register(

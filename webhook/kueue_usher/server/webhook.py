@@ -11,6 +11,7 @@ from urllib.parse import parse_qs
 from aiohttp import web
 
 from kueue_usher.admission.answer import Reviewed
+from kueue_usher.admission.readmission import Readmission
 from kueue_usher.admission.review import Request, Response, read_request, write_response
 from kueue_usher.admission.reviewer import Reviewer
 from kueue_usher.policy.scalars import parse_duration
@@ -38,6 +39,7 @@ class Webhook:
         paths: Paths,
         observers: Collection[Observer] = (),
         client_names: Collection[str] = (),
+        readmission: Readmission | None = None,
     ) -> None:
         self.is_draining = False
         self._reviewer = reviewer
@@ -46,6 +48,7 @@ class Webhook:
         self._catching_up = asyncio.Semaphore(MAX_CATCHING_UP)
         self._observers = (metrics.count_reviews, *observers)
         self._client_names = client_names
+        self._readmission = readmission
         self._bodies = BodyReader()
         self._unobserved: list[Reviewed] = []
 
@@ -73,11 +76,13 @@ class Webhook:
             refusal.force_close()
             return refusal
         if request.kind.kind == PROBE_KIND:
-            return web.Response(body=write_response(Response(request.uid, allowed=True)), headers=_HEADERS)
+            return _reply(Response(request.uid, allowed=True))
+        if request.sub_resource and self._readmission:
+            return _reply(await self._readmission.review(request, _read_timeout(query)))
         answer = await self._reviewer.review(request, _read_timeout(query))
         if not http.transport:  # The API server gave up, and has told its user where it was calling.
             self._paths.suspect()
-        response = web.Response(body=write_response(answer.response), headers=_HEADERS)
+        response = _reply(answer.response)
         if not self._unobserved:
             asyncio.get_running_loop().call_soon(self._observe)
         self._unobserved.append((request, answer, time.perf_counter() - started))
@@ -106,6 +111,10 @@ class Webhook:
             async with self._catching_up:
                 await asyncio.sleep(CATCH_UP_SECONDS)
         return self._paths.admits(path)
+
+
+def _reply(response: Response) -> web.Response:
+    return web.Response(body=write_response(response), headers=_HEADERS)
 
 
 def _parse(body: bytes) -> Request:

@@ -10,6 +10,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from kueue_usher import keys
+from kueue_usher.admission.review import Request, Response, Status
 from kueue_usher.cluster.source import Source
 from kueue_usher.decision.readmission import correct_admission
 from kueue_usher.kube.api import Api, Resource
@@ -22,8 +23,9 @@ from kueue_usher.waiting.usage import list_demands
 
 log = logging.getLogger(__name__)
 
-KIND = "Workload"
-REFUSAL = "kueue-usher: this run did not ask for that flavor, which is now ruled out"
+REFUSAL = Status(
+    403, "Forbidden", "kueue-usher: this run did not ask for that flavor, which is now ruled out"
+)
 
 
 class Readmission:
@@ -31,19 +33,22 @@ class Readmission:
         self._api = api
         self._source = source
 
-    async def allows(self, data: bytes, timeout: float, *, dry_run: bool) -> bool:
-        """`data` is the Workload with its new admission."""
+    async def review(self, request: Request, timeout: float) -> Response:
+        """Never raises."""
+        allowed = Response(request.uid, allowed=True)
         try:
-            workload = decode(data, Workload)
+            workload = decode(request.object, Workload)
             if not (terms := await self._judge(workload, time.monotonic() + timeout)):
-                return True
-            if not dry_run:
-                await self._narrow(decode(data, Json), terms, timeout)
+                return allowed
+            if not request.dry_run:
+                await self._narrow(decode(request.object, Json), terms, timeout)
                 log.info("ruled out a flavor that Workload %s did not ask for", workload.key)
         except Exception as error:
-            log.warning("cannot check the flavors of a Workload: %r", error)
-            return True
-        return False
+            log.warning(
+                "cannot check the flavors of Workload %s/%s: %r", request.namespace, request.name, error
+            )
+            return allowed
+        return Response(request.uid, False, REFUSAL)
 
     async def _judge(self, workload: Workload, deadline: float) -> list[tuple[Term, ...]]:
         view, policy, admission = self._source.view, self._source.policy, workload.status.admission
