@@ -35,7 +35,7 @@ bench: $(DEV)/installed ## Measure speed and memory; ARGS goes to the benchmark
 	$(DEV)/bin/python -m bench $(ARGS)
 
 schema: $(DEV)/installed ## Generate the chart's schema, and what its templates take from the server's code
-	$(DEV)/bin/python -m kueue_usher.offline.generate charts/kueue-usher
+	$(DEV)/bin/python -m kueue_usher.chart.generate charts/kueue-usher
 
 lock: $(UV)/bin/uv ## Bring requirements/ into line with pyproject.toml; ARGS=--upgrade moves the pins
 	$(LOCK) $(ARGS) --output-file requirements/runtime.txt

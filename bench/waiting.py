@@ -12,7 +12,7 @@ from bench.crowd import SKYPILOT_ONE_IN, TEAMS, Crowd, name_namespace
 from bench.load import WrongAnswerError, read_cpu_seconds
 from bench.report import at_most, write_table
 from bench.stage import set_stage
-from kueue_usher.manager.announcer import COMPONENT
+from kueue_usher.controllers.announcer import COMPONENT
 from tests.harness import eventually
 
 MAX_WHY_SECONDS = 5

@@ -5,7 +5,7 @@ import subprocess
 
 import yaml
 
-from kueue_usher.objects.webhooks import SIDE_ENTRIES
+from kueue_usher.api.webhooks import SIDE_ENTRIES
 from tests.harness import CHART
 
 EXAMPLES = {

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
+from kueue_usher.chart.checks import build_installable_values
 from kueue_usher.documents import InputError, read_documents
 from kueue_usher.policy.compiled import CompiledPolicy
-from kueue_usher.policy.installable import build_installable_values
 from kueue_usher.policy.parse import digest_config_map, parse_config_map
 from kueue_usher.policy.spellings import ACCELERATOR_KEYS, MODEL_BY_SPELLING
 from tests.chart.rendering import RenderError

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import yaml
 
-from kueue_usher.waiting.stalls import Hang
+from kueue_usher.diagnosis.stalls import Hang
 from tests.chart.rendering import MONITORING
 
 # Series -> its values, one a minute for two hours, in promtool's notation.

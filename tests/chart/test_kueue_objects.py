@@ -5,13 +5,13 @@ import copy
 import pytest
 
 from kueue_usher import keys
+from kueue_usher.chart.flavors import list_node_flavors, spell_flavor_name
 from kueue_usher.policy import spellings
-from kueue_usher.policy.expand import REMOTE_QUEUE, TAS_QUEUE
-from kueue_usher.policy.flavors import list_node_flavors, spell_flavor_name
 from kueue_usher.policy.parse import parse_config_map
+from kueue_usher.policy.values import REMOTE_QUEUE, TAS_QUEUE
 from tests.chart.rendering import EXAMPLES
-from tests.unit.plan.scenes import parse
-from tests.unit.policy.changes import TAS, TOPOLOGY, build
+from tests.unit.chart.changes import TAS, TOPOLOGY, build
+from tests.unit.commands.plan.scenes import parse
 
 GPU = "nvidia.com/gpu"
 WORKERS = [{"name": "east", "kubeconfigSecret": "east-kubeconfig"}]

@@ -5,11 +5,11 @@ import re
 import pytest
 import yaml
 
+from kueue_usher.chart.checks import build_installable_values
 from kueue_usher.documents import read_documents
-from kueue_usher.policy.installable import build_installable_values
 from tests.chart.rendering import RenderError
 from tests.harness.manifests import job
-from tests.unit.explain.commands import run
+from tests.unit.commands.explain.commands import run
 
 H100 = "policy: {accelerators: {H100: {pools: [{name: reserved, quota: 64}, {name: spot}]}}}\n"
 TAS = "levels: [example.com/rack], accelerator: gpu=yes"

@@ -6,8 +6,8 @@ from typing import get_args
 
 import pytest
 
+from kueue_usher.jobs.kinds import KINDS, PARENT_KINDS
 from kueue_usher.policy.model import KindName
-from kueue_usher.workloads.kinds import KINDS, PARENT_KINDS
 from tests.chart.rendering import EXAMPLES, MONITORING
 
 NOT_THE_SYSTEM = {

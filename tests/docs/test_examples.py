@@ -16,11 +16,11 @@ from rich.console import Console
 from typer.testing import CliRunner
 
 from kueue_usher import keys
+from kueue_usher.api.meta import Meta
 from kueue_usher.cli.main import app
-from kueue_usher.doctor.checks import run_checks
-from kueue_usher.doctor.table import print_table
+from kueue_usher.commands.doctor.checks import run_checks
+from kueue_usher.commands.doctor.table import print_table
 from kueue_usher.documents import read_document
-from kueue_usher.objects.meta import Meta
 from kueue_usher.policy.parse import parse_values
 from kueue_usher.policy.settings import NAMESPACE_KEYS, WORKLOAD_KEYS
 from kueue_usher.policy.values import Values
@@ -29,9 +29,9 @@ from tests.chart.rendering import Rendered
 from tests.docs.pages import PAGES, ROOT, find_block, list_blocks
 from tests.harness import manifests, queues
 from tests.harness.offline import Offline
-from tests.unit.discover.nodes import CLUSTERS
-from tests.unit.doctor import builders
-from tests.unit.explain import commands
+from tests.unit.commands.discover.nodes import CLUSTERS
+from tests.unit.commands.doctor import builders
+from tests.unit.commands.explain import commands
 
 FILES = {str(path.relative_to(ROOT)): path.read_text() for path in sorted(ROOT.glob("examples/**/*.*"))}
 EDITS = "docs/day-two.md"  # Its blocks build on each other. tests/e2e/test_day_two.py installs them.

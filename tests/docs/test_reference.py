@@ -11,13 +11,13 @@ import pytest
 import typer
 from msgspec.structs import fields
 
-from kueue_usher import capacity
 from kueue_usher.cli.main import app
 from kueue_usher.decision.edit import Edit
 from kueue_usher.decision.report import ProblemReason
-from kueue_usher.manager.metrics import LoopCollector
 from kueue_usher.policy import model
 from kueue_usher.policy.settings import SETTINGS
+from kueue_usher.scheduler.demand import Reason
+from kueue_usher.server.controller import LoopCollector
 from kueue_usher.server.metrics import Metrics, StateCollector
 from tests.docs.pages import PAGES, list_blocks, read_column, read_page
 from tests.harness.manifests import job
@@ -55,7 +55,7 @@ TABLES = {
     "reasons": (
         "docs/troubleshooting.md",
         "Reason",
-        lambda: {*get_args(ProblemReason), *capacity.Reason, "QueueBusy"},
+        lambda: {*get_args(ProblemReason), *Reason, "QueueBusy"},
     ),
 }
 
@@ -67,7 +67,7 @@ def test_a_table_is_in_step_with_the_code(page, heading, list_names):
 
 def test_the_reference_names_every_nested_field_kind_and_submitter():
     nested = name_fields(model.Accelerator, model.Pool, model.LocalQueueEntry, model.Rule)
-    names = {*nested, *get_args(model.MatchedKind), *get_args(model.Submitter)}
+    names = {*nested, *get_args(model.MatchedKind), *get_args(model.SubmitterName)}
     assert names <= set(re.findall(r"`(\w+)`", read_page(REFERENCE)))
 
 

@@ -17,9 +17,9 @@ from datetime import UTC, datetime
 from tests.harness import ApiError, eventually
 from tests.harness.offline import NAMESPACE
 from tests.harness.queues import condition
-from tests.unit.forecast.comparison import ask, pack
-from tests.unit.forecast.scenarios import CHECK, LIMITS, MINE, TIMED, build_shared
-from tests.unit.forecast.submitting import Desk
+from tests.unit.diagnosis.forecast.comparison import ask, pack
+from tests.unit.diagnosis.forecast.scenarios import CHECK, LIMITS, MINE, TIMED, build_shared
+from tests.unit.diagnosis.forecast.submitting import Desk
 
 AT_ONCE = 30  # With many more, Kueue falls seconds behind on two cores, and its delay is what gets measured.
 SECONDS_APART = 1

@@ -1,6 +1,6 @@
 """Our refusals against the real Kueue's admissions, on seeded cases. Run with -s for the counts.
 
-tests/unit/capacity/test_replay.py makes the same comparison with the verdicts that this test records.
+tests/unit/scheduler/test_replay.py makes the same comparison with the verdicts that this test records.
 """
 
 import itertools
@@ -9,7 +9,7 @@ import time
 import pytest
 
 from tests.harness import ApiError, Release, eventually
-from tests.unit.capacity.seeded import (
+from tests.unit.scheduler.seeded import (
     GPU,
     IGNORED,
     LIMIT_RANGE,

@@ -13,7 +13,7 @@ from tests.e2e.changing import AppliedRelease, finish, read_admitted, submit, wa
 from tests.e2e.scheduling import add_gpu_nodes, wait_for_nodes, wait_for_queues, wait_for_refusal
 from tests.harness import CHART, ProcessError, Release, consistently, eventually
 from tests.harness.manifests import GPU
-from tests.unit.policy.changes import (
+from tests.unit.chart.changes import (
     CHANGES,
     HANDOVERS,
     KEPT,

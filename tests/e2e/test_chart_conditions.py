@@ -9,9 +9,9 @@ from operator import getitem
 import pytest
 
 from kueue_usher import keys
-from kueue_usher.workloads.job import read_workload
-from kueue_usher.workloads.kinds import KINDS, PARENT_KINDS
-from kueue_usher.workloads.signs import PARENT_VERSIONS
+from kueue_usher.jobs.job import read_workload
+from kueue_usher.jobs.kinds import KINDS, PARENT_KINDS
+from kueue_usher.jobs.signs import PARENT_VERSIONS
 from tests.harness import ApiError, Release, eventually
 from tests.harness.manifests import BUILDERS, KUBEFLOW, require
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from kueue_usher.api.quantity import parse_quantity
+from kueue_usher.api.view import TABLES
+from kueue_usher.chart.objects import list_charted
 from kueue_usher.documents import read_documents
-from kueue_usher.objects.quantity import parse_quantity
-from kueue_usher.objects.view import TABLES
-from kueue_usher.offline.charted import list_charted
 from kueue_usher.policy.parse import parse_values
 from tests.harness import CHART
 from tests.harness.process import run

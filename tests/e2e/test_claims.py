@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kueue_usher import keys
-from kueue_usher.objects.quantity import parse_quantity
+from kueue_usher.api.quantity import parse_quantity
 from tests.e2e.test_kinds import serving
 from tests.harness import ApiError, eventually, queues
 from tests.harness.manifests import GPU, job, ours, owned_by, pod

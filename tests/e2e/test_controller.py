@@ -9,7 +9,7 @@ import time
 import pytest
 
 from kueue_usher import keys
-from kueue_usher.manager.announcer import COMPONENT, format_time
+from kueue_usher.controllers.announcer import COMPONENT, format_time
 from tests.e2e.scheduling import wait_for_queues, wait_until_idle
 from tests.harness import eventually, queues
 from tests.harness.manifests import GPU, job, jobset, ours, owned_by, pod, server

@@ -3,7 +3,7 @@
 import pytest
 
 from kueue_usher import keys
-from kueue_usher.manager.announcer import COMPONENT
+from kueue_usher.controllers.announcer import COMPONENT
 from tests.e2e.submitting import build_values
 from tests.harness import ApiError, eventually, queues
 from tests.harness.client import Client

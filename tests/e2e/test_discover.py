@@ -4,7 +4,7 @@ import pytest
 
 from kueue_usher.documents import read_document
 from tests.harness import eventually
-from tests.unit.discover.nodes import CLUSTERS
+from tests.unit.commands.discover.nodes import CLUSTERS
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import pytest
 
 from kueue_usher.documents import read_document
 from tests.harness import eventually
-from tests.unit.explain import commands
-from tests.unit.explain.commands import QUEUE, build, build_job, build_launch, read_labels
+from tests.unit.commands.explain import commands
+from tests.unit.commands.explain.commands import QUEUE, build, build_job, build_launch, read_labels
 
 VALUES = read_document(commands.VALUES, "values")
 VALUES["policy"]["rules"].append(

@@ -1,6 +1,6 @@
 """What `why` says against what the real Kueue then does, on seeded scenarios. Run with -s for the figures.
 
-tests/unit/forecast/test_recorded.py makes the same comparison with the verdicts that this test records.
+tests/unit/diagnosis/forecast/test_recorded.py makes the same comparison with the verdicts recorded here.
 """
 
 import os
@@ -10,8 +10,8 @@ import pytest
 from tests.e2e.forecast_trials import Trials
 from tests.e2e.trials import CLUSTER_OPTIONS, drop_queue_status
 from tests.harness import crds
-from tests.unit.forecast.comparison import judge, open_recording
-from tests.unit.forecast.scenarios import list_scenarios
+from tests.unit.diagnosis.forecast.comparison import judge, open_recording
+from tests.unit.diagnosis.forecast.scenarios import list_scenarios
 
 # Beside other control planes, Kueue gets too little CPU to admit runs on time.
 pytestmark = [pytest.mark.real_kueue, pytest.mark.alone, pytest.mark.timeout(1800)]

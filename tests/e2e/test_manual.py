@@ -12,7 +12,7 @@ from tests.e2e.scheduling import add_gpu_nodes, list_racks, wait_for_nodes
 from tests.harness import ApiError, Release, eventually
 from tests.harness.manifests import job, ours
 from tests.unit.certs.builders import build_own_data, sign
-from tests.unit.discover.nodes import CLUSTERS, SECOND_RESERVATION
+from tests.unit.commands.discover.nodes import CLUSTERS, SECOND_RESERVATION
 
 
 @follows("README.md")

@@ -1,6 +1,6 @@
 """Our answers against what the real Kueue and kube-scheduler do, on seeded cases. Run with -s for the counts.
 
-tests/unit/placement/test_replay.py makes the same comparison from the recorded trials alone.
+tests/unit/decision/placement/test_replay.py makes the same comparison from the recorded trials alone.
 """
 
 import json
@@ -13,8 +13,8 @@ import pytest
 from tests.e2e.scheduling import list_templates
 from tests.e2e.trials import CLUSTER_OPTIONS, Trials
 from tests.harness import ApiError, Release, eventually, queues
-from tests.unit.placement.comparison import REFUSED, Answer, Comparison
-from tests.unit.placement.foresight import foresee
+from tests.unit.decision.placement.comparison import REFUSED, Answer, Comparison
+from tests.unit.decision.placement.foresight import foresee
 
 pytestmark = [
     pytest.mark.real_kueue,

@@ -6,12 +6,12 @@ import pytest
 
 from kueue_usher import keys
 from kueue_usher.documents import read_document
-from kueue_usher.workloads.kinds import KINDS
+from kueue_usher.jobs.kinds import KINDS
 from tests.docs.pages import find_block
 from tests.e2e.manual import assert_image_is_named, follows, wait_for_queue
 from tests.harness import ApiError, ProcessError, eventually, queues
 from tests.harness.manifests import GKE, GPU, job, ours, pod, sky_pod, sky_services
-from tests.unit.plan.scenes import NODES, POOLS, VALUES, edit
+from tests.unit.commands.plan.scenes import NODES, POOLS, VALUES, edit
 
 NEW = edit(
     policy={

@@ -6,8 +6,8 @@ from contextlib import suppress
 import pytest
 
 from kueue_usher import keys
-from kueue_usher.objects.meta import convert
-from kueue_usher.objects.pods import PodSpec, sum_requests
+from kueue_usher.api.meta import convert
+from kueue_usher.api.pods import PodSpec, sum_requests
 from tests.e2e.submitting import build_values, refuse, wait_for_admission
 from tests.harness import ApiError, build_crd, eventually
 from tests.harness.kueue import FRAMEWORKS

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from kueue_usher import keys
-from kueue_usher.policy.flavors import name_flavor
+from kueue_usher.chart.flavors import name_flavor
 from tests.e2e.scheduling import wait_for_queues, wait_until_idle
 from tests.harness import eventually
 from tests.harness.manifests import GPU, job, ours, pod, sky_pod, sky_services

@@ -15,9 +15,9 @@ from tests.e2e.scheduling import list_templates
 from tests.harness import NotFoundError, queues
 from tests.harness.client import Object
 from tests.harness.manifests import GPU, pod
-from tests.unit.placement.comparison import ALONE, PLACED, STRANDED, WAITING, name_trial
-from tests.unit.placement.seeded_clusters import HOST, tolerate
-from tests.unit.placement.seeded_runs import KUEUE, UNCONSTRAINED
+from tests.unit.decision.placement.comparison import ALONE, PLACED, STRANDED, WAITING, name_trial
+from tests.unit.decision.placement.seeded_clusters import HOST, tolerate
+from tests.unit.decision.placement.seeded_runs import KUEUE, UNCONSTRAINED
 
 CLUSTER_OPTIONS = {
     "kueue_config": {"clientConnection": {"qps": 500, "burst": 1000}},

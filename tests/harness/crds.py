@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from kueue_usher.workloads.kinds import KINDS
+from kueue_usher.jobs.kinds import KINDS
 
 KUEUE_GROUP = "kueue.x-k8s.io"
 _APPROVAL = "api-approved.kubernetes.io"  # A CRD in a group under k8s.io needs it.

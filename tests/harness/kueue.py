@@ -2,7 +2,7 @@
 
 import yaml
 
-from kueue_usher.workloads.kinds import KINDS
+from kueue_usher.jobs.kinds import KINDS
 from tests.harness import crds
 from tests.harness.controllers import Controller, encode_file, find_binary
 from tests.harness.waiting import eventually

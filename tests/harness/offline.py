@@ -18,10 +18,10 @@ from kueue_usher import keys
 from kueue_usher.admission.patch import apply_patch
 from kueue_usher.admission.review import read_request
 from kueue_usher.admission.reviewer import Reviewer
+from kueue_usher.api.meta import Object, convert
+from kueue_usher.cluster.files import FileSource
+from kueue_usher.cluster.manifests import list_manifests
 from kueue_usher.documents import read_documents
-from kueue_usher.objects.meta import Object, convert
-from kueue_usher.offline.files import FileSource
-from kueue_usher.offline.manifests import list_manifests
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import parse_values
 from tests.harness import queues

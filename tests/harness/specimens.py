@@ -3,9 +3,9 @@
 import json
 
 from kueue_usher.decision.case import Case, User
-from kueue_usher.decision.trainjob import add_runtime_pods
-from kueue_usher.workloads.job import read_workload
-from kueue_usher.workloads.kinds import KINDS
+from kueue_usher.decision.placement.trainjob import add_runtime_pods
+from kueue_usher.jobs.job import read_workload
+from kueue_usher.jobs.kinds import KINDS
 from tests.harness.manifests import (
     BUILDERS,
     app_wrapper,

@@ -1,7 +1,7 @@
 {{/*
 Kueue counts running work by its flavor's name and its ClusterQueue. A change that loses either count gives a pool
 out twice. Helm can often tell before it writes anything, and kueue-guard.yaml has the API server refuse the rest.
-offline/transition.py has the same rules for `kueue-usher plan`.
+chart/transition.py has the same rules for `kueue-usher plan`.
 */}}
 
 {{/*

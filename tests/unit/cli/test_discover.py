@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from kueue_usher.cli.main import app
-from tests.unit.discover.nodes import CLUSTERS, build_nodes
+from tests.unit.commands.discover.nodes import CLUSTERS, build_nodes
 
 
 def discover(items, *args):
@@ -22,7 +22,7 @@ def test_saved_nodes_need_no_cluster():
     [
         ([], [], "the files hold no Node"),
         (CLUSTERS["amd"], ["-l", "a=b"], "--selector works only on a cluster"),
-        (build_nodes("a", offers={"cpu": "many"}), [], 'items[0].status.allocatable.cpu: "many" is not a'),
+        (build_nodes("a", offers={"cpu": "many"}), [], 'items[0].status.capacity.cpu: "many" is not a'),
     ],
 )
 def test_bad_input_exits_with_2(items, args, message):

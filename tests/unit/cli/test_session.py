@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from typer.testing import CliRunner
 
-from kueue_usher.cli.kubeconfig import find_target
 from kueue_usher.cli.main import app
-from tests.unit.discover.nodes import CLUSTERS
+from kueue_usher.cli.session import find_target
+from tests.unit.commands.discover.nodes import CLUSTERS
 
 ANSWERS = {
     "Bearer admin": (200, json.dumps({"items": CLUSTERS["amd"]})),

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from kueue_usher.cluster.devices import DeviceReader
+from kueue_usher.api.meta import convert
+from kueue_usher.cluster.lookups import DeviceReader
 from kueue_usher.kube.api import ApiError, Listing
-from kueue_usher.objects.meta import convert
 from tests.unit.decision.claiming import ask, claim_template
 
 

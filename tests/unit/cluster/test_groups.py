@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from kueue_usher import keys
+from kueue_usher.api.meta import Meta, Object
 from kueue_usher.cluster import groups
-from kueue_usher.objects.meta import Meta, Object
-from kueue_usher.workloads.groups import GroupFacts, GroupKey
+from kueue_usher.jobs.groups import GroupFacts, GroupKey
 from tests.harness.manifests import sky_name
 
 LAUNCH = GroupKey("team", "", "train")

@@ -1,9 +1,9 @@
 import pytest
 
+from kueue_usher.api.kueue import CONFIG_KEY
+from kueue_usher.api.meta import ConfigMap
 from kueue_usher.cluster.kueue import Served, discover_kueue, read_kueue_config
 from kueue_usher.kube.api import ApiError
-from kueue_usher.objects.kueue_config import CONFIG_KEY
-from kueue_usher.objects.meta import ConfigMap
 from tests.unit.kube.fake import FakeApi, refuse
 
 BOTH = ("v1beta2", "v1beta1")

@@ -6,12 +6,12 @@ from functools import partial
 import pytest
 
 from kueue_usher import keys
+from kueue_usher.api.meta import Object
+from kueue_usher.api.view import Ref, View
 from kueue_usher.cluster import lookups
 from kueue_usher.cluster.lookups import Lookups
+from kueue_usher.jobs.groups import GroupKey
 from kueue_usher.kube.throttle import Throttle
-from kueue_usher.objects.meta import Object
-from kueue_usher.objects.view import Ref, View
-from kueue_usher.workloads.groups import GroupKey
 from tests.unit.kube.fake import HANG, FakeApi, listing, named, refuse, running, until
 
 TEAM = Ref("Namespace", "team")
@@ -141,7 +141,7 @@ async def test_a_few_reads_serve_all_of_a_namespaces_launches(fake):
 async def test_only_a_new_launch_with_no_pods_is_judged_by_the_api_servers_cache(
     fake, monkeypatch, pods, more
 ):
-    monkeypatch.setattr("kueue_usher.cluster.members.NEW_SECONDS", 600)
+    monkeypatch.setattr("kueue_usher.cluster.groups.NEW_SECONDS", 600)
     (launch,) = serve_launches(fake, 1, created=datetime.now(UTC).isoformat(), pods=pods)
 
     await Lookups(fake.api).read_group(launch, "v1beta2", within())

@@ -1,8 +1,8 @@
 import pytest
 
+from kueue_usher.api.meta import ConfigMap
 from kueue_usher.cluster import policy
 from kueue_usher.cluster.policy import PolicyHolder
-from kueue_usher.objects.meta import ConfigMap
 
 
 def build(text):

@@ -1,6 +1,6 @@
+from kueue_usher.api.kueue import LocalQueue
+from kueue_usher.api.meta import convert
 from kueue_usher.cluster.workloads import CROWDED, list_all_workloads, list_live_workloads
-from kueue_usher.objects.kueue import LocalQueue
-from kueue_usher.objects.meta import convert
 from tests.unit.kube.fake import FakeApi, listing, named, refuse
 
 

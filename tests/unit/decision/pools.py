@@ -2,9 +2,10 @@
 
 import json
 
-from kueue_usher.capacity import Demand, list_flavors
-from kueue_usher.workloads.job import read_workload
-from kueue_usher.workloads.kinds import KINDS
+from kueue_usher.jobs.job import read_workload
+from kueue_usher.jobs.kinds import KINDS
+from kueue_usher.scheduler.demand import Demand
+from kueue_usher.scheduler.needs import list_flavors
 from tests.harness import inventory
 from tests.harness.manifests import GKE, GPU
 from tests.harness.offline import Offline

@@ -6,9 +6,9 @@ import json
 import pytest
 
 from kueue_usher import keys
+from kueue_usher.api.kueue import Integrations, KueueConfig
 from kueue_usher.documents import InputError
-from kueue_usher.objects.kueue_config import Integrations, KueueConfig
-from kueue_usher.workloads.kinds import KINDS
+from kueue_usher.jobs.kinds import KINDS
 from tests.harness.manifests import (
     BUILDERS,
     GKE,

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kueue_usher import keys
+from kueue_usher.api.meta import convert
+from kueue_usher.api.workloads import Workload
 from kueue_usher.decision.original import recover_original
-from kueue_usher.objects.meta import convert
-from kueue_usher.objects.workloads import Workload
-from kueue_usher.workloads.kinds import KINDS
+from kueue_usher.jobs.kinds import KINDS
 from tests.harness.manifests import GKE, job, lws, ours, pod, runtime, server, template, train_job
 from tests.harness.offline import Offline
 from tests.unit.decision.test_properties import ADDING, POLICY, REPLACING, TAINT, workloads

@@ -3,8 +3,8 @@
 import pytest
 
 from kueue_usher import keys
-from kueue_usher.objects.kueue_config import Integrations, KueueConfig
-from kueue_usher.objects.meta import LabelSelector
+from kueue_usher.api.kueue import Integrations, KueueConfig
+from kueue_usher.api.meta import LabelSelector
 from tests.harness import queues
 from tests.harness.manifests import job, ours, owned_by, pod, ray, sky_pod
 from tests.harness.offline import Offline, namespace

@@ -3,9 +3,9 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from kubernetes_asyncio.config import incluster_config
 
+from kueue_usher.api.meta import Object
 from kueue_usher.kube import credentials
 from kueue_usher.kube.api import PODS, ApiError, connect
-from kueue_usher.objects.meta import Object
 from kueue_usher_certs import ServingContext, issue_standalone
 from tests.unit.kube.fake import HANG, FakeApi, listing, named, refuse
 

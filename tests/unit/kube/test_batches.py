@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from kueue_usher.kube.batches import MAX_UNDER_WAY, Batches
+from kueue_usher.kube.throttle import MAX_UNDER_WAY, Batches
 from tests.unit.kube.fake import until
 
 

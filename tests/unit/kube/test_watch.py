@@ -1,9 +1,9 @@
 import pytest
 from aiohttp import web
 
+from kueue_usher.api.meta import ConfigMap
 from kueue_usher.kube import api, watch
 from kueue_usher.kube.watch import Watch
-from kueue_usher.objects.meta import ConfigMap
 from tests.unit.kube.fake import HANG, FakeApi, listing, named, refuse, running, until
 
 

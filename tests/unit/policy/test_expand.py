@@ -1,8 +1,7 @@
 import msgspec
 import pytest
 
-from kueue_usher.policy.expand import expand_policy
-from kueue_usher.policy.values import Values
+from kueue_usher.policy.values import Values, expand_policy
 
 TAS = {
     "levels": ["example.com/block", "example.com/rack", "kubernetes.io/hostname"],

@@ -16,7 +16,7 @@ from kueue_usher import keys
 from kueue_usher.admission.patch import apply_patch
 from kueue_usher.server.logs import log_reviews
 from kueue_usher.server.metrics import Metrics
-from kueue_usher.server.webhook import Webhook
+from kueue_usher.server.webhook import ReviewServer
 from kueue_usher_certs import Paths, ServingContext, issue_standalone
 from tests.harness import manifests
 from tests.harness.loopback import LOCALHOST
@@ -31,7 +31,7 @@ class Served:
         self.metrics = Metrics()
         self.paths = Paths(timedelta())
         self.paths.observe("", ["/mutate"], datetime.now(UTC))
-        self.webhook = Webhook(self.usher.reviewer, self.metrics, self.paths, [log_reviews])
+        self.webhook = ReviewServer(self.usher.reviewer, self.metrics, self.paths, [log_reviews])
         self.trust = ssl.create_default_context(cadata=CA.decode())
         self._sockets = ExitStack()
         self._listening = threading.Event()

@@ -1,21 +1,26 @@
-"""From a decision to the response. Every response is built here."""
+"""From a decision to the response. Every response is built here, and `doctor` reads an audit's words back."""
 
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.admission import audit
 from kueue_usher.admission.patch import build_patch
 from kueue_usher.admission.review import Request, Response, Status
-from kueue_usher.decision.edit import write_record
+from kueue_usher.decision.edit import Edit, write_record
 from kueue_usher.decision.report import Problem, Report, Severity
 from kueue_usher.decision.result import Decision
-from kueue_usher.text import make_printable
-from kueue_usher.workloads.job import GenericJob
+from kueue_usher.jobs.job import GenericJob
+from kueue_usher.policy.scalars import format_duration
+from kueue_usher.policy.settings import Choices
+from kueue_usher.text import make_printable, quote
 
 Outcome = Literal["patched", "unchanged", "warned", "denied", "audited", "error"]
 MAX_PROBLEMS = 5  # In one response. The API server drops warnings past 4096 characters.
+
+AUDIT_PREFIX = "kueue-usher: audit: "
+WOULD_ADD = "would add "
+WOULD_DENY = "would deny: "
 
 
 class Answer(NamedTuple):
@@ -64,13 +69,13 @@ def _answer_audit(
 ) -> Answer:
     mended = workload if decision.mends else None
     if objections:
-        verdict = whole = audit.WOULD_DENY + _join(objections).text
+        verdict = whole = WOULD_DENY + _join(objections).text
     elif workload and decision.choices and decision.edit and not decision.mends:
-        verdict = audit.describe_edit(workload.kind.name, decision.choices, decision.edit)
-        whole = audit.WOULD_ADD + write_record(decision.edit)
+        verdict = describe_edit(workload.kind.name, decision.choices, decision.edit)
+        whole = WOULD_ADD + write_record(decision.edit)
     else:
         return Answer(_allow(request, mended, decision, warnings), "audited", decision, workload)
-    response = _allow(request, mended, decision, (audit.PREFIX + make_printable(verdict), *warnings))
+    response = _allow(request, mended, decision, (AUDIT_PREFIX + make_printable(verdict), *warnings))
     response = replace(response, audit_annotations={"audit": make_printable(whole)})
     return Answer(response, "audited", decision, workload)
 
@@ -86,3 +91,24 @@ def _allow(
 
 def _join(problems: list[Problem]) -> Problem:
     return problems[0]._replace(text=". Also, ".join(each.text for each in problems))
+
+
+def describe_edit(kind: str, choices: Choices, edit: Edit) -> str:
+    """Name what a user would notice. The log and the API server's audit log have the whole edit."""
+    extras = []
+    if choices.priority:
+        extras.append(f"priority {quote(choices.priority.value)}")
+    if choices.max_run_time:
+        extras.append(f"a time limit of {format_duration(choices.max_run_time.value)}")
+    if choices.accelerator and "accelerator" in edit.sources:
+        extras.append(f"accelerator {quote(choices.accelerator.value)}")
+    if choices.topology and "topology" in edit.sources:
+        extras.append(f"topology {quote(choices.topology.value)}")
+    text = f"{WOULD_ADD}this {kind} to " + (
+        f"queue {quote(choices.queue.value)}" if choices.queue else "a queue"
+    )
+    if choices.group and choices.group_size:
+        text += f" as one of a group of {choices.group_size.value}"
+    if extras:
+        text += f", with {', '.join(extras[:-1])}{' and ' * (len(extras) > 1)}{extras[-1]}"
+    return f"{text}; nothing was changed"

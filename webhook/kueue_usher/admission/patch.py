@@ -12,7 +12,8 @@ from jsonpatch import JsonPatch, JsonPointer
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.admission.scaffolding import list_scaffolding
+from kueue_usher.api.meta import Json, Meta, Requirement
+from kueue_usher.api.pods import PodSpec
 from kueue_usher.decision.edit import (
     OWN_SPEC,
     Edit,
@@ -23,12 +24,10 @@ from kueue_usher.decision.edit import (
     write_record,
 )
 from kueue_usher.decision.result import Decision
+from kueue_usher.jobs.job import GenericJob
+from kueue_usher.jobs.layout import Path
+from kueue_usher.jobs.podsets import NO_META, Form
 from kueue_usher.memo import Memo
-from kueue_usher.objects.meta import Json, Meta, Requirement
-from kueue_usher.objects.pods import PodSpec
-from kueue_usher.workloads.job import GenericJob
-from kueue_usher.workloads.layout import Path
-from kueue_usher.workloads.podsets import NO_META, Form
 
 _ZERO_REQUEST = {"ephemeral-storage": "0"}  # Not CPU or memory, which a LimitRange may fill in.
 Operations = list[Json]
@@ -198,3 +197,31 @@ def _add(operations: Operations, path: Path, value: Any) -> None:
 
 def _point(path: Path) -> str:
     return str(JsonPointer.from_parts(path).path)
+
+
+def list_scaffolding(workload: GenericJob, edit: Edit, restored: Restored) -> list[tuple[Path, Any]]:
+    """Return values to add first. Few kinds need any, and only they pay for decoding the whole object."""
+    wanted: list[tuple[Path, Any]] = []
+    for pod_set in workload.pod_sets:
+        added = edit.pods.get(pod_set.name)
+        if pod_set.default and (added or pod_set.name in restored):
+            wanted.append((pod_set.path, pod_set.default))
+        if added and pod_set.form is not Form.TEMPLATE:
+            maps = {"labels": added.labels, "annotations": added.annotations}
+            wanted += [((*pod_set.path, name), {}) for name, entries in maps.items() if entries]
+    if edit.managed_by and len(parent := workload.kind.managed_by_path[:-1]) > 1:
+        wanted.append((parent, {}))
+    if workload.kind.group == "ray.io":
+        # Kueue's webhook writes an absent one back as null, which the API server then refuses.
+        groups = (each.path[:-1] for each in workload.pod_sets if each.path[-1] == "template")
+        wanted += [((*group, "rayStartParams"), {}) for group in groups]
+    document = msgspec.json.decode(workload.data) if wanted else None
+    return [(path, value) for path, value in wanted if _is_lacking(document, path, value)]
+
+
+def _is_lacking(document: Any, path: Path, value: Any) -> bool:
+    for step in path:
+        if not document:
+            return True
+        document = document[step] if isinstance(step, int) else document.get(step)
+    return not document and document != value

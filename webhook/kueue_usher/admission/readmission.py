@@ -11,15 +11,15 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.admission.review import Request, Response, Status
+from kueue_usher.api.meta import Json, decode
+from kueue_usher.api.pods import Affinity, NodeAffinity, NodeSelector, Term
+from kueue_usher.api.view import Ref
+from kueue_usher.api.workloads import Workload, WorkloadStatus
 from kueue_usher.cluster.source import Source
-from kueue_usher.decision.readmission import correct_admission
+from kueue_usher.decision.placement.readmission import correct_admission
 from kueue_usher.kube.api import Api, Resource
-from kueue_usher.objects.meta import Json, decode
-from kueue_usher.objects.pods import Affinity, NodeAffinity, NodeSelector, Term
-from kueue_usher.objects.view import Ref
-from kueue_usher.objects.workloads import Workload, WorkloadStatus
 from kueue_usher.policy.parse import merge_values
-from kueue_usher.waiting.usage import list_demands
+from kueue_usher.scheduler.usage import list_demands
 
 log = logging.getLogger(__name__)
 

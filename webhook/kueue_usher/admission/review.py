@@ -4,8 +4,8 @@ from typing import Literal
 
 import msgspec
 
+from kueue_usher.api.meta import Model
 from kueue_usher.decision.case import User
-from kueue_usher.objects.meta import Model
 
 ABSENT = msgspec.Raw(b"null")
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kueue_usher.admission.answer import Answer, answer_decision, answer_failure
 from kueue_usher.admission.review import Request
-from kueue_usher.capacity import Ledger
+from kueue_usher.api.view import Ref
 from kueue_usher.cluster.source import Source
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.create import decide_create
@@ -17,12 +17,12 @@ from kueue_usher.decision.report import Report, Severity, report
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.submitter import record_submitter
 from kueue_usher.decision.update import decide_update
-from kueue_usher.objects.view import Ref
+from kueue_usher.jobs.groups import Founding, GroupFacts, GroupKey, find_group_key
+from kueue_usher.jobs.job import GenericJob, read_workload
+from kueue_usher.jobs.kinds import KINDS, UNQUEUEABLE
 from kueue_usher.policy.settings import Choices
+from kueue_usher.scheduler.ledger import Ledger
 from kueue_usher.text import quote
-from kueue_usher.workloads.groups import Founding, GroupFacts, GroupKey, find_group_key
-from kueue_usher.workloads.job import GenericJob, read_workload
-from kueue_usher.workloads.kinds import KINDS, UNQUEUEABLE
 
 log = logging.getLogger(__name__)
 

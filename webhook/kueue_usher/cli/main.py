@@ -12,15 +12,9 @@ from typing import Annotated
 
 import typer
 
-from kueue_usher.cli.controller import controller
-from kueue_usher.cli.demo import demo
-from kueue_usher.cli.discover import discover
-from kueue_usher.cli.doctor import doctor
-from kueue_usher.cli.explain import explain
-from kueue_usher.cli.plan import plan
-from kueue_usher.cli.serve import serve
-from kueue_usher.cli.top import top
-from kueue_usher.cli.why import why
+from kueue_usher.cli.admins import discover, doctor, plan
+from kueue_usher.cli.processes import controller, serve
+from kueue_usher.cli.users import demo, explain, top, why
 
 app = typer.Typer(
     no_args_is_help=True,

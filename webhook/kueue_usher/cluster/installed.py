@@ -2,10 +2,10 @@
 
 import msgspec
 
+from kueue_usher.api.meta import ConfigMap, convert
 from kueue_usher.decision.case import User
 from kueue_usher.documents import InputError
 from kueue_usher.kube.api import CONFIG_MAPS, Api, ApiError, Resource
-from kueue_usher.objects.meta import ConfigMap, convert
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import POLICY_KEY, parse_config_map
 from kueue_usher.text import list_names

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from kueue_usher.api.inventory import STOCKS, Inventory
+from kueue_usher.api.view import View
 from kueue_usher.kube.api import Api, ApiError, Resource
 from kueue_usher.kube.watch import OptionalWatch
-from kueue_usher.objects.inventory import STOCKS, Inventory
-from kueue_usher.objects.view import View
 
 log = logging.getLogger(__name__)
 

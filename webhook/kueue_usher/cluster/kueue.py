@@ -8,12 +8,12 @@ from typing import NamedTuple
 import msgspec
 
 from kueue_usher import keys
+from kueue_usher.api.kueue import CONFIG_KEY, KueueConfig
+from kueue_usher.api.meta import ConfigMap, convert
+from kueue_usher.api.trainer import TRAINER_API_VERSION
+from kueue_usher.api.view import RUNTIME_KINDS, TABLES
 from kueue_usher.documents import InputError, read_document
 from kueue_usher.kube.api import NAMESPACES, Api, Resource, list_resources
-from kueue_usher.objects.kueue_config import CONFIG_KEY, KueueConfig
-from kueue_usher.objects.meta import ConfigMap, convert
-from kueue_usher.objects.trainer import TRAINER_API_VERSION
-from kueue_usher.objects.view import RUNTIME_KINDS, TABLES
 
 log = logging.getLogger(__name__)
 

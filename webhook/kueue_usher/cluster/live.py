@@ -8,19 +8,19 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from kueue_usher import keys
+from kueue_usher.api.meta import ConfigMap, Object
+from kueue_usher.api.view import TABLES, Ref, View
+from kueue_usher.api.webhooks import MutatingWebhookConfiguration
 from kueue_usher.cluster.groups import SharedGroups
 from kueue_usher.cluster.installed import CHART_SELECTOR
 from kueue_usher.cluster.inventory import InventoryWatches
 from kueue_usher.cluster.kueue import KUEUE_KINDS, Served, discover_kueue, locate, read_kueue_config
 from kueue_usher.cluster.lookups import CONFIRM_SECONDS, Lookups
 from kueue_usher.cluster.policy import PolicyHolder
+from kueue_usher.jobs.groups import GroupFacts, GroupKey
 from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, SERVICES, WEBHOOK_CONFIGURATIONS, Api, ApiError
 from kueue_usher.kube.watch import Watch
-from kueue_usher.objects.meta import ConfigMap, Object
-from kueue_usher.objects.view import TABLES, Ref, View
-from kueue_usher.objects.webhooks import MutatingWebhookConfiguration
 from kueue_usher.policy.compiled import CompiledPolicy
-from kueue_usher.workloads.groups import GroupFacts, GroupKey
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from kueue_usher.api.meta import ConfigMap
 from kueue_usher.documents import InputError
-from kueue_usher.objects.meta import ConfigMap
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import parse_config_map
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from kueue_usher.api.meta import ConfigMap
+from kueue_usher.api.view import TABLES, Ref, View
 from kueue_usher.cluster.kueue import KUEUE_KINDS, discover_kueue, locate, read_kueue_config
 from kueue_usher.cluster.lookups import Lookups
+from kueue_usher.jobs.groups import GroupFacts, GroupKey
 from kueue_usher.kube.api import CONFIG_MAPS, Api, ApiError
-from kueue_usher.objects.meta import ConfigMap
-from kueue_usher.objects.view import TABLES, Ref, View
 from kueue_usher.policy.compiled import CompiledPolicy
-from kueue_usher.workloads.groups import GroupFacts, GroupKey
 
 
 class Snapshot:

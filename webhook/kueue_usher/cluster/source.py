@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from kueue_usher.objects.view import Ref, View
+from kueue_usher.api.view import Ref, View
+from kueue_usher.jobs.groups import GroupFacts, GroupKey
 from kueue_usher.policy.compiled import CompiledPolicy
-from kueue_usher.workloads.groups import GroupFacts, GroupKey
 
 
 class Source(Protocol):

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from kueue_usher.api.kueue import LocalQueue
+from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.kueue import locate_workloads
 from kueue_usher.kube.api import LIST_TIMEOUT, Api, ApiError
 from kueue_usher.kube.throttle import call_each
-from kueue_usher.objects.kueue import LocalQueue
-from kueue_usher.objects.workloads import Workload
-from kueue_usher.waiting.usage import is_countable
+from kueue_usher.scheduler.usage import is_countable
 
 CROWDED = 100  # Workloads in a namespace.
 MAX_CROWDED = 64  # Namespaces. Their names go into one URL.

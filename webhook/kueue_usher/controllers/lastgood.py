@@ -8,10 +8,10 @@ import asyncio
 import logging
 
 from kueue_usher import keys
+from kueue_usher.api.meta import ConfigMap, Json, Object
 from kueue_usher.cluster.live import LiveCluster
 from kueue_usher.kube.api import CONFIG_MAPS, SERVICES, Api, ApiError
 from kueue_usher.kube.watch import Watch
-from kueue_usher.objects.meta import ConfigMap, Json, Object
 
 log = logging.getLogger(__name__)
 

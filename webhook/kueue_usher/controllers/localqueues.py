@@ -14,14 +14,14 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from kueue_usher import keys
+from kueue_usher.api.kueue import ClusterQueue, LocalQueue
+from kueue_usher.api.meta import Object
+from kueue_usher.api.view import View
 from kueue_usher.cluster.kueue import locate
 from kueue_usher.cluster.live import LiveCluster
 from kueue_usher.controllers.events import EventRecorder, Notice
 from kueue_usher.controllers.occupants import Occupant, find_occupant
 from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, Api, ApiError, Resource
-from kueue_usher.objects.kueue import ClusterQueue, LocalQueue
-from kueue_usher.objects.meta import Object
-from kueue_usher.objects.view import View
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.text import quote
 

@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator, Collection, Iterable
 from typing import NamedTuple
 
 from kueue_usher import keys
+from kueue_usher.api.kueue import LocalQueue
+from kueue_usher.api.workloads import Work
+from kueue_usher.jobs.kinds import KINDS, Kind
 from kueue_usher.kube.api import TIMEOUT, Api, ApiError, Listing, Resource
-from kueue_usher.objects.kueue import LocalQueue
-from kueue_usher.objects.work import Work
 from kueue_usher.text import quote
-from kueue_usher.workloads.kinds import KINDS, Kind
 
 # Workloads cannot be selected by queue, and each of SkyPilot's is 60 kB.
 PAGE_SIZE = 20

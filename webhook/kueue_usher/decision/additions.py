@@ -3,10 +3,10 @@
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, PodEdit
-from kueue_usher.decision.groups import Group
-from kueue_usher.decision.queues import Plan
-from kueue_usher.decision.routing import Route
-from kueue_usher.decision.siblings import COPIED_LABELS, SHARED_LABELS, Siblings
+from kueue_usher.decision.placement.queues import QueuePlan
+from kueue_usher.decision.placement.routing import Route
+from kueue_usher.decision.podgroups.founding import Group
+from kueue_usher.decision.podgroups.siblings import COPIED_LABELS, SHARED_LABELS, Siblings
 from kueue_usher.policy.settings import Choices, Level
 
 
@@ -31,7 +31,7 @@ def build_edit(case: Case, given: Choices, group: Group, route: Route) -> Edit |
     return edit if edit.adds_anything() else None
 
 
-def build_joining_edit(case: Case, siblings: Siblings, plan: Plan | None) -> Edit | None:
+def build_joining_edit(case: Case, siblings: Siblings, plan: QueuePlan | None) -> Edit | None:
     """There is a plan for a pod that no sibling was placed like."""
     meta, first = case.workload.meta, siblings.first
     copied = {field: key for field, key in COPIED_LABELS.items() if field in siblings.layer}
@@ -52,7 +52,7 @@ def build_joining_edit(case: Case, siblings: Siblings, plan: Plan | None) -> Edi
     return edit if edit.adds_anything() else None
 
 
-def _list_pod_edits(case: Case, plan: Plan) -> dict[str, PodEdit]:
+def _list_pod_edits(case: Case, plan: QueuePlan) -> dict[str, PodEdit]:
     pairs = zip(case.workload.pod_sets, plan.pods, strict=True)
     return {pod_set.name: placed.edit for pod_set, placed in pairs if placed.edit != NO_POD_EDIT}
 

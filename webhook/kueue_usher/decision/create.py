@@ -3,30 +3,35 @@
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.capacity import Demand
 from kueue_usher.decision.additions import build_edit, build_joining_edit
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.checks import check_kueue, check_priority, check_steering, check_unqueued
-from kueue_usher.decision.claims import check_claims, check_unqueued_claims, doubt_claims
 from kueue_usher.decision.edit import NO_POD_EDIT
-from kueue_usher.decision.escapes import check_wrapped, is_counted_with_owner, prevent_escape
-from kueue_usher.decision.groups import describe_founding, form_group
-from kueue_usher.decision.ineffective import check_effect
-from kueue_usher.decision.intent import check_intent
-from kueue_usher.decision.limits import check_limits
-from kueue_usher.decision.placed_claims import check_placed_claims
-from kueue_usher.decision.pods import Placed, describe_pods
-from kueue_usher.decision.queues import choose_queue, plan_queue
-from kueue_usher.decision.reach import check_writable, is_let_through
-from kueue_usher.decision.rejections import check_rejections, drop_unusable_topology
+from kueue_usher.decision.placement.claims import check_claims, check_unqueued_claims, doubt_claims
+from kueue_usher.decision.placement.pods import Placed, describe_pods
+from kueue_usher.decision.placement.queues import choose_queue, plan_queue
+from kueue_usher.decision.placement.routing import Route, choose_route
+from kueue_usher.decision.placement.trainjob import add_runtime_pods, write_runtime_patch
+from kueue_usher.decision.podgroups.founding import describe_founding, form_group
+from kueue_usher.decision.podgroups.shapes import check_member, check_shapes, check_together, name_shape
+from kueue_usher.decision.podgroups.siblings import Siblings, check_lookup, compute_role, find_siblings
 from kueue_usher.decision.report import CLEAN, Report, Severity, soften, warn
-from kueue_usher.decision.resolve import Resolved, check_keys, resolve
 from kueue_usher.decision.result import Decision
-from kueue_usher.decision.routing import Route, choose_route
-from kueue_usher.decision.shapes import check_member, check_shapes, check_together, name_shape
-from kueue_usher.decision.siblings import Siblings, check_lookup, compute_role, find_siblings
-from kueue_usher.decision.skipping import is_enabled, skip
-from kueue_usher.decision.trainjob import add_runtime_pods, write_runtime_patch
+from kueue_usher.decision.settings.limits import check_limits
+from kueue_usher.decision.settings.resolve import Resolved, check_keys, resolve
+from kueue_usher.decision.settings.skipping import is_enabled, skip
+from kueue_usher.decision.validation.checks import (
+    check_kueue,
+    check_placed_claims,
+    check_priority,
+    check_steering,
+    check_unqueued,
+    check_writable,
+    is_let_through,
+)
+from kueue_usher.decision.validation.escapes import check_wrapped, is_counted_with_owner, prevent_escape
+from kueue_usher.decision.validation.intent import check_effect, check_intent
+from kueue_usher.decision.validation.rejections import check_rejections, drop_unusable_topology
+from kueue_usher.scheduler.demand import Demand
 
 
 def decide_create(case: Case) -> Decision:

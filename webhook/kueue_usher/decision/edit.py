@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from kueue_usher import keys
-from kueue_usher.objects.meta import Meta, Requirement
-from kueue_usher.objects.pods import Term, Toleration
+from kueue_usher.api.meta import Meta, Requirement
+from kueue_usher.api.pods import Term, Toleration
 
 FORMAT_VERSION = 1
 

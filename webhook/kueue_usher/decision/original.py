@@ -9,15 +9,15 @@ from typing import Any
 import msgspec
 
 from kueue_usher import keys
+from kueue_usher.api import workloads
+from kueue_usher.api.meta import Json, Requirement, convert, drop_nulls
+from kueue_usher.api.pods import Toleration
 from kueue_usher.decision.edit import PodEdit, read_record
-from kueue_usher.objects import workloads
-from kueue_usher.objects.meta import Json, Requirement, convert, drop_nulls
-from kueue_usher.objects.pods import Toleration
-from kueue_usher.workloads.job import GenericJob, read_workload
-from kueue_usher.workloads.kinds import Kind
-from kueue_usher.workloads.layout import Path
-from kueue_usher.workloads.podsets import Form, PodSet
-from kueue_usher.workloads.trainjob import KUEUE_MANAGER, OUR_MANAGER
+from kueue_usher.jobs.job import GenericJob, read_workload
+from kueue_usher.jobs.kinds import Kind
+from kueue_usher.jobs.layout import Path
+from kueue_usher.jobs.podsets import Form, JobPodSet
+from kueue_usher.jobs.trainjob import KUEUE_MANAGER, OUR_MANAGER
 
 _KUEUE_LABELS = (
     keys.PODSET_LABEL,
@@ -77,7 +77,7 @@ def remove_additions(kind: Kind, stored: Json) -> Json:
     return obj
 
 
-def _undo_marks(obj: Json, job: GenericJob, pod_set: PodSet) -> None:
+def _undo_marks(obj: Json, job: GenericJob, pod_set: JobPodSet) -> None:
     meta, spec = _locate(pod_set)
     _drop(obj, (*meta, "labels"), _KUEUE_LABELS)
     _drop(obj, (*meta, "annotations"), _KUEUE_ANNOTATIONS)
@@ -93,7 +93,7 @@ def _undo_marks(obj: Json, job: GenericJob, pod_set: PodSet) -> None:
         _drop(obj, (*meta, "annotations"), [keys.SUSPENDING_PARENT_ANNOTATION])
 
 
-def _find_asked(pod_set: PodSet, workload: workloads.Workload) -> workloads.PodSet | None:
+def _find_asked(pod_set: JobPodSet, workload: workloads.Workload) -> workloads.PodSet | None:
     """Return the Workload's copy of a pod set, which Kueue made before it admitted it."""
     meta, copies = pod_set.meta, workload.spec.pod_sets
     if len(copies) == 1:
@@ -102,7 +102,7 @@ def _find_asked(pod_set: PodSet, workload: workloads.Workload) -> workloads.PodS
     return next((each for each in copies if each.name == name.lower()), None)
 
 
-def _undo_flavor(obj: Json, pod_set: PodSet, asked: workloads.PodSet) -> None:
+def _undo_flavor(obj: Json, pod_set: JobPodSet, asked: workloads.PodSet) -> None:
     meta, spec = _locate(pod_set)
     if not (asked.topology_request and asked.topology_request.unconstrained):
         _drop(obj, (*meta, "annotations"), [keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION])
@@ -111,7 +111,7 @@ def _undo_flavor(obj: Json, pod_set: PodSet, asked: workloads.PodSet) -> None:
         _drop_tolerations(obj, spec, set(pod_set.spec.tolerations).difference(before.tolerations))
 
 
-def _remove_pod_edit(obj: Json, pod_set: PodSet, added: PodEdit) -> None:
+def _remove_pod_edit(obj: Json, pod_set: JobPodSet, added: PodEdit) -> None:
     meta, spec = _locate(pod_set)
     _drop_equal(obj, (*meta, "labels"), added.labels)
     _drop_equal(obj, (*meta, "annotations"), added.annotations)
@@ -160,7 +160,7 @@ def _copy(kind: Kind, stored: Json) -> tuple[Json, GenericJob]:
     return drop_nulls(stored), read_workload(kind, msgspec.json.encode(stored))
 
 
-def _locate(pod_set: PodSet) -> tuple[Path, Path]:
+def _locate(pod_set: JobPodSet) -> tuple[Path, Path]:
     """Return where a pod set has its labels and annotations, and where its placement."""
     if pod_set.form is Form.TEMPLATE:
         return (*pod_set.path, "metadata"), (*pod_set.path, "spec")

@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from kueue_usher.capacity import Finding
-from kueue_usher.objects.view import Ref
+from kueue_usher.api.view import Ref
+from kueue_usher.jobs.groups import GroupKey
+from kueue_usher.scheduler.demand import Finding
 from kueue_usher.text import make_printable
-from kueue_usher.workloads.groups import GroupKey
 
 # The reasons that `capacity` finds come on top of these. Each has a row in docs/troubleshooting.md.
 ProblemReason = Literal[

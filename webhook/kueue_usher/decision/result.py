@@ -5,12 +5,12 @@ from typing import Literal
 
 import msgspec
 
-from kueue_usher.capacity import Claim
 from kueue_usher.decision.edit import Edit, Restored
-from kueue_usher.decision.pods import Placed
+from kueue_usher.decision.placement.pods import Placed
 from kueue_usher.decision.report import CLEAN, Problem, Report, Severity
+from kueue_usher.jobs.groups import Founding
 from kueue_usher.policy.settings import Choices, Layer
-from kueue_usher.workloads.groups import Founding
+from kueue_usher.scheduler.ledger import Claim
 
 Placement = Literal["", "local", "remote", "overflow"]
 

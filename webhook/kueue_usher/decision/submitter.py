@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from kueue_usher import keys
+from kueue_usher.api.meta import Meta
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import FORMAT_VERSION, Edit, read_record, write_record
-from kueue_usher.decision.reach import is_let_through
 from kueue_usher.decision.result import Decision
-from kueue_usher.objects.meta import Meta
+from kueue_usher.decision.validation.checks import is_let_through
 
 MAX_DECLARED = 128
 _SERVICE_ACCOUNT = "system:serviceaccount:"

@@ -4,28 +4,34 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.checks import check_priority
-from kueue_usher.decision.claims import doubt_claims
 from kueue_usher.decision.create import decide_create
 from kueue_usher.decision.edit import FORMAT_VERSION, Edit, list_common, narrow_terms, read_record
-from kueue_usher.decision.escapes import check_escaping_update, check_relabelled_pods
-from kueue_usher.decision.exclusions import find_contradiction
-from kueue_usher.decision.limits import check_overrides, refuse_unqueueing
-from kueue_usher.decision.overrides import OwnOverrides, read_overrides, read_written
-from kueue_usher.decision.queues import find_local_queue, report_missing_queue
-from kueue_usher.decision.relabelling import LABELS, follow_keys, pick_news
+from kueue_usher.decision.placement.claims import doubt_claims
+from kueue_usher.decision.placement.exclusions import find_contradiction
+from kueue_usher.decision.placement.queues import find_local_queue, report_missing_queue
 from kueue_usher.decision.report import CLEAN, Report, Severity, report, warn
-from kueue_usher.decision.resolve import Resolved, resolve
-from kueue_usher.decision.restore import restore_additions
 from kueue_usher.decision.result import Decision
-from kueue_usher.decision.rollouts import check_rollout
-from kueue_usher.decision.run_time import check_limit_label, check_run_time, read_seconds
-from kueue_usher.decision.skipping import check_trust
+from kueue_usher.decision.settings.limits import check_overrides, refuse_unqueueing
+from kueue_usher.decision.settings.overrides import (
+    OwnOverrides,
+    check_limit_label,
+    check_run_time,
+    read_overrides,
+    read_seconds,
+    read_written,
+)
+from kueue_usher.decision.settings.resolve import Resolved, resolve
+from kueue_usher.decision.settings.skipping import check_trust
 from kueue_usher.decision.submitter import keep_submitter, record_submitter
+from kueue_usher.decision.updates.relabelling import LABELS, follow_keys, pick_news
+from kueue_usher.decision.updates.restore import restore_additions
+from kueue_usher.decision.updates.rollouts import check_rollout
+from kueue_usher.decision.validation.checks import check_priority
+from kueue_usher.decision.validation.escapes import check_escaping_update, check_relabelled_pods
+from kueue_usher.jobs.job import GenericJob
+from kueue_usher.jobs.signs import find_skip_reason
 from kueue_usher.policy.settings import Choice, Choices, Layer, Level
 from kueue_usher.text import quote
-from kueue_usher.workloads.job import GenericJob
-from kueue_usher.workloads.signs import find_skip_reason
 
 
 def decide_update(case: Case, old: GenericJob) -> Decision:

@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 from aiohttp.http import HttpProcessingError
 
-from kueue_usher.objects.meta import Json, Model, decode
+from kueue_usher.api.meta import Json, Model, decode
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client.rest import RESTClientObject

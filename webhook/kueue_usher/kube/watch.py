@@ -10,8 +10,8 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 import msgspec
 
+from kueue_usher.api.meta import Model, Object, decode
 from kueue_usher.kube.api import PAGE_SIZE, Api, ApiError, FailureStatus, read_answer
-from kueue_usher.objects.meta import Model, Object, decode
 
 T = TypeVar("T", bound=Object)
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ THROTTLED_SECONDS = 10
 FORBIDDEN_SECONDS = 20  # Between tries at what we can do without.
 
 
-class _Event(Model, frozen=True):
+class _WatchEvent(Model, frozen=True):
     type: str
     object: msgspec.Raw
 
@@ -129,10 +129,10 @@ class Watch(Generic[T]):
         )
         async with aclosing(lines):
             async for line in lines:
-                self._apply(read_answer(line, _Event))
+                self._apply(read_answer(line, _WatchEvent))
         self._note_contact()
 
-    def _apply(self, event: _Event) -> None:
+    def _apply(self, event: _WatchEvent) -> None:
         if event.type == "ERROR":
             status = read_answer(event.object, FailureStatus)
             raise ApiError(status.code, status.message)

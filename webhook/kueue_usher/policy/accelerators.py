@@ -7,9 +7,9 @@ from typing import NamedTuple
 import msgspec
 
 from kueue_usher import keys
-from kueue_usher.objects.meta import Requirement
-from kueue_usher.objects.pods import Toleration
-from kueue_usher.objects.quantity import parse_quantity
+from kueue_usher.api.meta import Requirement
+from kueue_usher.api.pods import Toleration
+from kueue_usher.api.quantity import parse_quantity
 from kueue_usher.policy import spellings
 from kueue_usher.policy.model import Accelerator, Policy, Pool
 from kueue_usher.policy.settings import Level, build_layer

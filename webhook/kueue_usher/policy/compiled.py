@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from kueue_usher import keys
+from kueue_usher.api.meta import LabelSelector, Object
 from kueue_usher.memo import Memo
-from kueue_usher.objects.meta import LabelSelector, Object
 from kueue_usher.policy.accelerators import Catalog
-from kueue_usher.policy.expand import expand_policy
 from kueue_usher.policy.rules import RuleIndex, compile_patterns
 from kueue_usher.policy.settings import (
     BUILT_IN,
@@ -17,7 +16,7 @@ from kueue_usher.policy.settings import (
     build_layer,
     drop_forbidden_audit,
 )
-from kueue_usher.policy.values import Values
+from kueue_usher.policy.values import Values, expand_policy
 
 MAX_SCOPES = 50_000
 

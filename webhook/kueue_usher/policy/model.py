@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 from msgspec import UNSET, Meta, UnsetType, field
 
-from kueue_usher.objects.meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN, LabelSelector, convert
-from kueue_usher.objects.pods import Toleration
-from kueue_usher.objects.quantity import Quantity
-from kueue_usher.workloads.kinds import KINDS
+from kueue_usher.api.meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN, LabelSelector, convert
+from kueue_usher.api.pods import Toleration
+from kueue_usher.api.quantity import Quantity
+from kueue_usher.jobs.kinds import KINDS
 
 NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
 DURATION_PATTERN = r"^ *([0-9]+(\.[0-9]+)? *[smhdwSMHDW] *)+$"
@@ -30,7 +30,7 @@ if TYPE_CHECKING:  # A type checker cannot follow a Literal that is computed.
 else:
     KindName = Literal[*(kind.name for kind in KINDS.values())]
 MatchedKind = KindName  # A pod of a Deployment or StatefulSet also matches its owner's kind.
-Submitter = Literal["skypilot", "metaflow", "flyte", "argo", "other"]
+SubmitterName = Literal["skypilot", "metaflow", "flyte", "argo", "other"]
 TopologyMode = Literal["preferred", "required"]
 
 DEFAULT_TRUSTED_USERS = (
@@ -83,7 +83,7 @@ class Match(Strict, kw_only=True):
     """Every field that is given must match."""
 
     namespaces: Patterns | None = None
-    submitters: Submitter | Annotated[list[Submitter], Meta(min_length=1)] | None = None
+    submitters: SubmitterName | Annotated[list[SubmitterName], Meta(min_length=1)] | None = None
     kinds: MatchedKind | Annotated[list[MatchedKind], Meta(min_length=1)] | None = None
     accelerators: Patterns | None = None
     users: Patterns | None = None

@@ -10,11 +10,11 @@ from kueue_usher.memo import Memo
 from kueue_usher.policy.model import Match, Rule
 from kueue_usher.policy.settings import Layer, Level, build_layer
 
-Patterns = str | Sequence[str]
+Globs = str | Sequence[str]
 ALL = -1
 
 
-def compile_patterns(patterns: Patterns) -> Callable[[str], object]:
+def compile_patterns(patterns: Globs) -> Callable[[str], object]:
     """Return a test for any of these names, in which only `*` is special."""
     return _compile_patterns((patterns,) if isinstance(patterns, str) else tuple(patterns))
 
@@ -28,7 +28,7 @@ def _compile_patterns(patterns: tuple[str, ...]) -> Callable[[str], object]:
 class _Field:
     """One fact that rules may ask about, such as the user or one label."""
 
-    def __init__(self, patterns: Iterable[Patterns | None]) -> None:
+    def __init__(self, patterns: Iterable[Globs | None]) -> None:
         self._tests = {1 << i: compile_patterns(each) for i, each in enumerate(patterns) if each is not None}
         self._indifferent = ~sum(self._tests)
         self._memo = Memo()
@@ -48,7 +48,7 @@ class _Field:
 class _Entries:
     """Labels or annotations that rules may ask about."""
 
-    def __init__(self, wanted: Sequence[Mapping[str, Patterns]]) -> None:
+    def __init__(self, wanted: Sequence[Mapping[str, Globs]]) -> None:
         asked = {key for entries in wanted for key in entries}
         self._fields = {key: _Field(entries.get(key) for entries in wanted) for key in asked}
         self._memo = Memo()

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from fractions import Fraction
 
-from kueue_usher.objects.meta import LABEL_KEY_PATTERN
+from kueue_usher.api.meta import LABEL_KEY_PATTERN
 from kueue_usher.policy.model import DURATION_PATTERN, NAME_PATTERN
 from kueue_usher.text import suggest
 

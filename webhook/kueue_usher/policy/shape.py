@@ -8,9 +8,9 @@ from typing import Any
 
 from msgspec import inspect
 
+from kueue_usher.api.meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN
+from kueue_usher.api.quantity import parse_quantity
 from kueue_usher.documents import FieldPath
-from kueue_usher.objects.meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN
-from kueue_usher.objects.quantity import parse_quantity
 from kueue_usher.policy import model
 from kueue_usher.policy.scalars import parse_duration
 from kueue_usher.text import list_names, quote, suggest

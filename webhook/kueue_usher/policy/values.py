@@ -1,10 +1,14 @@
-"""The chart's values. Their JSON schema is generated from this model, and values.yaml explains them."""
+"""The chart's values, and the policy that their shorthands stand for. The JSON schema comes from this."""
 
 from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
-from kueue_usher.objects.meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN, Json, LabelSelector
+from kueue_usher.api.meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN, Json, LabelSelector
+from kueue_usher.jobs.kinds import Kind, describe_external
+from kueue_usher.jobs.layout import Factor, Layout, Role
+from kueue_usher.keys import HOSTNAME_LABEL
 from kueue_usher.policy.model import (
     NAME_PATTERN,
     Amount,
@@ -12,16 +16,17 @@ from kueue_usher.policy.model import (
     KindName,
     LabelKey,
     LabelValue,
+    LocalQueueEntry,
+    Match,
     Name,
     Policy,
+    Rule,
     Strict,
     TolerationEntry,
     TopologyMode,
 )
-from kueue_usher.workloads.kinds import Kind, describe_external
-from kueue_usher.workloads.layout import Factor, Layout, Role
 
-ObjectName = Annotated[str, Meta(pattern=NAME_PATTERN, max_length=253)]
+SubdomainName = Annotated[str, Meta(pattern=NAME_PATTERN, max_length=253)]
 OptionalName = Annotated[str, Meta(pattern=f"^$|{NAME_PATTERN}", max_length=253)]
 FlavorName = Annotated[str, Meta(pattern="^usher-[-a-z0-9]*[a-z0-9]$", max_length=253)]
 NodeLabel = Annotated[str, Meta(pattern=f"^$|{LABEL_KEY_PATTERN[:-1]}={LABEL_VALUE_PATTERN[1:]}")]
@@ -29,12 +34,17 @@ Levels = Annotated[list[LabelKey], Meta(max_length=16, extra_json_schema={"uniqu
 Port = Annotated[int, Meta(ge=1024, le=65535)]  # The server is not root.
 Count = Annotated[int, Meta(ge=0)]
 FieldName = Annotated[str, Meta(pattern=r"^$|^[a-z][A-Za-z0-9]*(\.[a-z][A-Za-z0-9]*){0,7}$")]  # Below `spec`.
-Labels = dict[LabelKey, LabelValue]
+LabelMap = dict[LabelKey, LabelValue]
 
 TAS_KINDS = ("LeaderWorkerSet",)  # What `tas` reviews, unless `webhook.kinds` says otherwise.
 
+# The chart makes ClusterQueues of these names, and each gets LocalQueues of the same.
+TAS_QUEUE = "tas"
+REMOTE_QUEUE = "remote"
+TAS_RULE = "tas"
 
-class ClusterQueue(Strict, kw_only=True):
+
+class Team(Strict, kw_only=True):
     quota: dict[str, Amount] = {}
     namespace_selector: LabelSelector | None = None
     preempt_lower_priority: bool = False
@@ -43,8 +53,8 @@ class ClusterQueue(Strict, kw_only=True):
 
 
 class Worker(Strict, kw_only=True):
-    name: ObjectName
-    kubeconfig_secret: ObjectName
+    name: SubdomainName
+    kubeconfig_secret: SubdomainName
 
 
 class Remote(Strict, kw_only=True):
@@ -54,10 +64,10 @@ class Remote(Strict, kw_only=True):
 
 class Kueue(Strict, kw_only=True):
     namespace: Name = "kueue-system"
-    config_map: ObjectName = "kueue-manager-config"
+    config_map: SubdomainName = "kueue-manager-config"
     api_version: Literal["", "v1beta1", "v1beta2"] = ""
     priority_classes: dict[Name, Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]] = {}
-    cluster_queues: dict[ObjectName, ClusterQueue] = {}
+    cluster_queues: dict[SubdomainName, Team] = {}
     topology_levels: Levels = []
     extra_resources: list[LabelKey] = []
     flavor_names: dict[str, FlavorName] = {}
@@ -66,7 +76,7 @@ class Kueue(Strict, kw_only=True):
     remote: Remote = field(default_factory=Remote)
 
     @property
-    def active_queues(self) -> dict[str, ClusterQueue]:
+    def active_queues(self) -> dict[str, Team]:
         return {name: queue for name, queue in self.cluster_queues.items() if not queue.retired}
 
 
@@ -92,7 +102,7 @@ class ExternalKind(Strict, kw_only=True):
         return describe_external(self.kind, self.api_version, self.resource, Layout(roles, self.suspend))
 
 
-class Webhook(Strict, kw_only=True):
+class WebhookValues(Strict, kw_only=True):
     failure_policy: Literal["Fail", "Ignore"] = "Fail"
     timeout_seconds: Annotated[int, Meta(ge=1, le=30)] = 10
     priority_level: OptionalName = "workload-high"
@@ -111,7 +121,7 @@ class Controller(Strict, kw_only=True):
 
 
 class IssuerRef(Strict, kw_only=True):
-    name: ObjectName
+    name: SubdomainName
     kind: str = "Issuer"
     group: str = "cert-manager.io"
 
@@ -126,7 +136,7 @@ class Certificates(Strict, kw_only=True):
 
 class Monitor(Strict, kw_only=True):
     enabled: bool = False
-    labels: Labels = {}
+    labels: LabelMap = {}
 
 
 class ServiceMonitor(Monitor, kw_only=True):
@@ -134,10 +144,10 @@ class ServiceMonitor(Monitor, kw_only=True):
 
 
 class Dashboard(Monitor, kw_only=True):
-    labels: Labels = field(default_factory=lambda: {"grafana_dashboard": "1"})
+    labels: LabelMap = field(default_factory=lambda: {"grafana_dashboard": "1"})
 
 
-class Metrics(Strict, kw_only=True):
+class MetricsValues(Strict, kw_only=True):
     port: Port = 8080
     service_monitor: ServiceMonitor = field(default_factory=ServiceMonitor)
     prometheus_rule: Monitor = field(default_factory=Monitor)
@@ -170,10 +180,10 @@ class Values(Strict, kw_only=True):
     policy: Policy = field(default_factory=Policy)
     kueue: Kueue = field(default_factory=Kueue)
     tas: Tas = field(default_factory=Tas)
-    webhook: Webhook = field(default_factory=Webhook)
+    webhook: WebhookValues = field(default_factory=WebhookValues)
     controller: Controller = field(default_factory=Controller)
     certificates: Certificates = field(default_factory=Certificates)
-    metrics: Metrics = field(default_factory=Metrics)
+    metrics: MetricsValues = field(default_factory=MetricsValues)
     network_policy: NetworkPolicy = field(default_factory=NetworkPolicy)
     rbac: Rbac = field(default_factory=Rbac)
 
@@ -191,11 +201,11 @@ class Values(Strict, kw_only=True):
     pod_security_context: Json = {}
     security_context: Json = {}
     priority_class_name: OptionalName = ""
-    node_selector: Labels = {}
+    node_selector: LabelMap = {}
     tolerations: list[TolerationEntry] = []
     affinity: Json = {}
     topology_spread_constraints: list[Json] = []
-    pod_labels: Labels = {}
+    pod_labels: LabelMap = {}
     pod_annotations: dict[LabelKey, str] = {}
     extra_env: list[Json] = []
 
@@ -207,3 +217,38 @@ class Values(Strict, kw_only=True):
         """The kinds that reach the webhook."""
         default = TAS_KINDS if self.tas.levels else get_args(KindName)
         return (*(self.webhook.kinds or default), *(each.kind for each in self.webhook.external_kinds))
+
+
+def expand_policy(values: Values) -> Policy:
+    """Return the policy in force. What the admin wrote in `policy` comes before what a shorthand adds."""
+    policy = values.policy
+    if values.tas.levels:
+        policy = _expand_tas(policy, values.tas)
+    if values.kueue.remote.workers:
+        policy = _add_defaults(_add_local_queue(policy, REMOTE_QUEUE), remote_queue=REMOTE_QUEUE)
+    return policy
+
+
+def _expand_tas(policy: Policy, tas: Tas) -> Policy:
+    above_host = [level for level in tas.levels if level != HOSTNAME_LABEL]
+    policy = _add_defaults(
+        _add_local_queue(policy, TAS_QUEUE),
+        enabled=False,
+        queue=TAS_QUEUE,
+        topology=tas.topology or (above_host or tas.levels)[-1],
+        topology_mode=tas.topology_mode,
+    )
+    return replace(
+        policy, rules=[*policy.rules, Rule(name=TAS_RULE, match=Match(accelerators="*"), enabled=True)]
+    )
+
+
+def _add_local_queue(policy: Policy, name: str) -> Policy:
+    return replace(
+        policy, local_queues=[*policy.local_queues, LocalQueueEntry(name=name, cluster_queue=name)]
+    )
+
+
+def _add_defaults(policy: Policy, **settings: object) -> Policy:
+    unset = {name: value for name, value in settings.items() if getattr(policy.defaults, name) is None}
+    return replace(policy, defaults=replace(policy.defaults, **unset))

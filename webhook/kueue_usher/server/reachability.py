@@ -8,9 +8,9 @@ import asyncio
 import logging
 from typing import NoReturn
 
-from kueue_usher.controllers.foundings import LEASES
+from kueue_usher.admission.leases import LEASES
+from kueue_usher.api.webhooks import PROBE_ENTRY
 from kueue_usher.kube.api import Api, ApiError
-from kueue_usher.objects.webhooks import PROBE_ENTRY
 from kueue_usher_certs import CertificateSettings, Paths
 
 log = logging.getLogger(__name__)

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from kueue_usher import keys
-from kueue_usher.admission import audit
-from kueue_usher.admission.answer import MAX_PROBLEMS, Answer, Reviewed
+from kueue_usher.admission.answer import AUDIT_PREFIX, MAX_PROBLEMS, WOULD_DENY, Answer, Reviewed
+from kueue_usher.admission.leases import Foundings
 from kueue_usher.admission.readmission import Readmission
 from kueue_usher.admission.review import Request
 from kueue_usher.admission.reviewer import Reviewer
 from kueue_usher.cluster.live import LiveCluster, ObjectName
 from kueue_usher.controllers.events import EventRecorder, Notice
-from kueue_usher.controllers.foundings import Foundings
 from kueue_usher.controllers.lastgood import LastGoodPolicyKeeper
 from kueue_usher.controllers.localqueues import LocalQueueController
 from kueue_usher.kube.api import Api
@@ -24,7 +23,7 @@ from kueue_usher.server.logs import log_reviews
 from kueue_usher.server.metrics import Metrics, StateCollector
 from kueue_usher.server.probes import serve_probes
 from kueue_usher.server.reachability import Reachability
-from kueue_usher.server.webhook import Webhook
+from kueue_usher.server.webhook import ReviewServer
 from kueue_usher_certs import CertificateKeeper, CertificateSettings, ServingContext
 
 log = logging.getLogger(__name__)
@@ -62,7 +61,7 @@ class Replica:
         self._keeper = CertificateKeeper(api, options.certificates, self._serving)
         self._reachability = Reachability(api, options.certificates, self._keeper.paths)
         self._metrics = Metrics()
-        self._webhook = Webhook(
+        self._webhook = ReviewServer(
             Reviewer(self._cluster, fail_open=options.fail_open, agree=foundings.agree),
             self._metrics,
             self._keeper.paths,
@@ -163,7 +162,7 @@ class Replica:
                     kind.name,
                     workload.name,
                     problem.reason,
-                    audit.PREFIX + audit.WOULD_DENY + problem.text if is_audit else problem.message,
+                    AUDIT_PREFIX + WOULD_DENY + problem.text if is_audit else problem.message,
                     is_audit,
                 )
                 self._events.record(notice, run)

@@ -31,7 +31,7 @@ MAX_CATCHING_UP = 64
 _HEADERS = {"Content-Type": "application/json"}
 
 
-class Webhook:
+class ReviewServer:
     def __init__(
         self,
         reviewer: Reviewer,

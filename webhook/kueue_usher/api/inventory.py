@@ -1,0 +1,154 @@
+"""What decides whether admitted pods can be created and scheduled. We can do without any of it."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from msgspec import field
+from msgspec.structs import replace
+
+from kueue_usher.api.meta import Meta, Model, Object
+from kueue_usher.api.nodes import Census, Node, reduce_node
+from kueue_usher.api.pods import PodSpec, PodTemplate, Toleration, sum_requests
+from kueue_usher.api.quantity import Quantity, parse_quantity
+
+
+class DaemonSetSpec(Model, frozen=True):
+    template: PodTemplate = field(default_factory=PodTemplate)
+
+
+class DaemonSet(Object, frozen=True):
+    spec: DaemonSetSpec = field(default_factory=DaemonSetSpec)
+
+
+class ScopeRequirement(Model, frozen=True):
+    scope_name: str
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class ScopeSelector(Model, frozen=True):
+    match_expressions: tuple[ScopeRequirement, ...] = ()
+
+
+class ResourceQuotaSpec(Model, frozen=True):
+    hard: dict[str, Quantity] = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: ScopeSelector = field(default_factory=ScopeSelector)
+
+
+class ResourceQuota(Object, frozen=True):
+    spec: ResourceQuotaSpec = field(default_factory=ResourceQuotaSpec)
+
+
+class Limit(Model, frozen=True):
+    type: str = ""
+    min: dict[str, Quantity] = {}
+    max: dict[str, Quantity] = {}
+    default: dict[str, Quantity] = {}
+    default_request: dict[str, Quantity] = {}
+    max_limit_request_ratio: dict[str, Quantity] = {}
+
+
+class LimitRangeSpec(Model, frozen=True):
+    limits: tuple[Limit, ...] = ()
+
+
+class LimitRange(Object, frozen=True):
+    spec: LimitRangeSpec = field(default_factory=LimitRangeSpec)
+
+
+class Overhead(Model, frozen=True):
+    pod_fixed: dict[str, Quantity] = {}
+
+
+class Scheduling(Model, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class RuntimeClass(Object, frozen=True):
+    overhead: Overhead = field(default_factory=Overhead)
+    scheduling: Scheduling = field(default_factory=Scheduling)
+
+
+class Stock(NamedTuple):
+    """One kind of the inventory."""
+
+    api_version: str
+    plural: str
+    model: type[Object]
+    # Keeps what matters of an object, so that a change of its status is no change. None: nothing does.
+    # It raises ValueError for a quantity that cannot be read, so that no review has to.
+    reduce: Callable[[Any], Any]
+    is_namespaced: bool = True
+
+
+def _reduce_daemon_set(daemon_set: DaemonSet) -> PodSpec | None:
+    if spec := daemon_set.spec.template.spec:
+        sum_requests(spec)
+    return None if daemon_set.metadata.deletion_timestamp else spec
+
+
+def _reduce_quota(quota: ResourceQuota) -> ResourceQuotaSpec:
+    _check_amounts([quota.spec.hard])
+    return quota.spec
+
+
+def _reduce_limit_range(limit_range: LimitRange) -> LimitRangeSpec:
+    for each in limit_range.spec.limits:
+        _check_amounts([each.min, each.max, each.default, each.default_request, each.max_limit_request_ratio])
+    return limit_range.spec
+
+
+def _reduce_runtime_class(runtime_class: RuntimeClass) -> RuntimeClass:
+    _check_amounts([runtime_class.overhead.pod_fixed])
+    return replace(runtime_class, metadata=Meta())
+
+
+def _check_amounts(maps: Iterable[dict[str, Any]]) -> None:
+    for amounts in maps:
+        for amount in amounts.values():
+            parse_quantity(amount)
+
+
+STOCKS = {
+    "Node": Stock("v1", "nodes", Node, reduce_node, is_namespaced=False),
+    "DaemonSet": Stock("apps/v1", "daemonsets", DaemonSet, _reduce_daemon_set),
+    "ResourceQuota": Stock("v1", "resourcequotas", ResourceQuota, _reduce_quota),
+    "LimitRange": Stock("v1", "limitranges", LimitRange, _reduce_limit_range),
+    "RuntimeClass": Stock(
+        "node.k8s.io/v1", "runtimeclasses", RuntimeClass, _reduce_runtime_class, is_namespaced=False
+    ),
+}
+
+
+class Inventory:
+    def __init__(self) -> None:
+        self.census = Census()
+        self.known: set[str] = set()  # The kinds that were read. Of the others, absence proves nothing.
+        # By kind, namespace and name.
+        self._objects: dict[str, dict[str, dict[str, Any]]] = {kind: {} for kind in STOCKS}
+
+    def put(self, kind: str, key: str, reduced: Any) -> bool:
+        """Keep an object, or with None drop it. Return whether the nodes' shapes have changed."""
+        namespace, _, name = key.rpartition("/")
+        named = self._objects[kind].setdefault(namespace, {})
+        old = named.pop(name, None)
+        if reduced is not None:
+            named[name] = reduced
+        elif not named:
+            del self._objects[kind][namespace]
+        if old == reduced:
+            return False
+        return self.census.replace(old, reduced) if kind == "Node" else kind == "DaemonSet"
+
+    def find(self, kind: str, namespace: str = "") -> dict[str, Any]:
+        """Return the reduced objects of one namespace, by name."""
+        return self._objects[kind].get(namespace) or {}
+
+    def list_all(self, kind: str) -> list[tuple[str, Any]]:
+        """Return each reduced object with its key, in the order of the keys."""
+        spaces = self._objects[kind].items()
+        return sorted(
+            (f"{space}/{name}".lstrip("/"), each) for space, named in spaces for name, each in named.items()
+        )

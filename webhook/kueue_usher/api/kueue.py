@@ -1,0 +1,251 @@
+"""Kueue's queues and flavors, and what its configuration changes. One model reads v1beta1 and v1beta2."""
+
+from msgspec import field
+
+from kueue_usher import keys
+from kueue_usher.api.meta import Condition, LabelSelector, Model, Object
+from kueue_usher.api.pods import Taint, Toleration
+from kueue_usher.api.quantity import Quantity
+
+CONFIG_KEY = "controller_manager_config.yaml"
+
+
+class QueueSpec(Model, frozen=True, kw_only=True):
+    stop_policy: str = "None"
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.stop_policy in ("Hold", "HoldAndDrain")
+
+
+class LocalQueueSpec(QueueSpec, frozen=True):
+    cluster_queue: str = ""
+
+
+class LocalQueueStatus(Model, frozen=True):
+    pending_workloads: int = 0
+    reserving_workloads: int = 0
+    admitted_workloads: int = 0
+
+    @property
+    def workloads(self) -> int:
+        return self.pending_workloads + max(self.reserving_workloads, self.admitted_workloads)
+
+
+class LocalQueue(Object, frozen=True):
+    spec: LocalQueueSpec = field(default_factory=LocalQueueSpec)
+    status: LocalQueueStatus = field(default_factory=LocalQueueStatus)
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether some release of kueue-usher made it."""
+        return keys.OWNER_LABEL in self.metadata.labels
+
+
+class Quota(Model, frozen=True):
+    name: str
+    nominal_quota: Quantity = 0
+    borrowing_limit: Quantity | None = None
+    lending_limit: Quantity | None = None
+
+
+class FlavorQuotas(Model, frozen=True):
+    name: str
+    resources: tuple[Quota, ...] = ()
+
+
+class ResourceGroup(Model, frozen=True):
+    covered_resources: tuple[str, ...] = ()
+    flavors: tuple[FlavorQuotas, ...] = ()
+
+
+class EffectiveQuotas(Model, frozen=True):
+    """What an orchestrator has put in place of the spec's resource groups. Even none replaces them."""
+
+    resource_groups: tuple[ResourceGroup, ...] = ()
+
+
+class CheckRule(Model, frozen=True):
+    name: str
+
+
+class CheckStrategy(Model, frozen=True):
+    admission_checks: tuple[CheckRule, ...] = ()
+
+
+class BorrowWithinCohort(Model, frozen=True):
+    policy: str = "Never"
+    max_priority_threshold: int | None = None
+
+
+class Preemption(Model, frozen=True):
+    within_cluster_queue: str = "Never"
+    reclaim_within_cohort: str = "Never"
+    borrow_within_cohort: BorrowWithinCohort = BorrowWithinCohort()
+
+
+class FlavorFungibility(Model, frozen=True):
+    when_can_borrow: str = "MayStopSearch"
+    when_can_preempt: str = "TryNextFlavor"
+    preference: str = "BorrowingOverPreemption"
+
+
+class AdmissionScope(Model, frozen=True):
+    admission_mode: str = ""
+
+
+class ClusterQueueSpec(QueueSpec, frozen=True):
+    resource_groups: tuple[ResourceGroup, ...] = ()
+    namespace_selector: LabelSelector | None = None  # Absent admits no namespace.
+    cohort_name: str = ""
+    cohort: str = ""  # v1beta1
+    admission_checks: tuple[str, ...] = ()  # v1beta1
+    admission_checks_strategy: CheckStrategy = field(default_factory=CheckStrategy)
+    queueing_strategy: str = "BestEffortFIFO"
+    preemption: Preemption = Preemption()
+    flavor_fungibility: FlavorFungibility = FlavorFungibility()
+    admission_scope: AdmissionScope = AdmissionScope()
+
+    @property
+    def check_names(self) -> tuple[str, ...]:
+        return self.admission_checks + tuple(
+            rule.name for rule in self.admission_checks_strategy.admission_checks
+        )
+
+
+class Usage(Model, frozen=True):
+    name: str
+    total: Quantity = 0
+
+
+class FlavorUsage(Model, frozen=True):
+    name: str
+    resources: tuple[Usage, ...] = ()
+
+
+class ClusterQueueStatus(Model, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    flavors_reservation: tuple[FlavorUsage, ...] = ()
+    pending_workloads: int = 0
+    reserving_workloads: int = 0
+    effective_quotas: EffectiveQuotas | None = None
+    fair_sharing: Model | None = None  # Kueue writes it only where fair sharing is on.
+
+    @property
+    def inactive(self) -> Condition | None:
+        """Kueue's report that the queue admits nothing. A queue that it has not seen yet has none."""
+        for condition in self.conditions:
+            if condition.type == "Active" and condition.status == "False":
+                return condition
+        return None
+
+
+class ClusterQueue(Object, frozen=True):
+    spec: ClusterQueueSpec = field(default_factory=ClusterQueueSpec)
+    status: ClusterQueueStatus = field(default_factory=ClusterQueueStatus)
+
+    @property
+    def resource_groups(self) -> tuple[ResourceGroup, ...]:
+        """The quota that Kueue schedules by."""
+        return (self.status.effective_quotas or self.spec).resource_groups
+
+    @property
+    def is_active(self) -> bool:
+        return not (self.spec.is_stopped or self.status.inactive)
+
+    @property
+    def is_retired(self) -> bool:
+        """Whether the chart has taken its quota away and stopped it for good."""
+        return keys.RETIRED_ANNOTATION in self.metadata.annotations
+
+
+class CohortSpec(Model, frozen=True):
+    parent_name: str = ""
+    resource_groups: tuple[ResourceGroup, ...] = ()
+
+
+class CohortStatus(Model, frozen=True):
+    effective_quotas: EffectiveQuotas | None = None
+
+
+class Cohort(Object, frozen=True):
+    spec: CohortSpec = field(default_factory=CohortSpec)
+    status: CohortStatus = field(default_factory=CohortStatus)
+
+    @property
+    def resource_groups(self) -> tuple[ResourceGroup, ...]:
+        """The quota that Kueue schedules by."""
+        return (self.status.effective_quotas or self.spec).resource_groups
+
+
+class FlavorSpec(Model, frozen=True):
+    node_labels: dict[str, str] = {}
+    node_taints: tuple[Taint, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_name: str = ""
+
+
+class ResourceFlavor(Object, frozen=True):
+    spec: FlavorSpec = field(default_factory=FlavorSpec)
+
+
+class TopologyLevel(Model, frozen=True):
+    node_label: str
+
+
+class TopologySpec(Model, frozen=True):
+    levels: tuple[TopologyLevel, ...] = ()
+
+
+class Topology(Object, frozen=True):
+    spec: TopologySpec = field(default_factory=TopologySpec)
+
+
+class AdmissionCheckSpec(Model, frozen=True):
+    controller_name: str = ""
+
+
+class AdmissionCheck(Object, frozen=True):
+    spec: AdmissionCheckSpec = field(default_factory=AdmissionCheckSpec)
+
+
+class Integrations(Model, frozen=True):
+    frameworks: tuple[str, ...] = ()
+    external_frameworks: tuple[str, ...] = ()
+    pod_options: dict[str, object] = {}  # Selectors by which older releases leave some pods alone.
+
+
+class Transformation(Model, frozen=True):
+    input: str
+    strategy: str = "Retain"
+    multiply_by: str = ""
+    outputs: dict[str, Quantity] = {}
+
+
+class DeviceClassMapping(Model, frozen=True):
+    name: str = ""
+    device_class_names: tuple[str, ...] = ()
+    sources: tuple[Model, ...] = ()
+
+
+class ResourceConfig(Model, frozen=True):
+    exclude_resource_prefixes: tuple[str, ...] = ()
+    transformations: tuple[Transformation, ...] = ()
+    quota_check_strategy: str = ""
+    device_class_mappings: tuple[DeviceClassMapping, ...] = ()
+
+
+class KueueConfig(Model, frozen=True):
+    integrations: Integrations = field(default_factory=Integrations)
+    resources: ResourceConfig = field(default_factory=ResourceConfig)
+    feature_gates: dict[str, bool] = {}
+    manage_jobs_without_queue_name: bool = False
+    managed_jobs_namespace_selector: LabelSelector | None = None
+
+    def integrates(self, framework: str) -> bool:
+        own, external = self.integrations.frameworks, self.integrations.external_frameworks
+        return framework in (own or ("batch/job",)) or framework in external
+
+    def allows(self, gate: str) -> bool:
+        """Whether a feature gate that is on by default has been left on."""
+        return self.feature_gates.get(gate, True)

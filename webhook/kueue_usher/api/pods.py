@@ -1,0 +1,168 @@
+"""A pod: the parts that decide where it may run and what it costs, and those that tell whether it runs."""
+
+from msgspec import field
+
+from kueue_usher.api.meta import Condition, Meta, Model, Object, Requirement
+from kueue_usher.api.quantity import Quantity, parse_quantity
+
+
+class Taint(Model, frozen=True):
+    key: str
+    value: str = ""
+    effect: str = ""
+
+
+class Toleration(Model, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+class Term(Model, frozen=True):
+    """A node matches a term if it meets all of its requirements."""
+
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+
+class NodeSelector(Model, frozen=True):
+    node_selector_terms: tuple[Term, ...] = ()
+
+
+class NodeAffinity(Model, rename={"required": "requiredDuringSchedulingIgnoredDuringExecution"}, frozen=True):
+    required: NodeSelector | None = None
+
+
+class Affinity(Model, frozen=True):
+    node_affinity: NodeAffinity | None = None
+
+
+class Resources(Model, frozen=True):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+
+class Container(Model, frozen=True):
+    resources: Resources | None = None
+    restart_policy: str = ""
+
+
+class PodResourceClaim(Model, frozen=True):
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
+class PodSpec(Model, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: dict[str, Quantity] = {}
+    runtime_class_name: str = ""
+    resource_claims: tuple[PodResourceClaim, ...] = ()
+    node_name: str = ""
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    scheduling_gates: tuple[dict[str, str], ...] = ()
+    priority_class_name: str = ""
+    host_network: bool = False
+
+    @property
+    def names_no_resource(self) -> bool:
+        resources = (container.resources for container in self.containers)
+        return not any(each and (each.requests or each.limits) for each in resources)
+
+    @property
+    def claim_templates(self) -> list[str]:
+        """The ResourceClaimTemplates that it names, once for each claim."""
+        return [name for each in self.resource_claims if (name := each.resource_claim_template_name)]
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """The required node affinity: a node must match one of these, if there are any."""
+        affinity = self.affinity and self.affinity.node_affinity
+        return affinity.required.node_selector_terms if affinity and affinity.required else ()
+
+
+class PodTemplate(Model, frozen=True):
+    metadata: Meta | None = None
+    spec: PodSpec | None = None
+
+
+def sum_requests(spec: PodSpec) -> dict[str, int]:
+    """Return what one pod is charged, in thousandths. Resources of which it asks nothing are left out."""
+    total: dict[str, int] = {}
+    peak: dict[str, int] = {}
+    for container in spec.init_containers:
+        for name, amount in _read_requests(container.resources).items():
+            # An init container runs beside the sidecars that started before it.
+            in_use = total.get(name, 0) + amount
+            if container.restart_policy == "Always":
+                total[name] = in_use
+            else:
+                peak[name] = max(peak.get(name, 0), in_use)
+    for container in spec.containers:
+        for name, amount in _read_requests(container.resources).items():
+            total[name] = total.get(name, 0) + amount
+    for name, amount in peak.items():
+        total[name] = max(total.get(name, 0), amount)
+    if spec.resources:
+        total |= {name: parse_quantity(amount) for name, amount in spec.resources.requests.items()}
+    for name, quantity in spec.overhead.items():
+        total[name] = total.get(name, 0) + parse_quantity(quantity)
+    return total if all(total.values()) else {name: amount for name, amount in total.items() if amount}
+
+
+def _read_requests(resources: Resources | None) -> dict[str, int]:
+    if resources is None:
+        return {}
+    return {name: parse_quantity(amount) for name, amount in (resources.limits | resources.requests).items()}
+
+
+class Waiting(Model, frozen=True):
+    reason: str = ""
+
+
+class ContainerState(Model, frozen=True):
+    waiting: Waiting | None = None
+    terminated: Model | None = None
+
+
+class ContainerStatus(Model, frozen=True):
+    state: ContainerState = field(default_factory=ContainerState)
+
+
+class PodStatus(Model, frozen=True):
+    phase: str = "Pending"
+    conditions: tuple[Condition, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def unschedulable(self) -> Condition | None:
+        """The scheduler's report that no node can take it."""
+        found = (each for each in self.status.conditions if each.type == "PodScheduled")
+        return next((each for each in found if each.reason == "Unschedulable"), None)
+
+    @property
+    def waiting_reasons(self) -> list[str]:
+        statuses = self.status.init_container_statuses + self.status.container_statuses
+        return [each.state.waiting.reason for each in statuses if each.state.waiting]

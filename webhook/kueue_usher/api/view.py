@@ -1,0 +1,94 @@
+"""What is known of a cluster. Watches fill it for the server, and files for `explain` and `demo`."""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable, MutableMapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self, TypeVar
+
+from kueue_usher.api import kueue
+from kueue_usher.api.devices import DeviceFacts
+from kueue_usher.api.inventory import Inventory
+from kueue_usher.api.kueue import KueueConfig
+from kueue_usher.api.meta import Meta, Object
+from kueue_usher.api.trainer import TrainingRuntime
+from kueue_usher.api.webhooks import MutatingWebhookConfiguration
+from kueue_usher.api.workloads import PriorityClass
+from kueue_usher.memo import Memo
+
+T = TypeVar("T")
+
+
+class Table(NamedTuple):
+    attribute: str
+    plural: str
+    model: type[Object]
+
+
+TABLES = {
+    "Namespace": Table("namespaces", "namespaces", Object),
+    "LocalQueue": Table("local_queues", "localqueues", kueue.LocalQueue),
+    "ClusterQueue": Table("cluster_queues", "clusterqueues", kueue.ClusterQueue),
+    "Cohort": Table("cohorts", "cohorts", kueue.Cohort),
+    "ResourceFlavor": Table("flavors", "resourceflavors", kueue.ResourceFlavor),
+    "Topology": Table("topologies", "topologies", kueue.Topology),
+    "AdmissionCheck": Table("admission_checks", "admissionchecks", kueue.AdmissionCheck),
+    "WorkloadPriorityClass": Table("priority_classes", "workloadpriorityclasses", PriorityClass),
+    "ClusterTrainingRuntime": Table("cluster_runtimes", "clustertrainingruntimes", TrainingRuntime),
+    "TrainingRuntime": Table("runtimes", "trainingruntimes", TrainingRuntime),
+}
+RUNTIME_KINDS = ("ClusterTrainingRuntime", "TrainingRuntime")  # Never watched: each TrainJob reads its own.
+OWNING_POD = "Pod"  # Never watched: one is read when something that it owns is reviewed.
+
+
+class Ref(NamedTuple):
+    """An object of one of the `TABLES`, or an `OWNING_POD`, by its kind and `Object.key`."""
+
+    kind: str
+    key: str
+
+
+@dataclass(slots=True)
+class View:
+    namespaces: MutableMapping[str, Object] = field(default_factory=dict)
+    local_queues: MutableMapping[str, kueue.LocalQueue] = field(default_factory=dict)
+    cluster_queues: MutableMapping[str, kueue.ClusterQueue] = field(default_factory=dict)
+    cohorts: MutableMapping[str, kueue.Cohort] = field(default_factory=dict)
+    flavors: MutableMapping[str, kueue.ResourceFlavor] = field(default_factory=dict)
+    topologies: MutableMapping[str, kueue.Topology] = field(default_factory=dict)
+    admission_checks: MutableMapping[str, kueue.AdmissionCheck] = field(default_factory=dict)
+    priority_classes: MutableMapping[str, PriorityClass] = field(default_factory=dict)
+    kueue_version: str | None = "v1beta2"  # The one that we read. None: Kueue is not installed.
+    kueue_versions: tuple[str, ...] = ("v1beta2",)  # All that it serves.
+    kueue_config: KueueConfig | None = None  # None: it cannot be read.
+    inventory: Inventory = field(default_factory=Inventory, compare=False)
+    devices: DeviceFacts = field(default_factory=DeviceFacts)
+    # The webhook configurations of other releases of kueue-usher that are called before ours.
+    earlier_releases: dict[str, MutatingWebhookConfiguration] = field(default_factory=dict)
+    owning_pods: dict[str, Meta] = field(default_factory=dict)  # Only ever those of one review.
+    cluster_runtimes: MutableMapping[str, TrainingRuntime] = field(default_factory=dict)
+    runtimes: MutableMapping[str, TrainingRuntime] = field(default_factory=dict)
+    unknown: frozenset[str] = frozenset()  # Kinds of which we have no facts, so absence proves nothing.
+    derived: Memo = field(default_factory=Memo)
+
+    def table(self, kind: str) -> MutableMapping[str, Any]:
+        table: MutableMapping[str, Any] = getattr(self, TABLES[kind].attribute)
+        return table
+
+    def derive(self, key: object, compute: Callable[[], T]) -> T:
+        """Compute once what follows from the configuration and the specs of the cluster-wide Kueue objects.
+
+        Whoever changes one of those, or its effective quotas, clears `derived`, and so does a change in
+        the shapes of the nodes. The rest of a status is not covered, nor is a Namespace or LocalQueue.
+        """
+        return self.derived.recall(key, compute)
+
+    def overlay(self, found: Iterable[tuple[str, Object]]) -> Self:
+        """Return a view that also has these (kind, object) pairs, leaving this one as it is."""
+        view = replace(self)
+        for kind, obj in found:
+            if kind == OWNING_POD:
+                view.owning_pods = {obj.key: obj.metadata}
+            else:
+                view.derived = Memo()
+                setattr(view, TABLES[kind].attribute, ChainMap({obj.key: obj}, view.table(kind)))
+        return view

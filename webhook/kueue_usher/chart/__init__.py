@@ -1,0 +1,1 @@
+"""What the chart renders and guards, in Python, and the parts of it that are generated."""

@@ -1,0 +1,231 @@
+"""The commands for those who install the chart: `discover`, `plan` and `doctor`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from kueue_usher.cli.options import Context, Format, Kubeconfig, Output, ReleaseNamespace
+
+EXIT_UNSAFE = 1
+
+EXIT_FAULT = 1
+
+if TYPE_CHECKING:
+    from kueue_usher.api.nodes import Node
+    from kueue_usher.documents import Document
+
+
+def discover(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[FILE]...",
+            readable=False,
+            help="Saved `kubectl get nodes -o yaml`, or -, to read instead of the cluster.",
+        ),
+    ] = None,
+    values: Annotated[
+        Path | None,
+        typer.Option(
+            "--values",
+            metavar="FILE",
+            readable=False,
+            help="Keep these values, add new pools to them, and say what else the nodes have changed.",
+        ),
+    ] = None,
+    selector: Annotated[
+        str, typer.Option("--selector", "-l", metavar="LABELS", help="Only the cluster's nodes that match.")
+    ] = "",
+    output: Annotated[
+        Literal["yaml", "json"], typer.Option("--output", "-o", help="JSON has no comments.")
+    ] = "yaml",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Read the nodes and print values for the chart: accelerators, pools, quotas and topology."""
+    from kueue_usher.api.nodes import Node
+    from kueue_usher.cli.terminal import fail, print_data, read_files, report_errors, warn
+    from kueue_usher.cluster.manifests import list_manifests
+    from kueue_usher.commands.discover.proposal import find_refusal, propose_values
+    from kueue_usher.documents import read_document
+
+    if [*(files or ()), values].count(Path("-")) > 1:
+        fail("standard input can be read only once; save one of the two to a file")
+    with report_errors():
+        documents = read_files([values] if values else [])
+    if values and not documents:
+        fail(f"{values}: no values; if the output goes to the same file, the shell has emptied it first")
+    installed = None
+    if not files:
+        from kueue_usher.cli.session import ask_cluster
+        from kueue_usher.commands.discover.gather import read_cluster
+
+        nodes, installed = ask_cluster(lambda api: read_cluster(api, selector), kubeconfig, context)
+        if selector and not nodes:
+            fail(f"no node matches {selector}; see `kubectl get nodes --show-labels`")
+    elif selector:
+        fail("--selector works only on a cluster; give it to `kubectl get nodes` instead")
+    else:
+        with report_errors():
+            nodes = [each.convert(Node) for each in list_manifests(read_files(files)) if each.kind == "Node"]
+        if not nodes:
+            fail("the files hold no Node; save them with `kubectl get nodes -o yaml`")
+    if values:
+        _print_update(documents, nodes, Format(output))
+        return
+    if installed:
+        warn(
+            "kueue-usher is installed, and this keeps only its pools' names; to keep your edits, use --values"
+        )
+    text = propose_values(nodes, installed)
+    if refusal := find_refusal(text):
+        warn(refusal)
+    if output == "json":
+        print_data(read_document(text, "values"), Format.JSON)
+    else:
+        typer.echo(text, nl=False)
+
+
+def _print_update(documents: "list[Document]", nodes: "list[Node]", output: Format) -> None:
+    """The values go to standard output, and what has changed to standard error."""
+    import json
+
+    from kueue_usher.cli.terminal import print_data, report_errors, warn
+    from kueue_usher.commands.discover.proposal import find_refusal
+    from kueue_usher.commands.discover.update import update_values
+    from kueue_usher.text import make_printable
+
+    with report_errors():
+        update = update_values(documents, nodes)
+    if output is Format.YAML and update.text:
+        typer.echo(update.text.removesuffix("\n"))
+    else:
+        print_data(update.data, output)
+    for change in update.changes or ["the nodes are as these values say"]:
+        typer.echo(make_printable(change), err=True)
+    if output is Format.YAML and not update.text and "#" in documents[0].text:
+        warn("the additions did not fit the file's layout, so it is written anew, without its comments")
+    if refusal := find_refusal(json.dumps(update.data)):
+        warn(refusal)
+
+
+def plan(
+    files: Annotated[
+        list[Path],
+        typer.Option(
+            "--values",
+            "-f",
+            metavar="FILE",
+            readable=False,
+            help="The chart's values, or -. Repeatable, as for Helm.",
+        ),
+    ],
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", metavar="NAME", help="Look only at this namespace's work.")
+    ] = "",
+    opt_in: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Take a namespace as opted in. Repeatable, and * is any text."),
+    ] = None,
+    output: Output = Format.TABLE,
+    release: Annotated[
+        str, typer.Option(metavar="NAME", help="Before the first install: the name that you will give Helm.")
+    ] = "usher",
+    release_namespace: ReleaseNamespace = "",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Show what these values would do to this cluster, also before the first install. Nothing is changed.
+
+    The exit status is 0, 1 if live work would newly be denied or the change is unsafe, or 2 for bad input.
+    """
+    import msgspec
+
+    from kueue_usher.chart.checks import build_installable_values
+    from kueue_usher.cli.session import ask_cluster
+    from kueue_usher.cli.terminal import fail, make_console, print_data, read_files, report_errors
+    from kueue_usher.commands.plan.compare import make_plan
+    from kueue_usher.commands.plan.gather import read_present
+    from kueue_usher.commands.plan.present import Release
+    from kueue_usher.commands.plan.result import Plan
+    from kueue_usher.commands.plan.table import print_table
+    from kueue_usher.kube.api import Api
+
+    with report_errors():
+        if not (documents := read_files(files)):
+            fail(f"{', '.join(map(str, files))}: no values; write {{}} for the chart's defaults")
+        values = build_installable_values(documents)
+
+    async def look_ahead(api: Api) -> Plan:
+        present = await read_present(api, values, Release(release, release_namespace), namespace)
+        return await make_plan(present, values, opt_in or ())
+
+    found = ask_cluster(look_ahead, kubeconfig, context)
+    if output is Format.TABLE:
+        print_table(make_console(), found)
+    else:
+        print_data(msgspec.to_builtins(found), output)
+    if not found.is_safe:
+        raise typer.Exit(EXIT_UNSAFE)
+
+
+def doctor(
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", metavar="NAME", help="Look only at this namespace.")
+    ] = "",
+    output: Output = Format.TABLE,
+    skip: Annotated[
+        list[str] | None, typer.Option(metavar="CHECK", help="A check to leave out. Repeatable.")
+    ] = None,
+    incomplete_for: Annotated[
+        str, typer.Option(metavar="TIME", help="How long a group may lack pods, or a run be stuck.")
+    ] = "5m",
+    release_namespace: ReleaseNamespace = "",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Check an installation, and name the fix for each fault. Nothing is changed.
+
+    The exit status is 0, 1 on any fault, or 2 if the installation cannot be read.
+    """
+    from datetime import timedelta
+
+    import msgspec
+
+    from kueue_usher.cli.session import ask_cluster
+    from kueue_usher.cli.terminal import EXIT_NO_VERDICT, fail, make_console, print_data
+    from kueue_usher.commands.doctor.checks import CHECKS, run_checks
+    from kueue_usher.commands.doctor.facts import AmbiguousError, UnknownError, Verdict
+    from kueue_usher.commands.doctor.gather import gather_facts
+    from kueue_usher.commands.doctor.table import print_table
+    from kueue_usher.policy.scalars import parse_duration
+    from kueue_usher.text import quote, suggest
+
+    for name in skip or ():
+        if name not in CHECKS:
+            fail(f"--skip: no check {quote(name)}{suggest(name, CHECKS)}; choose from: {', '.join(CHECKS)}")
+    try:
+        patience = timedelta(seconds=parse_duration(incomplete_for))
+    except ValueError as error:
+        fail(f"--incomplete-for: {quote(incomplete_for)} is not valid; {error}")
+
+    facts = ask_cluster(
+        lambda api: gather_facts(
+            api, release_namespace, namespace, patience, probe="dry-run" not in (skip or ())
+        ),
+        kubeconfig,
+        context,
+    )
+    results = run_checks(facts, skip or ())
+    has_fault = any(each.status is Verdict.FAULT for each in results)
+    if isinstance(facts.config_map, AmbiguousError) and not has_fault:
+        fail(str(facts.config_map))
+    if output is Format.TABLE:
+        print_table(make_console(), results)
+    else:
+        print_data(msgspec.to_builtins(results), output)
+    if has_fault:
+        raise typer.Exit(EXIT_FAULT)
+    if isinstance(facts.config_map, UnknownError):
+        raise typer.Exit(EXIT_NO_VERDICT)

@@ -1,0 +1,229 @@
+"""A `Source` made of manifests: they stand for a whole cluster, or are laid over a real one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace as replace_view
+from typing import Any
+
+from msgspec import field
+from msgspec.structs import replace
+
+from kueue_usher import keys
+from kueue_usher.api.devices import CLAIM_TEMPLATE, RESOURCE_GROUP, DeviceFacts, ResourceClaimTemplate
+from kueue_usher.api.inventory import STOCKS, Inventory
+from kueue_usher.api.kueue import CONFIG_KEY, Integrations, KueueConfig
+from kueue_usher.api.meta import ConfigMap, LabelSelector, Meta, Model, Object, convert
+from kueue_usher.api.view import OWNING_POD, TABLES, Ref, View
+from kueue_usher.api.workloads import Workload
+from kueue_usher.chart.objects import list_charted
+from kueue_usher.cluster.kueue import locate
+from kueue_usher.cluster.manifests import Manifest
+from kueue_usher.cluster.source import Source
+from kueue_usher.documents import read_documents
+from kueue_usher.jobs.groups import GroupFacts, GroupKey, has_members, name_group, place_services
+from kueue_usher.jobs.kinds import KINDS
+from kueue_usher.memo import Memo
+from kueue_usher.policy.compiled import CompiledPolicy
+from kueue_usher.policy.values import Values
+
+# Without a configuration the server would only warn of a run that is too large. Most clusters have this one.
+USUAL_CONFIG = KueueConfig(Integrations(tuple(kind.framework for kind in KINDS.values())))
+
+
+class _PodStatus(Model, frozen=True):
+    phase: str = ""
+
+
+class _Pod(Object, frozen=True):
+    status: _PodStatus = field(default_factory=_PodStatus)
+
+
+class FileSource:
+    """Manifests that name no namespace are in `namespace`.
+
+    With no `cluster` beneath them, the objects that the chart makes of the values are there too, and a
+    namespace that they do not hold is taken as opted in.
+    """
+
+    def __init__(
+        self,
+        policy: CompiledPolicy,
+        manifests: Sequence[Manifest],
+        namespace: str = "default",
+        cluster: Source | None = None,
+    ) -> None:
+        self.policy = policy
+        self.cluster = cluster
+        self.assumed: set[str] = set()  # The namespaces that were taken as opted in.
+        self._manifests, self._namespace = manifests, namespace
+        self._services = [each.metadata for each in self._read("", "Service", Object)]
+        self._workloads = {each.key: each for each in self._read(keys.KUEUE_GROUP, "Workload", Workload)}
+        # A pod with a UID was read from a cluster. Any other is yet to be created.
+        self._pods = [
+            pod.metadata
+            for pod in self._read("", "Pod", _Pod)
+            if pod.metadata.uid and not pod.metadata.deletion_timestamp
+            if pod.status.phase not in ("Failed", "Succeeded")
+        ]
+        given = [
+            (kind, each)
+            for kind, table in TABLES.items()
+            for each in self._read(locate(kind, None).api_version.rpartition("/")[0], kind, table.model)
+        ]
+        self._given = {Ref(kind, each.key) for kind, each in given}
+        base = cluster.view if cluster else _foresee(policy.values, {kind for kind, _ in given})
+        self.view = replace_view(base, derived=Memo(), inventory=self._take_inventory(base.inventory))
+        for kind, table in TABLES.items():
+            objects = dict(base.table(kind))
+            objects |= {each.key: _apply(each, objects.get(each.key)) for of, each in given if of == kind}
+            setattr(self.view, table.attribute, objects)
+        config = self._read_config()
+        self.view.kueue_config = config or base.kueue_config
+        self.assumes_config = not (config or cluster)
+        self.view.devices = DeviceFacts(
+            {each.key: each for each in self._read(RESOURCE_GROUP, CLAIM_TEMPLATE, ResourceClaimTemplate)},
+            is_kueue_recent=None if cluster else True,
+            is_config_assumed=self.assumes_config,
+        )
+        self.view.unknown |= set() if cluster else {CLAIM_TEMPLATE}
+        self.view.unknown |= {"Service"}  # They are judged launch by launch, in `read_group`.
+
+    def add_pod(self, pod: Meta) -> None:
+        """Let later pods of its group find this one."""
+        self._pods.append(pod)
+
+    async def recall_group(self, key: GroupKey, pod: str, deadline: float) -> GroupFacts | None:
+        return None
+
+    async def read_group(self, key: GroupKey, deadline: float) -> GroupFacts | None:
+        def select(objects: list[Meta]) -> list[Meta]:
+            return [
+                each
+                for each in objects
+                if each.namespace == key.namespace and key.selector in each.labels.items()
+            ]
+
+        live = await self.cluster.read_group(key, deadline) if self.cluster else None
+        known = live or GroupFacts()
+        services = {} if key.name else place_services(key.launch, select(self._services)) | known.services
+        # Pods that have only a generateName are all different pods.
+        pods = {each.name or str(i): each for i, each in enumerate([*select(self._pods), *known.pods])}
+        if not (
+            live or key.name or services or any(keys.GROUP_LABEL in each.labels for each in pods.values())
+        ):
+            return None
+        workload = known.workload or self._workloads.get(f"{key.namespace}/{name_group(key, services)}")
+        members = tuple(pods.values())
+        return GroupFacts(services, members, None if has_members(members) else workload, known.lingering)
+
+    async def confirm(
+        self, view: View, refs: Sequence[Ref], deadline: float, namespace: str = ""
+    ) -> tuple[View, list[Ref]]:
+        pods = [pod for pod in map(Object, self._pods) if Ref(OWNING_POD, pod.key) in refs]
+        view = view.overlay((OWNING_POD, pod) for pod in pods)
+        refs = [ref for ref in refs if ref not in self._given]
+        if self.cluster:
+            return await self.cluster.confirm(view, refs, deadline, namespace)
+        for ref in refs:
+            if ref.kind == "Namespace":
+                self.assumed.add(ref.key)
+                view = _assume_namespace(view, ref.key, self.policy)
+        return view, []
+
+    def _read(self, group: str, kind: str, model: type[Any]) -> Iterator[Any]:
+        is_namespaced = (
+            STOCKS[kind].is_namespaced
+            if kind in STOCKS
+            else kind not in TABLES or kind in ("LocalQueue", "TrainingRuntime")
+        )
+        for manifest in self._manifests:
+            if (manifest.group, manifest.kind) == (group, kind):
+                obj = manifest.convert(model)
+                namespace = (obj.metadata.namespace or self._namespace) if is_namespaced else ""
+                labels = {keys.NAMESPACE_NAME_LABEL: obj.metadata.name} if kind == "Namespace" else {}
+                meta = replace(obj.metadata, namespace=namespace, labels=obj.metadata.labels | labels)
+                yield replace(obj, metadata=meta)
+
+    def _take_inventory(self, base: Inventory) -> Inventory:
+        inventory = Inventory()
+        inventory.known |= base.known
+        for kind, stock in STOCKS.items():
+            group = stock.api_version.rpartition("/")[0]
+            given = [(each.key, stock.reduce(each)) for each in self._read(group, kind, stock.model)]
+            for key, reduced in (*base.list_all(kind), *given):
+                inventory.put(kind, key, reduced)
+            if given and not self.cluster:
+                inventory.known.add(kind)
+        return inventory
+
+    def _read_config(self) -> KueueConfig | None:
+        for manifest in self._manifests:
+            if manifest.kind == "ConfigMap" and manifest.name == self.policy.values.kueue.config_map:
+                text = manifest.convert(ConfigMap).data.get(CONFIG_KEY, "")
+                for document in read_documents(text, f"{manifest.document.name}, in {CONFIG_KEY}"):
+                    return Manifest(document.value, document).convert(KueueConfig)
+        return None
+
+
+def _foresee(values: Values, given: set[str]) -> View:
+    """Return what the chart makes. A kind is known if the files or the values seem to hold all of it."""
+    external = tuple(each.describe().framework for each in values.webhook.external_kinds)
+    integrations = replace(USUAL_CONFIG.integrations, external_frameworks=external)
+    view = View(kueue_config=replace(USUAL_CONFIG, integrations=integrations))
+    for each in list_charted(values):
+        obj = convert(each, TABLES[each["kind"]].model)
+        view.table(each["kind"])[obj.key] = obj
+    known = given | {"Namespace"}
+    if values.policy.local_queues or values.tas.levels:
+        known.add("LocalQueue")
+    if values.kueue.priority_classes:
+        known.add("WorkloadPriorityClass")
+    if (values.kueue.cluster_queues or values.tas.levels) and "ClusterQueue" not in given:
+        known |= {"ClusterQueue", "Cohort", "ResourceFlavor", "Topology", "AdmissionCheck"}
+    view.unknown = frozenset(TABLES.keys() - known)
+    return view
+
+
+def _apply(new: Any, old: Any) -> Any:
+    """As `kubectl apply`: labels and annotations that others set stay, and so does the status."""
+    if old is None:
+        return new
+    labels, annotations = (
+        old.metadata.labels | new.metadata.labels,
+        old.metadata.annotations | new.metadata.annotations,
+    )
+    new = replace(new, metadata=replace(new.metadata, labels=labels, annotations=annotations))
+    return replace(new, status=old.status) if hasattr(old, "status") and old.metadata.uid else new
+
+
+def list_opt_in_labels(policy: CompiledPolicy) -> dict[str, str]:
+    wanted = policy.selector
+    labels = {
+        each.key: each.values[0] if each.values else ""
+        for each in wanted.match_expressions
+        if each.operator in ("In", "Exists")
+    }
+    return labels | wanted.match_labels
+
+
+def _assume_namespace(view: View, name: str, policy: CompiledPolicy) -> View:
+    """Add a namespace that opts in. Its other labels are unknown, so selectors may ask only for its name."""
+    labels = list_opt_in_labels(policy) | {keys.NAMESPACE_NAME_LABEL: name}
+    queues = {
+        key: replace(
+            each, spec=replace(each.spec, namespace_selector=_keep_name(each.spec.namespace_selector))
+        )
+        for key, each in view.cluster_queues.items()
+    }
+    config = view.kueue_config
+    if config:
+        selector = _keep_name(config.managed_jobs_namespace_selector)
+        config = replace(config, managed_jobs_namespace_selector=selector)
+    view = replace_view(view, cluster_queues=queues, kueue_config=config)
+    return view.overlay([("Namespace", Object(Meta(name=name, labels=labels)))])
+
+
+def _keep_name(selector: LabelSelector | None) -> LabelSelector | None:
+    return selector and LabelSelector(
+        {key: value for key, value in selector.match_labels.items() if key == keys.NAMESPACE_NAME_LABEL},
+        tuple(each for each in selector.match_expressions if each.key == keys.NAMESPACE_NAME_LABEL),
+    )

@@ -1,0 +1,1 @@
+"""What each command does: a Snapshot in, a report out."""

@@ -1,0 +1,252 @@
+"""The values file that `discover` prints. It is written line by line, for the sake of its comments."""
+
+import json
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+
+from kueue_usher import keys
+from kueue_usher.api.nodes import Node
+from kueue_usher.api.pods import Taint
+from kueue_usher.api.quantity import format_quantity
+from kueue_usher.chart.checks import build_installable_values
+from kueue_usher.commands.discover.nodes import (
+    FLYTE_KEY,
+    INSTANCE_TYPE_KEY,
+    awaits_devices,
+    find_autoscaler_sign,
+)
+from kueue_usher.commands.discover.survey import (
+    Fleet,
+    FoundPool,
+    NodeLabels,
+    find_fleets,
+    find_levels,
+    find_unmeasured,
+    keep_names,
+    list_extra_resources,
+    measure_largest,
+)
+from kueue_usher.documents import InputError, read_documents, type_scalar
+from kueue_usher.policy.accelerators import Catalog
+from kueue_usher.policy.model import Accelerator
+from kueue_usher.policy.spellings import is_accelerator
+from kueue_usher.text import list_names, make_printable
+
+QUEUE = "main"
+_GIB = 1000 * 2**30
+_ABOUT_TOPOLOGY = (
+    "With a topology, Kueue admits a run only when the nodes have room for all of its pods, so a gang "
+    "does not half-start beside unqueued pods. It has two costs.",
+    "1. Waiting work brings up no node. Nodes do not always show that they have an autoscaler, so give "
+    "`autoscales: true` to each accelerator that has one.",
+    "2. Accelerator work that bypasses the webhook (in a namespace that is not opted in, in audit mode, "
+    "after an uninstall) is not admitted unless its pod template has the annotation "
+    f'{keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION}: "true".',
+)
+
+
+def propose_values(nodes: Sequence[Node], installed: Catalog | None = None) -> str:
+    fleets = find_fleets(nodes)
+    if installed:
+        keep_names(fleets, installed)
+    lines = [
+        *_comment(f"Values for the kueue-usher chart, from {_count(nodes)}. Read them, and then:"),
+        "#   helm install usher charts/kueue-usher -n usher-system --create-namespace -f THIS-FILE \\",
+        "#     --set image.repository=YOUR-IMAGE --wait",
+        f"#   kubectl label namespace NAME {keys.MANAGED_LABEL}=true",
+        *_comment("Quotas are what the nodes have now. Where a pool scales up, write its maximum instead."),
+        "policy:",
+        "  defaults:",
+        f"    queue: {QUEUE}",
+        "  localQueues:  # Made in each namespace that is opted in.",
+        f"    - {{name: {QUEUE}, clusterQueue: {QUEUE}}}",
+        *_indent(_write_accelerators(fleets, nodes)),
+        "kueue:",
+        "  clusterQueues:",
+        *_indent(_write_queue(fleets, nodes), 2),
+        *_indent(_write_extra_resources(nodes)),
+        *_indent(_write_topology(fleets)),
+    ]
+    if refusal := find_refusal("\n".join(lines)):
+        lines[:0] = _comment(f"WARNING: {refusal}.")
+    return "\n".join(lines) + "\n"
+
+
+def find_refusal(values: str) -> str:
+    """Say why the chart would refuse the values, if it would: nodes can be more varied than Kueue allows."""
+    try:
+        build_installable_values(read_documents(values, "values"))
+    except InputError as error:
+        return f"the chart refuses these values until you edit them: {error.reason}"
+    return ""
+
+
+def _write_accelerators(fleets: list[Fleet], nodes: Sequence[Node]) -> Iterator[str]:
+    if bare := list(filter(awaits_devices, nodes)):
+        yield from _comment(f"Accelerator nodes that offer none, so check the device plugin: {_name(bare)}.")
+    if not fleets:
+        yield from _comment("No node offers an accelerator. A pool that is scaled to zero cannot be seen.")
+        return
+    yield from _comment(
+        "A pod larger than `node` is refused. Raise or remove it where larger nodes may come."
+    )
+    yield "accelerators:"
+    for fleet in fleets:
+        yield from _indent(write_fleet(fleet, nodes))
+    if not any(node.pick(FLYTE_KEY) for node in nodes):
+        yield from _comment("For Flyte's tasks, which select on a label that these nodes lack:")
+        yield f"# replaceLabels: [{FLYTE_KEY}]"
+
+
+def write_fleet(fleet: Fleet, nodes: Sequence[Node]) -> Iterator[str]:
+    yield f"{_scalar(fleet.name)}:"
+    yield from _indent(_write_entry(fleet, nodes))
+
+
+def write_pool(fleet: Fleet, pool: FoundPool, inherited: NodeLabels, nodes: Sequence[Node]) -> Iterator[str]:
+    yield f"- name: {_scalar(pool.name)}"
+    if own := {key: value for key, value in pool.labels.items() if key not in inherited}:
+        yield f"  nodeLabels: {_mapping(own)}"
+    yield from _indent(_write_quota(fleet, pool))
+    yield from _indent(_write_node(fleet, pool, nodes))
+
+
+def _write_entry(fleet: Fleet, nodes: Sequence[Node]) -> Iterator[str]:
+    if fleet.aliases:
+        yield f"aliases: {_sequence(fleet.aliases)}"
+    if fleet.resource != Accelerator().resource:
+        yield f"resource: {_scalar(fleet.resource)}"
+    if fleet.labels:
+        yield f"nodeLabels: {_mapping(fleet.labels)}"
+    if not all(pool.labels for pool in fleet.pools):
+        yield from _comment("No label says which model these nodes have. Add one, and name it in nodeLabels.")
+    if sign := fleet.autoscaler_sign:
+        yield f"autoscales: true  # Its nodes have {sign}. It gets no topology."
+    if fleet.tolerated:
+        yield "tolerations:"
+        yield from sorted({f"  - {_write_toleration(taint)}" for taint in fleet.tolerated})
+    if len(fleet.pools) == 1:
+        yield from _write_quota(fleet, fleet.pools[0])
+        yield from _write_node(fleet, fleet.pools[0], nodes)
+        return
+    yield "pools:  # Tried in this order."
+    for pool in fleet.pools:
+        yield from _indent(write_pool(fleet, pool, fleet.labels, nodes))
+
+
+def _write_toleration(taint: Taint) -> str:
+    by_key = is_accelerator(taint.key) or not taint.value
+    test = {"operator": "Exists"} if by_key else {"operator": "Equal", "value": taint.value}
+    return _mapping({"key": taint.key, **test, "effect": taint.effect})
+
+
+def _write_quota(fleet: Fleet, pool: FoundPool) -> Iterator[str]:
+    def add_up(nodes: list[Node]) -> int:
+        return sum(node.count(fleet.resource) for node in nodes) // 1000
+
+    if down := [node for node in pool.nodes if not node.is_up]:
+        yield from _comment(f"Not counted: {add_up(down)} on cordoned or unready nodes ({_name(down)}).")
+    if barred := [node for node in pool.nodes if node.is_up and not fleet.can_use(node)]:
+        taints = list_names({taint.key for node in barred for taint in node.taints - fleet.tolerated})
+        yield from _comment(f"Not counted: {add_up(barred)} on nodes tainted {taints} ({_name(barred)}).")
+    usable = list(filter(fleet.can_use, pool.nodes))
+    yield f"quota: {add_up(usable)}  # On {_count(usable)}."
+
+
+def _write_node(fleet: Fleet, pool: FoundPool, nodes: Sequence[Node]) -> Iterator[str]:
+    """A declared node makes refusals certain, so it is only suggested where a larger one may come."""
+    largest = measure_largest(pool, fleet.resource, nodes)
+    amounts = (f"{_scalar(name)}: {format_quantity(amount, name)}" for name, amount in largest.items())
+    line = f"node: {{{', '.join(amounts)}}}"
+    if INSTANCE_TYPE_KEY not in pool.labels and any(map(find_autoscaler_sign, pool.nodes)):
+        doubt = "its autoscaler may bring larger nodes"
+    elif unmeasured := find_unmeasured(pool, nodes):
+        doubt = f"nodes that offer no device yet may be larger ({_name(unmeasured)})"
+    else:
+        yield line
+        return
+    yield from _comment(f"Left out, because {doubt}:")
+    yield f"# {line}"
+
+
+def _write_queue(fleets: list[Fleet], nodes: Sequence[Node]) -> Iterator[str]:
+    usable = [node for node in nodes if node.is_up and not node.taints]
+    cpu, memory = (sum(node.count(resource) for node in usable) for resource in ("cpu", "memory"))
+    if fleets:
+        yield f"{QUEUE}: {{}}  # Gets all of every pool, and no limit on CPU or memory."
+    elif cpu >= 1000 and memory >= _GIB:
+        yield f"{QUEUE}:  # All of {_count(usable)}. Lower it by what runs outside Kueue."
+        yield f"  quota: {{cpu: {cpu // 1000}, memory: {format_quantity(memory - memory % _GIB, 'memory')}}}"
+    else:
+        yield f"{QUEUE}: {{}}  # No node takes ordinary pods now, so nothing is limited."
+
+
+def _write_extra_resources(nodes: Sequence[Node]) -> Iterator[str]:
+    if extra := list_extra_resources(nodes):
+        yield from _comment(
+            "Nodes offer these too. Kueue admits no request for a resource that it is not told of."
+        )
+        yield f"extraResources: {_sequence(extra)}"
+
+
+def _write_topology(fleets: list[Fleet]) -> Iterator[str]:
+    fixed = [fleet for fleet in fleets if not fleet.autoscaler_sign]
+    if not fixed:
+        return
+    nodes = list({node.key: node for fleet in fixed for node in fleet.nodes}.values())
+    if not all(pool.labels for fleet in fixed for pool in fleet.pools):
+        yield from _comment("Topology is left off, because each accelerator first needs nodeLabels.")
+        return
+    if lacking := [node for node in nodes if keys.HOSTNAME_LABEL not in node.metadata.labels]:
+        yield from _comment(
+            f"Topology is left off, because {keys.HOSTNAME_LABEL} is not on {_name(lacking)}."
+        )
+        return
+    for paragraph in _ABOUT_TOPOLOGY:
+        yield from _comment(paragraph)
+    if len(fixed) < len(fleets):
+        yield from _comment(
+            f"Work that names no accelerator goes to those that autoscale, so for "
+            f"{list_names(fleet.name for fleet in fixed)} it has to name one."
+        )
+    levels = find_levels(nodes)
+    if lacking := [node for node in nodes if len(node.pick(*levels[:-1])) < len(levels[:-1])]:
+        yield from _comment(
+            f"Kueue would not use the nodes that lack the network's labels ({_name(lacking)}), "
+            f"so these levels are left out: {', '.join(levels[:-1])}."
+        )
+        levels = []
+    yield "topologyLevels:  # Widest first."
+    yield from (f"  - {level}" for level in levels or [keys.HOSTNAME_LABEL])
+
+
+def _scalar(text: str) -> str:
+    """Quote all but what YAML is sure to read as the same text: a label's value can be `on` or `1e3`."""
+    is_plain = re.fullmatch(r"[A-Za-z][A-Za-z0-9_./-]*", text) and type_scalar(text) == text
+    # YAML has no surrogate pairs, which is how JSON would escape a character beyond U+FFFF.
+    return text if is_plain else json.dumps(make_printable(text), ensure_ascii=False)
+
+
+def _sequence(items: Iterable[str]) -> str:
+    return f"[{', '.join(map(_scalar, items))}]"
+
+
+def _mapping(items: dict[str, str]) -> str:
+    return "{" + ", ".join(f"{_scalar(key)}: {_scalar(value)}" for key, value in items.items()) + "}"
+
+
+def _comment(text: str) -> list[str]:
+    return [f"# {line}" for line in textwrap.wrap(make_printable(text), 100, break_on_hyphens=False)]
+
+
+def _indent(lines: Iterable[str], levels: int = 1) -> Iterator[str]:
+    return ("  " * levels + line for line in lines)
+
+
+def _count(nodes: Sequence[Node]) -> str:
+    return "1 node" if len(nodes) == 1 else f"{len(nodes)} nodes"
+
+
+def _name(nodes: Iterable[Node]) -> str:
+    return list_names(node.key for node in nodes)

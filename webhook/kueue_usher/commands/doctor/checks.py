@@ -1,0 +1,90 @@
+"""The table of checks, and what comes of running it. Each has a row in docs/doctor.md."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kueue_usher.commands.doctor import (
+    audit,
+    dry_run,
+    installation,
+    namespaces,
+    nodes,
+    pools,
+    queues,
+    replicas,
+    runs,
+)
+from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, UnknownError, Verdict
+
+
+class Check(NamedTuple):
+    find: Callable[[Checkup], Iterator[Diagnosis]]
+    summary: str | Callable[[Checkup], str]  # What it has shown if it finds nothing.
+
+
+CHECKS = {
+    "installation": Check(installation.check_installed, installation.describe_release),
+    "replicas": Check(replicas.check_replicas, replicas.describe_replicas),
+    "policy": Check(installation.check_policy, "the policy is valid"),
+    "certificate": Check(installation.check_certificate, "the caBundle trusts it, and it is not expiring"),
+    "kueue": Check(installation.check_kueue, "Kueue is installed"),
+    "integrations": Check(installation.check_integrations, "Kueue queues every kind that is labelled"),
+    "webhook-order": Check(installation.check_webhook_order, "no webhook of Kueue's runs before ours"),
+    "namespaces": Check(namespaces.check_namespaces, namespaces.describe_namespaces),
+    "audit": Check(audit.check_audit, audit.describe_audit),
+    "kueue-namespaces": Check(installation.check_reach, "Kueue ignores none of them"),
+    "local-queues": Check(queues.check_local_queues, "none is missing, stopped or waiting to move"),
+    "default-queue": Check(queues.check_default_queue, 'no LocalQueue "default" defeats opt-outs'),
+    "cluster-queues": Check(queues.check_cluster_queues, "none that is used is missing or inactive"),
+    "priorities": Check(namespaces.check_priorities, "no class that is named is missing"),
+    "accelerator-nodes": Check(nodes.check_accelerator_nodes, "no accelerator lacks nodes"),
+    "accelerator-flavors": Check(nodes.check_accelerator_flavors, "no accelerator lacks a flavor with quota"),
+    "pools": Check(pools.check_pools, "each one's quota agrees with its nodes"),
+    "topology": Check(nodes.check_topology, "no node lacks a level's label"),
+    "pod-groups": Check(runs.check_pod_groups, "none has been incomplete for long"),
+    "stuck-runs": Check(runs.check_stuck_runs, "no run hangs, or holds quota in vain"),
+    "dry-run": Check(dry_run.check_dry_run, dry_run.describe_dry_run),
+}
+
+
+class Result(Struct, frozen=True):
+    check: str
+    status: Verdict
+    detail: str  # What was shown, or why the check was not made or not finished.
+    findings: list[Diagnosis]
+
+
+def run_checks(facts: Checkup, skipped: Collection[str] = ()) -> list[Result]:
+    return [
+        Result(name, Verdict.NOT_MADE, "skipped on request", [])
+        if name in skipped
+        else run_check(name, facts)
+        for name in CHECKS
+    ]
+
+
+def run_check(name: str, facts: Checkup) -> Result:
+    find, summary = CHECKS[name]
+    found: list[Diagnosis] = []
+    detail = ""
+    try:
+        for finding in find(facts):
+            found.append(finding)  # noqa: PERF402 (what it finds before an unknown fact still counts)
+        if not found:
+            return Result(name, Verdict.OK, summary if isinstance(summary, str) else summary(facts), [])
+    except UnknownError as error:
+        detail = str(error)
+    findings = _merge(found)
+    return Result(name, findings[0].severity if findings else Verdict.NOT_MADE, detail, findings)
+
+
+def _merge(findings: Iterable[Diagnosis]) -> list[Diagnosis]:
+    """Join those that differ only in their subjects, and put faults first."""
+    subjects: dict[Diagnosis, set[str]] = {}
+    for each in findings:
+        subjects.setdefault(replace(each, subjects=()), set()).update(each.subjects)
+    merged = (replace(each, subjects=tuple(sorted(names))) for each, names in subjects.items())
+    return sorted(merged, key=lambda each: each.severity is not Verdict.FAULT)

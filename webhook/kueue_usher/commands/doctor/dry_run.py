@@ -1,0 +1,152 @@
+"""A real create, with `dryRun`: the one proof that the API server, the webhook and Kueue work together."""
+
+import re
+from collections.abc import Iterator
+
+from kueue_usher import keys
+from kueue_usher.admission.answer import AUDIT_PREFIX, WOULD_ADD, WOULD_DENY
+from kueue_usher.api.meta import Json, convert
+from kueue_usher.commands.doctor.facts import (
+    WEBHOOK_DOMAIN,
+    Checkup,
+    Diagnosis,
+    DryRun,
+    UnknownError,
+    fault,
+    need,
+    warning,
+)
+from kueue_usher.commands.doctor.installation import spell_logs_command
+from kueue_usher.commands.doctor.objects import Pod
+from kueue_usher.commands.doctor.runs import is_gated
+from kueue_usher.jobs.kinds import KINDS
+from kueue_usher.kube.api import Api, ApiError, Resource
+from kueue_usher.policy.compiled import Scope
+from kueue_usher.text import quote
+
+CREATE_TIMEOUT = 40.0  # The API server gives all webhooks together 34 seconds.
+_DENIAL = "denied the request: kueue-usher: "
+_URL_PATH = re.compile(
+    r'(https://[^/"\s]+)/[^"\s]*'
+)  # Ours is a secret, and the API server's errors quote it.
+_AUDITED_QUEUE = re.compile(WOULD_ADD + r'this \w+ to queue "(.+?)"')
+
+# It has to pass the restricted Pod Security Standard, and a ResourceQuota that wants limits.
+_AMOUNTS = {"cpu": "100m", "memory": "128Mi"}
+_CONTAINER = {
+    "name": "main",
+    "image": "registry.k8s.io/pause:3.10",
+    "resources": {"requests": _AMOUNTS, "limits": _AMOUNTS},
+    "securityContext": {
+        "runAsNonRoot": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    },
+}
+_POD = {"containers": [_CONTAINER]}
+_JOB = {"template": {"spec": _POD | {"restartPolicy": "Never"}}}
+# The first that the webhook reviews is sent. A pod proves the most, since only it can escape Kueue.
+_SPECS: dict[str, Json] = {
+    "Pod": _POD,
+    "Job": _JOB,
+    "LeaderWorkerSet": {"leaderWorkerTemplate": {"workerTemplate": {"spec": _POD}}},
+    "JobSet": {"replicatedJobs": [{"name": "main", "template": {"spec": _JOB}}]},
+}
+
+
+async def submit_probe(api: Api, facts: Checkup) -> DryRun:
+    namespace, must_be_queued = choose_namespace(facts)
+    reviewed = need(facts.policy).kinds & need(facts.served_kinds)
+    kinds = {kind.name: kind for kind in KINDS.values()}
+    if not (kind := next((kinds[name] for name in _SPECS if name in reviewed), None)):
+        raise UnknownError(f"none of {', '.join(_SPECS)} is both installed and in webhook.kinds")
+    meta: Json = {"generateName": "usher-doctor-", "annotations": {keys.PREFIX + "enabled": "true"}}
+    probe = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": meta, "spec": _SPECS[kind.name]}
+    path = Resource(kind.api_version, f"{kind.name.lower()}s").path(namespace)
+    try:
+        created, warnings = await api.try_create(path, probe, timeout=CREATE_TIMEOUT)
+        verdict = next((it.removeprefix(AUDIT_PREFIX) for it in warnings if it.startswith(AUDIT_PREFIX)), "")
+        if queue := _AUDITED_QUEUE.match(verdict):  # Do as enforcing would, to see what Kueue does.
+            meta["labels"] = {keys.QUEUE_LABEL: queue[1]}
+            created, _ = await api.try_create(path, probe, timeout=CREATE_TIMEOUT)
+    except ApiError as error:
+        refusal = _URL_PATH.sub(r"\1", str(error))
+        if _DENIAL in refusal or "failed calling webhook" in refusal:
+            return DryRun(kind.name, namespace, must_be_queued, {}, refusal, error.status >= 500)
+        # RBAC, a quota or another admission policy stopped it, which says nothing about us.
+        raise UnknownError(refusal.rpartition("is forbidden: ")[2]) from None
+    return DryRun(kind.name, namespace, must_be_queued, created, audit=verdict)
+
+
+def choose_namespace(facts: Checkup) -> tuple[str, bool]:
+    """Prefer one in which the probe must come back with a queue, and say whether this is one."""
+    if not (scopes := facts.list_opted_in()):
+        raise UnknownError("it needs an opted-in namespace")
+    certain = next((scope for scope in scopes if _must_queue(facts, scope)), None)
+    return (certain or scopes[0]).namespace.key, certain is not None
+
+
+def _must_queue(facts: Checkup, scope: Scope) -> bool:
+    has_queue = "queue" in need(facts.policy).resolve_namespace(scope)
+    return has_queue and all(choice.value != "audit" for choice in facts.list_choices(scope, "mode"))
+
+
+def has_answered(facts: Checkup) -> bool | None:
+    """Whether our webhook answered the probe, or None if the probe does not show it."""
+    run = facts.dry_run
+    if isinstance(run, UnknownError):
+        return None
+    if run.refusal:
+        return _DENIAL in run.refusal if f'{WEBHOOK_DOMAIN}"' in run.refusal else None
+    if run.audit or keys.DECISION_ANNOTATION in convert(run.created, Pod).metadata.annotations:
+        return True
+    fails_closed = all(entry.failure_policy == "Fail" for entry in facts.need_our_webhooks().webhooks)
+    return True if fails_closed and not run.must_be_queued else None
+
+
+def check_dry_run(facts: Checkup) -> Iterator[Diagnosis]:
+    run = need(facts.dry_run)
+    subject, created = f"namespace/{run.namespace}", convert(run.created, Pod)
+    revive = f"see that the replicas are ready and the API server can reach them: {spell_logs_command(facts)}"
+    if run.is_outage:
+        is_ours = has_answered(facts) is not None
+        fix = revive if is_ours else "repair the webhook that it names, which is not kueue-usher's"
+        yield fault(f"new work is being refused: creating a {run.kind} fails: {run.refusal}", fix, subject)
+    elif run.refusal or run.audit.startswith(WOULD_DENY):
+        verb = "denies" if run.refusal else "would deny"
+        yield warning(
+            f"the webhook answers, but {verb} a small {run.kind} with no accelerator: "
+            + (run.refusal.partition(_DENIAL)[2] or run.audit.removeprefix(WOULD_DENY)),
+            "do as that says, unless the namespace is not meant for such work",
+            subject,
+        )
+    elif run.audit or keys.DECISION_ANNOTATION in created.metadata.annotations:
+        if run.kind == "Pod" and not is_gated(created) and facts.list_kueue_webhooks():
+            yield fault(
+                "a Pod was given its queue, but Kueue did not hold it back, so it would run past quota",
+                "see that Kueue's pod webhook selects this namespace and runs after ours, and that Kueue was "
+                "restarted with its pod integration on",
+                subject,
+            )
+    elif run.must_be_queued:
+        yield fault(
+            f"a {run.kind} came back without a queue, so the webhook was not called or did not answer",
+            revive,
+            subject,
+        )
+    elif not has_answered(facts):
+        raise UnknownError(
+            "the probe came back as it was sent, which with failurePolicy Ignore may be an outage"
+        )
+
+
+def describe_dry_run(facts: Checkup) -> str:
+    run = need(facts.dry_run)
+    queue = convert(run.created, Pod).metadata.labels.get(keys.QUEUE_LABEL)
+    outcome = (
+        f"{'would get' if run.audit else 'got'} queue {quote(queue)}"
+        if queue
+        else "was admitted with no queue"
+    )
+    return f"a {run.kind} in namespace {run.namespace} {outcome}"

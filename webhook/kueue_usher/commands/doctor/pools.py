@@ -1,0 +1,215 @@
+"""Compares the quota of each pool with the devices on its nodes.
+
+Kueue admits by quota alone, unless a flavor has a topology. Where quota exceeds the free devices, it starts a
+gang of which only some pods find a node.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kueue_usher.api.kueue import ClusterQueue, Cohort
+from kueue_usher.api.nodes import Node
+from kueue_usher.api.quantity import parse_quantity
+from kueue_usher.chart.flavors import ChartFlavor, list_local_flavors
+from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, UnknownError, fault, need, warning
+from kueue_usher.diagnosis.pools import PoolUsage, list_shares, measure_pools, place_nodes, read_quotas
+from kueue_usher.scheduler.usage import read_held
+from kueue_usher.text import list_names
+
+_DISCOVER = "`kueue-usher discover --values` shows what the nodes have"
+_RUNNING = "running work"
+
+
+class Grant(NamedTuple):
+    owner: str
+    flavor: str
+    amount: int
+
+
+@dataclass
+class NodeSupply:
+    """The flavors that draw on the same nodes for one resource."""
+
+    resource: str
+    pools: list[PoolUsage]
+    nodes: dict[str, Node]  # Those that are up.
+    declared: list[ChartFlavor] = field(default_factory=list)  # The policy's pools among them.
+
+    @property
+    def title(self) -> str:
+        names = {each.key for each in self.declared} or {each.name for each in self.pools}
+        return f"pool {list_names(names)}"
+
+    @property
+    def allocatable(self) -> int:
+        return sum(node.count(self.resource) for node in self.nodes.values()) // 1000
+
+    @property
+    def size(self) -> int | None:
+        """What the policy says that the pools have, if it says."""
+        totals = [parse_quantity(each.total) for each in self.declared if each.total is not None]
+        return sum(totals) // 1000 if totals else None
+
+
+def check_pools(facts: Checkup) -> Iterator[Diagnosis]:
+    supplies = _list_supplies(facts)
+    yield from _check_coverage(facts, supplies)
+    # With no limit, it is for a topology or an autoscaler to say what fits.
+    bounded = [each for each in supplies if all(pool.quota is not None for pool in each.pools)]
+    for supply in bounded:
+        yield from _check_twice(facts, supply) or _check_backing(facts, supply)
+    for supply in bounded:
+        yield from _check_unqueued(facts, supply)
+
+
+def _list_supplies(facts: Checkup) -> list[NodeSupply]:
+    view, policy = facts.need_view("ClusterQueue", "ResourceFlavor", "Cohort"), need(facts.policy)
+    nodes, charted = need(facts.nodes), list_local_flavors(policy.values)
+    workloads = () if isinstance(facts.workloads, UnknownError) else facts.workloads
+    shares = list_shares(view, policy.catalog, filter(read_held, workloads))
+    pools = {
+        (each.flavor, each.resource): each
+        for each in measure_pools(view, policy.catalog, shares, nodes, None)
+        if each.nodes is not None and each.resource not in policy.catalog.device_classes.values()
+    }
+    placed = place_nodes(view, pools, nodes)
+    supplies: list[NodeSupply] = []
+    for key, pool in pools.items():
+        labels = view.flavors[pool.flavor].spec.node_labels
+        declared = [it for it in charted if (it.resource, it.spec.get("nodeLabels")) == (key[1], labels)]
+        # A broad flavor with no node of its own draws on narrower ones, unless the policy expects some.
+        own = placed[key] if placed[key] or declared else place_nodes(view, [key], nodes)[key]
+        joined = NodeSupply(pool.resource, [pool], {node.key: node for node in own}, declared)
+        for other in [each for each in supplies if _overlap(each, joined)]:
+            supplies.remove(other)
+            joined.pools += other.pools
+            joined.nodes |= other.nodes
+            joined.declared += [each for each in other.declared if each not in joined.declared]
+        supplies.append(joined)
+    return supplies
+
+
+def _overlap(one: NodeSupply, other: NodeSupply) -> bool:
+    shares_nodes = one.resource == other.resource and not one.nodes.keys().isdisjoint(other.nodes)
+    return shares_nodes or any(each in one.declared for each in other.declared)
+
+
+def _sum_quota(supply: NodeSupply) -> int:
+    return sum(each.quota or 0 for each in supply.pools)
+
+
+def _check_coverage(facts: Checkup, supplies: list[NodeSupply]) -> Iterator[Diagnosis]:
+    catalog = need(facts.policy).catalog
+    covered = {(name, supply.resource) for supply in supplies for name in supply.nodes}
+    for node in (each for each in need(facts.nodes) if each.is_up):
+        for resource in filter(catalog.is_accelerator, node.resources):
+            if (node.key, resource) not in covered and resource not in catalog.device_classes.values():
+                yield warning(
+                    f"no pool covers the {resource} of some nodes, so no queued work can use them",
+                    f"add a pool for them to policy.accelerators, unless that is meant: {_DISCOVER}",
+                    f"node/{node.key}",
+                )
+
+
+def _check_twice(facts: Checkup, supply: NodeSupply) -> list[Diagnosis]:
+    grants, devices = _list_grants(facts, supply), max(supply.allocatable, supply.size or 0)
+    given = sum(each.amount for each in grants)
+    if given <= devices:
+        return []
+    if supply.size is not None and len(grants) > 1:
+        report = fault
+    elif len({each.flavor for each in grants}) > 1:  # Taints may part them, or an autoscaler add nodes.
+        report = warning
+    else:
+        return []
+    shares = list_names(f"{each.owner} ({each.amount} in flavor {each.flavor})" for each in grants)
+    text = (
+        f"{supply.title} is given out twice: it has {devices} {supply.resource}, but {given} go to {shares}"
+    )
+    if any(each.owner == _RUNNING for each in grants):
+        return [
+            report(text, "Kueue no longer counts that work: lower the quota by as much until it has ended")
+        ]
+    return [
+        report(text, "take the quota away from a ClusterQueue that is left over; one on hold still lends it")
+    ]
+
+
+def _list_grants(facts: Checkup, supply: NodeSupply) -> list[Grant]:
+    view, catalog = need(facts.view), need(facts.policy).catalog
+    pools = {(each.flavor, each.resource) for each in supply.pools}
+    owners: list[ClusterQueue | Cohort] = [*view.cluster_queues.values(), *view.cohorts.values()]
+    grants = [
+        Grant(f"{type(owner).__name__} {owner.key}", pool[0], amount)
+        for owner in owners
+        for pool, amount in read_quotas(catalog, owner).items()
+        if amount and pool in pools
+    ]
+    # Work in a flavor that has lost all its quota counts against no other.
+    return grants + [
+        Grant(_RUNNING, it.flavor, it.admitted) for it in supply.pools if it.admitted and not it.quota
+    ]
+
+
+def _check_backing(facts: Checkup, supply: NodeSupply) -> Iterator[Diagnosis]:
+    quota, devices = _sum_quota(supply), supply.allocatable
+    if quota == devices or _autoscales(facts, supply) or (supply.declared and _has_no_node(facts, supply)):
+        return
+    text = f"{supply.title} has quota for {quota} {supply.resource}, but its ready nodes have {devices}"
+    if quota > devices:
+        effect = (
+            "work that needs the rest waits"
+            if _has_topology(facts, supply)
+            else "admitted pods may stay Pending"
+        )
+        report = fault if need(facts.policy).defaults["fixed_nodes"].value else warning
+        yield report(
+            f"{text}, so {effect}",
+            "bring the nodes back, or lower the quota; "
+            "if an autoscaler adds nodes, set autoscales: true on the accelerator",
+        )
+    elif quota + sum(_list_unqueued(facts, supply).values()) < devices:
+        yield warning(f"{text}, so the rest stay idle", f"raise the quota, unless that is meant: {_DISCOVER}")
+
+
+def _check_unqueued(facts: Checkup, supply: NodeSupply) -> Iterator[Diagnosis]:
+    if _has_topology(facts, supply) or not (pods := _list_unqueued(facts, supply)):
+        return
+    devices = max(supply.allocatable, supply.size or 0) if _autoscales(facts, supply) else supply.allocatable
+    held, quota = sum(pods.values()), _sum_quota(supply)
+    if held + quota > devices:
+        yield warning(
+            f"pods outside Kueue hold {held} of the {devices} {supply.resource} of {supply.title}, "
+            f"but its quota is {quota}, so Kueue may start a gang of which only some pods find a node",
+            f"submit them again through a queue, or lower the quota to {max(devices - held, 0)}",
+            *(f"pod/{name} -n {namespace}" for namespace, _, name in (each.partition("/") for each in pods)),
+        )
+
+
+def _list_unqueued(facts: Checkup, supply: NodeSupply) -> dict[str, int]:
+    return {
+        pod.key: pod.devices[supply.resource]
+        for pod in need(facts.unqueued_pods)
+        if pod.node in supply.nodes and pod.devices.get(supply.resource)
+    }
+
+
+def _has_topology(facts: Checkup, supply: NodeSupply) -> bool:
+    """Kueue then looks for room on the nodes, and counts every pod that is there."""
+    return all(need(facts.view).flavors[each.flavor].spec.topology_name for each in supply.pools)
+
+
+def _autoscales(facts: Checkup, supply: NodeSupply) -> bool:
+    entries = need(facts.policy).catalog.entries
+    return any(entries[each.key.partition("/")[0]].autoscales for each in supply.declared)
+
+
+def _has_no_node(facts: Checkup, supply: NodeSupply) -> bool:
+    """The check of the accelerators' nodes reports that."""
+    pools = [each.spec["nodeLabels"].items() for each in supply.declared]
+    return not any(
+        node.count(supply.resource) and labels <= node.metadata.labels.items()
+        for node in need(facts.nodes)
+        for labels in pools
+    )

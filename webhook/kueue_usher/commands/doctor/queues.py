@@ -1,0 +1,174 @@
+"""Checks of the way from a namespace, through its LocalQueues, to a ClusterQueue."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from kueue_usher import keys
+from kueue_usher.api.kueue import LocalQueue
+from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, UnknownError, fault, need, warning
+from kueue_usher.commands.doctor.installation import spell_logs_command
+from kueue_usher.commands.doctor.namespaces import describe_choice
+from kueue_usher.controllers.localqueues import is_dead_end
+from kueue_usher.diagnosis.owners import find_topmost
+from kueue_usher.policy.compiled import Scope
+from kueue_usher.text import list_names, quote, suggest
+
+Queues = dict[str, LocalQueue]  # A namespace's, by name.
+
+
+def check_local_queues(facts: Checkup) -> Iterator[Diagnosis]:
+    for scope, queues in _list_queues(facts):
+        if any(choice.value for choice in facts.list_choices(scope, "enabled")):
+            yield from _check_named(facts, scope, queues)
+        if not _is_audited(facts, scope):
+            yield from _check_kept(facts, scope, queues)
+        for name, queue in queues.items():
+            if queue.spec.is_stopped:
+                yield warning(
+                    f"LocalQueue {quote(name)} is stopped, so its work waits",
+                    "clear its stopPolicy",
+                    f"namespace/{scope.namespace.key}",
+                )
+
+
+def _check_named(facts: Checkup, scope: Scope, queues: Queues) -> Iterator[Diagnosis]:
+    policy, subject = need(facts.policy), f"namespace/{scope.namespace.key}"
+    names = queues.keys() | policy.list_local_queues(scope)
+    choices = [*facts.list_choices(scope, "queue"), *facts.list_choices(scope, "remote_queue")]
+    if not choices and keys.DEFAULT_QUEUE not in names:
+        yield warning(
+            "no queue is set, so work that names none runs unqueued",
+            f"set policy.defaults.queue, or annotate the namespace with {keys.PREFIX}queue",
+            subject,
+        )
+    usual = policy.resolve_namespace(scope).values()
+    for choice in choices:
+        if choice.value not in names:
+            # The work that a rule or an accelerator is for may never come to this namespace.
+            yield (fault if choice in usual else warning)(
+                f"{describe_choice('queue', choice)} is not a LocalQueue{suggest(choice.value, names)}",
+                "create it in the namespace, or list it in policy.localQueues",
+                subject,
+            )
+
+
+def _check_kept(facts: Checkup, scope: Scope, queues: Queues) -> Iterator[Diagnosis]:
+    subject = f"namespace/{scope.namespace.key}"
+    for name, target in need(facts.policy).list_local_queues(scope).items():
+        if not (queue := queues.get(name)):
+            yield fault(
+                f"the policy calls for LocalQueue {quote(name)}, but the replicas have not made it",
+                f"see why: {spell_logs_command(facts)}",
+                subject,
+            )
+        elif queue.spec.cluster_queue != target:
+            stray = (
+                f"LocalQueue {quote(name)} leads to ClusterQueue {quote(queue.spec.cluster_queue)}, "
+                f"where the policy says {quote(target)}"
+            )
+            if queue.is_ours:
+                cause, fix = _explain_stay(facts, queue)
+                yield fault(f"{stray}, and is waiting to move{cause}", fix, subject)
+            else:
+                fix = "kueue-usher did not make it and leaves it alone: delete it once it is empty"
+                yield warning(stray, fix, subject)
+
+
+def _explain_stay(facts: Checkup, queue: LocalQueue) -> tuple[str, str]:
+    fix = "it moves once it is empty: let its workloads finish, or delete them"
+    blocker = None if isinstance(facts.blockers, UnknownError) else facts.blockers.get(queue.key, "")
+    cause = f" while {blocker}" if blocker else ""
+    if queue.spec.is_stopped:
+        return cause, f"clear its stopPolicy, which starts its work; {fix}"
+    if blocker == "" or is_dead_end(need(facts.view), queue):
+        logs = spell_logs_command(facts)
+        return "", f"no work is in its way, so it moves within seconds; if not, see why: {logs}"
+    return cause, fix
+
+
+def check_default_queue(facts: Checkup) -> Iterator[Diagnosis]:
+    for scope, queues in _list_queues(facts):
+        if keys.DEFAULT_QUEUE in queues:
+            named = facts.list_choices(scope, "queue")
+            is_meant = not named or any(choice.value == keys.DEFAULT_QUEUE for choice in named)
+            yield (warning if is_meant else fault)(
+                f"Kueue puts all unlabelled work in the LocalQueue {quote(keys.DEFAULT_QUEUE)}, "
+                "Deployments and work that has opted out included",
+                "replace it with a LocalQueue of another name, and set that as the queue",
+                f"namespace/{scope.namespace.key}",
+            )
+
+
+def check_cluster_queues(facts: Checkup) -> Iterator[Diagnosis]:
+    """Judge only the ClusterQueues that opted-in namespaces lead to, and the retired ones."""
+    view, policy = facts.need_view("ClusterQueue"), need(facts.policy)
+    used = set()
+    for scope, queues in _list_queues(facts):
+        namespace = scope.namespace
+        targets = policy.list_local_queues(scope) | {
+            name: each.spec.cluster_queue for name, each in queues.items()
+        }
+        for name, target in targets.items():
+            way = f"LocalQueue {quote(name)} leads to ClusterQueue {quote(target)}"
+            if not (queue := view.cluster_queues.get(target)):
+                yield fault(
+                    f"{way}, which does not exist{suggest(target, view.cluster_queues)}",
+                    f"add it to kueue.clusterQueues, or use one of: {list_names(view.cluster_queues)}",
+                    f"namespace/{namespace.key}",
+                )
+                continue
+            if queue.is_retired:
+                yield fault(
+                    f"{way}, which is retired, so its waiting work never starts",
+                    "send the namespace to another ClusterQueue, or delete the LocalQueue",
+                    f"namespace/{namespace.key}",
+                )
+                continue
+            used.add(target)
+            selector = queue.spec.namespace_selector
+            if selector is None or not selector.matches(namespace.metadata.labels):
+                # A namespace may get an entry of `localQueues` for which it has no use.
+                is_named = any(choice.value == name for choice in facts.list_choices(scope, "queue"))
+                yield (fault if is_named else warning)(
+                    f"{way}, which does not admit the namespace",
+                    "change the ClusterQueue's namespaceSelector: {} admits all, and an absent one none",
+                    f"namespace/{namespace.key}",
+                )
+    for name in sorted(used):
+        queue, subject = view.cluster_queues[name], f"clusterqueue/{name}"
+        if queue.spec.is_stopped:
+            yield warning("a ClusterQueue is stopped, so its work waits", "clear its stopPolicy", subject)
+        elif condition := queue.status.inactive:
+            yield fault(
+                f"Kueue says that a ClusterQueue is inactive: {condition.message or condition.reason}",
+                "create or repair what it names, or remove that from the ClusterQueue",
+                subject,
+            )
+    yield from _check_retired(facts)
+
+
+def _check_retired(facts: Checkup) -> Iterator[Diagnosis]:
+    """Kueue's finalizer keeps a ClusterQueue for any admitted Workload, even one that will never end."""
+    retired = {name for name, queue in need(facts.view).cluster_queues.items() if queue.is_retired}
+    for each in need(facts.workloads) if retired else ():
+        admission, has_pods = each.status.admission, any(it.count for it in each.spec.pod_sets)
+        if admission and admission.cluster_queue in retired and not has_pods:
+            owner = find_topmost(each)
+            yield warning(
+                f"retired ClusterQueue {quote(admission.cluster_queue)} cannot be deleted while it holds "
+                "a run that has no pods, such as a cancelled Metaflow step",
+                "delete that run",
+                f"{owner.kind.lower()}/{owner.name} -n {each.metadata.namespace}",
+            )
+
+
+def _list_queues(facts: Checkup) -> list[tuple[Scope, Queues]]:
+    queues: defaultdict[str, Queues] = defaultdict(dict)
+    for queue in facts.need_view("Namespace", "LocalQueue").local_queues.values():
+        queues[queue.metadata.namespace][queue.metadata.name] = queue
+    return [(scope, queues[scope.namespace.key]) for scope in facts.list_opted_in()]
+
+
+def _is_audited(facts: Checkup, scope: Scope) -> bool:
+    """No LocalQueue is made or moved there."""
+    return bool(facts.list_choices(scope, "mode")[0].value == "audit")

@@ -1,0 +1,97 @@
+"""The use of each pool: in all, by ClusterQueue, and by person. Amounts are whole devices."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import Struct
+
+from kueue_usher.api.meta import Meta
+from kueue_usher.api.view import View
+from kueue_usher.diagnosis.owners import find_submitter, find_topmost
+from kueue_usher.diagnosis.pools import UNBOUNDED, PoolShare, PoolUsage, read_quotas
+from kueue_usher.policy.accelerators import Catalog
+from kueue_usher.scheduler.quota import FlavorResource
+
+
+class QueueUsage(Struct, frozen=True):
+    name: str
+    pool: str
+    flavor: str
+    resource: str
+    quota: int | None  # Nominal, so a queue that borrows has more admitted. None: it has no limit.
+    admitted: int
+    waiting: int
+
+
+class UserUsage(Struct, frozen=True, rename="camel"):
+    user: str | None
+    self_declared: bool
+    namespace: str
+    pool: str
+    flavor: str
+    resource: str
+    admitted: int
+    waiting: int
+    runs: int
+
+
+class UsageReport(Struct, frozen=True):
+    pools: list[PoolUsage]
+    queues: list[QueueUsage]
+    users: list[UserUsage]
+
+
+def sum_by_queue(
+    view: View, catalog: Catalog, pools: Sequence[PoolUsage], shares: Iterable[PoolShare]
+) -> list[QueueUsage]:
+    """Each queue has a row for the pools in which it has quota or runs."""
+    names = _name(pools)
+    quotas: dict[tuple[str, FlavorResource], int] = {}
+    grouped: dict[tuple[str, FlavorResource], list[PoolShare]] = defaultdict(list)
+    for name, queue in view.cluster_queues.items():
+        quotas |= {(name, it): n for it, n in read_quotas(catalog, queue).items() if n and it in names}
+    for share in shares:
+        grouped[share.cluster_queue, share.pool].append(share)
+    return [
+        QueueUsage(
+            name,
+            names.get(pool, pool[0]),
+            pool[0],
+            pool[1],
+            None if (quota := quotas.get((name, pool), 0)) >= UNBOUNDED else quota,
+            *_add_up(grouped[name, pool]),
+        )
+        for name, pool in sorted(quotas.keys() | grouped.keys())
+    ]
+
+
+def sum_by_user(
+    pools: Sequence[PoolUsage], shares: Iterable[PoolShare], owners: Mapping[str, Meta]
+) -> list[UserUsage]:
+    """`owners` are the topmost objects that could be read, by UID. Whoever holds most comes first."""
+    names, grouped = _name(pools), defaultdict(list)
+    for share in shares:
+        owner = owners.get(find_topmost(share.workload).uid)
+        submitter = find_submitter(share.workload, *filter(None, [owner]))
+        grouped[submitter, share.workload.metadata.namespace, share.pool].append(share)
+    rows = [
+        UserUsage(
+            submitter.name or None,
+            submitter.is_self_declared,
+            namespace,
+            names.get(pool, pool[0]),
+            *pool,
+            *_add_up(own),
+            len({each.workload.key for each in own}),
+        )
+        for (submitter, namespace, pool), own in sorted(grouped.items())
+    ]
+    return sorted(rows, key=lambda it: (-it.admitted, -it.waiting))
+
+
+def _name(pools: Iterable[PoolUsage]) -> dict[FlavorResource, str]:
+    return {(each.flavor, each.resource): each.name for each in pools}
+
+
+def _add_up(shares: Sequence[PoolShare]) -> tuple[int, int]:
+    return sum(each.admitted for each in shares), sum(each.waiting for each in shares)

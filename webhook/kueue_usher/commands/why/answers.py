@@ -1,0 +1,228 @@
+"""The whole answer about a run, as a pure function of the facts.
+
+answers = Answers(Facts(view, workloads, now, policy))
+answers.find(Run.of(workload, stored=[job]))
+"""
+
+from datetime import UTC, datetime
+from functools import cache
+
+from msgspec.structs import asdict, replace
+
+from kueue_usher.api.pods import Pod, PodSpec, sum_requests
+from kueue_usher.api.quantity import format_quantity
+from kueue_usher.api.workloads import Workload
+from kueue_usher.commands.why.answer import Party, PoolSupply, RunAnswer
+from kueue_usher.commands.why.facts import Facts, Run
+from kueue_usher.commands.why.submission import choose_user
+from kueue_usher.commands.why.suggestions import MENDABLE, list_suggestions
+from kueue_usher.commands.why.unqueued import find_cause_without_workload, list_in_the_way
+from kueue_usher.diagnosis.cause import Cause, State
+from kueue_usher.diagnosis.causes import Causes
+from kueue_usher.diagnosis.forecast import Forecast, Replay, Unknown
+from kueue_usher.diagnosis.messages import find_preemptor
+from kueue_usher.diagnosis.owners import read_submitter
+from kueue_usher.scheduler import usage
+from kueue_usher.scheduler.demand import Demand, Reason
+from kueue_usher.scheduler.usage import find_line, rank
+
+MAX_AHEAD = 50
+_NEVER = datetime.max.replace(tzinfo=UTC)
+ON_THE_NODES = ("Unschedulable", "TopologyFull")  # The reasons for which nodes and their pods are read.
+# The replay knows of quota alone, so with these it would foresee a start that does not come.
+_BEYOND_THE_REPLAY = {
+    "TopologyFull": Unknown.NODES,
+    "WaitingForPodsReady": Unknown.PODS_READY,
+    "WaitingForCheck": "that is up to its admission checks, and to any new nodes that they ask for",
+    "WaitingForWorker": "that is up to the worker clusters",
+}
+_OF_THE_QUOTA = {"WaitingForQuota", "QuotaBorrowed", "BehindBlockedHead", "TopologyFull", "Pending", *Reason}
+
+
+class Answers:
+    def __init__(self, facts: Facts) -> None:
+        self._facts, self._view = facts, facts.view
+        catalog = facts.policy.catalog if facts.policy else None
+        self._causes = Causes(facts.view, facts.workloads if facts.sees_all else None, catalog)
+        self._wording = self._causes.wording
+        self._replay = Replay(facts.view, facts.workloads, facts.now)
+        self._measure_once = cache(self._measure)
+        self._waiting_summaries: dict[tuple[Demand, ...], tuple[dict[str, str], str]] = {}
+
+    def find_cause(self, run: Run) -> Cause:
+        if not run.workload:
+            return find_cause_without_workload(self._facts, run)
+        cause = self._causes.find(run.workload, run.pods)
+        is_rough = cause.reason in _OF_THE_QUOTA and not self._facts.can_replay
+        return (is_rough and _find_announced(run, run.workload)) or cause
+
+    def sketch(self, run: Run) -> RunAnswer:
+        """Return the part that is quick to find: its cause, its needs and its position."""
+        cause, workload = self.find_cause(run), run.workload
+        answer = RunAnswer(
+            **asdict(self._describe(run)), state=cause.state, reason=cause.reason, message=cause.message
+        )
+        answer.unchecked = [*self._facts.unchecked]
+        if workload:
+            answer.queue = workload.spec.queue_name
+            if usage.is_waiting(workload):
+                answer.position = self._facts.find_position(workload)
+                shape = usage.find_cluster_queue(self._view, workload), usage.list_demands(workload)
+                answer.needs, answer.free = self._measure_once(*shape) or (answer.summary, [])
+        return answer
+
+    def find(self, run: Run, *, suggests: bool = True) -> RunAnswer:
+        answer, workload = self.sketch(run), run.workload
+        if not workload:
+            return answer
+        if answer.reason == "Preempted" and (uid := find_preemptor(workload)):
+            found = (each for each in self._facts.workloads if each.metadata.uid == uid)
+            answer.preempted_by = next((self._describe(Run.of(each)) for each in found), None)
+        if answer.reason in ON_THE_NODES:
+            answer.unqueued_pods = self._list_unqueued(run, workload)
+        if answer.state is State.WAITING:
+            self._add_outlook(answer, run, workload)
+            is_due = answer.starts_at and answer.starts_at <= self._facts.now
+            if suggests and self._facts.can_replay and answer.reason in MENDABLE and not is_due:
+                self._add_suggestions(answer, run)
+        return answer
+
+    def _add_outlook(self, answer: RunAnswer, run: Run, workload: Workload) -> None:
+        if place := self._facts.places.get(workload.key):
+            ahead = self._facts.lines[find_line(self._view, workload)][: min(place - 1, MAX_AHEAD)]
+            answer.ahead = [self._describe(Run.of(each)) for each in ahead]
+        if self._facts.can_replay:
+            forecast = self._replay.foresee(workload)
+        else:
+            holders = self._list_visible_holders(workload) if answer.reason == "WaitingForQuota" else ()
+            forecast = Forecast(unknown=Unknown.HIDDEN, holders=holders)
+        answer.holders = [self._describe(Run.of(each)) for each in forecast.holders]
+        answer.rivals = [self._describe(Run.of(each)) for each in forecast.rivals]
+        answer.start_unknown = _BEYOND_THE_REPLAY.get(answer.reason) or forecast.unknown or ""
+        if not answer.start_unknown and self.find_cause(run).is_hopeless:
+            answer.start_unknown = Unknown.NEVER_FITS
+        if not answer.start_unknown:
+            answer.starts_at, answer.assumes = forecast.starts_at, forecast.assumes
+        if forecast.not_before and forecast.not_before > self._facts.now:
+            answer.not_before = forecast.not_before
+
+    def _add_suggestions(self, answer: RunAnswer, run: Run) -> None:
+        found = list_suggestions(self._facts, self._replay, run)
+        answer.suggestions, answer.changes = [each.text for each in found], [each.change for each in found]
+        user, policy = choose_user(self._facts, run), self._facts.policy
+        if (
+            policy
+            and user is not self._facts.caller
+            and any(each.match.groups for each in policy.source.rules)
+        ):
+            answer.unchecked.append(f"the policy's rules on groups: those of {user.username} are not known")
+
+    def _list_visible_holders(self, workload: Workload) -> tuple[Workload, ...]:
+        """Without the arithmetic: those with the same accelerator and queue, the first to end first."""
+
+        view, wording = self._view, self._wording
+        queue = usage.find_cluster_queue(view, workload)
+
+        def name_need(each: Workload) -> tuple[str, str]:
+            resource = wording.pick_resource(usage.sum_resources(view, each))
+            name = wording.name_resource(resource, demands=usage.list_demands(each))
+            return name, usage.find_cluster_queue(view, each) if queue else each.spec.queue_name
+
+        own = name_need(workload)
+        found = (each for each in self._facts.workloads if usage.holds_quota(each) and name_need(each) == own)
+        return tuple(sorted(found, key=lambda each: usage.find_end(each) or _NEVER))
+
+    def _measure(self, name: str, demands: tuple[Demand, ...]) -> tuple[str, list[PoolSupply]] | None:
+        """Say what they need of the resource that they lack, and how much of that each pool has."""
+        quota, wording, queue = self._causes.quota, self._wording, self._view.cluster_queues.get(name)
+        if (
+            not queue
+            or "ResourceFlavor" in self._view.unknown
+            or not (needs := quota.list_needs(queue, demands))
+        ):
+            return None
+        resource = wording.pick_resource(quota.list_lacking(name, needs, quota.measure_free))
+        flavors = quota.list_flavors(name, needs, resource)
+        is_of_one_type = len({wording.identify(each, resource).accelerators for each in flavors}) == 1
+        free = [
+            PoolSupply(
+                (is_of_one_type and wording.identify(each, resource).pool)
+                or wording.name_pool(each, resource),
+                format_quantity(quota.measure_free(name, (each, resource)), resource),
+                format_quantity(quota.measure_most(name, (each, resource)), resource),
+            )
+            for each in flavors
+        ]
+        return wording.describe_needs(needs, resource, flavors, demands), free
+
+    def _list_unqueued(self, run: Run, workload: Workload) -> list[Party]:
+        """Its pods have their flavor's selectors. Until it has pods, each flavor that it could get counts."""
+        view, specs = self._view, [each.spec for each in run.pods or () if each.unschedulable]
+        if not specs and (queue := view.cluster_queues.get(usage.find_cluster_queue(view, workload))):
+            needs = self._causes.quota.list_needs(queue, usage.list_demands(workload))
+            flavors = [view.flavors[it].spec for each in needs for it in each.flavors if it in view.flavors]
+            specs = [
+                replace(
+                    spec,
+                    node_selector=spec.node_selector | flavor.node_labels,
+                    tolerations=spec.tolerations + flavor.tolerations,
+                )
+                for spec in (each.template.spec or PodSpec() for each in workload.spec.pod_sets)
+                for flavor in flavors
+            ]
+        distinct = [*{repr(each): each for each in specs}.values()]
+        nodes, pods = self._facts.nodes or (), self._facts.live_pods or ()
+        return [
+            self._describe_pod(it) for it in list_in_the_way(self._wording.catalog, distinct, nodes, pods)
+        ]
+
+    def _describe(self, run: Run) -> Party:
+        user, is_declared = run.find_submitter()
+        party = Party(
+            kind=run.top.kind,
+            name=run.top.name,
+            namespace=run.namespace,
+            user=user,
+            self_declared=is_declared,
+        )
+        if workload := run.workload:
+            spec = workload.spec
+            party.workload = workload.metadata.name
+            party.priority = spec.priority_class
+            party.resources, party.summary = self._summarize(workload)
+            party.ends_at = usage.find_end(workload) if usage.holds_quota(workload) else None
+        return party
+
+    def _summarize(self, workload: Workload) -> tuple[dict[str, str], str]:
+        """A long line has thousands of rivals, and few shapes."""
+        demands, is_holder = usage.list_demands(workload), usage.holds_quota(workload)
+        if not is_holder and (known := self._waiting_summaries.get(demands)):
+            return known
+        amounts, summary = usage.sum_resources(self._view, workload), ""
+        if resource := self._wording.pick_resource(amounts):
+            flavors = [flavor for flavor, name in usage.read_held(workload) if name == resource]
+            summary = self._wording.describe_amount(amounts[resource], resource, flavors, demands)
+        found = {name: format_quantity(each, name) for name, each in amounts.items()}, summary
+        return found if is_holder else self._waiting_summaries.setdefault(demands, found)
+
+    def _describe_pod(self, pod: Pod) -> Party:
+        meta, amounts = pod.metadata, sum_requests(pod.spec)
+        (user, is_declared), resource = read_submitter([meta]), self._wording.pick_resource(amounts)
+        held = self._wording.describe_amount(amounts[resource], resource)
+        return Party(
+            kind="Pod",
+            name=meta.name,
+            namespace=meta.namespace,
+            user=user,
+            self_declared=is_declared,
+            resources={name: format_quantity(each, name) for name, each in amounts.items()},
+            summary=f"{held} on node {pod.spec.node_name}",
+        )
+
+
+def _find_announced(run: Run, workload: Workload) -> Cause | None:
+    """Return what the controller last said, unless that was about an earlier wait."""
+    latest = max(run.events, key=lambda each: each.time, default=None)
+    if not latest or latest.reason not in _OF_THE_QUOTA or latest.time < rank(workload).queued_at:
+        return None
+    return Cause(State.WAITING, latest.reason, latest.text)

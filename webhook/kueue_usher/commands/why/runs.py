@@ -1,0 +1,163 @@
+"""From a namespace's objects to its runs, and from a name to the run that it means."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from msgspec import field
+
+from kueue_usher import keys
+from kueue_usher.api.meta import Condition, Meta, Model, Object, Owner
+from kueue_usher.api.pods import Pod
+from kueue_usher.api.workloads import Workload
+from kueue_usher.commands.why.facts import Event, Run
+from kueue_usher.diagnosis.owners import find_topmost
+from kueue_usher.diagnosis.pods import match_pods, read_group
+from kueue_usher.jobs.groups import put_head_first
+from kueue_usher.jobs.kinds import Kind
+from kueue_usher.text import quote, suggest
+
+MAX_DEPTH = 10  # Of owners, as in Kueue.
+_ENDINGS = ("Complete", "Completed", "Succeeded", "Failed")
+_SHORT_KINDS = {
+    "cj": "cronjob",
+    "deploy": "deployment",
+    "kwl": "workload",
+    "lws": "leaderworkerset",
+    "po": "pod",
+    "sky": "skypilot",
+    "sts": "statefulset",
+    "wf": "workflow",
+    "wl": "workload",
+}
+
+
+class _Status(Model, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class Parent(Object, frozen=True):
+    """An object of any kind that has pods."""
+
+    status: _Status = field(default_factory=_Status)
+
+
+def list_runs(
+    namespace: str,
+    workloads: Iterable[Workload],
+    pods: Sequence[Pod] | None,
+    parents: Mapping[Kind, Sequence[Parent]],
+) -> list[Run]:
+    """Every pod and every object belongs to a run. `pods` is None if they cannot be read."""
+    family = _Family(parents, pods or ())
+    ours = [each for each in workloads if each.metadata.namespace == namespace]
+    members, strays = match_pods(ours, pods or (), lambda pod: family.climb(_refer(pod)))
+    loose: dict[str, list[Pod]] = defaultdict(list)
+    for pod in strays:
+        chain = family.climb(_refer(pod))
+        launch = "" if len(chain) > 1 else pod.metadata.labels.get(keys.SKYPILOT_CLUSTER_LABEL, "")
+        is_held = keys.KUEUE_MANAGED_LABEL in pod.metadata.labels
+        loose[read_group(pod) or launch or (chain[0] if is_held else family.find_top(chain)).uid].append(pod)
+
+    runs = [
+        family.build_run(namespace, find_topmost(each), each, None if pods is None else members[each.key])
+        for each in ours
+    ]
+    for key, together in loose.items():
+        head = min(together, key=lambda it: put_head_first(it.metadata.name))
+        runs.append(family.build_run(namespace, family.owners.get(key) or _refer(head), None, together))
+    known = {name for run in runs for name in run.names}
+    bare = (top for top in family.list_tops() if (top.kind.lower(), top.name) not in known)
+    return runs + [family.build_run(namespace, top, None, None if pods is None else []) for top in bare]
+
+
+def match_runs(runs: Sequence[Run], target: str) -> list[Run]:
+    """Return the runs that are called so, or else those that the name is part of, or that are part of it."""
+    prefix, _, name = target.partition("/")
+    kind = prefix.partition(".")[0].lower()
+    kinds = {kind, kind.removesuffix("s"), _SHORT_KINDS.get(kind)}
+
+    def is_meant(its_kind: str, its_name: str) -> bool:
+        return its_name == target or (its_name == name and its_kind in kinds)
+
+    named = [run for run in runs if is_meant(run.top.kind.lower(), run.top.name)]
+    return named or [run for run in runs if any(is_meant(*each) for each in run.names)]
+
+
+def explain_absence(target: str, runs: Sequence[Run], events: Sequence[Event]) -> str:
+    """A run that was refused never existed, and preemption deletes plain pods. Their Events remain."""
+    name, lead = target.rpartition("/")[2], f"found no run called {quote(target)}"
+    # It may be a generateName, or a SkyPilot cluster as it was typed.
+    is_its = re.compile(re.escape(name) + r"(-([0-9a-f]{8}-(head|worker\d+))?)?").fullmatch
+    if last := max(
+        (it for it in events if is_its(it.involved_object.name)), key=lambda it: it.time, default=None
+    ):
+        subject = last.involved_object
+        return f"{lead}; the last word on {subject.kind} {subject.name} was {last.reason}: {last.text}"
+    near = suggest(name, {each for run in runs for _, each in run.names})
+    if namesakes := match_runs(runs, name):
+        near = f" (did you mean {quote(namesakes[0].title)}?)"
+    return f"{lead}{near}; check -n, or leave the name out for a list"
+
+
+def _refer(pod: Pod) -> Owner:
+    return Owner("v1", "Pod", pod.metadata.name, uid=pod.metadata.uid)
+
+
+class _Family:
+    """Who owns whom."""
+
+    def __init__(self, parents: Mapping[Kind, Sequence[Parent]], pods: Sequence[Pod]) -> None:
+        self._parents = {each.metadata.uid: each for listed in parents.values() for each in listed}
+        self._metas = {each.metadata.uid: each.metadata for each in (*self._parents.values(), *pods)}
+        self.owners = {
+            each.metadata.uid: Owner(kind.api_version, kind.name, each.metadata.name, uid=each.metadata.uid)
+            for kind, listed in parents.items()
+            for each in listed
+        }
+        self._children: dict[str, list[Owner]] = defaultdict(list)
+        for owner in self.owners.values():
+            for above in self.climb(owner)[1:]:
+                self._children[above.uid].append(owner)
+
+    def climb(self, start: Owner) -> list[Owner]:
+        """Return it and its owners, as far up as they are known."""
+        chain = [start]
+        while len(chain) < MAX_DEPTH and (meta := self._metas.get(chain[-1].uid)) and meta.owner_references:
+            chain.append(max(meta.owner_references, key=lambda each: each.controller))
+        return chain
+
+    def find_top(self, chain: Sequence[Owner]) -> Owner:
+        return next((each for each in reversed(chain) if each.uid in self.owners), chain[0])
+
+    def list_tops(self) -> list[Owner]:
+        return [each for each in self.owners.values() if self.find_top(self.climb(each)) is each]
+
+    def build_run(self, namespace: str, top: Owner, workload: Workload | None, pods: list[Pod] | None) -> Run:
+        relatives = [*self.climb(top), *self._children[top.uid]]
+        relatives += [each for pod in pods or () for each in self.climb(_refer(pod))]
+        metas = [self._metas[each.uid] for each in relatives if each.uid in self._metas]
+        if workload:
+            relatives += [
+                Owner(kind="Workload", name=workload.metadata.name),
+                *workload.metadata.owner_references,
+            ]
+            metas += [each.template.metadata for each in workload.spec.pod_sets if each.template.metadata]
+        names = {(each.kind.lower(), each.name) for each in relatives}
+        names.update(each for meta in metas for each in _list_given_names(meta) if each[1])
+        conditions = self._parents[top.uid].status.conditions if top.uid in self._parents else ()
+        ending = next((each for each in conditions if each.type in _ENDINGS and each.status == "True"), None)
+        return Run(top, namespace, workload, pods, self._metas.get(top.uid), ending, frozenset(names))
+
+
+def _list_given_names(meta: Meta) -> Iterator[tuple[str, str]]:
+    """What the submitters call it. SkyPilot's annotation is the name as typed, and its label has a suffix."""
+    labels, annotations = meta.labels, meta.annotations
+    for entries in (annotations, labels):
+        yield "skypilot", entries.get(keys.SKYPILOT_CLUSTER_LABEL, "")
+        yield "group", entries.get(keys.GROUP_LABEL, "")
+    yield "skypilot", annotations.get("skypilot-managed-job-name", "")
+    yield "flyte", labels.get("execution-id", "")
+    if run_id := annotations.get("metaflow/run_id"):
+        yield "metaflow", run_id
+        yield "metaflow", f"{annotations.get('metaflow/flow_name')}/{run_id}"

@@ -1,0 +1,238 @@
+"""The smallest changes that would start a waiting run now.
+
+Each is tried as the user would try it: the changed run goes through the webhook's decision, so the policy's
+limits apply, and then to the back of its line in the replay.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Container, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kueue_usher import keys
+from kueue_usher.api.pods import Container as PodContainer
+from kueue_usher.api.pods import PodSpec, Resources
+from kueue_usher.api.workloads import Workload
+from kueue_usher.commands.why.answer import Amendment
+from kueue_usher.commands.why.facts import Facts, Run
+from kueue_usher.commands.why.submission import Imagined, decide, imagine, read_original, require_terms
+from kueue_usher.decision.report import Severity
+from kueue_usher.decision.result import Decision
+from kueue_usher.diagnosis.cause import count_noun
+from kueue_usher.diagnosis.forecast import Replay
+from kueue_usher.jobs.job import GenericJob, measure
+from kueue_usher.jobs.podsets import JobPodSet
+from kueue_usher.policy.accelerators import Catalog
+from kueue_usher.policy.compiled import CompiledPolicy
+from kueue_usher.scheduler.demand import ONE, Reason
+
+MAX_TRIED = 16  # Values of one setting.
+# For any other reason the replay does not see what holds the run back, and would say that anything helps.
+MENDABLE = frozenset(
+    {"WaitingForQuota", "QuotaBorrowed", "BehindBlockedHead", "Preempted", "QueueMissing", *Reason}
+) - {Reason.POD_TOO_LARGE, Reason.NO_MATCHING_NODE, Reason.GANG_TOO_LARGE, Reason.TOPOLOGY_TOO_SMALL}
+
+_KUEUE_LABELS = {"queue": keys.QUEUE_LABEL, "priority": keys.PRIORITY_LABEL}
+
+
+class Suggestion(NamedTuple):
+    text: str
+    change: Amendment
+
+
+def list_suggestions(facts: Facts, replay: Replay, run: Run) -> list[Suggestion]:
+    """Those that leave the work as it is come first. There is at most one for each setting."""
+    policy, workload = facts.policy, run.workload
+    if not policy or not workload:
+        return []
+    jobs = [job for each in run.stored if (job := read_original(policy, run, each)) and job.pod_sets]
+    # Of several replicas, one is no measure.
+    if not jobs or jobs[0].spec.count_workloads() != 1:
+        return []
+    if jobs[0].is_pod:
+        counts = {each.name: each.count for each in workload.spec.pod_sets}
+        if len(counts) != len(jobs):
+            return []
+        for job, stored in zip(jobs, run.stored, strict=True):
+            role = stored["metadata"].get("annotations", {}).get(keys.ROLE_HASH_ANNOTATION)
+            job.pod_sets[0].count = counts.get(role, workload.spec.pod_sets[0].count)
+    return _Search(facts, policy, replay, run, workload, jobs).run()
+
+
+class _Search:
+    def __init__(
+        self,
+        facts: Facts,
+        policy: CompiledPolicy,
+        replay: Replay,
+        run: Run,
+        workload: Workload,
+        jobs: list[GenericJob],
+    ) -> None:
+        self._facts, self._policy, self._replay = facts, policy, replay
+        self._run, self._workload, self._jobs = run, workload, jobs
+        self._unchanged = self._decide(Amendment())
+
+    def run(self) -> list[Suggestion]:
+        if same := self._try(Amendment(), "submitted again as it is,"):  # The policy or the room has changed.
+            return [same]
+        found = [
+            self._try_keys(self._list_values("pool", self._list_pools())),
+            self._try_keys(self._list_values("queue", self._list_queues())),
+            self._try_keys(self._list_accelerators()),
+            self._try_fewer_pods(),
+            self._try_fewer_devices(),
+            self._try_keys(self._list_values("priority", self._list_priorities())),
+        ]
+        return [each for each in found if each]
+
+    def _list_values(self, setting: str, values: list[str]) -> Iterator[Amendment]:
+        return (set_key(self._jobs[0], setting, each) for each in values[:MAX_TRIED])
+
+    def _list_used(self) -> list[str]:
+        return [name for each in self._unchanged for placed in each.pods for name in placed.accelerators]
+
+    def _list_pools(self) -> list[str]:
+        entries, used = self._policy.catalog.entries, self._list_used()
+        pools = (pool.name for name in used if name in entries for pool in entries[name].node_pools)
+        return [*dict.fromkeys(filter(None, pools))]
+
+    def _list_queues(self) -> list[str]:
+        queues = (each.metadata for each in self._facts.view.local_queues.values())
+        return sorted(each.name for each in queues if each.namespace == self._run.namespace)
+
+    def _list_priorities(self) -> list[str]:
+        classes = sorted(self._facts.view.priority_classes.values(), key=lambda each: each.value)
+        return [each.key for each in classes if each.value > self._workload.spec.priority]
+
+    def _list_accelerators(self) -> Iterator[Amendment]:
+        catalog, pod_sets = self._policy.catalog, [each for job in self._jobs for each in job.pod_sets]
+        is_typed = any(drop_selectors(each.spec, catalog.type_keys) != each.spec for each in pod_sets)
+        entries = catalog.entries.values()
+        names = [each.name for each in entries if any(each.resource in it.requests for it in pod_sets)]
+        return (replace(each, drops_type=is_typed) for each in self._list_values("accelerator", names))
+
+    def _try_keys(self, changes: Iterator[Amendment]) -> Suggestion | None:
+        for change in changes:
+            ((key, value),) = (change.labels | change.annotations).items()
+            instead = " in place of the type that its pods select," if change.drops_type else ""
+            if found := self._try(change, f"with {key}={value}{instead}"):
+                return found
+        return None
+
+    def _try_fewer_pods(self) -> Suggestion | None:
+        largest, pod_sets = find_largest(self._jobs), sum(len(job.pod_sets) for job in self._jobs)
+        if not (count := self._find_most(largest.count, lambda it: Amendment(pods=it))):
+            return None
+        where = f" in {largest.name}" if pod_sets > 1 and not self._jobs[0].is_pod else ""
+        return self._try(
+            Amendment(pods=count), f"with {count_noun(count, 'pod')}{where} instead of {largest.count}"
+        )
+
+    def _try_fewer_devices(self) -> Suggestion | None:
+        is_device = self._policy.catalog.is_accelerator
+        requests = (each.requests.items() for job in self._jobs for each in job.pod_sets)
+        asked = {(name, amount // ONE) for each in requests for name, amount in each if is_device(name)}
+        if len(asked) != 1:
+            return None
+        (resource, had), used = asked.pop(), set(self._list_used()) & self._policy.catalog.entries.keys()
+        if not (count := self._find_most(had, lambda it: Amendment(devices=it))):
+            return None
+        name = used.pop() if len(used) == 1 else resource
+        return self._try(Amendment(devices=count), f"with {count} {name} for each pod instead of {had}")
+
+    def _find_most(self, limit: int, build: Callable[[int], Amendment]) -> int:
+        """Return the largest number below the limit with which it starts, or 0."""
+        if limit < 2 or not self._starts(build(1)):
+            return 0
+        return 1 + bisect_left(range(2, limit), True, key=lambda it: not self._starts(build(it)))
+
+    def _try(self, change: Amendment, how: str) -> Suggestion | None:
+        if not (imagined := self._starts(change)):
+            return None
+        forecast = self._replay.foresee(*imagined)
+        if not forecast.starts_at:  # Quota is not all that it would need.
+            return None
+        cost = f", by preempting {count_noun(len(forecast.victims), 'run')}" if forecast.victims else ""
+        return Suggestion(f"{how} it would start now{cost}", change)
+
+    def _starts(self, change: Amendment) -> Imagined | None:
+        decisions = self._decide(change)
+        known = {each.reason for decision in self._unchanged for each in decision.problems}
+        # A warning that it has anyway is harmless, unless it is about quota or nodes.
+        for problem in (each for decision in decisions for each in decision.problems):
+            if problem.severity > Severity.WARNING or problem.reason not in known - {*Reason}:
+                return None
+        choices = decisions[0].choices
+        named = self._facts.view.priority_classes.get(
+            choices.priority.value if choices and choices.priority else ""
+        )
+        imagined = imagine(
+            self._workload.metadata, decisions, named.value if named else self._workload.spec.priority
+        )
+        return imagined if imagined and self._replay.starts_now(*imagined) else None
+
+    def _decide(self, change: Amendment) -> list[Decision]:
+        jobs = apply_change(self._policy.catalog, self._jobs, change)
+        return [decide(self._facts, self._policy, self._run, each) for each in jobs]
+
+
+def set_key(job: GenericJob, setting: str, value: str) -> Amendment:
+    """A key that the run already has for that setting is the one to change, since it may outrank ours."""
+    key = _KUEUE_LABELS[setting] if _KUEUE_LABELS.get(setting) in job.meta.labels else keys.PREFIX + setting
+    return Amendment(annotations={key: value}) if key in job.meta.annotations else Amendment({key: value})
+
+
+def find_largest(jobs: list[GenericJob]) -> JobPodSet:
+    """The first wins a tie, so a leader is never preferred to workers that are more."""
+    return max((each for job in jobs for each in job.pod_sets), key=lambda each: each.count)
+
+
+def apply_change(catalog: Catalog, jobs: list[GenericJob], change: Amendment) -> list[GenericJob]:
+    largest, changed = find_largest(jobs), []
+    for job in jobs:
+        labels, annotations = job.meta.labels | change.labels, job.meta.annotations | change.annotations
+        meta = replace(job.meta, labels=labels, annotations=annotations)
+        pod_sets = [
+            replace(
+                each,
+                meta=meta if job.is_pod else each.meta,
+                spec=_change_spec(catalog, each.spec, change),
+                count=change.pods if change.pods and each is largest else each.count,
+            )
+            for each in job.pod_sets
+        ]
+        changed.append(replace(job, meta=meta, pod_sets=measure(pod_sets)))
+    return changed
+
+
+def drop_selectors(spec: PodSpec, unwanted: Container[str]) -> PodSpec:
+    selector = {key: value for key, value in spec.node_selector.items() if key not in unwanted}
+    terms = tuple(
+        replace(each, match_expressions=tuple(it for it in each.match_expressions if it.key not in unwanted))
+        for each in spec.terms
+    )
+    if terms == spec.terms:
+        return replace(spec, node_selector=selector)
+    # A term that asked only for the type now accepts every node, and so does the whole affinity.
+    is_narrow = all(each.match_expressions or each.match_fields for each in terms)
+    return replace(spec, node_selector=selector, affinity=require_terms(terms if is_narrow else ()))
+
+
+def _change_spec(catalog: Catalog, spec: PodSpec, change: Amendment) -> PodSpec:
+    if change.drops_type:
+        spec = drop_selectors(spec, catalog.type_keys)
+    if devices := change.devices:
+        spec = replace(spec, containers=tuple(_resize(catalog, each, devices) for each in spec.containers))
+    return spec
+
+
+def _resize(catalog: Catalog, container: PodContainer, devices: int) -> PodContainer:
+    if not (old := container.resources):
+        return container
+    requests, limits = (
+        {name: devices if catalog.is_accelerator(name) else amount for name, amount in each.items()}
+        for each in (old.requests, old.limits)
+    )
+    return replace(container, resources=Resources(requests, limits))

@@ -1,0 +1,162 @@
+"""The controller's one loop: survey the caches if they have changed, and then write what is due."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple, NoReturn
+
+from kueue_usher.api.meta import Meta
+from kueue_usher.api.nodes import Node
+from kueue_usher.api.pods import Pod
+from kueue_usher.api.view import View
+from kueue_usher.api.workloads import Workload
+from kueue_usher.cluster.live import ObjectName
+from kueue_usher.controllers.announcer import Announcer, Bulletin, word_news
+from kueue_usher.controllers.caches import Caches
+from kueue_usher.controllers.timeouts import TimeoutEnforcer
+from kueue_usher.controllers.unqueued import UnqueuedOwners
+from kueue_usher.diagnosis.owners import find_topmost
+from kueue_usher.diagnosis.pools import PoolUsage, list_shares, measure_pools, read_unqueued
+from kueue_usher.diagnosis.stalls import Hang, Stall, list_stalls
+from kueue_usher.kube.api import Api
+from kueue_usher.policy.compiled import CompiledPolicy
+
+# A container that keeps crashing runs for a while at each restart. Only this long a while is a recovery.
+RECOVERY = timedelta(minutes=5)
+
+log = logging.getLogger(__name__)
+
+# After a survey it rests for a multiple of the time that took, so a large, busy cluster costs no whole core.
+MIN_REST_SECONDS, MAX_REST_SECONDS, REST_FACTOR = 1, 6, 9
+
+
+@dataclass(frozen=True, kw_only=True)
+class ManagerOptions:
+    host: str | None
+    metrics_port: int
+    policy: ObjectName
+    kueue_config: ObjectName
+    stuck_after: timedelta
+    fail_timed_out_jobs: bool
+
+
+class _Clock(NamedTuple):
+    stall: Stall
+    up_since: datetime | None = None  # Of a run whose containers were failing, and now run.
+
+
+class Survey:
+    def __init__(self, patience: timedelta) -> None:
+        self.stalls: list[Stall] = []
+        self.pools: list[PoolUsage] = []
+        self.unqueued: list[Meta] = []  # Pods that hold accelerators outside quota, where work is queued.
+        self.stuck: Counter[Hang] = Counter()
+        self.expires_at: datetime | None = (
+            None  # When a run becomes stuck or has recovered, if nothing changes.
+        )
+        self._patience = patience
+        self._clocks: dict[tuple[str, Hang | None], _Clock] | None = None
+
+    def take(
+        self,
+        view: View,
+        policy: CompiledPolicy,
+        workloads: Collection[Workload],
+        pods: Collection[Pod],
+        nodes: Iterable[Node] | None,
+        now: datetime,
+    ) -> None:
+        self.stalls = self._time(list_stalls(view, policy, workloads, pods), workloads, now)
+        stuck = {
+            it.subject.uid: it.hang for it in self.stalls if it.hang and it.is_stuck(now, self._patience)
+        }
+        self.stuck = Counter(stuck.values())
+        deadlines = [it.since + self._patience for it in self.stalls if it.since]
+        deadlines += [it.up_since + RECOVERY for it in (self._clocks or {}).values() if it.up_since]
+        self.expires_at = min((each for each in deadlines if each > now), default=None)
+
+        catalog = policy.catalog
+        outside = [
+            (it.metadata, held) for it in pods if (held := read_unqueued(catalog, it.metadata, it.spec))
+        ]
+        shares = list_shares(view, catalog, workloads)
+        self.pools = measure_pools(view, catalog, shares, nodes, (held for _, held in outside))
+        self.unqueued = [
+            pod
+            for pod, _ in outside
+            if not policy.values.tas.levels  # Then there is no quota.
+            and (namespace := view.namespaces.get(pod.namespace))
+            and policy.scope(namespace).selected
+        ]
+
+    def _time(self, stalls: Iterable[Stall], workloads: Iterable[Workload], now: datetime) -> list[Stall]:
+        """No object says when its last pod ended. So only the first survey goes by the objects' times."""
+        earlier = {
+            key: it for key, it in (self._clocks or {}).items() if now - (it.up_since or now) < RECOVERY
+        }
+        clocks, timed = {}, []
+        for stall in stalls:
+            if stall.since:
+                key = stall.subject.uid, stall.hang
+                if self._clocks is not None:
+                    stall = stall._replace(since=earlier[key].stall.since if key in earlier else now)
+                clocks[key] = _Clock(stall)
+            timed.append(stall)
+        admitted = {find_topmost(each).uid for each in workloads if each.find_condition("Admitted")}
+        for key, (stall, up_since) in earlier.items():
+            if key not in clocks and stall.cause.reason == "PodsFailing" and stall.subject.uid in admitted:
+                clocks[key] = _Clock(stall, up_since or now)
+                # What was stuck stays so, or its alert would never last. Nothing becomes so while it runs.
+                if stall.is_stuck(up_since or now, self._patience):
+                    timed.append(stall)
+        self._clocks = clocks
+        return timed
+
+
+class Loop:
+    def __init__(self, api: Api, caches: Caches, options: ManagerOptions) -> None:
+        self._caches, self._options = caches, options
+        self._bulletin = Bulletin()
+        self._owners = UnqueuedOwners(api)
+        self._revision: object = None  # Of the caches, at the last survey.
+        self.survey = Survey(options.stuck_after)
+        self.announcer = Announcer(api, self._bulletin)
+        self.enforcer = TimeoutEnforcer(api, options.policy)
+        self.surveys = {"ok": 0, "error": 0}
+
+    async def run(self) -> NoReturn:
+        await self.announcer.recall()
+        while True:
+            spent = 0.0
+            # Old caches would have us tell what is no longer so.
+            if self._caches.is_current:
+                now, started = datetime.now(UTC), time.monotonic()
+                expires_at = self.survey.expires_at
+                is_stale = self._caches.revision != self._revision or (expires_at and expires_at <= now)
+                if is_stale or not self._owners.is_complete:
+                    await self._take_survey(now)
+                spent = time.monotonic() - started
+                await self.announcer.announce(now.timestamp())
+                await self.enforcer.enforce(now.timestamp())
+            await asyncio.sleep(min(max(spent * REST_FACTOR, MIN_REST_SECONDS), MAX_REST_SECONDS))
+
+    async def _take_survey(self, now: datetime) -> None:
+        caches, survey, cluster = self._caches, self.survey, self._caches.cluster
+        self._revision, survey.expires_at = caches.revision, None
+        try:
+            survey.take(cluster.view, cluster.policy, caches.workloads, caches.pods, caches.nodes, now)
+        except Exception:  # A restart would meet the same objects.
+            log.exception("cannot survey the cluster, and will try again when it changes")
+            self.surveys["error"] += 1
+            self.enforcer.post(())
+            return
+        self.surveys["ok"] += 1
+        news = (word_news(each, now, self._options.stuck_after) for each in survey.stalls)
+        unqueued = await self._owners.list_news(survey.unqueued)
+        self._bulletin.post([*filter(None, news), *unqueued], now.timestamp())
+        if self._options.fail_timed_out_jobs:
+            self.enforcer.post(survey.stalls)

@@ -1,0 +1,1 @@
+"""Where pods go: their accelerator, flavors, topology, queue and cluster."""

@@ -1,0 +1,231 @@
+"""Steering: the node labels and tolerations that take pods to their accelerator and its pools."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kueue_usher import keys
+from kueue_usher.api.pods import PodSpec, Toleration
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.edit import NO_POD_EDIT, PodEdit
+from kueue_usher.decision.placement.claims import read_claims
+from kueue_usher.decision.placement.selectors import Selection
+from kueue_usher.decision.report import Problem, Severity
+from kueue_usher.policy.accelerators import Catalog, Entry, NodePool
+from kueue_usher.policy.settings import Choice
+from kueue_usher.text import list_names, quote, suggest
+
+ANY_ACCELERATOR = Toleration(keys.ACCELERATOR_TAINT, "Exists", effect="NoSchedule")
+UNTYPED = ("",)
+UNKNOWN = ("?",)
+
+
+class Steering(NamedTuple):
+    names: tuple[str, ...] = ()  # The entries that the pods accept. None for pods with no accelerator.
+    entry: Entry | None = None  # The one accelerator that they will run on.
+    source: str = ""  # Where the pods themselves say so.
+    edit: PodEdit = NO_POD_EDIT
+    problem: Problem | None = None
+    pools: tuple[NodePool, ...] = ()  # Those that `pool` keeps them to.
+
+
+def steer_pods(case: Case, asked: Choice[str] | None) -> list[Steering]:
+    """Return a steering for each pod set."""
+    catalog, recall = case.policy.catalog, case.policy.memo.recall
+    return [
+        _steer_claims(case, each.spec, each.requests, asked)
+        if each.spec.resource_claims
+        else recall(("steer", asked, each.spec), steer, catalog, each.spec, each.requests, asked)
+        for each in case.workload.pod_sets
+    ]
+
+
+def _steer_claims(case: Case, spec: PodSpec, requests: Iterable[str], asked: Choice[str] | None) -> Steering:
+    """A claim of an entry's class is a request for its resource, which only that class's entries meet."""
+    catalog, claimed = case.policy.catalog, read_claims(case, spec)
+    classes = {*claimed.classes}
+    if claimed.lacks_template and asked and asked.is_own:  # Take the user's word for what it will ask for.
+        classes |= {each.device_class for each in catalog.find(asked.value) if each.device_class}
+    able = [each for each in catalog.entries.values() if each.device_class in classes]
+    resources = [*requests, *dict(claimed.devices), *(each.resource for each in able)]
+    steering = steer(catalog, spec, resources, asked, able)
+    if steering.names == UNTYPED and able and not steering.problem:
+        others = (each for each in catalog.entries.values() if each not in able)
+        if len(able) == 1 or any(each.resource in resources for each in others):
+            steering = _steer_as_selected(spec, Selection(catalog, spec), able, wider=False)
+            return steering._replace(source="claim's DeviceClass")
+    return steering
+
+
+def steer(
+    catalog: Catalog,
+    spec: PodSpec,
+    requests: Iterable[str],
+    asked: Choice[str] | None,
+    able: Sequence[Entry] = (),
+) -> Steering:
+    """`able` has the entries of the classes that the pods claim."""
+    resources = [name for name in requests if catalog.is_accelerator(name)]
+    candidates = [each for each in able or catalog.entries.values() if each.resource in resources]
+    selection = Selection(catalog, spec)
+    if asked and asked.is_own:
+        return _steer_as_asked(catalog, spec, selection, resources, asked, able)
+    if not resources:
+        return Steering()
+
+    entries, typed, wider = selection.recognise(candidates)
+    # Our marker says that the pods were steered before, as in a manifest that `explain` printed.
+    markers = [each for each in spec.tolerations if each.key == keys.ACCELERATOR_TAINT]
+    if marked := [each for each in (entries if typed else candidates) if each.marker in markers]:
+        # Of several that they accepted, our own exclusions may have left one. That brings no settings.
+        is_sole = sum(each.marker in markers for each in candidates) == 1
+        only = marked[0] if is_sole and not (typed and wider) else None
+        return Steering(tuple(each.name for each in marked), only)
+    if typed:
+        if not entries:
+            return Steering(UNKNOWN, problem=_describe_stranded(catalog, selection))
+        return _steer_as_selected(spec, selection, entries, wider=wider)
+    # Kueue ignores the labels that a flavor lacks, so it would pick one whose nodes the pods reject.
+    pooled = selection.list_pooled(candidates)
+    if asked:
+        steering = _steer_as_asked(catalog, spec, selection, resources, asked, able)
+        # A default gives way to the pod, but a misspelt one is still worth a word.
+        is_misspelt = len(catalog.find(asked.value)) != 1
+        if is_misspelt or (steering.entry and (steering.entry in pooled or not pooled)):
+            return steering
+    if 0 < len(pooled) < len(candidates):
+        return _steer_as_selected(spec, selection, pooled, wider=False)
+    tolerations = [ANY_ACCELERATOR, *(each for entry in candidates for each in entry.tolerations)]
+    return Steering(UNTYPED, edit=PodEdit(tolerations=_list_lacking(spec, tolerations) if candidates else ()))
+
+
+def _steer_as_asked(
+    catalog: Catalog,
+    spec: PodSpec,
+    selection: Selection,
+    resources: Sequence[str],
+    asked: Choice[str],
+    able: Sequence[Entry],
+) -> Steering:
+    found = catalog.find(asked.value)
+    subject = f"accelerator {quote(asked.value)} (from {asked.describe_source()})"
+    offer = f"on offer: {list_names(catalog.entries)}"
+    if not found:
+        text = f"{subject} is not in the policy{suggest(asked.value, catalog.entries)}; {offer}"
+        problem = Problem("AcceleratorUnknown", text)
+    elif len(found) > 1:
+        text = f"{subject} could be {' or '.join(each.name for each in found)}; name one of them"
+        problem = Problem("AcceleratorAmbiguous", text)
+    elif not resources:
+        return Steering()
+    elif able and found[0] not in able:
+        text = f"{subject} is not of DeviceClass {able[0].device_class}, which the pods claim; {offer}"
+        problem = Problem("AcceleratorConflict", text)
+    elif found[0].resource not in resources:
+        text = f"{subject} is requested as {found[0].resource}, but the pods request {resources[0]}; {offer}"
+        problem = Problem("AcceleratorConflict", text)
+    elif not selection.admits(found[0]):
+        text = f"{subject} contradicts the pods' node selector or affinity; remove one of the two; {offer}"
+        problem = Problem("AcceleratorConflict", text)
+    else:
+        return Steering((found[0].name,), found[0], edit=_build_edit(spec, selection, found, found[0]))
+    return Steering(UNTYPED if resources else (), problem=problem)
+
+
+def _steer_as_selected(spec: PodSpec, selection: Selection, entries: list[Entry], *, wider: bool) -> Steering:
+    names = tuple(each.name for each in entries)
+    if ambiguity := selection.find_ambiguity(entries):
+        key, value = ambiguity
+        text = f"{key}={quote(value)} could be {' or '.join(names)}; name one with {keys.PREFIX}accelerator"
+        return Steering(names, problem=Problem("AcceleratorAmbiguous", text))
+    only = entries[0] if len(entries) == 1 and not wider else None
+    source = "node affinity" if spec.terms else "node selector"
+    return Steering(names, only, source, _build_edit(spec, selection, entries, only))
+
+
+def _describe_stranded(catalog: Catalog, selection: Selection) -> Problem | None:
+    """A type that we do not know is left alone, unless it is under a key that no node has."""
+    if not (stranded := selection.find_stranded()):
+        return None
+    text = (
+        f"no node has the label {stranded.key}, and no accelerator in the policy can stand in for "
+        f"{quote(' or '.join(stranded.values))} on these pods; on offer: {list_names(catalog.entries)}"
+    )
+    return Problem("AcceleratorUnknown", text)
+
+
+def _build_edit(spec: PodSpec, selection: Selection, entries: Sequence[Entry], only: Entry | None) -> PodEdit:
+    tolerations = [each for entry in entries for each in (entry.marker, *entry.tolerations)]
+    replaced = selection.list_replaced_selector(entries[0])
+    labels = only.node_labels if only else {}
+    terms = selection.translate_terms(entries)
+    translated = terms != spec.terms
+    return PodEdit(
+        node_selector={
+            key: value for key, value in labels.items() if key not in spec.node_selector or key in replaced
+        },
+        tolerations=_list_lacking(spec, tolerations),
+        replaced_selector={key: value for key, value in replaced.items() if labels.get(key) != value},
+        replaced_terms=spec.terms if translated else (),
+        terms=terms if translated else (),
+    )
+
+
+def _list_lacking(spec: PodSpec, tolerations: Iterable[Toleration]) -> tuple[Toleration, ...]:
+    return tuple(each for each in dict.fromkeys(tolerations) if each not in spec.tolerations)
+
+
+def keep_to_pools(
+    case: Case, steerings: Sequence[Steering], asked: Choice[tuple[str, ...]]
+) -> list[Steering]:
+    return [
+        _keep(case.policy.catalog, each.spec, each.requests, it, asked) if it.names and not it.problem else it
+        for each, it in zip(case.workload.pod_sets, steerings, strict=True)
+    ]
+
+
+def _keep(
+    catalog: Catalog,
+    spec: PodSpec,
+    requests: dict[str, int],
+    steering: Steering,
+    asked: Choice[tuple[str, ...]],
+) -> Steering:
+    entries = [
+        entry
+        for entry in catalog.entries.values()
+        if (entry.resource in requests or (entry.device_class and spec.resource_claims))
+        and (steering.names == UNTYPED or entry.name in steering.names)
+    ]
+    offered = [pool for entry in entries for pool in entry.node_pools]
+    named = [pool for pool in offered if pool.name in asked.value]
+    unknown = [name for name in asked.value if all(pool.name != name for pool in named)]
+    # A default may list the pools of several accelerators, so one that these pods have is enough.
+    if unknown and (asked.is_own or not named):
+        return steering._replace(problem=_describe_unknown(unknown[0], entries, asked))
+
+    selection = Selection(catalog, spec)
+    others = [pool.labels for pool in offered if pool.name and pool not in named]
+    if not any(selection.admits_pool(pool.labels, others) for pool in named):
+        text = (
+            f"pool {quote(','.join(asked.value))} (from {asked.describe_source()}) contradicts the pods' "
+            "node selector or affinity; remove one of the two"
+        )
+        return steering._replace(problem=Problem("PoolConflict", text)) if asked.is_own else steering
+    # A default says nothing of the accelerators that have no pools.
+    kept = [pool for pool in offered if pool in named or not (pool.name or asked.is_own)]
+    markers = [each.marker for each in kept if each.marker not in spec.tolerations]
+    edit = replace(steering.edit, tolerations=(*steering.edit.tolerations, *dict.fromkeys(markers)))
+    return steering._replace(pools=tuple(kept), edit=edit)
+
+
+def _describe_unknown(name: str, entries: Sequence[Entry], asked: Choice[tuple[str, ...]]) -> Problem:
+    offered = {pool.name for entry in entries for pool in entry.node_pools if pool.name}
+    owner = " or ".join(entry.name for entry in entries) or "these pods' accelerator"
+    subject = f"pool {quote(name)} (from {asked.describe_source()})"
+    text = f"{subject} is not a pool of {owner}{suggest(name, offered)}"
+    if asked.is_own:
+        fix = f"remove it, or use one of: {list_names(offered)}" if offered else "remove it"
+        return Problem("PoolUnknown", f"{text}; {fix}")
+    return Problem("KeyIgnored", f"{text}, so it is ignored", Severity.WARNING)

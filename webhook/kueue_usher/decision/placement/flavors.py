@@ -1,0 +1,269 @@
+"""Which of a queue's flavors are wrong for some pods, although Kueue would give them.
+
+Kueue tests pods only against the label keys that a flavor has, and knows nothing of its nodes.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kueue_usher import keys
+from kueue_usher.api.kueue import ClusterQueue, ResourceFlavor
+from kueue_usher.api.pods import Taint
+from kueue_usher.api.view import View
+from kueue_usher.chart.flavors import FlavorIdentity, identify_flavor
+from kueue_usher.decision.placement.exclusions import Labels, list_alternatives, list_required
+from kueue_usher.decision.placement.pods import Placed
+from kueue_usher.nodefit.nodes import assess_flavor, list_shapes
+from kueue_usher.nodefit.shapes import find_unmet, find_untolerated, list_requirements
+from kueue_usher.policy.accelerators import Catalog
+from kueue_usher.policy.spellings import SHARED_KEYS
+from kueue_usher.scheduler.checks import is_multikueue
+from kueue_usher.scheduler.demand import ONE, Demand
+from kueue_usher.scheduler.needs import list_needs
+from kueue_usher.scheduler.quota import map_queues
+
+AMPLE_PODS = 100_000  # Quota for so many pods is no limit.
+_ACCELERATOR_TAINT = Taint(keys.ACCELERATOR_TAINT, effect="NoSchedule")
+
+
+class Candidate(NamedTuple):
+    """A flavor that Kueue might give the pods."""
+
+    flavor: ResourceFlavor
+    identity: FlavorIdentity
+    has_accelerator: bool
+    is_ample: bool
+    holds: bool | None  # Whether its nodes could hold the pods. None: that is not known.
+    usable: Sequence[Labels]  # Of its live nodes, those that could take one of the pods.
+
+    @property
+    def name(self) -> str:
+        return self.flavor.metadata.name
+
+    @property
+    def labels(self) -> Labels:
+        return self.flavor.spec.node_labels
+
+
+class Wrong(NamedTuple):
+    candidate: Candidate
+    why: str  # Follows the flavor's name.
+    matters: bool  # Whether to warn if it cannot be ruled out.
+    is_barred: bool  # Whether its nodes are wrong too, even where the pods could run on them.
+
+
+class FlavorVerdict(NamedTuple):
+    wanted: list[Candidate]
+    wrong: list[Wrong]
+    demands: Sequence[Demand]
+
+    def drop(
+        self, find_fault: Callable[[Candidate], str], *, matters: bool = True, bars: bool = False
+    ) -> "FlavorVerdict":
+        wrong = [Wrong(each, why, matters, bars) for each in self.wanted if (why := find_fault(each))]
+        names = {each.candidate.name for each in wrong}
+        wanted = [each for each in self.wanted if each.name not in names]
+        return FlavorVerdict(wanted, self.wrong + wrong, self.demands)
+
+    def list_nearest(self) -> list[Candidate]:
+        """With none wanted, the news is why the others are wrong, and not that they need a topology."""
+        return self.wanted or [each.candidate for each in self.wrong]
+
+    def list_spared(self) -> Iterator[Labels]:
+        """Yield the labels of the wanted flavors, and of the nodes that the pods may use through them."""
+        barred = [each.candidate for each in self.wrong if each.is_barred]
+        for each in self.wanted:
+            yield each.labels
+            narrower = [it for it in barred if not _is_of(each.labels, it)]
+            yield from (node for node in each.usable if not any(_is_of(node, it) for it in narrower))
+
+
+@dataclass(frozen=True, slots=True)
+class Judge:
+    view: View
+    catalog: Catalog
+    queue: ClusterQueue
+    is_sole: bool  # Whether the run is one pod set, or several that Kueue treats alike.
+    infers: bool = True  # False: go by the policy alone, and neither by nodes nor by a guess.
+    only_type: tuple[str, ...] | None = None  # The one that was chosen for the whole run.
+
+    def judge(self, pods: Sequence[Placed], *, topology: bool) -> Iterator[FlavorVerdict]:
+        """Yield a verdict on each resource group, for pod sets that must share their flavors."""
+        demands = [replace(each.demand, count=max(each.demand.count, 1)) for each in pods]
+        steered = [each for each in pods if each.uses_accelerator]
+        for need in list_needs(self.view, self.queue, demands, topology=topology).parts:
+            candidates = self._list_candidates(need.flavors, need.group, need.amounts, demands)
+            verdict = FlavorVerdict([*candidates], [], demands)
+            if not steered and not any(each.has_claims for each in demands):  # A claim may need any node.
+                verdict = self._keep_plain(verdict, demands[0])
+                if topology and demands[0].topology is not None:
+                    verdict = self._keep_off_topologies(verdict, pods)
+            for each in steered if any(map(self.catalog.is_accelerator, need.amounts)) else ():
+                verdict = self._keep_type(verdict, each)
+            yield _keep_suitable(verdict) if self.infers else verdict
+
+    def may_hold(self, verdicts: Sequence[FlavorVerdict]) -> bool:
+        """Whether nothing shows that the wanted flavors' nodes are too few for all these pods at once."""
+        wanted = {it.name: it for each in verdicts for it in each.wanted}
+        if len(wanted) > 1 or is_multikueue(self.view, self.queue):
+            return all(any(it.holds is not False for it in each.wanted) for each in verdicts)
+        demands = [it for each in verdicts for it in each.demands]
+        return any(
+            each.holds is not False and assess_flavor(self.view, each.flavor, demands).holds is not False
+            for each in wanted.values()
+        )
+
+    def _list_candidates(
+        self, names: Sequence[str], group: int, amounts: dict[str, int], demands: Sequence[Demand]
+    ) -> Iterator[Candidate]:
+        view, member = self.view, map_queues(self.view)[self.queue.metadata.name]
+        covered = self.queue.resource_groups[group].covered_resources
+        accelerators = [each for each in covered if self.catalog.is_accelerator(each)]
+        count, requested = sum(each.count for each in demands), [*filter(amounts.__contains__, accelerators)]
+        has_nodes = self.infers and not is_multikueue(view, self.queue)  # A worker's nodes are not ours.
+        for name in names:
+            flavor = view.flavors.get(name)
+            if not flavor or not all(member.can_ever_take((name, each), 1) for each in amounts):
+                continue
+            labels = flavor.spec.node_labels
+            declared = self.catalog.find_node(labels, requested)
+            nodes = [each.labels for each in list_shapes(view, flavor)] if has_nodes else []
+            identity = identify_flavor(self.catalog, name, labels, requested or accelerators, nodes)
+            yield Candidate(
+                flavor,
+                identity,
+                identity.is_stated or any(member.can_ever_take((name, each), 1) for each in accelerators),
+                all(
+                    member.can_ever_take((name, each), max(amount // count, ONE) * AMPLE_PODS)
+                    for each, amount in amounts.items()
+                ),
+                assess_flavor(view, flavor, demands, declared).holds if has_nodes else None,
+                _list_usable(view, flavor, demands) if has_nodes else (),
+            )
+
+    def _keep_type(self, verdict: FlavorVerdict, pods: Placed) -> FlavorVerdict:
+        pools = {(each.accelerator, each.name) for each in pods.pools}
+        types = {each.accelerator for each in pods.pools} or set(pods.accelerators) - {""}
+        is_unmapped = types.isdisjoint(self.catalog.entries)
+
+        def find_fault(each: Candidate) -> str:
+            theirs, pool, is_stated = each.identity
+            owner = f"is only for accelerator {' or '.join(theirs)}"
+            if self.only_type is not None and theirs != self.only_type:
+                return "is not of the one accelerator that the whole run takes"
+            if not is_stated or not types:
+                return ""
+            if types.isdisjoint(theirs):
+                # A name that the policy lacks may yet be on these nodes.
+                may_be_it = (is_unmapped and each.holds) or (
+                    self.catalog.entries.keys().isdisjoint(theirs) and _is_selected(each, pods.demand)
+                )
+                return "" if may_be_it else owner
+            is_outside = pools and pool and all((name, pool) not in pools for name in theirs)
+            return f"is for pool {pool}" if is_outside else ""
+
+        return verdict.drop(find_fault, bars=True)
+
+    def _keep_plain(self, verdict: FlavorVerdict, demand: Demand) -> FlavorVerdict:
+        """Keep work with no accelerator off their flavors, unless it needs their nodes."""
+        everyone = verdict.wanted
+        plain = [each for each in everyone if not each.has_accelerator]
+        plain = plain or [each for each in everyone if not each.labels]
+        others = [each for each in everyone if each not in plain]
+        is_ample = any(each.is_ample for each in plain)
+        # Kueue moves on from a flavor with room only when another pod set of the run has to wait.
+        stays = is_ample and self.is_sole
+        if not plain or (stays and is_multikueue(self.view, self.queue)):
+            return verdict
+        has_own_nodes = any(
+            each.holds is not False and not any(it.labels and _is_of(node, it) for it in others)
+            for each in plain
+            for node in each.usable
+        )
+
+        def find_fault(each: Candidate) -> str:
+            if each in plain or _is_selected(each, demand):
+                return ""
+            # With the pods' own tolerations, that is: the plain flavor does not bring this one's.
+            is_open = any(_is_of(node, each) for it in plain for node in it.usable)
+            is_needed = is_open and (stays or not has_own_nodes)
+            is_needed = is_needed or (not has_own_nodes and _may_be_meant(each, demand))
+            return "" if is_needed and each.labels else "is for work with an accelerator"
+
+        return verdict.drop(find_fault, matters=not is_ample, bars=True)
+
+    def _keep_off_topologies(self, verdict: FlavorVerdict, pods: Sequence[Placed]) -> FlavorVerdict:
+        """That only accelerators' flavors have a topology is no reason to give plain work their nodes."""
+        demand = pods[0].demand
+        if any(each.tolerates(_ACCELERATOR_TAINT) for each in demand.tolerations):
+            return verdict
+        barred = {
+            each.candidate.name: each.why
+            for without in self.judge(pods, topology=False)
+            for each in without.wrong
+            if each.is_barred
+        }
+        return verdict.drop(lambda each: barred.get(each.name, ""), bars=True)
+
+
+def _keep_suitable(verdict: FlavorVerdict) -> FlavorVerdict:
+    """Neither nodes nor a guess may take the last flavor. If no node will do, the nodes check says so."""
+    if any(each.holds is not False for each in verdict.wanted):
+        # A flavor with no labels has every node, and any that may come.
+        verdict = verdict.drop(
+            lambda each: "has no nodes that can hold them" if each.holds is False and each.labels else ""
+        )
+    ways = [list_alternatives(each) for each in verdict.demands]
+
+    def find_lack(candidate: Candidate) -> str:
+        if candidate.usable or not candidate.labels:
+            return ""
+        for alternatives in ways:
+            lacking = [
+                {key for it in verdict.wanted for key in list_required(each, it.labels)} - {*candidate.labels}
+                for each in alternatives
+                if all(rule.matches(candidate.labels) for rule in each if rule.key in candidate.labels)
+            ]
+            if lacking and all(lacking):
+                return f"lacks the label {min(lacking[0])}"
+        return ""
+
+    guessed = verdict.drop(find_lack, matters=False)
+    return guessed if guessed.wanted else verdict
+
+
+def _list_usable(view: View, flavor: ResourceFlavor, demands: Sequence[Demand]) -> list[Labels]:
+    demands = [each.as_created() for each in demands]
+    asked = [rule for each in demands for rule in list_requirements(each)]
+    return [
+        shape.labels
+        for shape in list_shapes(view, flavor, asked)
+        if any(
+            not find_unmet(each, shape.labels)
+            and not find_untolerated(each.tolerations + flavor.spec.tolerations, shape.taints)
+            and all(amount <= shape.measure(name) for name, amount in each.requests)
+            for each in demands
+        )
+    ]
+
+
+def _is_selected(candidate: Candidate, demand: Demand) -> bool:
+    """Whether the pods ask for the flavor's nodes by a label that other nodes are unlikely to have."""
+    required = (key for each in list_alternatives(demand) for key in list_required(each, candidate.labels))
+    return any(key not in SHARED_KEYS for key in required)
+
+
+def _may_be_meant(candidate: Candidate, demand: Demand) -> bool:
+    """Whether the pods select particular nodes, and go out of their way to tolerate this flavor's."""
+    rules = [rule for each in list_alternatives(demand) for rule in each]
+    rules += [rule for term in demand.terms for rule in term.match_fields]
+    taints = {each.key for each in candidate.flavor.spec.tolerations}
+    is_particular = any(each.operator == "In" and each.key not in SHARED_KEYS for each in rules)
+    return is_particular and not taints.isdisjoint(each.key for each in demand.tolerations)
+
+
+def _is_of(node: Labels, candidate: Candidate) -> bool:
+    return candidate.labels.items() <= node.items()

@@ -1,0 +1,112 @@
+"""A workload's pod sets as Kueue will see them."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kueue_usher import keys
+from kueue_usher.api.pods import PodSpec
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.edit import PodEdit
+from kueue_usher.decision.placement.accelerators import Steering
+from kueue_usher.decision.placement.claims import read_claims
+from kueue_usher.jobs.kinds import JOB
+from kueue_usher.jobs.podsets import Form
+from kueue_usher.policy.accelerators import NodePool
+from kueue_usher.scheduler.claims import Claimed
+from kueue_usher.scheduler.demand import ONE, Demand, list_limit_only
+
+
+class Placed(Struct, frozen=True, gc=False):
+    """A pod set, with what we add to it and what it then asks of Kueue."""
+
+    demand: Demand
+    edit: PodEdit
+    accelerators: tuple[str, ...] = ()  # As in `Steering.names`.
+    pools: tuple[NodePool, ...] = ()
+    is_auxiliary: bool = False  # Whether it goes without a topology.
+    is_steered: bool = True  # False: what it says of its accelerator is a mistake.
+
+    @property
+    def uses_accelerator(self) -> bool:
+        return bool(self.accelerators)
+
+
+def read_integer(text: str) -> int:
+    """Return -1 for what Kueue cannot read as a number of 0 or more."""
+    return int(text) if re.fullmatch(r"\+?[0-9]{1,10}", text) else -1
+
+
+def describe_pods(case: Case, steerings: Sequence[Steering], copies: int) -> list[Placed]:
+    """Return them steered. A pod stands for `copies` pods where it speaks for its whole group."""
+    workload = case.workload
+    least = workload.meta.annotations.get(keys.MIN_PARALLELISM_ANNOTATION, "") if workload.kind is JOB else ""
+    min_count = number if least and (number := read_integer(least)) > 0 else None
+    placed = []
+    for pod_set, steering in zip(workload.pod_sets, steerings, strict=True):
+        annotations = pod_set.meta.annotations
+        topology, group = _read_topology(annotations), annotations.get(keys.PODSET_GROUP_ANNOTATION, "")
+        facts = (
+            pod_set.spec,
+            steering.edit,
+            pod_set.count * copies,
+            min_count,
+            topology,
+            group,
+            workload.is_pod,
+        )
+        demand = case.policy.memo.recall(facts, _build_demand, pod_set.requests, *facts)
+        if pod_set.spec.resource_claims:
+            demand = _add_claims(demand, read_claims(case, pod_set.spec), steering)
+        is_bare = topology is not None and pod_set.spec.names_no_resource and pod_set.form is Form.TEMPLATE
+        edit = replace(steering.edit, zero_request=True) if is_bare else steering.edit
+        is_auxiliary = not (pod_set.takes_topology or steering.names)
+        placed.append(
+            Placed(
+                demand, edit, steering.names, steering.pools, is_auxiliary, is_steered=not steering.problem
+            )
+        )
+    return placed
+
+
+def _add_claims(demand: Demand, claimed: Claimed, steering: Steering) -> Demand:
+    devices = claimed.devices
+    if claimed.lacks_template and steering.entry and steering.entry.device_class:
+        devices = devices or ((steering.entry.resource, ONE),)  # Enough to tell the right flavors.
+    return replace(
+        demand, has_claims=True, devices=devices, exact=claimed.exact and devices == claimed.devices
+    )
+
+
+def _read_topology(annotations: dict[str, str]) -> str | None:
+    """Return the level that a template's own annotations ask for: empty if none in particular."""
+    if annotations.keys().isdisjoint(keys.TOPOLOGY_ANNOTATIONS):
+        return None
+    required = annotations.get(keys.REQUIRED_TOPOLOGY_ANNOTATION)
+    return required or annotations.get(keys.PREFERRED_TOPOLOGY_ANNOTATION, "")
+
+
+def _build_demand(
+    requests: dict[str, int],
+    spec: PodSpec,
+    edit: PodEdit,
+    count: int,
+    min_count: int | None,
+    topology: str | None,
+    group: str,
+    is_pod: bool,
+) -> Demand:
+    kept = {key: value for key, value in spec.node_selector.items() if key not in edit.replaced_selector}
+    return Demand(
+        count=count,
+        requests=tuple(requests.items()),
+        node_selector=tuple((kept | edit.node_selector).items()),
+        terms=edit.terms if edit.replaced_terms else spec.terms,
+        tolerations=spec.tolerations + edit.tolerations,
+        min_count=min_count,
+        topology=topology,
+        group=group,
+        limit_only=() if is_pod else list_limit_only(spec),
+    )

@@ -1,0 +1,84 @@
+"""A TrainJob's pods are in its runtime. We read them there, and steer them with a runtime patch of ours."""
+
+from msgspec import to_builtins
+from msgspec.structs import replace
+
+from kueue_usher.api.meta import Json, Meta
+from kueue_usher.api.pods import Affinity, NodeAffinity, NodeSelector, PodSpec, PodTemplate
+from kueue_usher.api.view import RUNTIME_KINDS, Ref
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.edit import OWN_SPEC, Edit, PodEdit, Restored, narrow_terms
+from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, leave_unchecked, report
+from kueue_usher.jobs.job import GenericJob, measure
+from kueue_usher.jobs.kinds import TRAIN_JOB
+from kueue_usher.jobs.trainjob import KUEUE_MANAGER, OUR_MANAGER, build_pod_sets, overlay, read_train_job
+from kueue_usher.text import quote
+
+
+def add_runtime_pods(case: Case) -> tuple[Case, Report]:
+    """Give a TrainJob its pod sets. Runtimes are not cached, so the first answer is a doubt."""
+    if case.workload.kind is not TRAIN_JOB:
+        return case, CLEAN
+    job = read_train_job(case.workload.data)
+    kind, name = job.runtime_ref.kind, job.runtime_ref.name
+    if kind not in RUNTIME_KINDS or not name or "/" in name:
+        text = f"runtimeRef must name a {' or a '.join(RUNTIME_KINDS)}, or Kueue makes no Workload"
+        return case, report("RuntimeMissing", text)
+    ref = Ref(kind, f"{case.namespace}/{name}" if kind == "TrainingRuntime" else name)
+    if not (runtime := case.view.table(kind).get(ref.key)):
+        return case, _report_absent(case, ref, f"{kind} {quote(name)}") + doubt(ref)
+    try:
+        pod_sets = measure(build_pod_sets(job, runtime.spec))
+    except ValueError as error:
+        text = f"cannot read the pods of {kind} {quote(name)} with this TrainJob: {str(error)[:300]}"
+        return case, report("InvalidObject", text, Severity.REFUSAL)
+    return replace(case, workload=replace(case.workload, pod_sets=pod_sets)), CLEAN
+
+
+def _report_absent(case: Case, ref: Ref, title: str) -> Report:
+    if ref in case.unread:
+        return report("Unavailable", f"cannot read {title} now; try again", Severity.FAILURE)
+    if ref.kind in case.view.unknown or case.view.kueue_version is None:
+        return leave_unchecked(f"its pods, which were not steered either: {title} was not given")
+    text = f"{title} does not exist, so Kueue could make no Workload; create it first, or correct runtimeRef"
+    return report("RuntimeMissing", text)
+
+
+def write_runtime_patch(workload: GenericJob, edit: Edit | None) -> Restored:
+    """Return the TrainJob's patches with ours last, where it outranks the others."""
+    if workload.kind is not TRAIN_JOB or not edit or not edit.pods:
+        return {}
+    job = read_train_job(workload.data)
+    templates = {each.name: each.template.spec.template for each in job.list_job_patches(OUR_MANAGER)}
+    for pod_set in workload.pod_sets:
+        if added := edit.pods.get(pod_set.name):
+            templates[pod_set.name] = overlay(templates.get(pod_set.name), _describe(pod_set.spec, added))
+    jobs = [{"name": name, "template": {"spec": {"template": each}}} for name, each in templates.items()]
+    ours = {"manager": OUR_MANAGER, "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": jobs}}}}
+    others = [each for each in job.runtime_patches if each.get("manager") != OUR_MANAGER]
+    return {OWN_SPEC: {"runtimePatches": [*others, ours]}}
+
+
+def _describe(spec: PodSpec, added: PodEdit) -> Json:
+    """A list in a patch replaces the runtime's, so it repeats what that has."""
+    terms = narrow_terms(added.terms if added.replaced_terms else spec.terms, added.excluded)
+    placement = PodSpec(
+        node_selector=added.node_selector,
+        affinity=Affinity(NodeAffinity(NodeSelector(terms))) if terms and terms != spec.terms else None,
+        tolerations=spec.tolerations + added.tolerations if added.tolerations else (),
+    )
+    meta = Meta(labels=added.labels, annotations=added.annotations)
+    described: Json = to_builtins(PodTemplate(meta if meta != Meta() else None, placement))
+    return described
+
+
+def restore_runtime_patches(old: GenericJob, new: GenericJob) -> Restored:
+    """Kueue's comes back too: it adds that only at creation, and cannot start the TrainJob without it."""
+    if new.kind is not TRAIN_JOB:
+        return {}
+    was, now = (
+        {str(each.get("manager")): each for each in read_train_job(job.data).runtime_patches}
+        for job in (old, new)
+    )
+    kept = {name: each for name, each in was.items() if name in now or name in (OUR_MANAGER, KUEUE_MANAGER)}
+    return {} if kept.keys() <= now.keys() else {OWN_SPEC: {"runtimePatches": [*(kept | now).values()]}}

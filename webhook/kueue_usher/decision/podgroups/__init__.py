@@ -1,0 +1,1 @@
+"""Making one Workload of several plain pods."""

@@ -1,0 +1,171 @@
+"""Joining a pod group that has live members: a later pod copies what they were given."""
+
+import zlib
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from kueue_usher import keys
+from kueue_usher.api.meta import Meta
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.edit import PodEdit, list_common, read_record
+from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, report, warn
+from kueue_usher.decision.settings.resolve import Resolved
+from kueue_usher.decision.settings.skipping import is_enabled
+from kueue_usher.jobs.groups import GroupFacts, GroupKey, find_place
+from kueue_usher.policy.scalars import parse_count
+from kueue_usher.policy.settings import Choice, Choices, Layer, Level
+from kueue_usher.text import quote
+
+SHARED_LABELS = {
+    "queue": keys.QUEUE_LABEL,
+    "priority": keys.PRIORITY_LABEL,
+    "max_run_time": keys.MAX_TIME_LABEL,
+}
+COPIED_LABELS = SHARED_LABELS | {"group": keys.GROUP_LABEL}
+NEW_NAME = "use a new group name for each run"
+
+
+class Siblings(NamedTuple):
+    first: Meta
+    layer: Layer  # The settings that they have, and that this pod does not contradict.
+    choices: Choices  # The pod's, with those in place of its own.
+    role: str
+    alike: int  # How many of them have that role.
+    placement: (
+        dict[str, PodEdit] | None
+    )  # What the pod lacks of a sibling of its role. None: the role is new.
+    report: Report
+
+
+def find_siblings(case: Case, resolved: Resolved) -> Siblings | None:
+    """Return the live members of the group that this pod joins, if it has a free place for it."""
+    key, facts, name = case.group_key, case.group, case.workload.meta.name
+    if not key or not facts or not (first := find_member(facts, name)):
+        return None
+    group = first.labels[keys.GROUP_LABEL]
+    members = [
+        each for each in facts.pods if each.labels.get(keys.GROUP_LABEL) == group and each.name != name
+    ]
+    size, own_size = read_size(first), resolved.choices.group_size
+    sized = _check_size(case, key, facts, size, own_size.value if own_size else None, len(members))
+    if sized is None:
+        return None
+
+    layer, compared = _compare_labels(case.workload.meta, first)
+    size_choice = own_size or Choice(size, f"sibling {first.name}", Level.KUEUE)
+    choices = replace(resolved.choices, **dict.fromkeys(COPIED_LABELS) | layer, group_size=size_choice)
+    role = compute_role(case, resolved)
+    placement = _find_placement([first, *members], role)
+    if placement and _is_placed(case, placement):
+        placement = {}
+    alike = sum(f'"role":"{role}"' in each.annotations.get(keys.DECISION_ANNOTATION, "") for each in members)
+    found = sized + compared
+    return Siblings(
+        first, layer, choices, role, alike, placement, found + doubt(key) if found.problems else found
+    )
+
+
+def check_lookup(case: Case, choices: Choices) -> Report:
+    """Ask for the facts about a pod's group, without which even a pod that is not enabled may strand it."""
+    if not case.group_key or case.group is not None:
+        return CLEAN
+    if is_enabled(case, choices) or "Service" in case.view.unknown:
+        return doubt(case.group_key)
+    text = f"cannot look up {case.group_key.title} now, so if it is queued, this pod does not join it"
+    return doubt(case.group_key) + warn("Unavailable", f"{text}; in that case delete it, and try again")
+
+
+def compute_role(case: Case, resolved: Resolved) -> str:
+    """Digest what decides a pod's placement, as its user wrote it."""
+    if (record := read_record(case.workload.meta)) and record.role:
+        return record.role
+    own = resolved.own.ours.layer
+    asked = [own[field].value for field in ("accelerator", "topology", "pool") if field in own]
+    (pod,) = case.workload.pod_sets
+    # A launch's pods are checked as one. In a user's group, each new size has yet to be.
+    requests = sorted(pod.requests) if case.group_key and case.group_key.launch else pod.requests
+    facts = (asked, requests, pod.spec.node_selector, pod.spec.terms, *pod.spec.resource_claims)
+    return f"{zlib.crc32(msgspec.json.encode(facts, order='sorted')):08x}"
+
+
+def _check_size(
+    case: Case, key: GroupKey, facts: GroupFacts, size: int, asked: int | None, members: int
+) -> Report | None:
+    """Return None if the group has no place for this pod."""
+    # Pods arrive together, so counting could give one free place to two of them. SkyPilot's names cannot.
+    place = find_place(key.launch, case.workload.meta.name) if key.launch else None
+    if asked and (asked > size or (asked < size and place is None)):
+        text = f"{key.title} is running with a size of {size}, but this pod says {asked}"
+        fix = "to resize it, run sky down and launch again" if key.launch else NEW_NAME
+        return report("GroupMismatch", f"{text}; {fix}", Severity.REFUSAL)
+    if place is None:
+        return CLEAN if members + len(facts.lingering) < size else None
+    if place >= size:
+        return None
+    # Resizing down deletes the workers' Services, and does not make them again.
+    if asked != size and (asked or 0 < len(facts.services) < size):
+        text = (
+            f"{key.title} seems to have shrunk, but its group keeps quota for {size} pods, and Kueue's "
+            "waitForPodsReady evicts a group that lacks some; run sky down and launch it at its new size"
+        )
+        return warn("GroupMismatch", text)
+    return CLEAN
+
+
+def _compare_labels(pod: Meta, first: Meta) -> tuple[Layer, Report]:
+    layer: Layer = {}
+    found = CLEAN
+    for field, key in COPIED_LABELS.items():
+        theirs, own = first.labels.get(key), pod.labels.get(key)
+        if own is not None and own != theirs:
+            text = (
+                f"the label {key} is {quote(own)} on this pod but {quote(theirs) if theirs else 'absent'} "
+                f"on {first.name} of the same group; make them equal, or use a new group name"
+            )
+            found += report("GroupMismatch", text, Severity.REFUSAL)
+        elif theirs:
+            is_number = key == keys.MAX_TIME_LABEL and theirs.isdecimal()
+            layer[field] = Choice(int(theirs) if is_number else theirs, f"sibling {first.name}", Level.KUEUE)
+    return layer, found
+
+
+def _find_placement(siblings: list[Meta], role: str) -> dict[str, PodEdit] | None:
+    """Return what was added to the spec of a sibling of this role, or None if the role is new."""
+    for sibling in siblings:
+        record = read_record(sibling)
+        if record is None:  # Nothing was added to it.
+            return {}
+        if record.role == role:
+            return record.pods
+    return None
+
+
+def _is_placed(case: Case, placement: dict[str, PodEdit]) -> bool:
+    """Whether a pod has all this already, as one does that comes for a second time."""
+    return all(
+        added.annotations.keys() <= each.meta.annotations.keys()
+        and added.node_selector.items() <= each.spec.node_selector.items()
+        and added.replaced_selector.items().isdisjoint(each.spec.node_selector.items())
+        and all(toleration in each.spec.tolerations for toleration in added.tolerations)
+        and list_common(each.spec.terms, added.excluded) == added.excluded
+        and not (added.replaced_terms and added.replaced_terms == each.spec.terms)
+        for each in case.workload.pod_sets
+        if (added := placement.get(each.name))
+    )
+
+
+def find_member(facts: GroupFacts, name: str) -> Meta | None:
+    """Return a live pod, other than the one named, that is in a group."""
+    return next((each for each in facts.pods if each.name != name and read_size(each)), None)
+
+
+def read_size(pod: Meta) -> int:
+    """Return the size of the pod's group, or 0. A pod with no queue has none: joining it would escape."""
+    if keys.GROUP_LABEL not in pod.labels or not pod.labels.get(keys.QUEUE_LABEL):
+        return 0
+    try:
+        return parse_count(pod.annotations[keys.GROUP_COUNT_ANNOTATION])
+    except (KeyError, ValueError):
+        return 0

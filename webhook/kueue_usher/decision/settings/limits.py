@@ -1,0 +1,87 @@
+"""What the admin allows a workload or its namespace to override."""
+
+from kueue_usher import keys
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.report import CLEAN, Report, Severity, report
+from kueue_usher.decision.settings.overrides import check_limit_label, check_run_time, read_template_labels
+from kueue_usher.decision.settings.resolve import Resolved
+from kueue_usher.jobs.signs import SETTING_LABELS
+from kueue_usher.policy.rules import compile_patterns
+from kueue_usher.policy.settings import Choice, Choices, Level
+from kueue_usher.text import list_names, quote
+
+
+def check_limits(case: Case, resolved: Resolved) -> Report:
+    """Refuse a new object for what it or its namespace may not override."""
+    choices = resolved.choices
+    found = check_overrides(resolved, choices)
+    # We may not replace Kueue's label, and Kueue takes an empty one for none.
+    if (complaint := resolved.own.kueue.invalid.get("queue")) and choices.on_problem.value == "warn":
+        found += refuse_unqueueing(choices, f"the {complaint.source} names no queue", "correct it")
+    if choices.allowed_run_time and not found.problems:
+        labels = case.workload.meta.labels
+        label = labels.get(keys.MAX_TIME_LABEL)
+        if label is not None if choices.enabled.value else labels.get(keys.QUEUE_LABEL):
+            found += check_limit_label(case, choices, label)
+    return found
+
+
+def check_overrides(resolved: Resolved, asked: Choices) -> Report:
+    """Check the overrides in `asked`. Asking for what the policy would give anyway is always fine."""
+    limits, given, found = resolved.choices, resolved.given, CLEAN
+    for name, choice, allowed, alike in (
+        ("queue", asked.queue, limits.allowed_queues, ("queue", "remote_queue")),
+        ("remote queue", asked.remote_queue, limits.allowed_queues, ("queue", "remote_queue")),
+        ("priority", asked.priority, limits.allowed_priorities, ("priority",)),
+    ):
+        # On a workload that is not enabled, only Kueue's own label has any effect.
+        if (
+            allowed
+            and choice
+            and choice.is_override
+            and (limits.enabled.value or choice.level is Level.KUEUE)
+        ):
+            usual = [given[each].value for each in alike if each in given]
+            if choice is asked.queue and "queue" not in given:
+                usual.append(keys.DEFAULT_QUEUE)
+            if choice.value not in usual:
+                found += _check_list(name, choice, allowed)
+    run_time = limits.allowed_run_time and asked.max_run_time
+    if run_time and run_time.is_override and (limits.enabled.value or run_time.level is Level.KUEUE):
+        found += check_run_time(limits, given, run_time)
+    enabled, on_problem = asked.enabled, asked.on_problem
+    if not enabled.value and enabled.is_override and given["enabled"].value:
+        found += refuse_unqueueing(limits, f"the {enabled.source} opts out of queueing", "remove it")
+    if on_problem.is_own and on_problem.value != given["on_problem"].value:
+        found += refuse_unqueueing(limits, f"the {on_problem.source} overrides onProblem", "remove it")
+    return found
+
+
+def check_pod_labels(
+    case: Case, resolved: Resolved, labels: dict[str, str], judged: dict[str, str]
+) -> Report:
+    """Check a template whose pods Kueue queues by their own labels, where these differ from `judged`."""
+    other = {key: labels.get(key, "") for key in SETTING_LABELS if labels.get(key) != judged.get(key)}
+    own, limits = read_template_labels(other), resolved.choices
+    found = check_overrides(resolved, Choices(**own.layer))
+    if complaint := own.invalid.get("queue"):
+        found += refuse_unqueueing(limits, f"the {complaint.source} names no queue", "correct it")
+    return found + (check_limit_label(case, limits, None) if "max_run_time" in own.invalid else CLEAN)
+
+
+def _check_list(name: str, choice: Choice[str], allowed: Choice[list[str]]) -> Report:
+    if compile_patterns(allowed.value)(choice.value):
+        return CLEAN
+    text = (
+        f"{name} {quote(choice.value)} (from the {choice.source}) is not allowed here "
+        f"by the policy ({allowed.source}); allowed: {list_names(allowed.value)}"
+    )
+    return report("NotAllowed", text, Severity.FORBIDDEN)
+
+
+def refuse_unqueueing(choices: Choices, what: str, fix: str) -> Report:
+    """Refuse a way out of the queue, unless opting out is allowed."""
+    if (limit := choices.allow_opt_out).value:
+        return CLEAN
+    text = f"{what}, which allowOptOut: false in the policy ({limit.source}) forbids; {fix}"
+    return report("NotAllowed", text, Severity.FORBIDDEN)

@@ -1,0 +1,1 @@
+"""What an update gets back, and which changes Kueue would heed."""

@@ -1,0 +1,166 @@
+"""A change of our `queue` or `priority` key on queued work. Kueue's label follows, if Kueue would heed it."""
+
+import msgspec
+from msgspec.structs import replace
+
+from kueue_usher import keys
+from kueue_usher.api.meta import Model, decode
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, read_record, write_record
+from kueue_usher.decision.placement.pods import describe_pods
+from kueue_usher.decision.placement.queues import QueuePlan, plan_queue
+from kueue_usher.decision.placement.routing import hand_over
+from kueue_usher.decision.placement.trainjob import add_runtime_pods
+from kueue_usher.decision.podgroups.siblings import read_size
+from kueue_usher.decision.report import CLEAN, Report, warn
+from kueue_usher.decision.settings.limits import check_overrides
+from kueue_usher.decision.settings.overrides import OwnOverrides
+from kueue_usher.decision.settings.resolve import Resolved, resolve
+from kueue_usher.decision.validation.checks import check_priority
+from kueue_usher.jobs.job import GenericJob
+from kueue_usher.policy.settings import Choice, Choices, Layer, Level
+from kueue_usher.text import quote
+
+LABELS = {"queue": keys.QUEUE_LABEL, "priority": keys.PRIORITY_LABEL}
+
+
+class _ServerStatus(Model, frozen=True):
+    ready_replicas: int = 0
+
+
+class _Server(Model, frozen=True):
+    status: _ServerStatus = msgspec.field(default_factory=_ServerStatus)
+
+
+def pick_news(old: GenericJob, was: OwnOverrides, written: OwnOverrides) -> Layer:
+    """Return what an update asks for that the object does not have already."""
+    record = read_record(old.meta)
+    # Kueue reads its keys only as the object's labels. One that we copied there from elsewhere is like ours.
+    copied = {
+        field: choice
+        for field, choice in written.kueue.layer.items()
+        if field in LABELS and record and record.sources.get(field) == choice.source
+    }
+    return {
+        field: choice
+        for field, choice in (written.ours.layer | copied).items()
+        if field not in was.ours.layer
+        or was.ours.layer[field].value != choice.value
+        or (field in LABELS and old.meta.labels.get(LABELS[field]) != choice.value)
+    }
+
+
+def follow_keys(
+    case: Case, resolved: Resolved, old: GenericJob, changed: Layer, edit: Edit | None
+) -> tuple[Edit | None, Report]:
+    """Add the new labels, and their record, to `edit`, which holds what this update gets back."""
+    record, found = read_record(old.meta), CLEAN
+    labels: dict[str, str] = {}
+    sources: dict[str, str] = {}
+    for field, key in LABELS.items():
+        if not (choice := changed.get(field)):
+            continue
+        # It stands for Kueue's label, so the limits hold even for work that has opted out since.
+        refusal = check_overrides(resolved, Choices(**{field: choice._replace(level=Level.KUEUE)}))
+        found += refusal
+        if refusal.problems or choice.value == old.meta.labels.get(key):
+            continue
+        if obstacle := _find_obstacle(case, resolved, old, field, choice):
+            is_heeded = choice.value == case.workload.meta.labels.get(key)
+            found += CLEAN if is_heeded else _warn_of_no_effect(choice, obstacle)
+            continue
+        if field == "queue":
+            # Kueue's Workload has the pods as they were stored, so what an update drops still counts.
+            can_follow, checked = _check_move(replace(case, workload=old) if edit else case, old, choice)
+        else:
+            priority, checked = check_priority(case, choice)
+            can_follow = bool(priority)
+        found += checked
+        if can_follow:
+            labels[key], sources[field] = choice.value, choice.source
+    if not labels or not record:
+        return edit, found
+    why = "" if "queue" in sources else record.why
+    record = replace(record, labels=record.labels | labels, sources=record.sources | sources, why=why)
+    edit = edit or Edit(FORMAT_VERSION)
+    annotations = edit.annotations | {keys.DECISION_ANNOTATION: write_record(record)}
+    return replace(edit, labels=edit.labels | labels, annotations=annotations), found + _warn_of_group(old)
+
+
+def _find_obstacle(case: Case, resolved: Resolved, old: GenericJob, field: str, choice: Choice[str]) -> str:
+    """Say why Kueue's label stays as it is, and what to do instead."""
+    new, key, record = case.workload, LABELS[field], read_record(old.meta)
+    again, before = f"create this {new.kind.name} again", old.meta.labels.get(key)
+    if not record or not old.meta.labels.get(keys.QUEUE_LABEL):
+        return f"kueue-usher did not queue it; {again}"
+    if resolved.choices.mode.value == "audit":
+        return f"audit mode changes nothing; set the label {key} instead"
+    if before != record.labels.get(key) or new.meta.labels.get(key, before) not in (before, choice.value):
+        return f"the label {key} outranks it; change that instead"
+    if not _is_waiting(old, new) and (field == "queue" or not before or _has_replicas(old)):
+        return f"it has started, and Kueue allows this only while it waits; {again}"
+    if field == "priority" and not before and old.priority_class_name:
+        return f"Kueue has taken the priority from the pods' priorityClassName, and keeps to that; {again}"
+    if field == "priority" and old.kind.name == "StatefulSet":
+        return f"Kueue reads a StatefulSet's priority only once; {again}"
+    return ""
+
+
+def _is_waiting(old: GenericJob, new: GenericJob) -> bool:
+    """As Kueue's validating webhooks have it."""
+    if _has_replicas(old):
+        return not decode(old.data, _Server).status.ready_replicas
+    if old.is_pod:
+        gate = {"name": keys.ADMISSION_GATE}
+        return all(gate in it.spec.scheduling_gates for each in (old, new) for it in each.pod_sets)
+    return old.spec.is_suspended() and new.spec.is_suspended()
+
+
+def _has_replicas(workload: GenericJob) -> bool:
+    """Kueue queues such a server's pods, and copies its labels to their template, which replaces them."""
+    kind = workload.kind
+    return kind.is_serving and not (kind.layout and kind.layout.suspend)
+
+
+def _check_move(case: Case, old: GenericJob, queue: Choice[str]) -> tuple[bool, Report]:
+    """Judge the pods as they are. Kueue would not copy a new affinity to the Workload that it has made."""
+    case, runtime = add_runtime_pods(case)
+    resolved, workload = resolve(case), case.workload
+    assert isinstance(resolved, Resolved)
+    copies = (read_size(old.meta) or 1) if workload.is_pod and "skypilot" in workload.submitters else 1
+    pods = describe_pods(case, resolved.steerings, copies)
+    plan = plan_queue(case, resolved, queue, pods)
+    found = runtime + plan.report
+    if not plan.cluster_queue:
+        return True, found
+    if plan.is_remote:
+        found += hand_over(case, plan).report
+    present = plan_queue(case, resolved, queue._replace(value=old.meta.labels[keys.QUEUE_LABEL]), pods)
+    if obstacle := _compare_plans(workload, present, plan):
+        text = f"queue {quote(queue.value)} {obstacle}; create this {workload.kind.name} again"
+        return False, replace(found, problems=()) + _warn_of_no_effect(queue, text)
+    return True, found
+
+
+def _compare_plans(workload: GenericJob, present: QueuePlan, wanted: QueuePlan) -> str:
+    is_dispatched = workload.spec.managed_by == keys.MULTIKUEUE_CONTROLLER
+    if wanted.is_remote != (is_dispatched or present.is_remote):
+        return (
+            f"runs work on {'another' if wanted.is_remote else 'this'} cluster, which is settled at creation"
+        )
+    for before, after in zip(present.pods, wanted.pods, strict=True):
+        if after.edit not in (before.edit, NO_POD_EDIT):
+            return "has other flavors, and the pods' placement is settled at creation"
+    return ""
+
+
+def _warn_of_no_effect(choice: Choice[str], why: str) -> Report:
+    return warn("KeyIgnored", f"the {choice.source} has no effect: {why}")
+
+
+def _warn_of_group(pod: GenericJob) -> Report:
+    if read_size(pod.meta) < 2:
+        return CLEAN
+    selector = f"{keys.GROUP_LABEL}={pod.meta.labels[keys.GROUP_LABEL]}"
+    text = f"Kueue reads this from any one pod of the group, so change it on all of them, with -l {selector}"
+    return warn("GroupMismatch", text)

@@ -1,0 +1,1 @@
+"""What Kueue would reject, never start, or let past its quota."""

@@ -1,0 +1,210 @@
+"""Work that Kueue would let past its quota although it has a queue, and how it is kept within it.
+
+Kueue takes whatever a queued pod or server owns to be part of it, and never holds it back. But it does queue
+a pod that is marked as it marks a Deployment's, whoever owns it.
+"""
+
+from msgspec.structs import replace
+
+from kueue_usher import keys
+from kueue_usher.api.view import OWNING_POD, Ref
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit
+from kueue_usher.decision.podgroups.siblings import SHARED_LABELS
+from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, report, warn
+from kueue_usher.decision.settings.limits import check_pod_labels, refuse_unqueueing
+from kueue_usher.decision.settings.resolve import Resolved
+from kueue_usher.decision.settings.skipping import count_devices, must_be_queued
+from kueue_usher.jobs.appwrapper import list_uncounted
+from kueue_usher.jobs.job import GenericJob
+from kueue_usher.jobs.kinds import APP_WRAPPER, JOB, PARENT_KINDS, POD
+from kueue_usher.jobs.signs import find_owning_pod
+from kueue_usher.policy.settings import Choices
+from kueue_usher.text import quote
+
+_MARK_LABELS = {keys.KUEUE_MANAGED_LABEL: "true"}
+_MARK_ANNOTATIONS = {keys.SUSPENDING_PARENT_ANNOTATION: POD.framework}
+_NO_EDIT = Edit(FORMAT_VERSION)
+_ONE_BY_ONE = "one by one, and some may hold quota while the rest wait"
+
+
+def is_counted_with_owner(case: Case) -> bool:
+    """The Workload of a SparkApplication has its executors in it, and their owner is its driver."""
+    owner = find_owning_pod(case.workload)
+    driver = owner and case.view.owning_pods.get(f"{case.namespace}/{owner.name}")
+    if not driver or not case.workload.is_pod:
+        return False
+    labels = driver.labels
+    is_part = keys.PODSET_LABEL in labels and keys.KUEUE_MANAGED_LABEL not in labels
+    return is_part and any(each.kind == "SparkApplication" for each in driver.owner_references)
+
+
+def is_queued_by_pods(case: Case) -> bool:
+    """For a kind whose integration is off: whether Kueue can still queue the pods of its templates."""
+    kind, config = case.workload.kind, case.view.kueue_config
+    if not config or kind.group not in ("kubeflow.org", "ray.io") or case.workload.is_serving:
+        return False
+    return not config.integrates(kind.framework) and config.integrates(POD.framework)
+
+
+def prevent_escape(
+    case: Case, resolved: Resolved, given: Choices, edit: Edit | None, *, is_remote: bool = False
+) -> tuple[Edit | None, Report]:
+    workload, owner = case.workload, case.workload.owner
+    if is_queued_by_pods(case) and not is_remote:
+        return _queue_pods(case, resolved, given, edit, {}, {})
+    if not owner:
+        return edit, CLEAN
+    if owner.group_kind in PARENT_KINDS and not given.group:
+        text = (
+            f"Kueue does not queue a {owner.kind} of {quote(owner.api_version)}, so its pods are queued "
+            f"{_ONE_BY_ONE}; use the version that Kueue integrates"
+        )
+        return edit, warn("QueuedAlone", text)
+    if owner.group_kind[0] == "apps" and not case.is_trusted(given.allow_opt_out):
+        if workload.is_pod:
+            return _mark_pod(case, edit or _NO_EDIT), CLEAN
+        return edit, _refuse_owner(case, given)
+    if not find_owning_pod(workload):
+        return edit, CLEAN
+
+    ref = Ref(OWNING_POD, f"{case.namespace}/{owner.name}")
+    is_queued = _is_owner_queued(case, ref)
+    if is_queued is False:
+        return edit, doubt(ref)
+    if workload.is_pod:
+        # The marks do no harm under an owner that turns out not to be queued.
+        is_counted = is_queued is None and keys.PODSET_LABEL in workload.meta.labels
+        return edit if is_counted else _mark_pod(case, edit or _NO_EDIT), doubt(ref)
+    cause = f"Kueue does not queue a {workload.kind.name} whose owner, pod {quote(owner.name)}, is queued"
+    fix = "to queue it whole, remove controller: true from its owner reference"
+    if is_queued is None:
+        return edit, warn("OwnerQueued", f"{cause}, and that pod cannot be looked up now; {fix}")
+    if workload.kind is JOB and _has_pod_integration(case) and not is_remote:
+        edit, found = _queue_pods(case, resolved, given, edit, _MARK_LABELS, _MARK_ANNOTATIONS)
+        return edit, found + warn("OwnerQueued", f"{cause}, so its pods are queued {_ONE_BY_ONE}; {fix}")
+    return edit, report(
+        "OwnerQueued", f"{cause}, so it would run past its quota; {fix}", _weigh_escape(given)
+    )
+
+
+def check_escaping_update(case: Case, resolved: Resolved, old: GenericJob) -> Report:
+    """Refuse an update that takes work out of Kueue's hands, or gives unqueued pods more accelerators."""
+    new, choices, is_queued = case.workload, resolved.choices, keys.QUEUE_LABEL in old.meta.labels
+    if case.is_trusted(choices.allow_opt_out):
+        return CLEAN
+    owner = new.owner if new.owner != old.owner else None
+    if is_queued and owner and (owner.group_kind[0] == "apps" or owner.group_kind == ("", "Pod")):
+        return _refuse_owner(case, choices)
+    if is_queued and new.kind.framework and not new.is_pod:
+        return CLEAN
+    if lost := _list_marks(old) - _list_marks(new):
+        return refuse_unqueueing(choices, f"this update drops Kueue's {min(lost)}", "keep it")
+    if must_be_queued(case, resolved) and count_devices(case, new) - count_devices(case, old):
+        text = "this update gives unqueued pods more accelerators"
+        return refuse_unqueueing(choices, text, f"create this {new.kind.name} again")
+    return CLEAN
+
+
+def _list_marks(workload: GenericJob) -> set[str]:
+    """Name what makes Kueue hold its pods back, and count them."""
+    marks = set()
+    for each in workload.pod_sets:
+        if {"name": keys.ADMISSION_GATE} in each.spec.scheduling_gates:
+            marks.add(f"scheduling gate {keys.ADMISSION_GATE}")
+        if each.meta.labels.get(keys.KUEUE_MANAGED_LABEL) == "true":
+            marks.add(f"label {keys.KUEUE_MANAGED_LABEL}")
+        if keys.SUSPENDING_PARENT_ANNOTATION in each.meta.annotations and not workload.is_pod:
+            marks.add(f"annotation {keys.SUSPENDING_PARENT_ANNOTATION}")
+    return marks
+
+
+def _refuse_owner(case: Case, choices: Choices) -> Report:
+    text = f"Kueue may take this {case.workload.kind.name} for part of its owner, and not count it"
+    return refuse_unqueueing(choices, text, "remove controller: true from its owner reference")
+
+
+def check_relabelled_pods(case: Case, resolved: Resolved, old: GenericJob, edit: Edit | None) -> Report:
+    """Hold an update of work that is queued pod by pod to the limits. `edit` is what it gets back."""
+    new, found = case.workload, CLEAN
+    if not (is_queued_by_pods(case) or (new.kind is JOB and find_owning_pod(old))):
+        return CLEAN
+    before = {each.name: each.meta.labels for each in old.pod_sets}
+    for each in new.pod_sets:
+        restored = edit.pods.get(each.name, NO_POD_EDIT).labels if edit else {}
+        found += check_pod_labels(case, resolved, each.meta.labels | restored, before.get(each.name, {}))
+    return found
+
+
+def check_wrapped(case: Case, choices: Choices) -> Report:
+    """Report an AppWrapper's component whose pods Kueue counts neither there nor when it is created."""
+    config = case.view.kueue_config
+    if case.workload.kind is not APP_WRAPPER or not choices.enabled.value:
+        return CLEAN
+    if config and not config.integrates(APP_WRAPPER.framework):
+        return CLEAN
+    for group, kind in list_uncounted(case.workload.data):
+        if (group, kind) in PARENT_KINDS or (group, kind) in case.policy.external_kinds:
+            text = (
+                f"Kueue finds no pods in the {kind} in this AppWrapper, so they would run past its quota; "
+                f"declare podSets for that component, or submit the {kind} by itself"
+            )
+            return report("PodsUncounted", text, _weigh_escape(choices))
+    return CLEAN
+
+
+def _weigh_escape(choices: Choices) -> Severity:
+    return Severity.PROBLEM if choices.allow_opt_out.value else Severity.FORBIDDEN
+
+
+def _has_pod_integration(case: Case) -> bool:
+    return not case.view.kueue_config or case.view.kueue_config.integrates(POD.framework)
+
+
+def _is_owner_queued(case: Case, ref: Ref) -> bool | None:
+    """Whether the owning pod is queued, by itself or as part of a job. None: it could not be read."""
+    view, owner = case.view, case.workload.owner
+    pod = view.owning_pods.get(ref.key)
+    if not pod or not owner or pod.uid not in ("", owner.uid):
+        return None if ref in case.unread else False
+    if keys.PODSET_LABEL in pod.labels or keys.WORKLOAD_ANNOTATION in pod.annotations:
+        return True
+    takes_all = view.kueue_config and view.kueue_config.manage_jobs_without_queue_name
+    return _has_pod_integration(case) and bool(pod.labels.get(keys.QUEUE_LABEL) or takes_all)
+
+
+def _mark_pod(case: Case, edit: Edit) -> Edit:
+    labels = {} if keys.KUEUE_MANAGED_LABEL in case.workload.meta.labels else _MARK_LABELS
+    return replace(edit, labels=edit.labels | labels, annotations=edit.annotations | _MARK_ANNOTATIONS)
+
+
+def _queue_pods(
+    case: Case,
+    resolved: Resolved,
+    given: Choices,
+    edit: Edit | None,
+    labels: dict[str, str],
+    annotations: dict[str, str],
+) -> tuple[Edit | None, Report]:
+    """Give the pod templates the object's settings, so that each pod is a Workload with no call to us."""
+    edit = edit or _NO_EDIT
+    settings = {
+        key: str(choice.value) for field, key in SHARED_LABELS.items() if (choice := given.find(field))
+    }
+    pods, found = dict(edit.pods), CLEAN
+    for pod_set in case.workload.pod_sets:
+        added, meta = pods.get(pod_set.name, NO_POD_EDIT), pod_set.meta
+        found += check_pod_labels(case, resolved, settings | meta.labels, settings)
+        added = replace(
+            added,
+            labels=added.labels | _pick_lacking(settings | labels, meta.labels),
+            annotations=added.annotations | _pick_lacking(annotations, meta.annotations),
+        )
+        if added != NO_POD_EDIT:
+            pods[pod_set.name] = added
+    edit = replace(edit, pods=pods)
+    return edit if edit.adds_anything() else None, found
+
+
+def _pick_lacking(wanted: dict[str, str], present: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in wanted.items() if key not in present}

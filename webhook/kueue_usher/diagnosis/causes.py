@@ -1,0 +1,255 @@
+"""Why a Workload is not running.
+
+Kueue's own message covers only the flavors that it tried last, so the arithmetic comes first. The message
+counts where the view lacks the queues, or where the quota is there and Kueue still holds the Workload back.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from kueue_usher import keys
+from kueue_usher.api.kueue import ClusterQueue, LocalQueue
+from kueue_usher.api.pods import Pod
+from kueue_usher.api.quantity import format_quantity
+from kueue_usher.api.view import View
+from kueue_usher.api.workloads import Workload
+from kueue_usher.diagnosis.cause import Cause, State, Wording, end_sentence, pass_on
+from kueue_usher.diagnosis.messages import find_eviction_cause, find_stop_cause, find_told_cause, guess_cause
+from kueue_usher.diagnosis.pods import find_pods_cause
+from kueue_usher.diagnosis.quota import Measure, QuotaState, read_reported_usage
+from kueue_usher.nodefit.nodes import Fit, assess_flavor
+from kueue_usher.policy.accelerators import Catalog
+from kueue_usher.scheduler.checks import check_queue, is_multikueue
+from kueue_usher.scheduler.demand import Demand, Finding, Reason
+from kueue_usher.scheduler.needs import Need
+from kueue_usher.scheduler.usage import find_cluster_queue, list_demands, list_lines, read_requests, sum_usage
+from kueue_usher.text import quote
+
+_OF_THE_QUEUE = (Reason.QUEUE_STOPPED, Reason.QUEUE_INACTIVE)
+_OF_THE_SHAPE = (Reason.EXCEEDS_QUOTA, Reason.NO_MATCHING_FLAVOR, Reason.RESOURCE_NOT_COVERED)
+_NOT_TRIED = ("Waiting", "WaitingForPodsReady", "PendingEvaluation", "Inadmissible")
+
+
+class Causes:
+    """The causes at one moment. Make another when the view or the Workloads have changed.
+
+    `workloads` are all those of the cluster. With None, usage is taken from the ClusterQueues' status.
+    """
+
+    def __init__(
+        self, view: View, workloads: Iterable[Workload] | None, catalog: Catalog | None = None
+    ) -> None:
+        self._view = view
+        self._workloads = list(workloads or ())
+        self.wording = Wording(view, catalog)
+        self.quota = QuotaState(
+            view, read_reported_usage(view) if workloads is None else sum_usage(self._workloads)
+        )
+        self._by_shape: dict[tuple[str, tuple[Demand, ...]], Cause | None] = {}
+
+    def find(self, workload: Workload, pods: Sequence[Pod] | None = None) -> Cause:
+        """`pods` are all of its own. Without them, only its PodsReady condition shows whether it runs."""
+        if finished := workload.find_condition("Finished"):
+            if finished.reason in ("Succeeded", "JobFinished"):
+                return Cause(State.FINISHED, "Succeeded", "It has finished.")
+            return Cause(
+                State.FINISHED, "Failed", f"It has failed: {pass_on(finished.message or finished.reason)}."
+            )
+        if stop := find_stop_cause(workload):
+            return stop
+        eviction = find_eviction_cause(workload)
+        if workload.status.admission:
+            return eviction or self._check_admission(workload) or self._check_pods(workload, pods)
+        cause = self._find_waiting(workload)
+        return cause if cause.is_hopeless or cause.reason in _OF_THE_QUEUE else eviction or cause
+
+    def _find_waiting(self, workload: Workload) -> Cause:
+        view, name = self._view, workload.spec.queue_name
+        local = view.local_queues.get(f"{workload.metadata.namespace}/{name}")
+        if not name:
+            text = f"It names no queue, and Kueue holds such work back. Give it the label {keys.QUEUE_LABEL}."
+            return Cause(State.WAITING, "QueueMissing", text, is_hopeless=True)
+        if not local and "LocalQueue" not in view.unknown:
+            text = (
+                f"Queue {quote(name)} does not exist in its namespace. Use another, or ask an admin for it."
+            )
+            return Cause(State.WAITING, "QueueMissing", text, is_hopeless=True)
+        if local and local.spec.is_stopped:
+            text = f"Queue {quote(name)} is stopped until an admin clears stopPolicy on that LocalQueue."
+            return Cause(State.WAITING, Reason.QUEUE_STOPPED, text)
+        if not local or not view.unknown.isdisjoint(("ClusterQueue", "ResourceFlavor")):
+            return find_told_cause(workload) or guess_cause(view, self.wording, workload)
+        shape = local.key, list_demands(workload)
+        if shape not in self._by_shape:
+            self._by_shape[shape] = self._check_quota(local, shape[1])
+        cause = self._by_shape[shape]
+        if cause and cause.reason not in ("WaitingForQuota", "QuotaBorrowed"):
+            return cause
+        queue = view.cluster_queues[local.spec.cluster_queue]
+        text = f"There is quota for it in queue {quote(name)}, so it is due to start."
+        return (
+            find_told_cause(workload)
+            or cause
+            or self._check_head(workload, queue)
+            or self._check_topology(workload, queue)
+            or Cause(State.WAITING, "Pending", text)
+        )
+
+    def _check_quota(self, local: LocalQueue, demands: tuple[Demand, ...]) -> Cause | None:
+        """Return None if there is quota for the pod sets now."""
+        view, quota, name = self._view, self.quota, local.spec.cluster_queue
+        queue, namespace = view.cluster_queues.get(name), view.namespaces.get(local.metadata.namespace)
+        labels = {keys.NAMESPACE_NAME_LABEL: local.metadata.namespace}
+        finding = check_queue(view, local, labels | (namespace.metadata.labels if namespace else {}), demands)
+        if finding and finding.reason == Reason.NAMESPACE_NOT_ADMITTED and not namespace:
+            finding = None  # Its labels are not known.
+        needs = quota.list_needs(queue, demands) if queue else ()
+        if finding:
+            return self._reword(finding, local, needs, demands)
+        if quota.assign(name, needs, quota.measure_free) is not None:
+            return None
+        _, wanted = self._describe_lack(name, needs, demands, quota.measure_free)
+        text = f"It needs {wanted} in queue {quote(local.metadata.name)}"
+        if quota.assign(name, needs, quota.measure_own) is not None:
+            return Cause(State.WAITING, "QuotaBorrowed", f"{text}, whose quota another queue has borrowed.")
+        return Cause(State.WAITING, "WaitingForQuota", f"{text}, and other runs hold that quota.")
+
+    def _describe_lack(
+        self, queue: str, needs: tuple[Need, ...], demands: tuple[Demand, ...], measure: Measure
+    ) -> tuple[str, str]:
+        resource = self.wording.pick_resource(self.quota.list_lacking(queue, needs, measure))
+        flavors = self.quota.list_flavors(queue, needs, resource)
+        return resource, self.wording.describe_needs(needs, resource, flavors, demands)
+
+    def _reword(
+        self, finding: Finding, local: LocalQueue, needs: tuple[Need, ...], demands: tuple[Demand, ...]
+    ) -> Cause:
+        """Put what the webhook would say of a new run in the words of pools."""
+        quota, queue = self.quota, local.spec.cluster_queue
+        resource = self.wording.pick_resource(name for need in needs for name in need.amounts)
+        text = end_sentence(self.wording.translate(finding.message, resource))
+        if finding.reason == Reason.EXCEEDS_QUOTA and len(needs) == 1:
+            resource, wanted = self._describe_lack(queue, needs, demands, quota.measure_most)
+            flavors = quota.list_flavors(queue, needs, resource)
+            most = max((quota.measure_most(queue, (each, resource)) for each in flavors), default=0)
+            if most < needs[0].amounts[resource]:
+                text = (
+                    f"It needs {wanted}, but queue {quote(local.metadata.name)} can never give it more than "
+                    f"{format_quantity(most, resource)}. Ask for less, or ask an admin to raise the quota."
+                )
+        # Once Kueue has reported its charges, only Cohorts that we cannot see leave a doubt.
+        is_known = all(each.devices for each in demands) and "Cohort" not in self._view.unknown
+        is_hopeless = finding.certain or (is_known and finding.reason in _OF_THE_SHAPE)
+        if (target := self._view.cluster_queues.get(queue)) and target.is_retired:
+            is_hopeless = not local.is_ours  # Ours move, with their work.
+        return Cause(State.WAITING, finding.reason, text, is_hopeless)
+
+    @cached_property
+    def _heads(self) -> dict[str, Workload]:
+        """Of the StrictFIFO queues. One that backs off blocks nobody."""
+        view = self._view
+        strict = {
+            name for name, it in view.cluster_queues.items() if it.spec.queueing_strategy == "StrictFIFO"
+        }
+        ready = (
+            each
+            for each in self._workloads
+            if find_cluster_queue(view, each) in strict and not each.find_condition("Requeued", "False")
+        )
+        return {name: line[0] for name, line in list_lines(view, ready).items()}
+
+    def _check_head(self, workload: Workload, queue: ClusterQueue) -> Cause | None:
+        if queue.spec.queueing_strategy != "StrictFIFO":
+            return None
+        head = self._heads.get(queue.metadata.name)
+        if head.key == workload.key if head else queue.status.pending_workloads <= 1:
+            return None
+        text = (
+            f"There is quota for it, but queue {quote(workload.spec.queue_name)} admits strictly in order, "
+            "and the run at its head cannot start yet."
+        )
+        return Cause(State.WAITING, "BehindBlockedHead", text)
+
+    def _check_topology(self, workload: Workload, queue: ClusterQueue) -> Cause | None:
+        """Kueue has passed over a Workload for which there is quota. On a topology, the nodes are why."""
+        view, name, demands = self._view, queue.metadata.name, list_demands(workload)
+        passed_over = workload.find_condition("QuotaReserved", "False")
+        if not passed_over or passed_over.reason in _NOT_TRIED or is_multikueue(view, queue):
+            return None
+        needs = self.quota.list_needs(queue, demands)
+        resource = self.wording.pick_resource(each for need in needs for each in need.amounts)
+        flavors = self.quota.list_flavors(name, needs, resource)
+        if not any(each in view.flavors and view.flavors[each].spec.topology_name for each in flavors):
+            return None
+        if misfit := self._find_misfit(workload, flavors):
+            text = f"There is quota for it, but {misfit.cause}."
+            return Cause(State.WAITING, misfit.reason or Reason.TOPOLOGY_TOO_SMALL, text, is_hopeless=True)
+        wanted = self.wording.describe_needs(needs, resource, flavors, demands)
+        level = next((each.within for each in demands if each.within), "")
+        where = f"no single {quote(level)} has" if level else "the nodes have no"
+        return Cause(
+            State.WAITING, "TopologyFull", f"There is quota for {wanted}, but {where} room for it now."
+        )
+
+    def _find_misfit(self, workload: Workload, flavors: Iterable[str]) -> Fit | None:
+        """Return why the nodes of none of these flavors could hold it, even if they were empty."""
+        demands = [
+            replace(demand, requests=read_requests(each.template.spec), devices=())
+            for demand, each in zip(list_demands(workload), workload.spec.pod_sets, strict=True)
+        ]
+        known = (self._view.flavors[each] for each in flavors if each in self._view.flavors)
+        fits = [assess_flavor(self._view, each, demands) for each in known]
+        return fits[0] if fits and all(each.holds is False for each in fits) else None
+
+    def _check_admission(self, workload: Workload) -> Cause | None:
+        """A Workload can have quota before Kueue lists its admission checks, and wait after they pass."""
+        if workload.find_condition("Admitted"):
+            return None
+        if not workload.status.admission_checks:
+            text = "It has quota, and waits for Kueue to start its admission checks."
+            return Cause(State.WAITING, "WaitingForCheck", text)
+        waiting = [each for each in workload.status.admission_checks if each.state != "Ready"]
+        if not waiting:
+            text = "It has quota, and its admission checks have passed. Kueue has yet to admit it."
+            return Cause(State.WAITING, "WaitingForCheck", text)
+        check = self._view.admission_checks.get(waiting[0].name)
+        if check and check.spec.controller_name == keys.MULTIKUEUE_CONTROLLER:
+            text = "It has quota here, and waits for a MultiKueue worker cluster to admit it."
+            return Cause(State.WAITING, "WaitingForWorker", text)
+        said = f": {pass_on(waiting[0].message)}" if waiting[0].message else ""
+        text = f"It has quota, and waits for the admission check {quote(waiting[0].name)}{said}."
+        return Cause(State.WAITING, "WaitingForCheck", text)
+
+    def _check_pods(self, workload: Workload, pods: Sequence[Pod] | None) -> Cause:
+        if worker := workload.status.cluster_name:
+            text = f"It was admitted on the MultiKueue worker cluster {quote(worker)}, where its pods are."
+            is_late = workload.find_condition("PodsReady", "False")
+            return (
+                Cause(State.ADMITTED, "Admitted", text) if is_late else Cause(State.RUNNING, "Running", text)
+            )
+        assignments = workload.status.admission.pod_set_assignments if workload.status.admission else ()
+        if any(each.is_placed_nowhere for each in assignments):
+            text = (
+                "Kueue admitted it and gave its pods no nodes, which is a bug in Kueue. "
+                f"Delete it, and submit it again with {keys.PREFIX}topology=none "
+                f"and without {keys.PODSET_GROUP_ANNOTATION}."
+            )
+            return Cause(State.ADMITTED, "NoNodesAssigned", text, is_hopeless=True)
+        if pods is None:
+            if workload.find_condition("PodsReady"):
+                return find_pods_cause((), 0)
+            return Cause(State.ADMITTED, "Admitted", "It has been admitted.")
+        counts = {each.name: each.count for each in workload.spec.pod_sets}
+        admitted = sum(counts.get(each.name, 0) if each.count is None else each.count for each in assignments)
+        gone = sum(each.count for each in workload.status.reclaimable_pods)
+        cause = find_pods_cause(pods, admitted - gone)
+        flavors = {flavor for each in assignments for flavor in each.flavors.values()}
+        if (
+            cause.reason == "Unschedulable"
+            and len(flavors) == 1
+            and (misfit := self._find_misfit(workload, flavors))
+        ):
+            return replace(cause, message=f"{cause.message} Even if they were empty, {misfit.cause}.")
+        return cause

@@ -1,0 +1,181 @@
+"""When a waiting Workload should start, and who is in its way. docs/waiting.md has the method.
+
+replay = Replay(view, workloads, now)
+replay.foresee(workload)                        # A Forecast.
+replay.starts_now(changed, demands=demands)     # For one that does not exist, or not like this.
+"""
+
+import math
+from collections.abc import Collection
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from kueue_usher.api.view import View
+from kueue_usher.api.workloads import Workload
+from kueue_usher.diagnosis.cause import Wording
+from kueue_usher.diagnosis.messages import find_told_cause, guess_cause
+from kueue_usher.scheduler.books import Contender, Contenders
+from kueue_usher.scheduler.demand import Demand, count_spare
+from kueue_usher.scheduler.needs import may_be_assigned, read_config
+from kueue_usher.scheduler.quota import Member, map_queues
+from kueue_usher.scheduler.replay import REQUEUE_SECONDS, Scheduler, find_obstacles
+from kueue_usher.scheduler.usage import find_cluster_queue, is_waiting, list_demands
+
+# A step is about one look at one quota. Counting them bounds the time, and keeps the answer repeatable.
+MAX_STEPS = 200_000
+HORIZON_SECONDS = 365 * 86400  # Limits that stand for "none" can add up to more than a date holds.
+# The gates that change who goes first, as the replay takes them to be set.
+_GATES = {"PrioritySortingWithinCohort": True, "PriorityBoost": False, "ConcurrentAdmission": False}
+
+
+class Unknown(StrEnum):
+    """Why a start cannot be foreseen. Each completes "unknown, because"."""
+
+    NOT_IN_LINE = "its queue is not trying to admit it"
+    NEVER_FITS = "its queue can never admit it"
+    NO_TIME_LIMIT = "a run in its way has no time limit"
+    BLOCKED = "a run that goes before it can never start"
+    FAIR_SHARING = "its queue uses fair sharing"
+    ADMISSION_CHECK = "it must also pass an admission check"
+    TOPOLOGY = "it also needs room within one topology domain"
+    NODES = "the nodes have no room for it"
+    PODS_READY = "Kueue admits nothing until the pods of other runs are ready"
+    FEATURE_GATE = "a feature gate of Kueue changes the order of admission"
+    HIDDEN = "the queues and their quota cannot be read"
+    TOO_FAR = "too many runs go before it"
+    TOO_LATE = "the time limits in its way add up to more than a year"
+
+
+class Forecast(NamedTuple):
+    starts_at: datetime | None = None
+    unknown: Unknown | None = None  # Set exactly where `starts_at` is not.
+    not_before: datetime | None = None  # What is known of an unknown start.
+    assumes: str = ""  # Follows the time: "about 14:20, if ...".
+    holders: tuple[Workload, ...] = ()  # Those whose quota it needs, the first to end first.
+    rivals: tuple[Workload, ...] = ()  # Waiting runs, in any queue, that would take that quota before it.
+    victims: tuple[Workload, ...] = ()  # Those that it would preempt when it starts.
+
+
+class Replay:
+    """`workloads` must hold all that are in the cohort. It is only read, and `view` likewise.
+
+    The Workload that is asked about replaces the one of the same name, if there is one. `demands` replace
+    its pod sets, and `cluster_queue` the one that its LocalQueue points to.
+    """
+
+    def __init__(self, view: View, workloads: Collection[Workload], now: datetime) -> None:
+        self._view, self._workloads, self._now = view, workloads, now
+        self._runs: dict[tuple[Member, str], Contenders] = {}
+
+    def foresee(
+        self, workload: Workload, demands: tuple[Demand, ...] | None = None, cluster_queue: str = ""
+    ) -> Forecast:
+        """Ending the forecast's holders and rivals, all at once, would give the Workload its quota."""
+        found = self._prepare(workload, demands, cluster_queue)
+        if isinstance(found, Unknown):
+            return Forecast(unknown=found)
+        runs, target = found
+        holders, rivals = find_obstacles(runs, target, MAX_STEPS // 4)
+        forecast = Forecast(
+            holders=tuple(hold.run.workload for hold in holders), rivals=tuple(run.workload for run in rivals)
+        )
+        if other_order := self._find_other_order(target):
+            return forecast._replace(unknown=other_order)
+        scheduler = Scheduler(runs, target)
+        is_complete = scheduler.run(MAX_STEPS)
+        horizon = runs.now + HORIZON_SECONDS
+        reached = datetime.fromtimestamp(min(scheduler.now, horizon), UTC)
+        if not is_complete:
+            return forecast._replace(unknown=Unknown.TOO_FAR, not_before=reached)
+        if not scheduler.admitted:
+            is_blocked = any(not _can_ever_fit(runs, run) for run in rivals)
+            return forecast._replace(unknown=Unknown.BLOCKED if is_blocked else Unknown.NO_TIME_LIMIT)
+        if scheduler.now > horizon:
+            return forecast._replace(unknown=Unknown.TOO_LATE)
+        if further := _find_further_condition(target) or self._find_told_obstacle(workload):
+            return forecast._replace(unknown=further, not_before=reached)
+        return forecast._replace(
+            starts_at=reached,
+            assumes=_state_assumptions(scheduler, runs),
+            victims=tuple(hold.run.workload for hold in scheduler.admitted.victims),
+        )
+
+    def starts_now(
+        self, workload: Workload, demands: tuple[Demand, ...] | None = None, cluster_queue: str = ""
+    ) -> bool:
+        """Whether it would get its quota at once, if need be by preempting. Far cheaper than a forecast."""
+        found = self._prepare(workload, demands, cluster_queue)
+        if isinstance(found, Unknown):
+            return False
+        scheduler = Scheduler(*found)
+        scheduler.run(MAX_STEPS // 8, until=scheduler.now)
+        admitted = scheduler.admitted
+        # In another order, others would be preempted, or nobody.
+        return admitted is not None and (admitted.is_free or not self._find_other_order(found[1]))
+
+    def _prepare(
+        self, workload: Workload, demands: tuple[Demand, ...] | None, cluster_queue: str
+    ) -> tuple[Contenders, Contender] | Unknown:
+        view = self._view
+        queue = map_queues(view).get(cluster_queue or find_cluster_queue(view, workload))
+        if "ClusterQueue" in view.unknown or (queue and queue.parent and "Cohort" in view.unknown):
+            return Unknown.HIDDEN
+        local_queue = view.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
+        if not queue or not is_waiting(workload) or (local_queue and local_queue.spec.is_stopped):
+            return Unknown.NOT_IN_LINE
+        key = queue.root, workload.key
+        if key not in self._runs:
+            others = (each for each in self._workloads if each.key != key[1])
+            self._runs = {key: Contenders(view, queue.root, others, math.floor(self._now.timestamp()))}
+        runs = self._runs[key]
+        if not runs.is_admitting(queue, workload):
+            return Unknown.NOT_IN_LINE
+        target = runs.build(workload, queue, list_demands(workload) if demands is None else demands)
+        return (runs, target) if _can_ever_fit(runs, target) else Unknown.NEVER_FITS
+
+    def _find_other_order(self, run: Contender) -> Unknown | None:
+        queues = [self._view.cluster_queues[each.name] for each in run.shape.queue.root.queues]
+        by_usage = run.shape.spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing"
+        if by_usage or (len(queues) > 1 and any(each.status.fair_sharing for each in queues)):
+            return Unknown.FAIR_SHARING
+        gates = read_config(self._view).feature_gates
+        return Unknown.FEATURE_GATE if any(gates.get(name, on) != on for name, on in _GATES.items()) else None
+
+    def _find_told_obstacle(self, workload: Workload) -> Unknown | None:
+        """Kueue has found that something other than quota holds it back."""
+        told = find_told_cause(workload) or guess_cause(self._view, Wording(self._view, None), workload)
+        return {"TopologyFull": Unknown.NODES, "WaitingForPodsReady": Unknown.PODS_READY}.get(told.reason)
+
+
+def list_stopped(view: View, workloads: Collection[Workload], now: datetime) -> list[Workload]:
+    """Return the running Workloads that Kueue would stop at once: to admit others, or to drain a queue."""
+    stopped = []
+    for root in dict.fromkeys(queue.root for queue in map_queues(view).values()):
+        runs = Contenders(view, root, workloads, math.floor(now.timestamp()))
+        scheduler = Scheduler(runs)
+        scheduler.run(MAX_STEPS, until=scheduler.now + REQUEUE_SECONDS)
+        stopped += [
+            hold.run.workload
+            for hold in runs.holds
+            if not scheduler.books.has(hold) or hold.run.shape.spec.stop_policy == "HoldAndDrain"
+        ]
+    return stopped
+
+
+def _can_ever_fit(runs: Contenders, run: Contender) -> bool:
+    needs = runs.list_smaller_needs(run.shape, count_spare(run.shape.demands))
+    return not needs.uncovered and may_be_assigned(needs.parts, run.shape.queue.can_ever_take)
+
+
+def _find_further_condition(run: Contender) -> Unknown | None:
+    if run.shape.spec.check_names:
+        return Unknown.ADMISSION_CHECK
+    return Unknown.TOPOLOGY if any(each.within or each.slices for each in run.shape.demands) else None
+
+
+def _state_assumptions(scheduler: Scheduler, runs: Contenders) -> str:
+    if scheduler.now == runs.now:
+        return "if nothing more urgent arrives"
+    rough = "; the line is long, so this is rough" if scheduler.is_rounding else ""
+    return f"if the runs take their full time and nothing more urgent arrives{rough}"

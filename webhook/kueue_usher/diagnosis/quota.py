@@ -1,0 +1,87 @@
+"""What the quota arithmetic says of pod sets that wait in a ClusterQueue."""
+
+from collections.abc import Callable, Mapping
+
+from kueue_usher.api.kueue import ClusterQueue
+from kueue_usher.api.quantity import parse_quantity
+from kueue_usher.api.view import View
+from kueue_usher.scheduler.demand import Demand
+from kueue_usher.scheduler.needs import Need, Taken, assign_in_order, list_needs, shrink_fully, sum_amounts
+from kueue_usher.scheduler.quota import FlavorResource, Member, map_queues
+
+QueueUsage = Mapping[str, Mapping[FlavorResource, int]]  # By ClusterQueue.
+Measure = Callable[[str, FlavorResource], int]  # The room in a ClusterQueue.
+
+
+def read_reported_usage(view: View) -> QueueUsage:
+    """For whoever cannot read all Workloads. Kueue writes this up to a second late."""
+    return {
+        name: {
+            (flavor.name, each.name): parse_quantity(each.total)
+            for flavor in queue.status.flavors_reservation
+            for each in flavor.resources
+        }
+        for name, queue in view.cluster_queues.items()
+    }
+
+
+class QuotaState:
+    """The quota of every ClusterQueue at one moment."""
+
+    def __init__(self, view: View, usage: QueueUsage) -> None:
+        self._view = view
+        self._usage = usage
+        self._members = map_queues(view)
+        self._used: dict[tuple[Member, FlavorResource], dict[Member, int]] = {}
+
+    def list_needs(self, queue: ClusterQueue, demands: tuple[Demand, ...]) -> tuple[Need, ...]:
+        """Return the least with which Kueue would admit it."""
+        return list_needs(self._view, queue, shrink_fully(self._view, demands)).parts
+
+    def measure_most(self, queue: str, pair: FlavorResource) -> int:
+        """With nothing else running, and all that it may borrow."""
+        return self._members[queue].measure_room(pair, {})
+
+    def measure_free(self, queue: str, pair: FlavorResource) -> int:
+        member = self._members[queue]
+        if (member.root, pair) not in self._used:
+            used = self._used[member.root, pair] = {}
+            for each in member.root.queues:
+                each.set_usage(pair, self._usage.get(each.name, {}).get(pair, 0), used)
+        return max(0, member.measure_room(pair, self._used[member.root, pair]))
+
+    def measure_own(self, queue: str, pair: FlavorResource) -> int:
+        """What would be free if no neighbour had borrowed the queue's own quota."""
+        unused = self._members[queue].read_share(pair).total - self._usage.get(queue, {}).get(pair, 0)
+        return max(unused, self.measure_free(queue, pair))
+
+    def assign(self, queue: str, needs: tuple[Need, ...], measure: Measure) -> Taken | None:
+        return assign_in_order(needs, lambda pair, amount: amount <= measure(queue, pair))
+
+    def list_flavors(self, queue: str, needs: tuple[Need, ...], resource: str) -> tuple[str, ...]:
+        """Return the flavors that suit the needs and have some of all that they ask."""
+        found = (
+            flavor
+            for need in needs
+            if resource in need.amounts
+            for flavor in need.flavors
+            if all(self._members[queue].can_ever_take((flavor, each), 1) for each in need.amounts)
+        )
+        return tuple(dict.fromkeys(found))
+
+    def list_lacking(self, queue: str, needs: tuple[Need, ...], measure: Measure) -> list[str]:
+        """Return the resources of which there is too little, each taken alone, or else all that it needs."""
+
+        def is_short(resource: str) -> bool:
+            alone = tuple(
+                need._replace(
+                    amounts={resource: need.amounts[resource]},
+                    flavors=self.list_flavors(queue, (need,), resource),
+                )
+                for need in needs
+                if resource in need.amounts
+            )
+            return self.assign(queue, alone, measure) is None
+
+        resources = list(sum_amounts(needs))
+        return [each for each in resources if is_short(each)] or resources

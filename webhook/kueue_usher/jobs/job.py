@@ -1,0 +1,99 @@
+"""One shape for an object of any kind, as Kueue has in its GenericJob, so that the rules are written once."""
+
+import msgspec
+
+from kueue_usher.api.meta import Meta, Owner, decode
+from kueue_usher.api.pods import PodSpec, sum_requests
+from kueue_usher.jobs.kinds import POD, SERVING_OWNERS, Kind
+from kueue_usher.jobs.layout import Spec
+from kueue_usher.jobs.podsets import NO_META, JobPodSet, check_size
+from kueue_usher.jobs.submitters import detect_submitters
+from kueue_usher.memo import Memo
+
+NO_SPEC = Spec()
+
+_measured = Memo()  # A cluster sees the same few shapes of pod again and again.
+
+
+class GenericJob(msgspec.Struct, gc=False):
+    kind: Kind
+    meta: Meta
+    spec: Spec
+    pod_sets: list[JobPodSet]
+    is_pod: bool
+    owner: Owner | None  # Its controller.
+    serving_owner: str  # Deployment or StatefulSet, for one of their pods.
+    submitters: tuple[str, ...]
+    data: bytes | msgspec.Raw
+
+    @property
+    def name(self) -> str:
+        return self.meta.name or self.meta.generate_name
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether it is meant to run for ever."""
+        return self.kind.is_serving or bool(self.serving_owner)
+
+    @property
+    def priority_class_name(self) -> str:
+        """Kueue takes the object's own, or else the first that a pod set has."""
+        if self.spec.priority_class:
+            return self.spec.priority_class
+        for each in self.pod_sets:
+            if each.spec.priority_class_name:
+                return each.spec.priority_class_name
+        return ""
+
+    def merge_metadata(self) -> tuple[dict[str, str], dict[str, str]]:
+        """Return the object's labels and annotations, over those of its pod templates."""
+        if self.is_pod:
+            return self.meta.labels, self.meta.annotations
+        labels: dict[str, str] = {}
+        annotations: dict[str, str] = {}
+        for meta in (*[each.meta for each in reversed(self.pod_sets)], self.meta):
+            labels |= meta.labels
+            annotations |= meta.annotations
+        return labels, annotations
+
+
+def read_workload(kind: Kind, data: bytes | msgspec.Raw) -> GenericJob:
+    """Raise `ValueError`, which names the field or the quantity, for an object that we cannot read."""
+    decoded = decode(data, kind.model)
+    meta, layout = decoded.metadata or NO_META, kind.layout
+    if decoded.spec is None:
+        pod_sets, spec = [], NO_SPEC
+    elif layout is None:
+        pod_sets, spec = [JobPodSet("pod", (), meta, decoded.spec, 1)], NO_SPEC
+    else:
+        spec = layout.read_spec(decoded.spec)
+        pod_sets = [
+            JobPodSet(name, path, each.metadata or NO_META, each.spec, max(count, 0))
+            for name, path, each, count in layout.list_templates(decoded.spec)
+            if each and each.spec
+        ]
+        if kind.adapt:
+            pod_sets = kind.adapt(data, pod_sets)
+    measure(pod_sets)
+    owner = (
+        next((each for each in meta.owner_references if each.controller), None)
+        if meta.owner_references
+        else None
+    )
+    serving_owner = SERVING_OWNERS.get(owner.group_kind, "") if owner and kind is POD else ""
+    return GenericJob(
+        kind, meta, spec, pod_sets, kind is POD, owner, serving_owner, detect_submitters(meta), data
+    )
+
+
+def measure(pod_sets: list[JobPodSet]) -> list[JobPodSet]:
+    """Fill in their requests."""
+    specs = [each.spec for each in pod_sets]
+    for pod_set, requests in zip(pod_sets, _measured.recall(specs, _measure, specs), strict=True):
+        pod_set.requests = requests
+    return pod_sets
+
+
+def _measure(specs: list[PodSpec]) -> list[dict[str, int]]:
+    check_size(specs)
+    return [sum_requests(each) for each in specs]

@@ -1,0 +1,42 @@
+"""How each submitter is recognised. A new one is a row in `MARKS`, and a name in the policy's model."""
+
+from typing import Literal, NamedTuple
+
+from kueue_usher import keys
+from kueue_usher.api.meta import Meta
+
+
+class Mark(NamedTuple):
+    submitter: str
+    field: Literal["labels", "annotations"]
+    key: str
+    value: str = ""  # Empty for any.
+    beside: str = ""  # A second key that must be there.
+
+
+MARKS = (
+    Mark("skypilot", "labels", keys.SKYPILOT_CLUSTER_LABEL),
+    Mark("metaflow", "annotations", "metaflow/flow_name"),
+    Mark("metaflow", "labels", "app.kubernetes.io/part-of", "metaflow"),
+    Mark("flyte", "labels", "flyte.org/managed"),
+    Mark("flyte", "labels", "execution-id", beside="node-id"),
+    Mark("argo", "labels", "workflows.argoproj.io/workflow"),
+)
+_SKYPILOT_CONTROLLERS = ("sky-jobs-controller-", "sky-serve-controller-")
+
+
+def detect_submitters(meta: Meta) -> tuple[str, ...]:
+    """A Metaflow step that Argo runs has two."""
+    found: tuple[str, ...] = ()
+    for submitter, field, key, value, beside in MARKS:
+        entries = meta.labels if field == "labels" else meta.annotations
+        if key in entries and value in ("", entries[key]) and (beside or key) in entries:
+            found += () if submitter in found else (submitter,)
+    return found or ("other",)
+
+
+def describe_launcher(meta: Meta) -> str:
+    """Name a pod whose job is to start other work, and return nothing for any other."""
+    if meta.labels.get(keys.SKYPILOT_CLUSTER_LABEL, "").startswith(_SKYPILOT_CONTROLLERS):
+        return "a SkyPilot controller"
+    return "a Spark driver" if meta.labels.get("spark-role") == "driver" else ""

@@ -1,0 +1,1 @@
+"""Whether a run's pods could be created, and the nodes could hold them."""

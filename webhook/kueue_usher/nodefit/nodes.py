@@ -1,0 +1,276 @@
+"""Whether a flavor's nodes could hold a run, were they empty.
+
+Cordoned and unready nodes count as present. A flavor with no node is no evidence: it may be scaled to zero.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from kueue_usher.api.kueue import FlavorSpec, ResourceFlavor
+from kueue_usher.api.meta import Requirement
+from kueue_usher.api.nodes import Domain
+from kueue_usher.api.quantity import format_quantity
+from kueue_usher.api.view import View
+from kueue_usher.nodefit.packing import Pods, Room, can_pack, count_places
+from kueue_usher.nodefit.shapes import (
+    UNLIMITED,
+    NodeShape,
+    count_shapes,
+    find_unmet,
+    find_untolerated,
+    list_requirements,
+)
+from kueue_usher.scheduler.demand import ONE, Demand, Reason
+from kueue_usher.text import quote
+
+MAX_DOMAINS_TRIED = 32  # Of different makeup. Each may take a search.
+
+
+class Fit(NamedTuple):
+    holds: bool | None  # None: unknown. With a cause, it is a suspicion.
+    reason: Reason | None = None
+    cause: str = ""  # What is wrong and how to mend it, to follow "on flavor X".
+    largest: tuple[tuple[str, int], ...] = ()  # For a pod that is too large: the most that one could request.
+    is_declared: bool = False  # It follows from a declared `node`, so no autoscaler can change it.
+
+
+HOLDS = Fit(True)
+UNKNOWN = Fit(None)
+
+
+class Assigned(NamedTuple):
+    """A pod set on a flavor."""
+
+    demand: Demand
+    flavor: FlavorSpec
+    declared: Mapping[str, int] | None = None  # The most that one of the flavor's nodes can have.
+
+
+def list_shapes(
+    view: View, flavor: ResourceFlavor, asked: Iterable[Requirement] = ()
+) -> tuple[NodeShape, ...]:
+    """Return the distinct shapes of the flavor's nodes. None is no evidence.
+
+    Their labels leave out those that tell single nodes apart, such as the hostname, except as far as it
+    takes to answer `asked`.
+    """
+
+    def compute() -> tuple[NodeShape, ...]:
+        shared = (Requirement(key, "Exists") for key in view.inventory.census.list_shared_keys())
+        shapes = count_shapes(view, [*_select(view, flavor.spec), *shared, *extra])
+        return tuple(_pick(view, flavor.spec, shapes))
+
+    extra = list(asked)
+    return view.derive(("capacity.shapes", flavor.spec, extra), compute)
+
+
+def assess_flavor(
+    view: View, flavor: ResourceFlavor, demands: Sequence[Demand], declared: Mapping[str, int] | None = None
+) -> Fit:
+    """Say whether the flavor's nodes could hold these pod sets together. `declared` is its pool's `node`."""
+    return assess(view, [Assigned(each, flavor.spec, declared) for each in demands])
+
+
+def assess(view: View, assigned: Sequence[Assigned]) -> Fit:
+    """Like `assess_flavor`, with a flavor for each pod set."""
+    wanted = [each._replace(demand=each.demand.as_created()) for each in assigned if each.demand.count > 0]
+    return view.derive(("capacity.fit", wanted), lambda: _assess(view, wanted))
+
+
+def has_nodes(view: View, flavor: FlavorSpec) -> bool:
+    return bool(_pick(view, flavor, count_shapes(view, _select(view, flavor))))
+
+
+def _assess(view: View, assigned: Sequence[Assigned]) -> Fit:
+    asked = [
+        rule for each in assigned for rule in (*_select(view, each.flavor), *list_requirements(each.demand))
+    ]
+    shapes = view.derive(("capacity.asked", asked), lambda: count_shapes(view, asked))
+    fits = [_assess_pod(each, _pick(view, each.flavor, shapes)) for each in assigned]
+    if misfits := [each for each in fits if each.holds is False]:
+        return max(misfits, key=lambda each: each.is_declared)
+    # Pod sets of which nothing is known are left out. What is too much without them is too much with them.
+    gang = _Gang(view, [each for each, fit in zip(assigned, fits, strict=True) if fit.holds], asked)
+    fits += [*gang.assess_domains(), gang.assess_together(shapes)]
+    return min(fits, key=lambda each: (each.holds is not False, not each.cause, each.holds is True))
+
+
+def _list_levels(view: View, flavor: FlavorSpec) -> tuple[str, ...]:
+    topology = view.topologies.get(flavor.topology_name)
+    return tuple(level.node_label for level in topology.spec.levels) if topology else ()
+
+
+def _select(view: View, flavor: FlavorSpec) -> list[Requirement]:
+    """Kueue places pods on a topology only where a node has every level's label."""
+    labelled = [Requirement(key, "In", (value,)) for key, value in flavor.node_labels.items()]
+    return labelled + [Requirement(level, "Exists") for level in _list_levels(view, flavor)]
+
+
+def _pick(view: View, flavor: FlavorSpec, shapes: Iterable[NodeShape]) -> list[NodeShape]:
+    rules = _select(view, flavor)
+    return [shape for shape in shapes if all(rule.matches(shape.labels) for rule in rules)]
+
+
+def _list_open(pods: Assigned, shapes: Iterable[NodeShape]) -> list[NodeShape]:
+    tolerations = pods.demand.tolerations + pods.flavor.tolerations
+    selected = (each for each in shapes if not find_unmet(pods.demand, each.labels))
+    return [each for each in selected if not find_untolerated(tolerations, each.taints)]
+
+
+def _assess_pod(pods: Assigned, shapes: Sequence[NodeShape]) -> Fit:
+    requests, declared = dict(pods.demand.requests), pods.declared or {}
+    beyond = [name for name, amount in requests.items() if amount > declared.get(name, UNLIMITED)]
+    # A live node that has more shows the declaration to be out of date.
+    if any(all(each.allocatable.get(name, 0) < requests[name] for each in shapes) for name in beyond):
+        return _report_size(requests, declared)._replace(is_declared=True)
+    if not shapes:
+        return UNKNOWN
+    if not (usable := _list_open(pods, shapes)):
+        return Fit(False, Reason.NO_MATCHING_NODE, _explain_closed(pods, shapes))
+
+    # A node offers its devices only some minutes after it is ready, and never those that DRA supplies.
+    absent = [name for name in requests if "/" in name and not any(s.allocatable.get(name) for s in shapes)]
+    asked = {name: n for name, n in requests.items() if n > 0 and name not in absent} | {"pods": ONE}
+    best = max(usable, key=lambda shape: sorted(shape.measure(name) / n for name, n in asked.items()))
+    if short := [name for name, amount in asked.items() if amount > best.measure(name)]:
+        if all(declared.get(name, 0) > each.allocatable.get(name, 0) for name in short for each in shapes):
+            return UNKNOWN  # The pool's largest node is not among those that are up.
+        return _report_size(asked, {name: best.measure(name) for name in asked})
+    if not absent:
+        return HOLDS
+    if not pods.demand.exact or all(name in declared for name in absent):
+        return UNKNOWN
+    cause = f"no node offers {quote(absent[0])}; remove that request, or ask an admin about its device plugin"
+    return Fit(None, Reason.POD_TOO_LARGE, cause)
+
+
+def _explain_closed(pods: Assigned, shapes: Sequence[NodeShape]) -> str:
+    tolerations = pods.demand.tolerations + pods.flavor.tolerations
+    for shape in shapes:
+        if not find_unmet(pods.demand, shape.labels) and (
+            taint := find_untolerated(tolerations, shape.taints)
+        ):
+            name = f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
+            return f"the nodes that the pods select have a taint such as {quote(name)}; add a toleration"
+    # What most nodes fail is most likely the mistake.
+    unmet = Counter(find_unmet(pods.demand, shape.labels) for shape in shapes)
+    return f"no node meets {unmet.most_common(1)[0][0]} and the pods' other selectors; correct or remove it"
+
+
+def _report_size(requests: Mapping[str, int], most: Mapping[str, int]) -> Fit:
+    short = {name: amount for name, amount in requests.items() if amount > most.get(name, UNLIMITED)}
+    largest = {
+        name: _round_down(name, most[name])
+        for name in requests
+        if most.get(name, UNLIMITED) < UNLIMITED and (name != "pods" or name in short)
+    }
+    cause = (
+        f"no node has room for a pod of {_list_amounts(short)}; "
+        f"the largest that would fit has {_list_amounts(largest)}, so use smaller pods"
+    )
+    return Fit(False, Reason.POD_TOO_LARGE, cause, tuple(largest.items()))
+
+
+def _round_down(resource: str, amount: int) -> int:
+    """Nodes report bytes in numbers that nobody would type."""
+    if resource in ("memory", "ephemeral-storage"):
+        for unit in (2**30 * ONE, 2**20 * ONE):
+            if amount >= 10 * unit:
+                return amount - amount % unit
+    return amount
+
+
+def _list_amounts(amounts: Mapping[str, int]) -> str:
+    return ", ".join(f"{format_quantity(amount, name)} {name}" for name, amount in amounts.items())
+
+
+class _Gang:
+    """Pod sets of which each pod fits on some node."""
+
+    def __init__(self, view: View, assigned: Sequence[Assigned], asked: Sequence[Requirement]) -> None:
+        self._view, self._assigned, self._asked = view, assigned, asked
+        requests = [dict(each.demand.requests) | {"pods": ONE} for each in assigned]
+        self._resources = sorted({name for each in requests for name in each})
+        self._sets = {
+            index: Pods(pods.demand.count, tuple(each.get(name, 0) for name in self._resources))
+            for index, (pods, each) in enumerate(zip(assigned, requests, strict=True))
+        }
+
+    def assess_together(self, shapes: Sequence[NodeShape]) -> Fit:
+        rooms = self._map_rooms(shapes).get((), Counter())
+        if (holds := can_pack(self._sets, rooms)) is not False:
+            return Fit(holds)
+        return Fit(False, Reason.GANG_TOO_LARGE, f"the nodes hold {self._describe_most(self._sets, [rooms])}")
+
+    def assess_domains(self) -> Iterator[Fit]:
+        together: dict[tuple[str | int, str], dict[int, Pods]] = {}
+        for index, (demand, _, _) in enumerate(self._assigned):
+            if demand.within:
+                together.setdefault((demand.group or index, demand.within), {})[index] = self._sets[index]
+            if demand.slices:
+                yield self._assess_slices(index, *demand.slices)
+        for (_, level), sets in together.items():
+            yield self._assess_within(sets, level)
+        if len(together) > 1:
+            yield UNKNOWN  # They may need the same domain.
+
+    def _assess_within(self, sets: Mapping[int, Pods], level: str) -> Fit:
+        domains = self._list_domains(min(sets), level)
+        distinct = [dict(each) for each in dict.fromkeys(frozenset(rooms.items()) for rooms in domains)]
+        roomy = [
+            rooms
+            for rooms in distinct
+            if all(count_places(index, pods.size, rooms) >= pods.number for index, pods in sets.items())
+        ]
+        is_open = not domains or len(roomy) > MAX_DOMAINS_TRIED
+        for rooms in roomy[:MAX_DOMAINS_TRIED]:
+            if holds := can_pack(sets, rooms):
+                return HOLDS
+            is_open |= holds is None
+        if is_open:
+            return UNKNOWN
+        cause = f"one {quote(level)} holds {self._describe_most(sets, distinct)}, or require a wider level"
+        return Fit(False, Reason.TOPOLOGY_TOO_SMALL, cause)
+
+    def _assess_slices(self, index: int, level: str, size: int) -> Fit:
+        pods, domains = self._sets[index], self._list_domains(index, level)
+        most = sum(count_places(index, pods.size, rooms) // size for rooms in domains)
+        if not domains or most >= pods.number // size:
+            return HOLDS if domains else UNKNOWN
+        cause = (
+            f"at most {most} of the {pods.number // size} slices of {size} pods fit within a "
+            f"{quote(level)} each; use fewer or smaller slices, or a wider level"
+        )
+        return Fit(False, Reason.TOPOLOGY_TOO_SMALL, cause)
+
+    def _list_domains(self, index: int, level: str) -> list[Counter[Room]]:
+        """Return none for a level that the pod set's flavor lacks."""
+        levels = _list_levels(self._view, self._assigned[index].flavor)
+        if level not in levels:
+            return []
+        # Racks of different blocks may share a name.
+        shapes = count_shapes(self._view, self._asked, levels[: levels.index(level) + 1])
+        return list(self._map_rooms(shapes).values())
+
+    def _map_rooms(self, shapes: Sequence[NodeShape]) -> dict[Domain, Counter[Room]]:
+        usable = [
+            {*map(id, _list_open(each, _pick(self._view, each.flavor, shapes)))} for each in self._assigned
+        ]
+        domains: dict[Domain, Counter[Room]] = {}
+        for shape in shapes:
+            if takes := frozenset(index for index, ids in enumerate(usable) if id(shape) in ids):
+                room = Room(tuple(map(shape.measure, self._resources)), takes)
+                for domain, nodes in shape.domains.items():
+                    domains.setdefault(domain, Counter())[room] += nodes
+        return domains
+
+    def _describe_most(self, sets: Mapping[int, Pods], choices: Sequence[Mapping[Room, int]]) -> str:
+        for index, pods in sets.items():
+            if (most := max(count_places(index, pods.size, rooms) for rooms in choices)) < pods.number:
+                size = _list_amounts(dict(self._assigned[index].demand.requests)) or "any size"
+                return (
+                    f"at most {most} of the {pods.number} pods of {size} at once; use fewer or smaller pods"
+                )
+        total = sum(pods.number for pods in sets.values())
+        return f"each of the pod sets, but not all {total} pods at once; use fewer or smaller pods"

@@ -1,0 +1,170 @@
+"""Whether any choice of a queue's flavors leads to nodes that could hold a run."""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kueue_usher.api.kueue import ClusterQueue, FlavorSpec
+from kueue_usher.api.view import View
+from kueue_usher.nodefit.nodes import Assigned, Fit, assess, has_nodes
+from kueue_usher.policy.accelerators import Catalog, Entry
+from kueue_usher.scheduler.demand import Demand, Finding, Reason
+from kueue_usher.scheduler.needs import group_pod_sets, list_needs, read_config, shrink_fully
+from kueue_usher.scheduler.quota import map_queues
+from kueue_usher.text import quote
+
+MAX_CHOICES = 64  # Of flavors for several pod sets together. With more, nothing is proved.
+
+# The nearest miss says most about how to mend a run.
+_NEAREST_FIRST = (
+    Reason.TOPOLOGY_TOO_SMALL,
+    Reason.GANG_TOO_LARGE,
+    Reason.POD_TOO_LARGE,
+    Reason.NO_MATCHING_NODE,
+    Reason.FLAVORS_CONTRADICT,
+)
+
+
+class Gang(NamedTuple):
+    demands: Sequence[Demand]
+    has_fixed_nodes: bool = False
+    may_take_turns: bool = False  # Some pods can finish, and leave their nodes to the rest.
+
+
+class _Option(NamedTuple):
+    """Some pod sets, with a flavor from each resource group that they use."""
+
+    flavors: tuple[str, ...]
+    assigned: tuple[Assigned, ...]
+    autoscales: bool  # The policy says so of an accelerator of theirs, which outweighs `fixedNodes`.
+
+
+def check_placement(view: View, catalog: Catalog, queue: ClusterQueue, run: Gang) -> Finding | None:
+    """Say why no node would take these pods once Kueue admits them. What quota rules out is not repeated."""
+    run = run._replace(demands=shrink_fully(view, run.demands))
+    viable, findings = [], []
+    for members in group_pod_sets(run.demands):
+        options = _list_options(view, catalog, queue, members)
+        judged = [(each, _judge(view, run, each)) for each in options]
+        findings.append(_conclude(run, judged))
+        viable.append([each for each, fit in judged if fit.holds is not False])
+    if len(viable) > 1 and 0 < math.prod(map(len, viable)) <= MAX_CHOICES:
+        joined = [_join(choice) for choice in product(*viable)]
+        findings.append(_conclude(run, [(each, _assess(view, run, each)) for each in joined]))
+    return max(filter(None, findings), key=lambda each: each.certain, default=None)
+
+
+def _list_options(view: View, catalog: Catalog, queue: ClusterQueue, members: list[Demand]) -> list[_Option]:
+    """Return none where the choices are not all known."""
+    member = map_queues(view)[queue.metadata.name]
+    is_open = "Cohort" in view.unknown
+    choices = [
+        [
+            name
+            for name in need.flavors
+            if all(
+                member.can_ever_take((name, each), n, open_top=is_open) for each, n in need.amounts.items()
+            )
+        ]
+        for need in list_needs(view, queue, members).parts
+    ]
+    if math.prod(map(len, choices)) > MAX_CHOICES or any(n not in view.flavors for c in choices for n in c):
+        return []
+    options = []
+    for names in product(*choices):
+        flavor = _merge(view, names)
+        assigned = [
+            Assigned(
+                _allow_for_dra(catalog, flavor, pods),
+                flavor,
+                catalog.find_node(dict(pods.node_selector) | flavor.node_labels, dict(pods.requests)),
+            )
+            for pods in members
+        ]
+        entries = filter(None, (_find_entry(catalog, flavor, pods) for pods in members))
+        options.append(_Option(names, tuple(assigned), any(each.autoscales for each in entries)))
+    return options
+
+
+def _find_entry(catalog: Catalog, flavor: FlavorSpec, pods: Demand) -> Entry | None:
+    pool = catalog.find_pool(dict(pods.node_selector) | flavor.node_labels, dict(pods.requests))
+    return catalog.entries[pool.accelerator] if pool else None
+
+
+def _allow_for_dra(catalog: Catalog, flavor: FlavorSpec, pods: Demand) -> Demand:
+    """A DeviceClass can also serve a plain request, for a resource that no node then lists."""
+    entry = _find_entry(catalog, flavor, pods)
+    return replace(pods, exact=False) if entry and entry.device_class else pods
+
+
+def _merge(view: View, names: Sequence[str]) -> FlavorSpec:
+    """Kueue gives a pod the labels and tolerations of all its flavors."""
+    specs = [view.flavors[name].spec for name in names]
+    topologies = [each.topology_name for each in specs if read_config(view).allows("TopologyAwareScheduling")]
+    return FlavorSpec(
+        node_labels={key: value for each in specs for key, value in each.node_labels.items()},
+        tolerations=tuple(toleration for each in specs for toleration in each.tolerations),
+        topology_name=max(topologies, default=""),
+    )
+
+
+def _join(options: Sequence[_Option]) -> _Option:
+    names = dict.fromkeys(name for each in options for name in each.flavors)
+    assigned = tuple(pods for each in options for pods in each.assigned)
+    return _Option(tuple(names), assigned, any(each.autoscales for each in options))
+
+
+def _judge(view: View, run: Gang, option: _Option) -> Fit:
+    if len(option.flavors) > 1:
+        specs, merged = [view.flavors[name].spec for name in option.flavors], option.assigned[0].flavor
+        cause = "no node has the labels of all of them; ask an admin to cover these resources in one group"
+        # Of two values for one label Kueue keeps either, so the pods may yet run, on the wrong nodes.
+        if not all(each.node_labels.items() <= merged.node_labels.items() for each in specs):
+            return Fit(None, Reason.FLAVORS_CONTRADICT, cause)
+        if all(has_nodes(view, each) for each in specs) and not has_nodes(view, merged):
+            return Fit(False, Reason.FLAVORS_CONTRADICT, cause)
+    return _assess(view, run, option)
+
+
+def _assess(view: View, run: Gang, option: _Option) -> Fit:
+    fit = assess(view, option.assigned)
+    if run.has_fixed_nodes and not option.autoscales and fit.holds is None:
+        # No larger node will come, whatever is declared.
+        return assess(view, [each._replace(declared=None) for each in option.assigned])
+    return fit
+
+
+def _conclude(run: Gang, judged: Sequence[tuple[_Option, Fit]]) -> Finding | None:
+    if not judged or not all(fit.reason for _, fit in judged):
+        return None
+    option, fit = min(
+        judged, key=lambda each: (_NEAREST_FIRST.index(each[1].reason), [-n for _, n in each[1].largest])
+    )
+    names = " with ".join(map(quote, option.flavors))
+    where = f"on flavor {names}" if names else "in this cluster"
+    if len(judged) > 1:
+        where = f"no flavor's nodes could hold this run: {where}"
+    doubt = next(filter(None, (_name_doubt(run, *each) for each in judged)), "")
+    message = f"{where}, {fit.cause}" + (f" (not certain: {doubt})" if doubt else "")
+    return Finding(fit.reason or "", message, certain=not doubt)
+
+
+def _name_doubt(run: Gang, option: _Option, fit: Fit) -> str:
+    if fit.is_declared:
+        return ""
+    if fit.holds is None:
+        return (
+            "Kueue keeps one of two values"
+            if fit.reason is Reason.FLAVORS_CONTRADICT
+            else "it may be starting"
+        )
+    if not run.has_fixed_nodes or option.autoscales:
+        return "an autoscaler may add other nodes"
+    # On a topology, Kueue admits nothing until every pod has a node.
+    is_whole = all(each.flavor.topology_name for each in option.assigned)
+    if fit.reason is Reason.GANG_TOO_LARGE and run.may_take_turns and not is_whole:
+        return "its pods may run in turns"
+    return ""

@@ -1,0 +1,113 @@
+"""The shapes of the live nodes, and the scheduler's tests of a pod against one."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from kueue_usher.api.meta import Requirement
+from kueue_usher.api.nodes import NAME_KEY, CensusQuery, Domain, Machine
+from kueue_usher.api.pods import Taint, Term, Toleration, sum_requests
+from kueue_usher.api.view import View
+from kueue_usher.scheduler.demand import ONE, Demand
+from kueue_usher.scheduler.needs import may_tolerate
+from kueue_usher.text import quote
+
+# Every kubelet reports these, so a node without one has yet to say how much it has.
+ALWAYS_REPORTED = ("cpu", "memory", "ephemeral-storage", "pods")
+UNLIMITED = 2**80
+
+
+class NodeShape(NamedTuple):
+    """Nodes that are alike in all that was asked about."""
+
+    labels: dict[str, str]
+    taints: frozenset[Taint]
+    allocatable: dict[str, int]  # In thousandths.
+    free: dict[str, int]  # What the DaemonSets leave of that.
+    domains: dict[Domain, int]  # How many nodes there are in each.
+
+    @property
+    def nodes(self) -> int:
+        return sum(self.domains.values())
+
+    def measure(self, resource: str) -> int:
+        return self.free.get(resource, UNLIMITED if resource in ALWAYS_REPORTED else 0)
+
+
+def count_shapes(view: View, asked: Iterable[Requirement], levels: tuple[str, ...] = ()) -> list[NodeShape]:
+    """Return shapes whose labels answer these requirements as their nodes' would."""
+    daemons = view.derive("capacity.daemons", lambda: _list_daemons(view))
+    # A new question is a pass over all the nodes, so those about other flavors or values are made the same.
+    wanted: dict[str, frozenset[str] | None] = dict.fromkeys(
+        key for each in view.flavors.values() for key in each.spec.node_labels
+    )
+    shared = {*view.inventory.census.list_shared_keys()}
+    for each in (*asked, *(rule for daemon in daemons for rule in list_requirements(daemon))):
+        values = wanted.get(each.key, frozenset())
+        wanted[each.key] = (
+            None
+            if values is None or each.key in shared or each.operator in ("Gt", "Lt")
+            else values | {*each.values}
+        )
+    counts = view.inventory.census.count(CensusQuery(tuple(sorted(wanted.items())), levels))
+    # In order, so that every replica words a message alike.
+    ordered = sorted(counts, key=lambda each: (each.labels, each.allocatable, sorted(map(repr, each.taints))))
+    return [_describe(machine, counts[machine], daemons) for machine in ordered]
+
+
+def list_requirements(demand: Demand) -> Iterator[Requirement]:
+    yield from (Requirement(key, "In", (value,)) for key, value in demand.node_selector)
+    for term in demand.terms:
+        yield from _read_term(term)
+
+
+def find_unmet(demand: Demand, labels: Mapping[str, str]) -> str:
+    """Name what the pods select and these labels lack, or return nothing."""
+    for key, value in demand.node_selector:
+        if labels.get(key) != value:
+            return f"the node selector {quote(f'{key}={value}')}"
+    unmet = [[rule for rule in _read_term(term) if not rule.matches(labels)] for term in demand.terms]
+    # The scheduler lets an empty term match no node.
+    if not unmet or any(
+        not rules and term != Term() for term, rules in zip(demand.terms, unmet, strict=True)
+    ):
+        return ""
+    if not unmet[0]:
+        return "the node affinity, which has an empty term"
+    rule = unmet[0][0]
+    return f"the node affinity {quote(' '.join((rule.key.lstrip(':'), rule.operator, *rule.values)))}"
+
+
+def find_untolerated(tolerations: Sequence[Toleration], taints: Iterable[Taint]) -> Taint | None:
+    barriers = (taint for taint in taints if not any(may_tolerate(each, taint) for each in tolerations))
+    return min(barriers, key=repr, default=None)
+
+
+def _read_term(term: Term) -> list[Requirement]:
+    named = (Requirement(NAME_KEY, each.operator, each.values) for each in term.match_fields)
+    return [*term.match_expressions, *named]
+
+
+def _list_daemons(view: View) -> list[Demand]:
+    return [
+        Demand(
+            1,
+            (*sum_requests(spec).items(), ("pods", ONE)),
+            (*spec.node_selector.items(), *([(NAME_KEY, spec.node_name)] if spec.node_name else [])),
+            spec.terms,
+            spec.tolerations,
+        )
+        for _, spec in view.inventory.list_all("DaemonSet")
+    ]
+
+
+def _describe(machine: Machine, domains: Mapping[Domain, int], daemons: Sequence[Demand]) -> NodeShape:
+    amounts = dict(machine.allocatable)
+    shape = NodeShape(dict(machine.labels), machine.taints, amounts, dict(amounts), dict(domains))
+    for daemon in daemons:
+        if (
+            not find_unmet(daemon, shape.labels)
+            and not find_untolerated(daemon.tolerations, shape.taints)
+            and all(amount <= shape.measure(name) for name, amount in daemon.requests)
+        ):
+            shape.free.update({name: shape.free[name] - n for name, n in daemon.requests if name in amounts})
+    return shape

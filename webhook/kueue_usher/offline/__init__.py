@@ -1,1 +1,0 @@
-"""Manifests and values that stand for a cluster, for `explain` and `demo`."""

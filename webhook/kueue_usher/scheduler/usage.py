@@ -1,0 +1,193 @@
+"""What a Workload needs and holds, for how long, and its place in line. Amounts are in thousandths."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from kueue_usher.api.pods import PodSpec, sum_requests
+from kueue_usher.api.quantity import QuantityError, parse_quantity
+from kueue_usher.api.view import View
+from kueue_usher.api.workloads import PodSet, TopologyRequest, Workload
+from kueue_usher.scheduler.demand import Demand, charge_pod
+from kueue_usher.scheduler.needs import Taken, read_config
+from kueue_usher.scheduler.quota import FlavorResource
+
+_INVALID = re.compile("resources validation failed|satisfy LimitRange|DRA |ResourceClaim|DeviceClass")
+
+# A Workload that is evicted for one of these goes to the back. A preempted one keeps its place.
+_TO_THE_BACK = ("PodsReadyTimeout", "AdmissionCheck")
+
+
+def holds_quota(workload: Workload) -> bool:
+    """An evicted Workload holds its quota until its pods have gone. A finished one only keeps the record."""
+    return workload.status.admission is not None and not workload.find_condition("Finished")
+
+
+def is_waiting(workload: Workload) -> bool:
+    """Whether it wants quota and has none. It may still be backing off, or in a queue that is stopped."""
+    if workload.status.admission or not workload.spec.active or workload.find_condition("Finished"):
+        return False
+    unreserved = workload.find_condition("QuotaReserved", "False")
+    return not (unreserved and unreserved.reason == "OnHold")
+
+
+def is_inadmissible(workload: Workload) -> bool:
+    """Whether Kueue has set it aside for a reason other than quota."""
+    told = workload.find_condition("QuotaReserved", "False")
+    return bool(told and (told.reason == "AdmissionGated" or _INVALID.search(told.message)))
+
+
+def find_cluster_queue(view: View, workload: Workload) -> str:
+    """Name the ClusterQueue that it holds quota in or waits in, or "" if its LocalQueue is not known."""
+    if workload.status.admission:
+        return workload.status.admission.cluster_queue
+    queue = view.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
+    return queue.spec.cluster_queue if queue else ""
+
+
+def read_held(workload: Workload) -> Taken:
+    """Return the quota that it holds, less what its finished pods have given back."""
+    held: Taken = {}
+    if workload.status.admission and holds_quota(workload):
+        remaining = {pod_set.name: count for pod_set, count in _count_pods(workload)}
+        for assignment in workload.status.admission.pod_set_assignments:
+            left = remaining.get(assignment.name, 0)
+            for resource, flavor in assignment.flavors.items():
+                amount = parse_quantity(assignment.resource_usage.get(resource, 0))
+                if assignment.count and left < assignment.count:
+                    amount = amount // assignment.count * left
+                if amount:
+                    held[flavor, resource] = held.get((flavor, resource), 0) + amount
+    return held
+
+
+def sum_usage(workloads: Iterable[Workload]) -> dict[str, Counter[FlavorResource]]:
+    """Return the quota that is held in each ClusterQueue. Kueue frees a deactivated Workload's at once."""
+    usage: dict[str, Counter[FlavorResource]] = defaultdict(Counter)
+    for workload in workloads:
+        if workload.status.admission and workload.spec.active:
+            usage[workload.status.admission.cluster_queue].update(read_held(workload))
+    return dict(usage)
+
+
+def list_demands(workload: Workload) -> tuple[Demand, ...]:
+    """Return its pod sets as `capacity` takes them, with Kueue's own charges where it has reported them."""
+    reported = {each.name: each.resources for each in workload.status.resource_requests}
+    demands = []
+    for pod_set, count in _count_pods(workload):
+        spec = pod_set.template.spec or PodSpec()
+        if count and pod_set.name in reported:
+            # These are final, as a claim's devices are: no exclusion or transformation may apply again.
+            devices = tuple(
+                (name, parse_quantity(total) // count) for name, total in reported[pod_set.name].items()
+            )
+            requests = tuple((name, 0) for name, _ in devices)
+        else:
+            requests, devices = read_requests(spec), ()
+        topology = pod_set.topology_request or TopologyRequest()
+        demands.append(
+            Demand(
+                count,
+                requests,
+                tuple(spec.node_selector.items()),
+                spec.terms,
+                spec.tolerations,
+                pod_set.min_count,
+                topology=topology.level,
+                group=topology.pod_set_group_name,
+                within=topology.required,
+                slices=topology.slices,
+                devices=devices,
+            )
+        )
+    return tuple(demands)
+
+
+def read_requests(spec: PodSpec | None) -> tuple[tuple[str, int], ...]:
+    """Return nothing for an amount such as `1e999`, which the API server takes and no sum can."""
+    try:
+        return tuple(sum_requests(spec or PodSpec()).items())
+    except QuantityError:
+        return ()
+
+
+def is_countable(workload: Workload) -> bool:
+    """Whether its amounts can be read. Where Kueue has given its own, those of the templates need not be."""
+    try:
+        read_held(workload)
+        list_demands(workload)
+        if not (workload.status.admission or workload.status.resource_requests):
+            for each in workload.spec.pod_sets:
+                sum_requests(each.template.spec or PodSpec())
+    except QuantityError:
+        return False
+    return True
+
+
+def sum_resources(view: View, workload: Workload) -> Counter[str]:
+    """Return what it holds or else what it needs, by resource, whatever the flavor."""
+    total: Counter[str] = Counter()
+    if holds_quota(workload):
+        for (_, resource), amount in read_held(workload).items():
+            total[resource] += amount
+        return total
+    for demand in list_demands(workload):
+        charges = charge_pod(demand.requests, read_config(view).resources, demand.devices)
+        total.update({resource: amount * demand.count for resource, amount in charges.items()})
+    return +total
+
+
+def read_time_allowed(workload: Workload) -> int | None:
+    """Return the seconds that it may run from its latest or next admission, or None if it has no limit."""
+    limit = workload.spec.maximum_execution_time_seconds
+    return None if limit is None else max(0, limit - workload.status.seconds_used)
+
+
+def find_end(workload: Workload) -> datetime | None:
+    """Return when Kueue stops it at the latest, or None if it has no limit or its time is not running."""
+    admitted, seconds = workload.find_condition("Admitted"), read_time_allowed(workload)
+    if seconds is None or not (admitted and admitted.last_transition_time):
+        return None
+    return admitted.last_transition_time + timedelta(seconds=seconds)
+
+
+def _count_pods(workload: Workload) -> Iterator[tuple[PodSet, int]]:
+    finished = {each.name: each.count for each in workload.status.reclaimable_pods}
+    return ((each, max(0, each.count - finished.get(each.name, 0))) for each in workload.spec.pod_sets)
+
+
+class Rank(NamedTuple):
+    """The least is first in line."""
+
+    negated_priority: int
+    queued_at: float
+    uid: str  # Times are in whole seconds, so ties are common.
+
+
+def rank(workload: Workload) -> Rank:
+    """A Workload that has not been created yet comes last among those of its priority."""
+    evicted, created = workload.find_condition("Evicted"), workload.metadata.creation_timestamp
+    if evicted and evicted.reason in _TO_THE_BACK and evicted.last_transition_time:
+        queued_at = evicted.last_transition_time.timestamp()
+    else:
+        queued_at = datetime.fromisoformat(created).timestamp() if created else math.inf
+    return Rank(-workload.spec.priority, queued_at, workload.metadata.uid)
+
+
+def find_line(view: View, workload: Workload) -> str:
+    """Name the ClusterQueue in whose line it stands, or "". A stopped LocalQueue keeps it out of line."""
+    queue = view.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
+    is_in_line = queue and not queue.spec.is_stopped and is_waiting(workload)
+    return find_cluster_queue(view, workload) if is_in_line else ""
+
+
+def list_lines(view: View, workloads: Iterable[Workload]) -> dict[str, list[Workload]]:
+    """Return the line of each ClusterQueue that has one, from its head."""
+    lines: dict[str, list[Workload]] = defaultdict(list)
+    for workload in workloads:
+        if name := find_line(view, workload):
+            lines[name].append(workload)
+    return {name: sorted(line, key=rank) for name, line in lines.items()}
