@@ -103,22 +103,33 @@ def test_tiers_that_no_label_tells_apart_share_one_quota():
 
 def test_nodes_that_take_no_work_are_named_and_not_counted():
     nodes = [
-        *build_nodes("up", L4, taints=[GPU_TAINT, "team=ml:NoSchedule", "soft=1:PreferNoSchedule"]),
+        *build_nodes("up", L4, taints=[GPU_TAINT, "use=gpu:NoSchedule", "soft=1:PreferNoSchedule"]),
         *build_nodes("cordoned", L4, cordoned=True, taints=["node.kubernetes.io/unschedulable:NoSchedule"]),
         *build_nodes("unready", L4, ready="Unknown"),
-        *build_nodes("repair", L4, taints=[GPU_TAINT, "team=ml:NoSchedule", "repair:NoExecute"]),
+        *build_nodes("repair", L4, taints=[GPU_TAINT, "use=gpu:NoSchedule", "repair:NoExecute"]),
         *build_nodes("no-plugin", L4, offers={}),
     ]
     entry = find_entry(nodes, "L4")
     assert entry["quota"] == 8
     assert entry["tolerations"] == [
         {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"},
-        {"key": "team", "operator": "Equal", "value": "ml", "effect": "NoSchedule"},
+        {"key": "use", "operator": "Equal", "value": "gpu", "effect": "NoSchedule"},
     ]
     text = write(nodes)
     assert "16 on cordoned or unready nodes (cordoned-0, unready-0)" in text
     assert "8 on nodes tainted repair (repair-0)" in text
     assert "check the device plugin: no-plugin-0" in text
+
+
+def test_a_pool_that_is_kept_for_one_team_is_not_opened_to_all():
+    nodes = build_nodes("theirs", L4, taints=["dedicated=team-a:NoSchedule"])
+    assert find_entry(nodes, "L4") == {"nodeLabels": L4, "quota": 0, "node": NODE}
+    assert "8 on nodes tainted dedicated (theirs-0)" in write(nodes)
+
+
+def test_no_topology_is_proposed_beside_cluster_autoscaler():
+    text = propose_values([convert(each, Node) for each in CLUSTERS["gke"]], has_autoscaler=True)
+    assert "topologyLevels" not in read_document(text, "proposal")["kueue"]
 
 
 def test_without_accelerators_the_quota_is_the_cpu_and_memory_of_untainted_nodes():
@@ -235,7 +246,7 @@ def test_label_values_that_yaml_would_retype_stay_text():
 
 @pytest.mark.parametrize("value", ["\U00011fc0", "\U0001f600", "é", 'a"\\'])
 def test_a_printable_character_is_written_as_it_is(value):
-    entry = find_entry(build_nodes("a", L4, taints=[f"team={value}:NoSchedule"]), "L4")
+    entry = find_entry(build_nodes("a", L4, taints=[f"gpu={value}:NoSchedule"]), "L4")
     assert entry["tolerations"][0]["value"] == value
 
 

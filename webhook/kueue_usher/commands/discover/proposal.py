@@ -46,7 +46,9 @@ _ABOUT_TOPOLOGY = (
 )
 
 
-def propose_values(nodes: Sequence[Node], installed: Catalog | None = None) -> str:
+def propose_values(
+    nodes: Sequence[Node], installed: Catalog | None = None, *, has_autoscaler: bool = False
+) -> str:
     fleets = find_fleets(nodes)
     if installed:
         keep_names(fleets, installed)
@@ -66,7 +68,7 @@ def propose_values(nodes: Sequence[Node], installed: Catalog | None = None) -> s
         "  clusterQueues:",
         *_indent(_write_queue(fleets, nodes), 2),
         *_indent(_write_extra_resources(nodes)),
-        *_indent(_write_topology(fleets)),
+        *_indent(_write_topology(fleets, has_autoscaler)),
     ]
     if refusal := find_refusal("\n".join(lines)):
         lines[:0] = _comment(f"WARNING: {refusal}.")
@@ -149,7 +151,8 @@ def _write_quota(fleet: Fleet, pool: FoundPool) -> Iterator[str]:
         yield from _comment(f"Not counted: {add_up(down)} on cordoned or unready nodes ({_name(down)}).")
     if barred := [node for node in pool.nodes if node.is_up and not fleet.can_use(node)]:
         taints = list_names({taint.key for node in barred for taint in node.taints - fleet.tolerated})
-        yield from _comment(f"Not counted: {add_up(barred)} on nodes tainted {taints} ({_name(barred)}).")
+        text = f"Not counted: {add_up(barred)} on nodes tainted {taints} ({_name(barred)})."
+        yield from _comment(f"{text} If everyone may use them, add the toleration and raise the quota.")
     usable = list(filter(fleet.can_use, pool.nodes))
     yield f"quota: {add_up(usable)}  # On {_count(usable)}."
 
@@ -190,11 +193,17 @@ def _write_extra_resources(nodes: Sequence[Node]) -> Iterator[str]:
         yield f"extraResources: {_sequence(extra)}"
 
 
-def _write_topology(fleets: list[Fleet]) -> Iterator[str]:
+def _write_topology(fleets: list[Fleet], has_autoscaler: bool) -> Iterator[str]:
     fixed = [fleet for fleet in fleets if not fleet.autoscaler_sign]
     if not fixed:
         return
     nodes = list({node.key: node for fleet in fixed for node in fleet.nodes}.values())
+    if has_autoscaler:
+        yield from _comment(
+            "Topology is left off, because Cluster Autoscaler runs here and would see no waiting work. "
+            "To turn it on, give `autoscales: true` to each accelerator that scales, and set topologyLevels."
+        )
+        return
     if not all(pool.labels for fleet in fixed for pool in fleet.pools):
         yield from _comment("Topology is left off, because each accelerator first needs nodeLabels.")
         return

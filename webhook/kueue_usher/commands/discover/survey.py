@@ -1,7 +1,7 @@
 """All the nodes: their accelerators in pools, and the network that they share."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -193,11 +193,10 @@ def _name_pools(pools: list[FoundPool]) -> list[FoundPool]:
 
 
 def _choose_taints(pools: list[FoundPool]) -> frozenset[Taint]:
-    """Tolerate what marks a whole pool. A taint on only some of its nodes was put there to keep work off."""
-    tolerated: set[Taint] = set()
-    for pool in pools:
-        tolerated |= {t for node in pool.nodes for t in node.taints if t.key in EXPECTED_TAINTS}
-        nodes = [node for node in pool.nodes if node.is_up] or pool.nodes
-        rest = Counter(node.taints - tolerated for node in nodes)
-        tolerated |= min(rest, key=lambda taints: (len(taints), -rest[taints]))
-    return frozenset(tolerated)
+    """Tolerate what marks a node's accelerator or tier. Any other taint may keep it for one team."""
+    taints = {taint for pool in pools for node in pool.nodes for taint in node.taints}
+    marks = {it for it in taints if re.search("gpu|tpu|accelerator", f"{it.key}={it.value}", re.IGNORECASE)}
+    # A taint on only some nodes of a pool was put there to keep work off.
+    members = [[node for node in pool.nodes if node.is_up] or pool.nodes for pool in pools]
+    whole = {each for each in marks for nodes in members if all(each in node.taints for node in nodes)}
+    return frozenset({each for each in taints if each.key in EXPECTED_TAINTS} | whole)
