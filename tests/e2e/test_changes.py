@@ -27,6 +27,8 @@ from tests.unit.chart.changes import (
 
 EITHER_WAY = pytest.mark.parametrize("make", [Release, AppliedRelease], ids=["helm", "applied"])
 L4 = {"policy": {"accelerators": {"L4": {"nodeLabels": {"gpu": "l4"}, "quota": 4}}}}
+# The guard refuses the others under Helm as under any tool.
+SUMMED = {name: it for name, it in CHANGES.items() if it.held and it.reason in ("", "FlavorMoved")}
 UNRELEASED = "has not yet given up its quota"
 
 
@@ -229,26 +231,30 @@ class TestTheGuard:
             release.upgrade(first)
         assert read_shares(cluster) == {"vision": "4", "speech": "12"}
 
-    @pytest.mark.parametrize("before", list_starts(each for each in CHANGES.values() if each.held))
+    @pytest.mark.parametrize("before", list_starts(SUMMED.values()))
     def test_helm_adds_up_what_the_queues_hold(self, cluster, before):
         release = Release(cluster, before, replicas=0)
         command = ("upgrade", "usher", CHART, "-n", release.namespace, "-f-", "--dry-run=server")
-        for name, change in CHANGES.items():
-            if change.held and change.before == before:
+        for name, change in SUMMED.items():
+            if change.before == before:
                 hold(cluster, change)
                 with refuses("" if change.helm_allows else change.advice):
                     assert cluster.helm(*command, input=change.after).stdout, name
 
-    def test_helm_refuses_before_it_writes_anything(self, cluster):
-        release = Release(cluster, build(**TOPOLOGY, **KEPT), replicas=0)
+    @pytest.mark.parametrize("helm", [3, 4], ids=["helm3", "helm4"])
+    def test_a_refused_upgrade_leaves_the_queues_and_the_policy(self, cluster, helm):
+        def read():
+            return release.find_policy()["data"], cluster.list("ClusterQueue"), cluster.list("ResourceFlavor")
+
+        release = Release(cluster, build(**TOPOLOGY, **KEPT), replicas=0, helm=helm)
+        wait_for_guard(cluster)
         cluster.set_status(cluster.get("ClusterQueue", "shared"), report_held("usher-h100", 8))
-        with refuses("kueue.flavorNames: {H100/a: usher-h100}"):
+        before = read()
+        with refuses("kueue.flavorNames: {POOL: usher-h100}"):
             release.upgrade(build(pool("a", "r1")))
         with refuses("kubectl delete resourceflavor usher-h100"):
             release.upgrade(build(**KEPT))
-        assert (
-            len(json.loads(cluster.helm("history", "usher", "-n", release.namespace, "-ojson").stdout)) == 1
-        )
+        assert read() == before
 
     @pytest.mark.parametrize("helm", [3, 4], ids=["helm3", "helm4"])
     def test_a_rollback_brings_back_an_accelerator_and_a_team(self, cluster, helm):

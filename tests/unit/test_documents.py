@@ -3,6 +3,7 @@ import json
 from contextlib import suppress
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -82,6 +83,13 @@ def test_the_last_of_two_equal_keys_wins_with_a_warning(text):
 def test_a_merged_key_is_overridden_without_a_warning():
     (document,) = read_documents("a: &a {p: 1, q: 1}\nb: {<<: *a, q: 2}", "f.yaml")
     assert (document.value["b"], document.warnings) == ({"p": 1, "q": 2}, [])
+
+
+def test_an_anchor_may_be_given_again_which_pyyamls_own_loader_refuses():
+    text = "a: &x 1\nb: &x 2\nc: *x"
+    assert read(text) == [{"a": 1, "b": 2, "c": 2}]
+    with pytest.raises(yaml.YAMLError):
+        yaml.safe_load(text)
 
 
 def test_an_alias_is_a_copy():

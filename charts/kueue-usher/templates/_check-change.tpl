@@ -1,11 +1,11 @@
 {{/*
 Kueue counts running work by its flavor's name and its ClusterQueue. A change that loses either count gives a pool
-out twice. Helm can often tell before it writes anything, and kueue-guard.yaml has the API server refuse the rest.
-chart/transition.py has the same rules for `kueue-usher plan`.
+out twice, so kueue-guard.yaml has the API server refuse it. Here is only what that policy cannot see.
+chart/transition.py has all the rules for `kueue-usher plan`.
 */}}
 
 {{/*
-The annotations by which that policy knows what the values are about to make. There are none if it is not to judge.
+The annotations by which that policy knows what the values are about to make.
   queues    NAME or NAME=retired
   cohorts   QUEUE=COHORT
   flavors   NAME:LABELS:SIZE:RESOURCE:SHARES, where LABELS and SHARES are lists such as a=1;b=2
@@ -22,10 +22,12 @@ The annotations by which that policy knows what the values are about to make. Th
     {{- $flavors = append $flavors (printf "%s:%s:%s:%s:%s" .name (include "usher.pairs" .spec.nodeLabels)
       (include "usher.size" $shares) (.resource | default "") (include "usher.pairs" $shares)) -}}
   {{- end -}}
-  {{- if and $flavors (not .Values.kueue.allowUnsafeChanges) -}}
+  {{- if $flavors -}}
     {{- $prefix := include "usher.key.prefix" . -}}
     {{- $cohorts := include "usher.cohorts" . | fromJson | include "usher.pairs" | replace ";" "," -}}
-    {{- dict (print $prefix "queues") (join "," $queues) (print $prefix "cohorts") $cohorts (print $prefix "flavors") (join "," $flavors) | toYaml -}}
+    {{- $notes := dict (print $prefix "queues") (join "," $queues) (print $prefix "cohorts") $cohorts (print $prefix "flavors") (join "," $flavors) -}}
+    {{- if .Values.kueue.allowUnsafeChanges }}{{ $_ := set $notes (print $prefix "unguarded") "true" }}{{ end -}}
+    {{- toYaml $notes -}}
   {{- end -}}
 {{- end -}}
 
@@ -36,32 +38,9 @@ The annotations by which that policy knows what the values are about to make. Th
 {{- end -}}
 
 {{- define "usher.check.change" -}}
-  {{- if include "usher.layout" . -}}
-    {{- include "usher.check.flavorsInUse" . -}}
+  {{- if not .Values.kueue.allowUnsafeChanges -}}
     {{- include "usher.check.immutableFlavors" . -}}
-    {{- include "usher.check.deletedQueues" . -}}
-    {{- include "usher.check.busyPools" . -}}
-  {{- end -}}
-{{- end -}}
-
-{{- define "usher.check.flavorsInUse" -}}
-  {{- $flavors := include "usher.nodeFlavors" . | fromJsonArray -}}
-  {{- $live := include "usher.live" (list . "ResourceFlavor") | fromJson -}}
-  {{- $names := list -}}
-  {{- $new := list -}}
-  {{- range $flavors -}}
-    {{- $names = append $names .name -}}
-    {{- if not (hasKey $live .name) }}{{ $new = append $new .key | compact }}{{ end -}}
-  {{- end -}}
-  {{- range $name, $queue := include "usher.liveQueues" . | fromJson -}}
-    {{- range $flavor := dig "status" "flavorsReservation" list $queue -}}
-      {{- range .resources -}}
-        {{- if and (ne (toString .total) "0") (hasPrefix "usher-" $flavor.name) (not (has $flavor.name $names)) -}}
-          {{- $pool := ternary (first $new) "POOL" (eq (len $new) 1) -}}
-          {{- fail (printf "ClusterQueue %s has running work on flavor %s, which these values drop, so that work would no longer count. If the pool stays, keep its flavor with kueue.flavorNames: {%s: %s}. If it goes, set its quota to 0 and remove it once that work has ended" $name $flavor.name $pool $flavor.name) -}}
-        {{- end -}}
-      {{- end -}}
-    {{- end -}}
+    {{- include "usher.check.overfullPools" . -}}
   {{- end -}}
 {{- end -}}
 
@@ -82,13 +61,28 @@ The annotations by which that policy knows what the values are about to make. Th
   {{- end -}}
 {{- end -}}
 
-{{/* Kueue ignores changes to a ClusterQueue that is being deleted, so it is too late to retire one. */}}
-{{- define "usher.check.deletedQueues" -}}
-  {{- range $name, $live := include "usher.liveQueues" . | fromJson -}}
-    {{- $lends := not (hasKey $live.metadata.annotations (include "usher.key.retired" $)) -}}
-    {{- $stays := not (dig $name (dict "retired" true) ($.Values.kueue.clusterQueues | default dict)).retired -}}
-    {{- if and $.Values.kueue.clusterQueues $live.metadata.deletionTimestamp $lends (not $stays) -}}
-      {{- fail (printf "ClusterQueue %s is being deleted, and lends its quota until its running work has ended. Keep it in kueue.clusterQueues until it is gone" $name) -}}
+{{/* The policy sees one queue at a time, so it cannot tell that several together hold more than a pool is to have. */}}
+{{- define "usher.check.overfullPools" -}}
+  {{- $queues := include "usher.liveQueues" . | fromJson -}}
+  {{- $live := include "usher.live" (list . "ResourceFlavor") | fromJson -}}
+  {{- $pools := include "usher.nodeFlavors" . | fromJsonArray -}}
+  {{- range $pool := $pools -}}
+    {{- $key := print .name "/" .resource -}}
+    {{- $had := 0 }}{{ $held := 0 -}}
+    {{- range $queues -}}
+      {{- range .spec.resourceGroups }}{{ $had = get (include "usher.devices" .flavors | fromJson) $key | add $had }}{{ end -}}
+      {{- $held = get (dig "status" "flavorsReservation" list . | include "usher.devices" | fromJson) $key | add $held -}}
     {{- end -}}
+    {{- $size := include "usher.shares" (dict "root" $ "flavor" .) | fromJson | include "usher.size" | atoi -}}
+    {{- $was := dig .name "spec" "nodeLabels" dict $live -}}
+    {{- $_ := merge $pool (dict "was" $was "isOverfull" (and (hasKey $live .name) (gt $held $size))
+      "isRelabelled" (not (deepEqual $was (.spec.nodeLabels | default dict))) "grows" (gt $size $had)) -}}
   {{- end -}}
+  {{- range $pool := $pools }}{{ range empty $pool.isOverfull | ternary list $pools -}}
+    {{- $labels := .spec.nodeLabels | default dict -}}
+    {{- $isWithin := and (eq (.resource | default "") $pool.resource) (deepEqual $labels (mergeOverwrite dict $labels $pool.was)) -}}
+    {{- if or $pool.isRelabelled (and $isWithin (ne .name $pool.name) (or .isRelabelled .grows)) -}}
+      {{- fail (printf "these values take nodes away from flavor %s while work runs on it, so they could be given out twice. Lower the pool's quota first, and split it or change its labels once its work fits in that" $pool.name) -}}
+    {{- end -}}
+  {{- end }}{{ end -}}
 {{- end -}}

@@ -70,11 +70,21 @@ is empty, and the policy in kueue-guard.yaml refuses what is handled here.
   {{- toJson $cohorts -}}
 {{- end -}}
 
-{{/* Takes two ClusterQueues' specs. Whether the first has a larger share of any pool. */}}
+{{/* Takes the flavors of a ClusterQueue's spec or status. Its devices, by FLAVOR/RESOURCE. Kueue writes a thousand as 1k. */}}
+{{- define "usher.devices" -}}
+  {{- $amounts := dict -}}
+  {{- range $flavor := . }}{{ range .resources }}{{ if contains "/" .name -}}
+    {{- $amount := .nominalQuota | default .total | default 0 | include "usher.quantity" -}}
+    {{- $_ := $amount | replace "k" "000" | replace "M" "000000" | replace "G" "000000000" | atoi | set $amounts (print $flavor.name "/" .name) -}}
+  {{- end }}{{ end }}{{ end -}}
+  {{- toJson $amounts -}}
+{{- end -}}
+
+{{/* Takes two ClusterQueues' specs. Whether the first has a larger share of any pool. No limit is no share. */}}
 {{- define "usher.exceeds" -}}
   {{- $sides := list dict dict -}}
-  {{- range $side, $spec := . }}{{ range .resourceGroups }}{{ range $flavor := .flavors }}{{ range .resources -}}
-    {{- if and (contains "/" .name) (not .lendingLimit) }}{{ $_ := include "usher.count" .nominalQuota | atoi | set (index $sides $side) (print $flavor.name "/" .name) }}{{ end -}}
-  {{- end }}{{ end }}{{ end }}{{ end -}}
-  {{- range $key, $amount := first $sides }}{{ if get (last $sides) $key | int | gt $amount }}yes{{ end }}{{ end -}}
+  {{- range $side, $spec := . }}{{ range .resourceGroups }}{{ $_ := include "usher.devices" .flavors | fromJson | merge (index $sides $side) }}{{ end }}{{ end -}}
+  {{- range $key, $amount := first $sides -}}
+    {{- if and (lt (int $amount) 1000000000) (get (last $sides) $key | int | gt (int $amount)) }}yes{{ end -}}
+  {{- end -}}
 {{- end -}}

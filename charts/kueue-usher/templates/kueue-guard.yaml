@@ -38,6 +38,8 @@ spec:
         ['{{ $prefix }}queues', '{{ $prefix }}cohorts', '{{ $prefix }}flavors'].exists(key,
           object.metadata.?annotations[?key].hasValue()
           && (oldObject == null || oldObject.metadata.?annotations[?key] != object.metadata.?annotations[?key]))
+    - name: guarded
+      expression: "!object.metadata.?annotations[?'{{ $prefix }}unguarded'].hasValue()"
     - name: same-release
       expression: >-
         params.metadata.labels[?'app.kubernetes.io/instance'] == object.metadata.labels[?'app.kubernetes.io/instance']

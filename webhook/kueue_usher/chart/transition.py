@@ -1,7 +1,7 @@
 """Which quotas move between a cluster's ClusterQueues and new values, and whether a pool is given out twice.
 
 Kueue counts running work by its flavor's name and its ClusterQueue, so a change must lose neither count.
-The chart refuses the same changes, in `_check-change.tpl`, `_check-pools.tpl` and `kueue-guard.yaml`.
+The chart refuses the same changes, in `kueue-guard.yaml` and `_check-change.tpl`.
 """
 
 from collections import Counter, defaultdict

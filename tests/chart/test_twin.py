@@ -1,6 +1,7 @@
 """What the commands take the chart to make, against what Helm makes of it."""
 
 import json
+import random
 
 import pytest
 
@@ -10,6 +11,8 @@ from kueue_usher.chart.objects import list_charted
 from kueue_usher.documents import read_documents
 from kueue_usher.policy.parse import parse_values
 from tests.harness import CHART
+from tests.harness.manifests import job
+from tests.harness.offline import Offline
 from tests.harness.process import run
 
 ACCELERATORS = """
@@ -75,8 +78,64 @@ def describe(objects):
     }
 
 
+def draw_values(rng):
+    """Return valid values, with a random choice of all that bears on Kueue's objects."""
+
+    def maybe(**fields):
+        return {name: value for name, value in fields.items() if rng.random() < 0.4}
+
+    version = rng.choice(["", "v1beta1", "v1beta2"])
+    cohort = "cohort" if version == "v1beta1" else "cohortName"
+    accelerators, pools = {}, []
+    for name in rng.sample(["H100", "a100", "L4", "tpu.v5"], rng.randint(0, 3)):
+        sizes = [maybe(quota=rng.choice([4000, "5000", 10**6])) for _ in range(rng.randint(0, 2))]
+        named = [{"name": f"p{i}", "nodeLabels": {"pool": f"p{i}"}} | size for i, size in enumerate(sizes)]
+        accelerators[name] = {"nodeLabels": {"gpu": name}} | (
+            {"pools": named} if named else maybe(quota=3000)
+        )
+        accelerators[name] |= maybe(resource="amd.com/gpu", autoscales=True, tolerations=[{"key": "gpu"}])
+        pools += [f"{name}/{each['name']}" for each in named] or [name]
+    queues = {}
+    for name in rng.sample("abcd", rng.randint(1, 3)):
+        quota = {each: rng.choice([0, 8, 1000]) for each in pools if rng.random() < 0.6}
+        quota |= {"cpu": rng.choice([0.5, "1500m", 2000])} | maybe(
+            memory=rng.choice(["2048Gi", "1.5Gi", 1e12])
+        )
+        spec = maybe(**{cohort: rng.choice(["", "x", "y"])}, preemption={"reclaimWithinCohort": "Never"})
+        queues[name] = {"quota": quota, "spec": spec} if queues or rng.random() < 0.5 else {"spec": spec}
+        queues[name] |= maybe(
+            retired=True, preemptLowerPriority=True, namespaceSelector={"matchLabels": {"a": "b"}}
+        )
+    kueue = {"apiVersion": version, "clusterQueues": queues} | maybe(
+        priorityClasses={"low": -1, "high": 2**31 - 1},
+        topologyLevels=["rack"],
+        extraResources=["example.com/fuse"],
+        flavorTaints=True,
+        flavorNames=dict.fromkeys(pools[:1], "usher-kept"),
+        remote={
+            "workers": [{"name": "east", "kubeconfigSecret": "east"}],
+            "quota": dict.fromkeys(accelerators, 8),
+        },
+    )
+    return {"policy": {"accelerators": accelerators}, "kueue": kueue} | maybe(fullnameOverride="own")
+
+
+CASES |= {f"seed {seed}": json.dumps(draw_values(random.Random(seed))) for seed in range(30)}
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_we_foresee_the_charts_kueue_objects(tools, name):
     rendered = run([tools.helm, "template", "usher", CHART, "--values=-"], input=CASES[name]).stdout
     made = [document.value for document in read_documents(rendered, "chart")]
     assert describe(list_charted(parse_values(CASES[name], name))) == describe(made)
+
+
+@pytest.mark.parametrize(("version", "field"), [("v1beta1", "cohort"), ("v1beta2", "cohortName")])
+def test_a_run_cannot_count_on_another_cohorts_quota(version, field):
+    policy = {
+        "defaults": {"queue": "main"},
+        "accelerators": {"H100": {"nodeLabels": {"gpu": "h100"}, "quota": 16}},
+    }
+    queues = {"shared": {"spec": {field: "x"}}, "vision": {"quota": {"H100": 8}, "spec": {field: "y"}}}
+    usher = Offline(policy, kueue={"apiVersion": version, "clusterQueues": queues})
+    assert usher.create(job(count=2, gpus=8)).reasons == ["ExceedsQuota"]
