@@ -28,7 +28,10 @@ def earlier(cluster):
 @pytest.fixture(scope="module", autouse=True)
 def release(cluster, earlier):
     make_queues(cluster)
-    cluster.create(queues.cluster_queue("vision"))
+    # Work can follow its LocalQueue to `speech`, but not to `vision`, which has another flavor.
+    cluster.create(queues.flavor("other"))
+    cluster.create(queues.cluster_queue("vision", {"other": {}}))
+    cluster.create(queues.cluster_queue("speech"))
     return Release(cluster, VALUES, replicas=2)
 
 
@@ -158,7 +161,30 @@ def test_an_unwanted_queue_goes_only_once_it_is_empty(cluster, namespace):
     wait_for_targets(cluster, namespace)
 
 
-def test_a_changed_target_waits_until_the_queue_is_empty_and_is_reported(cluster, release, namespace):
+def test_a_busy_queue_moves_to_a_team_with_the_same_flavors(cluster, namespace):
+    eventually(lambda: cluster.get("LocalQueue", "main", namespace))
+    full = cluster.create(queues.cluster_queue("full", {"plain": {"cpu": "1"}}))
+    cluster.patch("Namespace", {"metadata": {"annotations": ours(cluster_queue="full")}}, namespace)
+    wait_for_targets(cluster, namespace, main="full")
+    pods = {"spec": {"containers": [{"name": "main", "image": "x", "resources": {"requests": {"cpu": "1"}}}]}}
+    spec = {"queueName": "main", "podSets": [{"name": "main", "count": 1, "template": pods}]}
+    running = cluster.create(queues.kueue_object("Workload", "running", spec=spec), namespace)
+    if has_kueue := cluster.can_check("kueue"):
+        running = eventually(lambda: (it := cluster.get(running)).has_condition("Admitted") and it, 60)
+    waiting = cluster.create(queues.kueue_object("Workload", "waiting", spec=spec), namespace)
+
+    cluster.patch("Namespace", {"metadata": {"annotations": ours(cluster_queue="speech")}}, namespace)
+    wait_for_targets(cluster, namespace, main="speech")
+    assert cluster.list("Event", namespace, fields="reason=QueueBusy") == []
+    if has_kueue:
+        eventually(lambda: cluster.get(waiting)["status"]["admission"]["clusterQueue"] == "speech", 60)
+        assert cluster.get(running)["status"] == running["status"]
+        eventually(lambda: cluster.get(full)["status"]["admittedWorkloads"] == 1)
+        cluster.delete(running)
+        eventually(lambda: cluster.get(full)["status"]["admittedWorkloads"] == 0)
+
+
+def test_a_queue_waits_until_it_is_empty_to_move_to_other_flavors(cluster, release, namespace):
     vacate = occupy(cluster, namespace)
     cluster.patch("Namespace", MOVE, namespace)
     event, *_ = eventually(lambda: cluster.list("Event", namespace, fields="reason=QueueBusy"))

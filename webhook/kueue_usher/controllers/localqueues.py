@@ -1,4 +1,4 @@
-"""The LocalQueues that the policy calls for: made when missing, and removed once unwanted and empty.
+"""The LocalQueues that the policy calls for: made when missing, moved, and removed once unwanted and empty.
 
 Every replica does this. They agree because they read one policy, a lost race is no error, and a
 replica deletes nothing on the word of a cache.
@@ -10,7 +10,7 @@ import logging
 import time
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from kueue_usher import keys
@@ -135,8 +135,7 @@ class LocalQueueController:
     ) -> None:
         """If anything cannot be read, the queue stays."""
         removal.due = time.monotonic() + RECHECK_SECONDS
-        if target and await self._confirm_dead_end(queue):
-            # It would never empty. Kueue leaves its running work alone, and gives the rest to its successor.
+        if target and await self._confirm_move(queue, target):
             removal.occupant = None
         else:
             removal.occupant = await find_occupant(
@@ -168,13 +167,13 @@ class LocalQueueController:
             if error.status != 409:
                 raise
 
-    async def _confirm_dead_end(self, queue: LocalQueue) -> bool:
+    async def _confirm_move(self, queue: LocalQueue, target: str) -> bool:
         view = self._cluster.view
-        if not is_dead_end(view, queue):
+        if not can_move_busy(view, queue, target):
             return False
-        path = locate("ClusterQueue", view.kueue_version).path(name=queue.spec.cluster_queue)
-        live = await self._api.find(path, ClusterQueue) if queue.spec.cluster_queue else None
-        return not live or live.is_retired
+        resource, names = locate("ClusterQueue", view.kueue_version), (queue.spec.cluster_queue, target)
+        found = [await self._api.find(resource.path(name=each), ClusterQueue) for each in names if each]
+        return can_move_busy(replace(view, cluster_queues={it.key: it for it in found if it}), queue, target)
 
     async def _is_up_to_date(self, namespace: Object) -> bool:
         holder = self._cluster.holder
@@ -213,7 +212,24 @@ class LocalQueueController:
         )
 
 
-def is_dead_end(view: View, queue: LocalQueue) -> bool:
-    """Whether it leads to a ClusterQueue that will never start anything."""
-    target = view.cluster_queues.get(queue.spec.cluster_queue)
-    return not target or target.is_retired
+def can_move_busy(view: View, queue: LocalQueue, target: str) -> bool:
+    """Whether it may be replaced by one that leads to `target`, even while it holds work.
+
+    Kueue goes on counting admitted Workloads in the old ClusterQueue, and puts the others in the new one's
+    line. But it gives all of them the new one's admission checks and stop policy.
+    """
+    old, new = view.cluster_queues.get(queue.spec.cluster_queue), view.cluster_queues.get(target)
+    if not old or old.is_retired:
+        return True  # It would never empty.
+    namespace = view.namespaces.get(queue.metadata.namespace)
+    if not (namespace and new and new.is_active and (selector := new.spec.namespace_selector)):
+        return False
+    return selector.matches(namespace.metadata.labels) and _list_terms(old) == _list_terms(new)
+
+
+def _list_terms(queue: ClusterQueue) -> tuple[set[tuple[str, str]], set[str]]:
+    """Waiting work was steered for these flavors and resources, and might start wrongly or never on others."""
+    flavors = (flavor for group in queue.resource_groups for flavor in group.flavors)
+    return {(flavor.name, it.name) for flavor in flavors for it in flavor.resources}, {
+        *queue.spec.check_names
+    }

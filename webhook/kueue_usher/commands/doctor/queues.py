@@ -8,7 +8,7 @@ from kueue_usher.api.kueue import LocalQueue
 from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, UnknownError, fault, need, warning
 from kueue_usher.commands.doctor.installation import spell_logs_command
 from kueue_usher.commands.doctor.namespaces import describe_choice
-from kueue_usher.controllers.localqueues import is_dead_end
+from kueue_usher.controllers.localqueues import can_move_busy
 from kueue_usher.diagnosis.owners import find_topmost
 from kueue_usher.policy.compiled import Scope
 from kueue_usher.text import list_names, quote, suggest
@@ -67,20 +67,20 @@ def _check_kept(facts: Checkup, scope: Scope, queues: Queues) -> Iterator[Diagno
                 f"where the policy says {quote(target)}"
             )
             if queue.is_ours:
-                cause, fix = _explain_stay(facts, queue)
+                cause, fix = _explain_stay(facts, queue, target)
                 yield fault(f"{stray}, and is waiting to move{cause}", fix, subject)
             else:
                 fix = "kueue-usher did not make it and leaves it alone: delete it once it is empty"
                 yield warning(stray, fix, subject)
 
 
-def _explain_stay(facts: Checkup, queue: LocalQueue) -> tuple[str, str]:
+def _explain_stay(facts: Checkup, queue: LocalQueue, target: str) -> tuple[str, str]:
     fix = "it moves once it is empty: let its workloads finish, or delete them"
     blocker = None if isinstance(facts.blockers, UnknownError) else facts.blockers.get(queue.key, "")
     cause = f" while {blocker}" if blocker else ""
     if queue.spec.is_stopped:
         return cause, f"clear its stopPolicy, which starts its work; {fix}"
-    if blocker == "" or is_dead_end(need(facts.view), queue):
+    if blocker == "" or can_move_busy(need(facts.view), queue, target):
         logs = spell_logs_command(facts)
         return "", f"no work is in its way, so it moves within seconds; if not, see why: {logs}"
     return cause, fix

@@ -16,7 +16,7 @@ from kueue_usher.commands.plan.answers import name_pools
 from kueue_usher.commands.plan.overlap import find_overlaps
 from kueue_usher.commands.plan.present import Present
 from kueue_usher.commands.plan.result import PlanProblem
-from kueue_usher.controllers.localqueues import is_dead_end
+from kueue_usher.controllers.localqueues import can_move_busy
 from kueue_usher.diagnosis.cause import count_noun
 from kueue_usher.diagnosis.forecast import list_stopped
 from kueue_usher.diagnosis.owners import find_topmost
@@ -146,8 +146,11 @@ def _check_use(outlook: Outlook) -> Iterator[PlanProblem]:
 def _check_stops(outlook: Outlook) -> Iterator[PlanProblem]:
     """Kueue acts on new quotas and priorities at once, and gives a class's new value to all that have it."""
     present, classes = outlook.present, outlook.policy.values.kueue.priority_classes
-    # A LocalQueue that holds work is not moved, unless it leads nowhere.
-    staying = {key: it for key, it in present.view.local_queues.items() if not is_dead_end(outlook.view, it)}
+    staying = {
+        key: it
+        for key, it in present.view.local_queues.items()
+        if not can_move_busy(outlook.view, it, outlook.view.local_queues.get(key, it).spec.cluster_queue)
+    }
     view = replace_view(outlook.view, local_queues={**outlook.view.local_queues, **staying})
     workloads = [
         replace(
@@ -227,7 +230,7 @@ def _check_local_queues(outlook: Outlook) -> Iterator[PlanProblem]:
             text = f"LocalQueue {key} leads to {now} and not to {wanted}, and stays so, since it is not ours"
             fix = "give the new LocalQueue another name, or delete this one once it is empty"
             yield PlanProblem("LocalQueueTaken", subject, text, fix)
-        elif wanted != now and is_busy and not is_dead_end(outlook.view, queue):
+        elif wanted != now and is_busy and not can_move_busy(outlook.view, queue, wanted):
             text = f"LocalQueue {key} holds work, and goes on leading to {now} until it is empty"
             fix = f"to send new work to {wanted} at once, give it a LocalQueue of another name"
             yield PlanProblem("LocalQueueBusy", subject, text, fix)
