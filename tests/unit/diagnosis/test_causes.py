@@ -400,3 +400,30 @@ def test_an_odd_amount_that_kueue_does_not_count_is_passed_over():
     charged = {"resourceRequests": [{"resources": {GPU: 8}}]}
     workload = run("a", 8, 1, unreserved("no"), pod=odd, pod_set=IN_A_RACK, status=charged)
     assert find(cluster(team(), RACKS, topology="racks"), workload).reason == "TopologyFull"
+
+
+NO_DOMAINS = "couldn't assign flavors to pod set main: no topology domains at level: rack"
+
+
+@pytest.mark.parametrize(
+    ("racks", "are_nodes_read", "reason", "is_hopeless"),
+    [
+        pytest.param((), True, "NoMatchingNode", True, id="no pool has nodes"),
+        pytest.param((), False, "TopologyFull", False, id="the nodes cannot be read"),
+        pytest.param(("r1", "r1"), True, "TopologyFull", False, id="one pool has"),
+        pytest.param(("r1", "r2"), True, "TopologyTooSmall", True, id="one has, and is too small"),
+    ],
+)
+def test_a_topology_with_no_nodes_is_not_worth_waiting_for(racks, are_nodes_read, reason, is_hopeless):
+    view = add_nodes(cluster(team(16, 16), RACKS, topology="racks"), *racks)
+    view.inventory.known.update(["Node"] * are_nodes_read)
+    cause = find(view, run("a", 8, 2, unreserved(NO_DOMAINS), pod_set=IN_A_RACK))
+    assert (cause.reason, cause.is_hopeless) == (reason, is_hopeless)
+    assert ("autoscales: true" in cause.message) == (reason == "NoMatchingNode")
+
+
+@pytest.mark.parametrize(("more", "is_advised"), [("", True), (", insufficient unused quota for y", False)])
+def test_kueues_message_alone_can_show_a_topology_with_no_nodes(more, is_advised):
+    workload = run("a", 8, 1, unreserved(NO_DOMAINS + more))
+    cause = Causes(cluster(unknown={"ClusterQueue"}), None).find(workload)
+    assert ("autoscales: true" in cause.message) == is_advised

@@ -16,10 +16,16 @@ from kueue_usher.api.quantity import format_quantity
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Workload
 from kueue_usher.diagnosis.cause import Cause, State, Wording, end_sentence, pass_on
-from kueue_usher.diagnosis.messages import find_eviction_cause, find_stop_cause, find_told_cause, guess_cause
+from kueue_usher.diagnosis.messages import (
+    NO_SCALE_UP,
+    find_eviction_cause,
+    find_stop_cause,
+    find_told_cause,
+    guess_cause,
+)
 from kueue_usher.diagnosis.pods import find_pods_cause
 from kueue_usher.diagnosis.quota import Measure, QuotaState, read_reported_usage
-from kueue_usher.nodefit.nodes import Fit, assess_flavor
+from kueue_usher.nodefit.nodes import Fit, assess_flavor, has_nodes
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.scheduler.checks import check_queue, is_multikueue
 from kueue_usher.scheduler.demand import Demand, Finding, Reason
@@ -183,15 +189,25 @@ class Causes:
         flavors = self.quota.list_flavors(name, needs, resource)
         if not any(each in view.flavors and view.flavors[each].spec.topology_name for each in flavors):
             return None
-        if misfit := self._find_misfit(workload, flavors):
+        wanted = self.wording.describe_needs(needs, resource, flavors, demands)
+        if not (with_nodes := [each for each in flavors if not self._lacks_nodes(each)]):
+            text = f"There is quota for {wanted}, but its pool has no nodes on the topology. {NO_SCALE_UP}"
+            return Cause(State.WAITING, Reason.NO_MATCHING_NODE, text, is_hopeless=True)
+        if misfit := self._find_misfit(workload, with_nodes):
             text = f"There is quota for it, but {misfit.cause}."
             return Cause(State.WAITING, misfit.reason or Reason.TOPOLOGY_TOO_SMALL, text, is_hopeless=True)
-        wanted = self.wording.describe_needs(needs, resource, flavors, demands)
         level = next((each.within for each in demands if each.within), "")
         where = f"no single {quote(level)} has" if level else "the nodes have no"
         return Cause(
             State.WAITING, "TopologyFull", f"There is quota for {wanted}, but {where} room for it now."
         )
+
+    def _lacks_nodes(self, name: str) -> bool:
+        """Without a topology, pods that find no node make an autoscaler add one."""
+        view, flavor = self._view, self._view.flavors.get(name)
+        if not (flavor and flavor.spec.topology_name and "Node" in view.inventory.known):
+            return False
+        return not has_nodes(view, flavor.spec)
 
     def _find_misfit(self, workload: Workload, flavors: Iterable[str]) -> Fit | None:
         """Return why the nodes of none of these flavors could hold it, even if they were empty."""

@@ -11,6 +11,11 @@ from kueue_usher.scheduler.demand import Reason
 from kueue_usher.scheduler.usage import is_inadmissible, list_demands, sum_resources
 from kueue_usher.text import quote
 
+NO_SCALE_UP = (
+    "Work that waits for a topology starts no autoscaler. Ask an admin to add or label nodes, "
+    "or to set autoscales: true on the accelerator and then submit it again."
+)
+
 # The first that matches counts. Most queues have a flavor with no GPUs, so "maximum capacity (0)" is no news.
 _SIGNS = (
     ("is inactive", Reason.QUEUE_INACTIVE, "Queue {queue} is stopped or inactive. Ask an admin."),
@@ -28,6 +33,11 @@ _SIGNS = (
         "unavailable in ClusterQueue",
         Reason.RESOURCE_NOT_COVERED,
         "It requests a resource that queue {queue} does not cover. Drop the request, or ask an admin.",
+    ),
+    (
+        "^(?!.*(allows? to fit|insufficient unused quota)).*no topology domains",
+        "TopologyFull",
+        "It needs {wanted}, and Kueue finds no usable node in its pool. " + NO_SCALE_UP,
     ),
     (
         "allows? to fit|no topology domains|^TopologyPlacementFailed",
