@@ -12,7 +12,7 @@ from bench.crowd import SKYPILOT_ONE_IN, TEAMS, Crowd, name_namespace
 from bench.load import WrongAnswerError, read_cpu_seconds
 from bench.report import at_most, write_table
 from bench.stage import set_stage
-from kueue_usher.controllers.announcer import COMPONENT
+from kueue_usher.api.events import CONTROLLER
 from tests.harness import eventually
 
 MAX_WHY_SECONDS = 5
@@ -98,7 +98,7 @@ def _watch_controller(stage, crowd, seconds):
     yield "CPU with a new run each second", f"{percent:.0f}% of a core"
 
     (owner,) = (made := crowd.add_job(cluster))["metadata"]["ownerReferences"]
-    created, fields = time.monotonic(), f"source={COMPONENT},involvedObject.uid={owner['uid']}"
+    created, fields = time.monotonic(), f"source={CONTROLLER},involvedObject.uid={owner['uid']}"
     eventually(lambda: cluster.list("Event", made.namespace, fields=fields), PATIENCE, interval=0.5)
     yield "One more run, to its Event", at_most(time.monotonic() - created, MAX_EVENT_SECONDS, " s", 0)
 

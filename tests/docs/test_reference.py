@@ -17,8 +17,9 @@ from kueue_usher.decision.report import ProblemReason
 from kueue_usher.policy import model
 from kueue_usher.policy.settings import SETTINGS
 from kueue_usher.scheduler.demand import Reason
-from kueue_usher.server.controller import LoopCollector
-from kueue_usher.server.metrics import Metrics, StateCollector
+from kueue_usher.server.controller import Controller
+from kueue_usher.server.metrics import Metrics
+from kueue_usher.server.replica import Replica
 from tests.docs.pages import PAGES, list_blocks, read_column, read_page
 from tests.harness.manifests import job
 from tests.harness.offline import Offline
@@ -35,11 +36,10 @@ def list_flags():
 
 
 def list_metrics():
-    state = StateCollector(*(MagicMock() for _ in range(6)))
     families = [
         *Metrics().registry.collect(),
-        *state.collect(),
-        *LoopCollector(MagicMock(), MagicMock()).collect(),
+        *Replica.collect(MagicMock()),
+        *Controller.collect(MagicMock()),
     ]
     names = {each.name + ("_total" if each.type == "counter" else "") for each in families}
     return {name for name in names if name.startswith("usher_")}

@@ -9,7 +9,8 @@ import time
 import pytest
 
 from kueue_usher import keys
-from kueue_usher.controllers.announcer import COMPONENT, format_time
+from kueue_usher.api.events import CONTROLLER
+from kueue_usher.controllers.events import format_time
 from tests.e2e.scheduling import wait_for_queues, wait_until_idle
 from tests.harness import eventually, queues
 from tests.harness.manifests import GPU, job, jobset, ours, owned_by, pod, server
@@ -83,7 +84,7 @@ def find_workload(cluster, owner):
 
 
 def list_events(cluster, obj):
-    fields = f"source={COMPONENT},involvedObject.uid={obj['metadata']['uid']}"
+    fields = f"source={CONTROLLER},involvedObject.uid={obj['metadata']['uid']}"
     return cluster.list("Event", obj.namespace, fields=fields)
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from kueue_usher import keys
-from kueue_usher.controllers.announcer import COMPONENT
+from kueue_usher.api.events import CONTROLLER
 from tests.e2e.submitting import build_values
 from tests.harness import ApiError, eventually, queues
 from tests.harness.client import Client
@@ -88,8 +88,8 @@ def test_it_writes_only_events_of_its_own(cluster, controller, namespace):
         fields = {"metadata": {"name": name}, "involvedObject": subject, "source": {"component": source}}
         return {"apiVersion": "v1", "kind": "Event"} | fields
 
-    own, other = (cluster.create(event(each, each), namespace) for each in (COMPONENT, "kubelet"))
-    assert is_allowed(controller.create, event("new", COMPONENT), namespace, dry_run=True)
+    own, other = (cluster.create(event(each, each), namespace) for each in (CONTROLLER, "kubelet"))
+    assert is_allowed(controller.create, event("new", CONTROLLER), namespace, dry_run=True)
     assert not is_allowed(controller.create, event("new", "kubelet"), namespace, dry_run=True)
     assert is_allowed(controller.patch, own, {"message": "Still.", "count": 2}, dry_run=True)
     assert not is_allowed(controller.patch, other, {"message": "Forged."}, dry_run=True)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kueue_usher.admission.leases import NOTE_SECONDS, REUSE_SECONDS, Foundings
+from kueue_usher.admission.leases import NOTE_SECONDS, REUSE_SECONDS, GroupLeases
 from kueue_usher.jobs.groups import Founding
 from kueue_usher.kube.api import ApiError
 
@@ -37,7 +37,7 @@ class Leases:
         return answer
 
     def start_replica(self):
-        replica = Foundings(self, "usher-system", "usher", {})
+        replica = GroupLeases(self, "usher-system", "usher", {})
 
         def agree(terms, group="run-1", namespace="team", is_binding=True):
             return replica.agree(Founding(namespace, group, terms, is_binding), time.monotonic() + 60)

@@ -2,11 +2,14 @@ import asyncio
 
 import pytest
 
+from kueue_usher.api.meta import Owner
 from kueue_usher.controllers import events
 from kueue_usher.controllers.events import EventRecorder, Notice
 from kueue_usher.kube.api import ApiError
 
-NOTICE = Notice("team", "batch/v1", "Job", "run", "QueueMissing", "kueue-usher: no such queue")
+NOTICE = Notice(
+    "team", Owner("batch/v1", "Job", "run"), "Warning", "QueueMissing", "kueue-usher: no such queue"
+)
 
 
 class Bench:
@@ -30,8 +33,8 @@ class Bench:
         sender.cancel()
         return [event["involvedObject"]["name"] for _, event in self.created]
 
-    def record(self, run="", **changes):
-        self.recorder.record(NOTICE._replace(**changes), run)
+    def record(self, run="", name="run", **changes):
+        self.recorder.record(NOTICE._replace(subject=Owner("batch/v1", "Job", name), **changes), run)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.controllers.caches import reduce_pod, reduce_workload
-from kueue_usher.controllers.loop import Survey
+from kueue_usher.controllers.survey import Survey
 from kueue_usher.diagnosis.stalls import Hang, list_stalls
 from tests.unit.controllers.scenes import POLICY, at, build_view, condition, pod, stamp, team, workload
 from tests.unit.scheduler.builders import thing

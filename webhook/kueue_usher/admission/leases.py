@@ -51,7 +51,7 @@ class _PodEvent(Model, frozen=True):
     object: Object
 
 
-class Foundings:
+class GroupLeases:
     def __init__(self, api: Api, home: str, release: str, namespaces: Mapping[str, Object]) -> None:
         """The Leases are in the namespace `home`, and their names start with `release`."""
         self._api = api

@@ -1,1 +1,1 @@
-"""What we write to the cluster: LocalQueues, Events, and what the replicas have to share."""
+"""The loops that write to the cluster, a file for each."""

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from kueue_usher import keys
 from kueue_usher.api.kueue import ClusterQueue, LocalQueue
-from kueue_usher.api.meta import Object
+from kueue_usher.api.meta import Object, Owner
 from kueue_usher.api.view import View
 from kueue_usher.cluster.kueue import locate
 from kueue_usher.cluster.live import LiveCluster
@@ -206,10 +206,8 @@ class LocalQueueController:
             f"kueue-usher: queue {quote(meta.name)} should lead to ClusterQueue {quote(target)}, but that "
             f"cannot change while {cause}"
         )
-        api_version = self._resource.api_version
-        self._events.record(
-            Notice(meta.namespace, api_version, "LocalQueue", meta.name, "QueueBusy", message)
-        )
+        subject = Owner(self._resource.api_version, "LocalQueue", meta.name)
+        self._events.record(Notice(meta.namespace, subject, "Warning", "QueueBusy", message))
 
 
 def can_move_busy(view: View, queue: LocalQueue, target: str) -> bool:
@@ -228,7 +226,7 @@ def can_move_busy(view: View, queue: LocalQueue, target: str) -> bool:
 
 
 def _list_terms(queue: ClusterQueue) -> tuple[set[tuple[str, str]], set[str]]:
-    """Waiting work was steered for these flavors and resources, and might start wrongly or never on others."""
+    """Waiting work was steered for these flavors and resources, and may start wrongly or never on others."""
     flavors = (flavor for group in queue.resource_groups for flavor in group.flavors)
     return {(flavor.name, it.name) for flavor in flavors for it in flavor.resources}, {
         *queue.spec.check_names

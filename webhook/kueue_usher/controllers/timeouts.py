@@ -10,14 +10,15 @@ from msgspec import field
 from kueue_usher import keys
 from kueue_usher.api.meta import Json, Model, Object
 from kueue_usher.cluster.live import ObjectName
-from kueue_usher.controllers.announcer import MERGE_PATCH, ROUND_SECONDS, format_time
+from kueue_usher.controllers.announcer import ROUND_SECONDS
+from kueue_usher.controllers.events import MERGE_PATCH, format_time
 from kueue_usher.diagnosis.stalls import Stall
 from kueue_usher.jobs.kinds import JOB, JOB_SET
 from kueue_usher.kube.api import CONFIG_MAPS, Api, ApiError, Resource
 
 log = logging.getLogger(__name__)
 
-RESOURCES = {(it.group, it.name): Resource(it.api_version, it.resource) for it in (JOB, JOB_SET)}
+_RESOURCES = {(it.group, it.name): Resource(it.api_version, it.resource) for it in (JOB, JOB_SET)}
 # Of an empty ConfigMap beside the policy's. The chart makes it when failing is turned on, and it dates that.
 SINCE_SUFFIX = "-failing-since"
 PER_ROUND = 10
@@ -25,11 +26,11 @@ MIN_RETRY_SECONDS, MAX_RETRY_SECONDS = 2, 300
 _ENDINGS = {"SuccessCriteriaMet", "Complete", "Completed", "FailureTarget", "Failed"}
 
 
-class JobSpec(Model, frozen=True):
+class _Suspension(Model, frozen=True):
     suspend: bool = False
 
 
-class JobStatus(Model, frozen=True):
+class _Progress(Model, frozen=True):
     conditions: list[Json] = []
     start_time: str = ""
     active: int = 0
@@ -39,8 +40,8 @@ class JobStatus(Model, frozen=True):
 
 
 class Job(Object, frozen=True):
-    spec: JobSpec = field(default_factory=JobSpec)
-    status: JobStatus = field(default_factory=JobStatus)
+    spec: _Suspension = field(default_factory=_Suspension)
+    status: _Progress = field(default_factory=_Progress)
 
 
 def build_failure(job: Job, stall: Stall, stamp: str) -> Json | None:
@@ -72,9 +73,9 @@ def build_failure(job: Job, stall: Stall, stamp: str) -> Json | None:
 
 
 class TimeoutEnforcer:
-    def __init__(self, api: Api, policy: ObjectName) -> None:
+    def __init__(self, api: Api, policy: ObjectName, *, is_enabled: bool) -> None:
         self.failed = 0
-        self._api, self._policy = api, policy
+        self._api, self._policy, self._is_enabled = api, policy, is_enabled
         self._since: datetime | None = None
         self._stalls: dict[str, Stall] = {}
         self._retries: dict[str, tuple[float, float]] = {}  # By UID: when to look again, and the last pause.
@@ -84,8 +85,9 @@ class TimeoutEnforcer:
         self._stalls = {
             it.subject.uid: it
             for it in stalls
-            if it.cause.reason == "TimeLimitExceeded"
-            and it.subject.group_kind in RESOURCES
+            if self._is_enabled
+            and it.cause.reason == "TimeLimitExceeded"
+            and it.subject.group_kind in _RESOURCES
             and not self._is_spared(it)
         }
         self._retries = {uid: self._retries.get(uid, (0, 0)) for uid in self._stalls}
@@ -113,7 +115,7 @@ class TimeoutEnforcer:
     async def _fail(self, stall: Stall, now: float) -> None:
         subject = stall.subject
         title = f"{subject.kind} {stall.namespace}/{subject.name}"
-        path = f"{RESOURCES[subject.group_kind].path(stall.namespace, subject.name)}/status"
+        path = f"{_RESOURCES[subject.group_kind].path(stall.namespace, subject.name)}/status"
         try:
             self._since = self._since or await self._read_since()
             job = None if self._is_spared(stall) else await self._api.find(path, Job)

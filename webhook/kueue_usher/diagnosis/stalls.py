@@ -38,8 +38,8 @@ class Stall(NamedTuple):
     since: datetime | None = None  # Of a hang that every run passes through on its way.
     evicted_at: datetime | None = None
 
-    def is_stuck(self, now: datetime, patience: timedelta) -> bool:
-        return bool(self.hang) and (self.since is None or now - self.since >= patience)
+    def is_stuck(self, now: datetime, stuck_after: timedelta) -> bool:
+        return bool(self.hang) and (self.since is None or now - self.since >= stuck_after)
 
 
 def list_stalls(

@@ -1,1 +1,1 @@
-"""The process: HTTPS for reviews, HTTP for probes and metrics, logs, start and drain."""
+"""The two processes: HTTPS for reviews, HTTP for probes and metrics, logs, start and drain."""

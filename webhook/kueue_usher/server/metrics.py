@@ -1,28 +1,24 @@
 """Prometheus metrics. Every label's values come from a fixed set, never from a user."""
 
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
 
-from kueue_usher.admission.answer import Answer, Reviewed
-from kueue_usher.admission.review import Request
-from kueue_usher.cluster.live import LiveCluster
-from kueue_usher.controllers.events import EventRecorder
-from kueue_usher.controllers.localqueues import LocalQueueController
-from kueue_usher.server.reachability import Reachability
-from kueue_usher_certs import CertificateKeeper
+from kueue_usher.admission.answer import Reviewed
 
 BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1, 2.5, 10)
 
+_Samples = float | Mapping[Any, float | None]  # By the value of a label, or of several. None is left out.
+
 
 class Metrics:
+    """Those of the reviews."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
 
         def count(name: str, description: str, *labels: str) -> Callable[..., Counter]:
             return cache(Counter(name, description, labels, registry=registry).labels)
@@ -40,81 +36,31 @@ class Metrics:
             self._placements(placement)
 
     def count_reviews(self, batch: Sequence[Reviewed]) -> None:
-        for each in batch:
-            self._count_review(*each)
-
-    def _count_review(self, request: Request, answer: Answer, seconds: float) -> None:
-        workload, decision = answer.workload, answer.decision
-        kind, submitter = (workload.kind.name, workload.submitters[0]) if workload else ("other", "other")
-        operation = request.operation if request.operation in ("CREATE", "UPDATE") else "other"
-        self._reviews(kind, submitter, operation, answer.outcome).inc()
-        self._duration.observe(seconds)
-        for problem in decision.problems:
-            self._problems(str(problem.reason)).inc()
-        if decision.placement and answer.response.patch and not request.dry_run:
-            self._placements(decision.placement).inc()
+        for request, answer, seconds in batch:
+            workload, decision = answer.workload, answer.decision
+            kind, submitter = (workload.kind.name, workload.submitters[0]) if workload else ("other", "other")
+            operation = request.operation if request.operation in ("CREATE", "UPDATE") else "other"
+            self._reviews(kind, submitter, operation, answer.outcome).inc()
+            self._duration.observe(seconds)
+            for problem in decision.problems:
+                self._problems(str(problem.reason)).inc()
+            if decision.placement and answer.response.patch and not request.dry_run:
+                self._placements(decision.placement).inc()
 
     def count_bad_request(self, reason: str) -> None:
         self._bad_requests(reason).inc()
 
 
-class StateCollector(Collector):
-    """Reads the replica's parts when it is scraped, so that they need not know of Prometheus."""
+def gauge(name: str, description: str, samples: _Samples, *labels: str) -> Metric:
+    return _fill(GaugeMetricFamily(name, description, labels=labels), samples)
 
-    def __init__(
-        self,
-        cluster: LiveCluster,
-        keeper: CertificateKeeper,
-        reachability: Reachability,
-        upkeep: LocalQueueController,
-        events: EventRecorder,
-        is_ready: Callable[[], bool],
-    ) -> None:
-        self._cluster = cluster
-        self._keeper = keeper
-        self._reachability = reachability
-        self._local_queues = upkeep
-        self._events = events
-        self._is_ready = is_ready
 
-    def collect(self) -> Iterator[Metric]:
-        cluster, keeper, policy = self._cluster, self._keeper, self._cluster.holder
-        blocked = sum(map(len, self._local_queues.blocked.values()))
-        for name, description, value in (
-            ("usher_ready", "Whether this replica takes reviews.", self._is_ready()),
-            (
-                "usher_reachable",
-                "Whether the API server's calls get through.",
-                not self._reachability.failures,
-            ),
-            ("usher_path_secret", "Whether only the API server is answered.", not keeper.paths.is_open),
-            ("usher_policy_valid", "Whether the ConfigMap's policy is the one in force.", policy.is_valid),
-            ("usher_kueue_installed", "Whether Kueue's API is served.", bool(cluster.view.kueue_version)),
-            ("usher_certificate_trusted", "Whether the caBundle trusts our certificate.", keeper.trusted),
-            (
-                "usher_certificate_expiry_timestamp_seconds",
-                "When our certificate expires.",
-                keeper.expires_at,
-            ),
-            ("usher_local_queues_blocked", "LocalQueues that must empty before they can move.", blocked),
-        ):
-            yield GaugeMetricFamily(name, description, value)
-        for name, description, value in (
-            ("usher_policy_errors", "Invalid policies seen.", policy.errors),
-            ("usher_certificate_errors", "Failed steps in keeping the certificate.", keeper.errors),
-            ("usher_events_dropped", "Events lost to the rate limit or to an error.", self._events.dropped),
-        ):
-            yield CounterMetricFamily(name, description, value)
+def counter(name: str, description: str, samples: _Samples, *labels: str) -> Metric:
+    return _fill(CounterMetricFamily(name, description, labels=labels), samples)
 
-        info = GaugeMetricFamily("usher_policy_info", "The policy in force.", labels=["resource_version"])
-        if policy.current:
-            info.add_metric([policy.resource_version], 1)
-        ages = GaugeMetricFamily(
-            "usher_cache_age_seconds", "Since the API server last spoke.", labels=["cache"]
-        )
-        for name, watch in cluster.watches.items():
-            ages.add_metric([name], time.monotonic() - watch.heard_at)
-        lookups = CounterMetricFamily("usher_lookups", "Live reads made for reviews.", labels=["outcome"])
-        for outcome, total in cluster.lookups.outcomes.items():
-            lookups.add_metric([outcome], total)
-        yield from (info, ages, lookups)
+
+def _fill(family: GaugeMetricFamily | CounterMetricFamily, samples: _Samples) -> Metric:
+    for key, value in samples.items() if isinstance(samples, Mapping) else [((), samples)]:
+        if value is not None:
+            family.add_metric((key,) if isinstance(key, str) else key, value)
+    return family

@@ -1,43 +1,38 @@
-"""One replica: its parts, and the order in which they start and stop."""
+"""The `serve` process: the parts of one replica, and the order in which they start and stop."""
 
 import asyncio
 import gc
 import logging
-import signal
-from collections.abc import Sequence
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+
+from prometheus_client.core import Metric
 
 from kueue_usher import keys
 from kueue_usher.admission.answer import AUDIT_PREFIX, MAX_PROBLEMS, WOULD_DENY, Answer, Reviewed
-from kueue_usher.admission.leases import Foundings
+from kueue_usher.admission.leases import GroupLeases
 from kueue_usher.admission.readmission import Readmission
 from kueue_usher.admission.review import Request
 from kueue_usher.admission.reviewer import Reviewer
-from kueue_usher.cluster.live import LiveCluster, ObjectName
+from kueue_usher.api.meta import Owner
+from kueue_usher.cluster.live import LiveCluster
 from kueue_usher.controllers.events import EventRecorder, Notice
 from kueue_usher.controllers.lastgood import LastGoodPolicyKeeper
 from kueue_usher.controllers.localqueues import LocalQueueController
 from kueue_usher.kube.api import Api
 from kueue_usher.server.logs import log_reviews
-from kueue_usher.server.metrics import Metrics, StateCollector
-from kueue_usher.server.probes import serve_probes
+from kueue_usher.server.metrics import Metrics, counter, gauge
+from kueue_usher.server.process import Process, ProcessOptions, measure_ages
 from kueue_usher.server.reachability import Reachability
 from kueue_usher.server.webhook import ReviewServer
 from kueue_usher_certs import CertificateKeeper, CertificateSettings, ServingContext
 
 log = logging.getLogger(__name__)
 
-COMPLAIN_SECONDS = 10
-
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    host: str | None
+class ReplicaOptions(ProcessOptions):
     port: int
-    metrics_port: int
-    policy: ObjectName
-    kueue_config: ObjectName
     certificates: CertificateSettings
     client_ca: str
     client_names: tuple[str, ...]
@@ -45,90 +40,55 @@ class Options:
     drain_seconds: float
 
 
-class Replica:
-    def __init__(self, api: Api, options: Options) -> None:
+class Replica(Process):
+    def __init__(self, api: Api, options: ReplicaOptions) -> None:
         self._options = options
-        self._cluster = LiveCluster(
+        self._cluster = cluster = LiveCluster(
             api, options.policy, options.kueue_config, options.certificates.webhook_configuration
         )
-        foundings = Foundings(
-            api, options.policy.namespace, options.certificates.service, self._cluster.view.namespaces
+        super().__init__(options, cluster.holder, lambda: cluster.is_ready)
+        leases = GroupLeases(
+            api, options.policy.namespace, options.certificates.service, cluster.view.namespaces
         )
         self._events = EventRecorder(api)
-        self._local_queues = LocalQueueController(api, self._cluster, self._events)
-        self._last_good = LastGoodPolicyKeeper(api, self._cluster, options.certificates.service)
+        self._local_queues = LocalQueueController(api, cluster, self._events)
+        self._last_good = LastGoodPolicyKeeper(api, cluster, options.certificates.service)
         self._serving = ServingContext(options.client_ca)
         self._keeper = CertificateKeeper(api, options.certificates, self._serving)
         self._reachability = Reachability(api, options.certificates, self._keeper.paths)
-        self._metrics = Metrics()
+        metrics = Metrics()
+        self._registry.register(metrics.registry)
         self._webhook = ReviewServer(
-            Reviewer(self._cluster, fail_open=options.fail_open, agree=foundings.agree),
-            self._metrics,
+            Reviewer(cluster, fail_open=options.fail_open, agree=leases.agree),
+            metrics,
             self._keeper.paths,
             (log_reviews, self._record_problems),
             options.client_names,
-            Readmission(api, self._cluster),
+            Readmission(api, cluster),
         )
         self._has_started = False
-        self._metrics.registry.register(
-            StateCollector(
-                self._cluster,
-                self._keeper,
-                self._reachability,
-                self._local_queues,
-                self._events,
-                lambda: not self._find_obstacle(),
-            )
-        )
 
-    async def run(self) -> None:
-        """Serve until a signal. If a part crashes, so does the process, and Kubernetes restarts it."""
-        options, stop = self._options, asyncio.Event()
-        loop = asyncio.get_running_loop()
-        loop.set_exception_handler(report_loop_error)
-        for each in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(each, stop.set)
-        async with (
-            serve_probes(options.host, options.metrics_port, self._metrics.registry, self._find_obstacle),
-            asyncio.TaskGroup() as tasks,
-        ):
-            parts = [
-                tasks.create_task(each.run())
-                for each in (self._cluster, self._keeper, self._last_good, self._local_queues, self._events)
-            ]
-            await self._wait_until_able(stop)
-            if not stop.is_set():
-                parts.append(tasks.create_task(self._reachability.run()))
-                await self._serve(stop)
-            for part in parts:
-                part.cancel()
+    def _list_parts(self) -> Iterable[Coroutine[None, None, None]]:
+        parts = self._cluster, self._keeper, self._last_good, self._local_queues, self._events
+        return (each.run() for each in parts)
 
-    async def _wait_until_able(self, stop: asyncio.Event) -> None:
-        ticks = 0
-        while (lack := self._find_lack()) and not stop.is_set():
-            ticks += 1
-            if ticks % (COMPLAIN_SECONDS * 20) == 0:
-                log.warning("not ready: %s", lack)
-            await asyncio.sleep(1 / 20)
-
-    async def _serve(self, stop: asyncio.Event) -> None:
+    async def _work(self) -> None:
         options = self._options
+        self._start(self._reachability.run())
         gc.collect()
         gc.freeze()  # Otherwise each full collection walks every module and cache, and reviews wait.
         async with self._webhook.listen(options.host, options.port, self._serving.context):
             self._has_started = True
             log.info("ready for reviews on port %d", options.port)
-            await stop.wait()
+            await self._stop.wait()
             # It takes a moment for every API server to stop choosing this replica.
             log.info("draining for %gs", options.drain_seconds)
             self._webhook.is_draining = True
             await asyncio.sleep(options.drain_seconds)
 
     def _find_lack(self) -> str:
-        if not self._cluster.holder.current:
-            return f"no valid policy has been read from ConfigMap {'/'.join(self._options.policy)}"
-        if not self._cluster.is_ready:
-            return "the caches are not full yet"
+        if lack := super()._find_lack():
+            return lack
         if self._keeper.trusted and not self._keeper.paths.is_published:
             return "the webhook configuration has no secret path yet"
         return "" if self._keeper.ready else "the webhook configuration does not trust our certificate yet"
@@ -146,31 +106,38 @@ class Replica:
 
     def _record_events(self, request: Request, answer: Answer) -> None:
         decision, workload = answer.decision, answer.workload
-        if not workload:
-            return
         namespace = self._cluster.view.namespaces.get(request.namespace)
-        if namespace and self._cluster.policy.scope(namespace).selected:
-            meta, kind = workload.meta, workload.kind
-            run = meta.labels.get(keys.SKYPILOT_CLUSTER_LABEL) or (
-                workload.owner.name if workload.owner else ""
+        if not (workload and namespace and self._cluster.policy.scope(namespace).selected):
+            return
+        subject, is_audit = (
+            Owner(workload.kind.api_version, workload.kind.name, workload.name),
+            decision.is_audit,
+        )
+        owner = workload.owner.name if workload.owner else ""
+        run = workload.meta.labels.get(keys.SKYPILOT_CLUSTER_LABEL) or owner
+        for problem in (decision.list_objections() if is_audit else decision.problems)[:MAX_PROBLEMS]:
+            text = AUDIT_PREFIX + WOULD_DENY + problem.text if is_audit else problem.message
+            self._events.record(
+                Notice(request.namespace, subject, "Warning", problem.reason, text, is_audit), run
             )
-            is_audit = decision.is_audit
-            for problem in (decision.list_objections() if is_audit else decision.problems)[:MAX_PROBLEMS]:
-                notice = Notice(
-                    request.namespace,
-                    kind.api_version,
-                    kind.name,
-                    workload.name,
-                    problem.reason,
-                    AUDIT_PREFIX + WOULD_DENY + problem.text if is_audit else problem.message,
-                    is_audit,
-                )
-                self._events.record(notice, run)
 
-
-def report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """uvloop calls it fatal when a look-up's time runs out just as its TLS handshake ends."""
-    if "the handler is closed" in str(context.get("exception")) and "transport" in context:
-        log.debug("a connection was closed while it was being opened")
-    else:
-        loop.default_exception_handler(context)
+    def collect(self) -> Iterator[Metric]:
+        """The parts are read when they are scraped, so that they need not know of Prometheus."""
+        cluster, keeper, policy = self._cluster, self._keeper, self._cluster.holder
+        is_reached, has_kueue = not self._reachability.failures, bool(cluster.view.kueue_version)
+        in_force = {policy.resource_version: 1} if policy.current else {}
+        blocked, dropped = sum(map(len, self._local_queues.blocked.values())), self._events.dropped
+        yield gauge("usher_ready", "Whether this replica takes reviews.", not self._find_obstacle())
+        yield gauge("usher_reachable", "Whether the API server's calls get through.", is_reached)
+        yield gauge("usher_path_secret", "Whether only the API server is answered.", not keeper.paths.is_open)
+        yield gauge("usher_kueue_installed", "Whether Kueue's API is served.", has_kueue)
+        yield gauge("usher_policy_valid", "Whether the ConfigMap's policy is in force.", policy.is_valid)
+        yield gauge("usher_policy_info", "The policy in force.", in_force, "resource_version")
+        yield counter("usher_policy_errors", "Invalid policies seen.", policy.errors)
+        yield gauge("usher_certificate_trusted", "Whether the caBundle trusts ours.", keeper.trusted)
+        yield gauge("usher_certificate_expiry_timestamp_seconds", "When ours expires.", keeper.expires_at)
+        yield counter("usher_certificate_errors", "Failed steps in keeping the certificate.", keeper.errors)
+        yield gauge("usher_local_queues_blocked", "LocalQueues that cannot move yet.", blocked)
+        yield counter("usher_events_dropped", "Events lost to the rate limit or to an error.", dropped)
+        yield counter("usher_lookups", "Live reads made for reviews.", cluster.lookups.outcomes, "outcome")
+        yield measure_ages(cluster.watches)

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
+from kueue_usher.api.events import CONTROLLER as COMPONENT
 from kueue_usher.api.view import View
 from kueue_usher.commands.why.reading import CONTROLLER, Reader
-from kueue_usher.controllers.announcer import COMPONENT
 from kueue_usher.kube.api import ApiError, read_answer
 from tests.unit.kube.fake import FakeApi, listing, refuse
 

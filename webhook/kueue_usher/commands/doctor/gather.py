@@ -30,13 +30,13 @@ from kueue_usher.commands.doctor.facts import (
     need,
 )
 from kueue_usher.commands.doctor.objects import Deployment, Event, Pod, PublicSecret, Service
-from kueue_usher.controllers.events import EVENTS
 from kueue_usher.controllers.occupants import find_occupant
 from kueue_usher.diagnosis.pools import LIVE_PODS, UnqueuedPod, read_unqueued
 from kueue_usher.jobs.kinds import KINDS
 from kueue_usher.kube.api import (
     CONFIG_MAPS,
     DEPLOYMENTS,
+    EVENTS,
     LIST_TIMEOUT,
     NAMESPACES,
     NODES,

@@ -21,12 +21,21 @@ from kueue_usher.commands.why.answer import Party
 from kueue_usher.commands.why.facts import Event, Facts, Run
 from kueue_usher.commands.why.runs import Parent, list_runs
 from kueue_usher.commands.why.submission import list_kinds
-from kueue_usher.controllers.events import EVENTS
 from kueue_usher.diagnosis.owners import read_submitter
 from kueue_usher.diagnosis.pools import LIVE_PODS
 from kueue_usher.documents import InputError
 from kueue_usher.jobs.kinds import POD, Kind
-from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, NODES, PODS, Api, ApiError, Resource, list_resources
+from kueue_usher.kube.api import (
+    CONFIG_MAPS,
+    EVENTS,
+    NAMESPACES,
+    NODES,
+    PODS,
+    Api,
+    ApiError,
+    Resource,
+    list_resources,
+)
 from kueue_usher.kube.throttle import call_each
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.values import Values

@@ -1,47 +1,40 @@
-"""The controller's one loop: survey the caches if they have changed, and then write what is due."""
+"""The controller's main loop: survey the caches if they have changed, and then write what is due."""
 
 import asyncio
 import logging
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, NoReturn
 
-from kueue_usher.api.meta import Meta
+from kueue_usher.api.meta import Meta, Object, Owner
 from kueue_usher.api.nodes import Node
 from kueue_usher.api.pods import Pod
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Workload
-from kueue_usher.cluster.live import ObjectName
-from kueue_usher.controllers.announcer import Announcer, Bulletin, word_news
+from kueue_usher.controllers.announcer import ROUND_SECONDS, Announcer, EventQueue, word_stall, word_unqueued
 from kueue_usher.controllers.caches import Caches
 from kueue_usher.controllers.timeouts import TimeoutEnforcer
-from kueue_usher.controllers.unqueued import UnqueuedOwners
 from kueue_usher.diagnosis.owners import find_topmost
 from kueue_usher.diagnosis.pools import PoolUsage, list_shares, measure_pools, read_unqueued
 from kueue_usher.diagnosis.stalls import Hang, Stall, list_stalls
-from kueue_usher.kube.api import Api
+from kueue_usher.kube.api import Api, ApiError, Resource
 from kueue_usher.policy.compiled import CompiledPolicy
-
-# A container that keeps crashing runs for a while at each restart. Only this long a while is a recovery.
-RECOVERY = timedelta(minutes=5)
 
 log = logging.getLogger(__name__)
 
+# A container that keeps crashing runs for a while at each restart. Only this long a while is a recovery.
+RECOVERY = timedelta(minutes=5)
 # After a survey it rests for a multiple of the time that took, so a large, busy cluster costs no whole core.
 MIN_REST_SECONDS, MAX_REST_SECONDS, REST_FACTOR = 1, 6, 9
 
 
-@dataclass(frozen=True, kw_only=True)
-class ManagerOptions:
-    host: str | None
-    metrics_port: int
-    policy: ObjectName
-    kueue_config: ObjectName
-    stuck_after: timedelta
-    fail_timed_out_jobs: bool
+# People know these by their own owner: a Deployment, a JobSet or a CronJob.
+_GO_BETWEENS = {
+    ("apps", "ReplicaSet"): Resource("apps/v1", "replicasets"),
+    ("batch", "Job"): Resource("batch/v1", "jobs"),
+}
 
 
 class _Clock(NamedTuple):
@@ -50,15 +43,13 @@ class _Clock(NamedTuple):
 
 
 class Survey:
-    def __init__(self, patience: timedelta) -> None:
+    def __init__(self, stuck_after: timedelta) -> None:
         self.stalls: list[Stall] = []
         self.pools: list[PoolUsage] = []
         self.unqueued: list[Meta] = []  # Pods that hold accelerators outside quota, where work is queued.
         self.stuck: Counter[Hang] = Counter()
-        self.expires_at: datetime | None = (
-            None  # When a run becomes stuck or has recovered, if nothing changes.
-        )
-        self._patience = patience
+        self.expires_at: datetime | None = None  # When time alone makes a run stuck, or ends that.
+        self._stuck_after = stuck_after
         self._clocks: dict[tuple[str, Hang | None], _Clock] | None = None
 
     def take(
@@ -72,10 +63,10 @@ class Survey:
     ) -> None:
         self.stalls = self._time(list_stalls(view, policy, workloads, pods), workloads, now)
         stuck = {
-            it.subject.uid: it.hang for it in self.stalls if it.hang and it.is_stuck(now, self._patience)
+            it.subject.uid: it.hang for it in self.stalls if it.hang and it.is_stuck(now, self._stuck_after)
         }
         self.stuck = Counter(stuck.values())
-        deadlines = [it.since + self._patience for it in self.stalls if it.since]
+        deadlines = [it.since + self._stuck_after for it in self.stalls if it.since]
         deadlines += [it.up_since + RECOVERY for it in (self._clocks or {}).values() if it.up_since]
         self.expires_at = min((each for each in deadlines if each > now), default=None)
 
@@ -111,22 +102,54 @@ class Survey:
             if key not in clocks and stall.cause.reason == "PodsFailing" and stall.subject.uid in admitted:
                 clocks[key] = _Clock(stall, up_since or now)
                 # What was stuck stays so, or its alert would never last. Nothing becomes so while it runs.
-                if stall.is_stuck(up_since or now, self._patience):
+                if stall.is_stuck(up_since or now, self._stuck_after):
                     timed.append(stall)
         self._clocks = clocks
         return timed
 
 
-class Loop:
-    def __init__(self, api: Api, caches: Caches, options: ManagerOptions) -> None:
-        self._caches, self._options = caches, options
-        self._bulletin = Bulletin()
-        self._owners = UnqueuedOwners(api)
+class _Owners:
+    """The objects that people know pods by."""
+
+    def __init__(self, api: Api) -> None:
+        self.is_complete = True  # Whether the last search found every owner.
+        self._api = api
+        self._topmost: dict[tuple[str, Owner], Owner] = {}  # By namespace and a pod's owner.
+
+    async def find(self, pods: Iterable[Meta]) -> set[tuple[str, Owner]]:
+        wanted = {(it.namespace, _find_owner(it) or Owner("v1", "Pod", it.name, uid=it.uid)) for it in pods}
+        known = self._topmost = {key: self._topmost[key] for key in wanted & self._topmost.keys()}
+        deadline = time.monotonic() + ROUND_SECONDS
+        for key in wanted - known.keys():
+            if time.monotonic() < deadline and (topmost := await self._read_topmost(*key)):
+                known[key] = topmost
+        self.is_complete = len(known) == len(wanted)
+        return {(namespace, topmost) for (namespace, _), topmost in known.items()}
+
+    async def _read_topmost(self, namespace: str, owner: Owner) -> Owner | None:
+        if not (resource := _GO_BETWEENS.get(owner.group_kind)):
+            return owner
+        try:
+            found = await self._api.get(resource.path(namespace, owner.name), Object)
+        except ApiError as error:
+            log.debug("cannot read the owner of a pod in %s: %s", namespace, error)
+            return None if error.is_passing else owner
+        return _find_owner(found.metadata) or owner
+
+
+def _find_owner(meta: Meta) -> Owner | None:
+    return next((each for each in meta.owner_references if each.controller), None)
+
+
+class Surveyor:
+    def __init__(self, api: Api, caches: Caches, stuck_after: timedelta, enforcer: TimeoutEnforcer) -> None:
+        self._caches, self._stuck_after, self._enforcer = caches, stuck_after, enforcer
+        self._events = EventQueue()
+        self._owners = _Owners(api)
         self._revision: object = None  # Of the caches, at the last survey.
-        self.survey = Survey(options.stuck_after)
-        self.announcer = Announcer(api, self._bulletin)
-        self.enforcer = TimeoutEnforcer(api, options.policy)
-        self.surveys = {"ok": 0, "error": 0}
+        self.survey = Survey(stuck_after)
+        self.announcer = Announcer(api, self._events)
+        self.outcomes = {"ok": 0, "error": 0}
 
     async def run(self) -> NoReturn:
         await self.announcer.recall()
@@ -141,7 +164,7 @@ class Loop:
                     await self._take_survey(now)
                 spent = time.monotonic() - started
                 await self.announcer.announce(now.timestamp())
-                await self.enforcer.enforce(now.timestamp())
+                await self._enforcer.enforce(now.timestamp())
             await asyncio.sleep(min(max(spent * REST_FACTOR, MIN_REST_SECONDS), MAX_REST_SECONDS))
 
     async def _take_survey(self, now: datetime) -> None:
@@ -151,12 +174,11 @@ class Loop:
             survey.take(cluster.view, cluster.policy, caches.workloads, caches.pods, caches.nodes, now)
         except Exception:  # A restart would meet the same objects.
             log.exception("cannot survey the cluster, and will try again when it changes")
-            self.surveys["error"] += 1
-            self.enforcer.post(())
+            self.outcomes["error"] += 1
+            self._enforcer.post(())
             return
-        self.surveys["ok"] += 1
-        news = (word_news(each, now, self._options.stuck_after) for each in survey.stalls)
-        unqueued = await self._owners.list_news(survey.unqueued)
-        self._bulletin.post([*filter(None, news), *unqueued], now.timestamp())
-        if self._options.fail_timed_out_jobs:
-            self.enforcer.post(survey.stalls)
+        self.outcomes["ok"] += 1
+        stalled = (word_stall(each, now, self._stuck_after) for each in survey.stalls)
+        unqueued = (word_unqueued(*each) for each in await self._owners.find(survey.unqueued))
+        self._events.post([*filter(None, stalled), *unqueued], now.timestamp())
+        self._enforcer.post(survey.stalls)

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from kueue_usher.api.events import Event
 from kueue_usher.api.meta import Owner
 from kueue_usher.controllers import announcer
 from kueue_usher.controllers.announcer import (
@@ -12,30 +13,35 @@ from kueue_usher.controllers.announcer import (
     INTERVAL_SECONDS,
     REFRESH_SECONDS,
     Announcer,
-    Bulletin,
-    Told,
-    word_news,
+    EventQueue,
+    word_stall,
 )
 from kueue_usher.diagnosis.cause import Cause, State
 from kueue_usher.diagnosis.stalls import Hang, Stall, list_stalls
 from tests.unit.controllers.scenes import POLICY, at, build_view, workload
 from tests.unit.kube.fake import FakeApi, refuse
 
-PATIENCE = timedelta(minutes=10)
+STUCK_AFTER = timedelta(minutes=10)
 
 
 def news(reason="WaitingForQuota", name="a", namespace="lab", state=State.WAITING, seconds=0, **more):
     stall = Stall(namespace, Owner("batch/v1", "Job", name, uid=name), Cause(state, reason, "Text."), **more)
-    return word_news(stall, at(seconds), PATIENCE)
+    return word_stall(stall, at(seconds), STUCK_AFTER)
 
 
-def play(truth, seconds, bulletin=None):
+def stored(notice):
+    return Event(
+        involved_object=notice.subject, type=notice.type, reason=notice.reason, message=notice.message
+    )
+
+
+def play(truth, seconds, queue=None):
     """`truth(second)` is the news at that time. Return when each write happens, and its reason."""
-    bulletin, writes = bulletin or Bulletin(), []
+    queue, writes = queue or EventQueue(), []
     for now in range(seconds):
-        bulletin.post(truth(now), now)
-        for each in bulletin.list_due(now):
-            bulletin.note_told(each, now, 1)
+        queue.post(truth(now), now)
+        for each in queue.list_due(now):
+            queue.note_told(each, now)
             writes.append((now, each.reason))
     return writes
 
@@ -47,6 +53,11 @@ def test_a_wait_is_told_once_and_kept_alive():
 
 def test_a_run_that_starts_at_once_is_told_nothing():
     assert play(lambda now: [news()] if now < 3 else [], 60) == []
+
+
+def test_a_run_that_was_stopped_for_good_is_warned_at_once():
+    stopped = news("TimeLimitExceeded", state=State.STOPPED)
+    assert (stopped.type, play(lambda now: [stopped], 60)) == ("Warning", [(0, "TimeLimitExceeded")])
 
 
 def test_a_new_cause_is_told():
@@ -71,7 +82,7 @@ def test_a_line_that_moves_causes_no_writes():
         line = [workload(f"run-{n}", 16) for n in range(head + 1, 6)]
         holder = [workload(f"run-{head}", 16, on="reserved")] if now % 30 < 27 else []
         stalls = list_stalls(view, POLICY, holder + line, [])
-        return filter(None, (word_news(each, at(now), PATIENCE) for each in stalls))
+        return filter(None, (word_stall(each, at(now), STUCK_AFTER) for each in stalls))
 
     assert play(truth, 150) == [(4, "WaitingForQuota")] * 5
 
@@ -82,10 +93,10 @@ def test_a_cause_that_flaps_is_slowed_down():
 
 
 def test_what_an_earlier_process_told_is_not_repeated():
-    bulletin = Bulletin()
-    bulletin.recall("a", Told(*news()[2:5], at=-1000))
-    bulletin.recall("a", Told("Normal", "Older", "", at=-2000))
-    assert play(lambda now: [news()], 1000, bulletin) == [(REFRESH_SECONDS - 1000, "WaitingForQuota")]
+    queue = EventQueue()
+    queue.recall(stored(news()), -1000)
+    queue.recall(stored(news("Older")), -2000)
+    assert play(lambda now: [news()], 1000, queue) == [(REFRESH_SECONDS - 1000, "WaitingForQuota")]
 
 
 def test_an_object_with_several_workloads_hears_the_gravest():
@@ -94,9 +105,9 @@ def test_an_object_with_several_workloads_hears_the_gravest():
 
 
 def test_a_sweep_does_not_delay_another_namespace():
-    bulletin = Bulletin()
-    bulletin.post([*(news(name=str(n)) for n in range(1000)), news(namespace="shop")], 0)
-    assert {each.namespace for each in bulletin.list_due(10)[:2]} == {"lab", "shop"}
+    queue = EventQueue()
+    queue.post([*(news(name=str(n)) for n in range(1000)), news(namespace="shop")], 0)
+    assert {each.namespace for each in queue.list_due(10)[:2]} == {"lab", "shop"}
 
 
 def test_pods_that_start_slowly_are_news_only_once_that_has_lasted():
@@ -119,32 +130,32 @@ def test_pods_that_start_slowly_are_news_only_once_that_has_lasted():
     ],
 )
 def test_a_write(tmp_path, told, answers, methods, outcome, left):
-    bulletin = Bulletin()
+    queue = EventQueue()
     if told:
-        bulletin.recall("a", Told(*news()[2:5], at=-REFRESH_SECONDS))
-    bulletin.post([news()], 0)
+        queue.recall(stored(news()), -REFRESH_SECONDS)
+    queue.post([news()], 0)
 
     async def run():
         async with FakeApi(tmp_path).connect() as fake:
             fake.play(*(refuse(each) if each >= 400 else {} for each in answers))
-            writer = Announcer(fake.api, bulletin)
+            writer = Announcer(fake.api, queue)
             await writer.announce(10)
             return [each.method for each in fake.requests], +writer.outcomes
 
     assert asyncio.run(run()) == (methods, {outcome: 1})
-    assert len(bulletin.list_due(11)) == left
+    assert len(queue.list_due(11)) == left
 
 
 def test_what_exceeds_the_rate_stays_due(tmp_path, monkeypatch):
     for name, value in (("CLUSTER_BURST", 7), ("PER_SECOND", 0.001), ("ROUND_SECONDS", 600)):
         monkeypatch.setattr(announcer, name, value)
-    bulletin = Bulletin()
-    bulletin.post([news(name=str(n)) for n in range(20)], 0)
+    queue = EventQueue()
+    queue.post([news(name=str(n)) for n in range(20)], 0)
 
     async def run():
         async with FakeApi(tmp_path).connect() as fake:
             fake.answer = lambda request: {}
-            await Announcer(fake.api, bulletin).announce(10)
+            await Announcer(fake.api, queue).announce(10)
             return len(fake.requests)
 
-    assert (asyncio.run(run()), len(bulletin.list_due(11))) == (7, 13)
+    assert (asyncio.run(run()), len(queue.list_due(11))) == (7, 13)
