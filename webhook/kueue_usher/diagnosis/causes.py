@@ -24,13 +24,19 @@ from kueue_usher.diagnosis.messages import (
     guess_cause,
 )
 from kueue_usher.diagnosis.pods import find_pods_cause
-from kueue_usher.diagnosis.quota import Measure, QuotaState, read_reported_usage
+from kueue_usher.diagnosis.quota import Measure, QuotaState
 from kueue_usher.nodefit.nodes import Fit, assess_flavor, has_nodes
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.scheduler.checks import check_queue, is_multikueue
 from kueue_usher.scheduler.demand import Demand, Finding, Reason
 from kueue_usher.scheduler.needs import Need
-from kueue_usher.scheduler.usage import find_cluster_queue, list_demands, list_lines, read_requests, sum_usage
+from kueue_usher.scheduler.usage import (
+    find_cluster_queue,
+    find_local_queue,
+    list_demands,
+    list_lines,
+    read_requests,
+)
 from kueue_usher.text import quote
 
 _OF_THE_QUEUE = (Reason.QUEUE_STOPPED, Reason.QUEUE_INACTIVE)
@@ -50,9 +56,7 @@ class Causes:
         self._view = view
         self._workloads = list(workloads or ())
         self.wording = Wording(view, catalog)
-        self.quota = QuotaState(
-            view, read_reported_usage(view) if workloads is None else sum_usage(self._workloads)
-        )
+        self.quota = QuotaState(view, None if workloads is None else self._workloads)
         self._by_shape: dict[tuple[str, tuple[Demand, ...]], Cause | None] = {}
 
     def find(self, workload: Workload, pods: Sequence[Pod] | None = None) -> Cause:
@@ -73,7 +77,7 @@ class Causes:
 
     def _find_waiting(self, workload: Workload) -> Cause:
         view, name = self._view, workload.spec.queue_name
-        local = view.local_queues.get(f"{workload.metadata.namespace}/{name}")
+        local = find_local_queue(view, workload)
         if not name:
             text = f"It names no queue, and Kueue holds such work back. Give it the label {keys.QUEUE_LABEL}."
             return Cause(State.WAITING, "QueueMissing", text, is_hopeless=True)

@@ -1,9 +1,4 @@
-"""When a waiting Workload should start, and who is in its way. docs/waiting.md has the method.
-
-replay = Replay(view, workloads, now)
-replay.foresee(workload)                        # A Forecast.
-replay.starts_now(changed, demands=demands)     # For one that does not exist, or not like this.
-"""
+"""When a waiting Workload should start, and who is in its way. docs/waiting.md has the method."""
 
 import math
 from collections.abc import Collection
@@ -20,7 +15,7 @@ from kueue_usher.scheduler.demand import Demand, count_spare
 from kueue_usher.scheduler.needs import may_be_assigned, read_config
 from kueue_usher.scheduler.quota import Member, map_queues
 from kueue_usher.scheduler.replay import REQUEUE_SECONDS, Scheduler, find_obstacles
-from kueue_usher.scheduler.usage import find_cluster_queue, is_waiting, list_demands
+from kueue_usher.scheduler.usage import find_cluster_queue, find_local_queue, is_waiting, list_demands
 
 # A step is about one look at one quota. Counting them bounds the time, and keeps the answer repeatable.
 MAX_STEPS = 200_000
@@ -121,7 +116,7 @@ class Replay:
         queue = map_queues(view).get(cluster_queue or find_cluster_queue(view, workload))
         if "ClusterQueue" in view.unknown or (queue and queue.parent and "Cohort" in view.unknown):
             return Unknown.HIDDEN
-        local_queue = view.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
+        local_queue = find_local_queue(view, workload)
         if not queue or not is_waiting(workload) or (local_queue and local_queue.spec.is_stopped):
             return Unknown.NOT_IN_LINE
         key = queue.root, workload.key
@@ -144,7 +139,7 @@ class Replay:
 
     def _find_told_obstacle(self, workload: Workload) -> Unknown | None:
         """Kueue has found that something other than quota holds it back."""
-        told = find_told_cause(workload) or guess_cause(self._view, Wording(self._view, None), workload)
+        told = find_told_cause(workload) or guess_cause(self._view, Wording(self._view), workload)
         return {"TopologyFull": Unknown.NODES, "WaitingForPodsReady": Unknown.PODS_READY}.get(told.reason)
 
 

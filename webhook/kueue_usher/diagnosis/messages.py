@@ -8,7 +8,7 @@ from kueue_usher.api.workloads import TimedCondition, Workload
 from kueue_usher.diagnosis.cause import Cause, State, Wording, pass_on
 from kueue_usher.policy.scalars import format_duration
 from kueue_usher.scheduler.demand import Reason
-from kueue_usher.scheduler.usage import is_inadmissible, list_demands, sum_resources
+from kueue_usher.scheduler.usage import is_inadmissible, list_demands, read_refusal, sum_resources
 from kueue_usher.text import quote
 
 NO_SCALE_UP = (
@@ -73,40 +73,34 @@ _EVICTIONS = {
 
 def find_told_cause(workload: Workload) -> Cause | None:
     """Return a cause that only Kueue can know of."""
-    reason, message = _read(workload)
-    if "Pending the preemption" in message or reason == "WaitingForPreemptedWorkloads":
+    told = read_refusal(workload)
+    if "Pending the preemption" in told.message or told.reason == "WaitingForPreemptedWorkloads":
         return Cause(State.WAITING, "Preempting", "Other runs are being preempted to make room for it.")
-    if reason in ("Waiting", "WaitingForPodsReady"):
+    if told.reason in ("Waiting", "WaitingForPodsReady"):
         text = "Kueue admits nothing more until the pods of all the runs that it has admitted are ready."
         return Cause(State.WAITING, "WaitingForPodsReady", text)
     if is_inadmissible(workload):
-        return Cause(State.WAITING, "Inadmissible", f"Kueue does not admit it: {pass_on(message)}.")
+        return Cause(State.WAITING, "Inadmissible", f"Kueue does not admit it: {pass_on(told.message)}.")
     return None
 
 
 def guess_cause(view: View, wording: Wording, workload: Workload) -> Cause:
     """For a view that lacks the ClusterQueues. The message may leave flavors out, so nothing is certain."""
-    told, queue = ": ".join(_read(workload)), quote(workload.spec.queue_name)
+    told, queue = read_refusal(workload), quote(workload.spec.queue_name)
     resources = sum_resources(view, workload)
     resource = wording.pick_resource(resources)
     wanted = wording.describe_amount(resources[resource], resource, demands=list_demands(workload))
     for pattern, reason, text in _SIGNS:
-        if re.search(pattern, told):
+        if re.search(pattern, f"{told.reason}: {told.message}"):
             return Cause(State.WAITING, reason, text.format(wanted=wanted, queue=queue))
     return Cause(State.WAITING, "Pending", f"It waits in queue {queue}, and Kueue has not said why.")
-
-
-def _read(workload: Workload) -> tuple[str, str]:
-    condition = workload.find_condition("QuotaReserved", "False")
-    return (condition.reason, condition.message) if condition else ("", "")
 
 
 def find_stop_cause(workload: Workload) -> Cause | None:
     """Return the cause if Kueue will not admit it again until somebody acts."""
     target, evicted = workload.find_condition("DeactivationTarget"), workload.find_condition("Evicted")
     if workload.spec.active and not target:
-        held = workload.find_condition("QuotaReserved", "False")
-        is_held = held and held.reason == "OnHold"
+        is_held = read_refusal(workload).reason == "OnHold"
         return Cause(State.STOPPED, "OnHold", "It is on hold, and asks for no quota.") if is_held else None
     stop = target or evicted or TimedCondition("Evicted", "True")
     if stop.reason.endswith("MaximumExecutionTimeExceeded"):

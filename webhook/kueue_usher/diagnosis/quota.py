@@ -1,36 +1,29 @@
 """What the quota arithmetic says of pod sets that wait in a ClusterQueue."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from kueue_usher.api.kueue import ClusterQueue
-from kueue_usher.api.quantity import parse_quantity
 from kueue_usher.api.view import View
+from kueue_usher.api.workloads import Workload
 from kueue_usher.scheduler.demand import Demand
 from kueue_usher.scheduler.needs import Need, Taken, assign_in_order, list_needs, shrink_fully, sum_amounts
 from kueue_usher.scheduler.quota import FlavorResource, Member, map_queues
+from kueue_usher.scheduler.usage import read_reserved, sum_usage
 
-QueueUsage = Mapping[str, Mapping[FlavorResource, int]]  # By ClusterQueue.
 Measure = Callable[[str, FlavorResource], int]  # The room in a ClusterQueue.
-
-
-def read_reported_usage(view: View) -> QueueUsage:
-    """For whoever cannot read all Workloads. Kueue writes this up to a second late."""
-    return {
-        name: {
-            (flavor.name, each.name): parse_quantity(each.total)
-            for flavor in queue.status.flavors_reservation
-            for each in flavor.resources
-        }
-        for name, queue in view.cluster_queues.items()
-    }
 
 
 class QuotaState:
     """The quota of every ClusterQueue at one moment."""
 
-    def __init__(self, view: View, usage: QueueUsage) -> None:
+    def __init__(self, view: View, workloads: Iterable[Workload] | None) -> None:
+        """With None for all the cluster's Workloads, usage is taken from the queues' status."""
         self._view = view
-        self._usage = usage
+        self._usage: Mapping[str, Taken] = (
+            {name: read_reserved(queue) for name, queue in view.cluster_queues.items()}
+            if workloads is None
+            else sum_usage(workloads)
+        )
         self._members = map_queues(view)
         self._used: dict[tuple[Member, FlavorResource], dict[Member, int]] = {}
 
@@ -45,9 +38,8 @@ class QuotaState:
     def measure_free(self, queue: str, pair: FlavorResource) -> int:
         member = self._members[queue]
         if (member.root, pair) not in self._used:
-            used = self._used[member.root, pair] = {}
-            for each in member.root.queues:
-                each.set_usage(pair, self._usage.get(each.name, {}).get(pair, 0), used)
+            used = member.root.tally(pair, lambda name: self._usage.get(name, {}).get(pair, 0))
+            self._used[member.root, pair] = used
         return max(0, member.measure_room(pair, self._used[member.root, pair]))
 
     def measure_own(self, queue: str, pair: FlavorResource) -> int:

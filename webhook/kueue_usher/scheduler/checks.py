@@ -56,7 +56,7 @@ def check_queue(
             f"{quote(local_queue.metadata.namespace)}; use another queue, or ask an admin to {fix}",
         )
     finding = view.derive(
-        ("capacity.check", name, target, demands), lambda: _check(view, name, queue, demands)
+        ("scheduler.check", name, target, demands), lambda: _check(view, name, queue, demands)
     )
     if finding and finding.certain:
         return finding

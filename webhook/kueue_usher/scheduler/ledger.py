@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kueue_usher.api.kueue import ClusterQueue
-from kueue_usher.api.quantity import parse_quantity
 from kueue_usher.api.view import View
 from kueue_usher.scheduler.demand import Demand, count_spare, shrink
 from kueue_usher.scheduler.needs import Taken, assign_in_order, list_needs, read_config
 from kueue_usher.scheduler.quota import FlavorResource, Member, map_queues
+from kueue_usher.scheduler.usage import read_reserved
 
 # A claim that the status never shows, because the create failed after us, is dropped after this long.
 CLAIM_SECONDS = 10
@@ -58,13 +58,16 @@ class Ledger:
             return None
         self._expire(now)
         member = self._catch_up(view, cluster_queue.metadata.name)
+        used, queues = self._used[member.root], view.cluster_queues
 
         def fits(pair: FlavorResource, amount: int) -> bool:
-            return amount <= member.measure_room(pair, self._tally(view, member.root, pair))
+            if pair not in used:
+                used[pair] = member.root.tally(pair, lambda name: self._measure_usage(queues[name], pair))
+            return amount <= member.measure_room(pair, used[pair])
 
         def assign(cut: int) -> Taken | None:
             smaller = shrink(demands, cut) if cut else demands
-            key = ("capacity.needs", member.name, smaller)
+            key = ("scheduler.needs", member.name, smaller)
             needs = view.derive(key, lambda: list_needs(view, cluster_queue, smaller))
             return None if needs.uncovered else assign_in_order(needs.parts, fits)
 
@@ -83,7 +86,7 @@ class Ledger:
         lapses = self._second + 1 + CLAIM_SECONDS
         for pair, amount in claim.taken.items():
             if pair not in pairs:
-                pairs[pair] = _Unreported(_read_reserved(claim.queue, pair))
+                pairs[pair] = _Unreported(read_reserved(claim.queue, pair[0]).get(pair, 0))
             pairs[pair].amounts[lapses] = pairs[pair].amounts.get(lapses, 0) + amount
         self._counted.pop(name, None)
 
@@ -116,24 +119,7 @@ class Ledger:
                     each.set_usage(pair, self._measure_usage(queue, pair), used)
         return member
 
-    def _tally(self, view: View, root: Member, pair: FlavorResource) -> dict[Member, int]:
-        totals = self._used[root]
-        if pair not in totals:
-            totals[pair] = {}
-            for each in root.queues:
-                each.set_usage(pair, self._measure_usage(view.cluster_queues[each.name], pair), totals[pair])
-        return totals[pair]
-
     def _measure_usage(self, queue: ClusterQueue, pair: FlavorResource) -> int:
-        reserved = _read_reserved(queue, pair)
+        reserved = read_reserved(queue, pair[0]).get(pair, 0)
         claims = self._unreported.get(queue.metadata.name, {}).get(pair)
         return reserved + claims.settle(reserved) if claims else reserved
-
-
-def _read_reserved(queue: ClusterQueue, pair: FlavorResource) -> int:
-    for flavor in queue.status.flavors_reservation:
-        if flavor.name == pair[0]:
-            for usage in flavor.resources:
-                if usage.name == pair[1]:
-                    return parse_quantity(usage.total)
-    return 0

@@ -99,7 +99,7 @@ def list_flavors(view: View, cluster_queue: ClusterQueue, demand: Demand) -> tup
             if name in view.flavors and all(member.can_ever_take((name, each), 1) for each in need.amounts)
         )
 
-    return view.derive(("capacity.flavors", cluster_queue.metadata.name, demand), compute)
+    return view.derive(("scheduler.flavors", cluster_queue.metadata.name, demand), compute)
 
 
 def shrink_fully(view: View, demands: Sequence[Demand]) -> tuple[Demand, ...]:

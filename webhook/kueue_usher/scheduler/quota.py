@@ -1,6 +1,6 @@
 """The trees of cohorts and ClusterQueues, and how much each member can draw from its own."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ FlavorResource = tuple[str, str]  # Quota is kept for each pair of a flavor and 
 UNLIMITED = 1 << 200
 
 
-class Share(NamedTuple):
+class _Share(NamedTuple):
     total: int  # A member's nominal quota, plus what its children lend.
     kept: int  # The part of that which it never lends.
     borrowing_limit: int
@@ -28,7 +28,7 @@ class Member:
     parent: "Member | None" = None
     children: list["Member"] = field(default_factory=list)
     queues: list["Member"] = field(default_factory=list)  # On a root: every ClusterQueue of its tree.
-    shares: dict[FlavorResource, Share] = field(default_factory=dict)
+    shares: dict[FlavorResource, _Share] = field(default_factory=dict)
     height: int = 0  # The levels below it: none for a ClusterQueue.
 
     def climb(self) -> Iterator["Member"]:
@@ -41,13 +41,13 @@ class Member:
     def root(self) -> "Member":
         return self.parent.root if self.parent else self
 
-    def read_share(self, pair: FlavorResource) -> Share:
+    def read_share(self, pair: FlavorResource) -> _Share:
         if pair not in self.shares:
             quota = self._find_quota(pair)
             lent = (share.total - share.kept for share in (child.read_share(pair) for child in self.children))
             total = _read(quota.name, quota.nominal_quota) + sum(lent)
             kept = max(0, total - _read(quota.name, quota.lending_limit))
-            self.shares[pair] = Share(total, kept, _read(quota.name, quota.borrowing_limit))
+            self.shares[pair] = _Share(total, kept, _read(quota.name, quota.borrowing_limit))
         return self.shares[pair]
 
     def measure_room(
@@ -78,6 +78,13 @@ class Member:
             change = max(0, amount - kept) - max(0, before - kept)
             self.parent.set_usage(pair, used.get(self.parent, 0) + change, used)
 
+    def tally(self, pair: FlavorResource, read_usage: Callable[[str], int]) -> dict["Member", int]:
+        """On a root: return the usage of its whole tree, given that of each ClusterQueue by name."""
+        used: dict[Member, int] = {}
+        for each in self.queues:
+            each.set_usage(pair, read_usage(each.name), used)
+        return used
+
     def _find_quota(self, pair: FlavorResource) -> Quota:
         for group in self.groups:
             for flavor in group.flavors:
@@ -90,7 +97,7 @@ class Member:
 
 def map_queues(view: View) -> dict[str, Member]:
     """Return each ClusterQueue, by name, in its place in its tree."""
-    return view.derive("capacity.queues", lambda: _build_trees(view))
+    return view.derive("scheduler.queues", lambda: _build_trees(view))
 
 
 def _build_trees(view: View) -> dict[str, Member]:

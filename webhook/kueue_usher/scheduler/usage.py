@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from kueue_usher.api.kueue import ClusterQueue, LocalQueue
+from kueue_usher.api.meta import Condition
 from kueue_usher.api.pods import PodSpec, sum_requests
 from kueue_usher.api.quantity import QuantityError, parse_quantity
 from kueue_usher.api.view import View
@@ -30,21 +32,29 @@ def is_waiting(workload: Workload) -> bool:
     """Whether it wants quota and has none. It may still be backing off, or in a queue that is stopped."""
     if workload.status.admission or not workload.spec.active or workload.find_condition("Finished"):
         return False
-    unreserved = workload.find_condition("QuotaReserved", "False")
-    return not (unreserved and unreserved.reason == "OnHold")
+    return read_refusal(workload).reason != "OnHold"
+
+
+def read_refusal(workload: Workload) -> Condition:
+    """Return why Kueue gives it no quota. The reason and the message are empty if Kueue has not said."""
+    return workload.find_condition("QuotaReserved", "False") or Condition("QuotaReserved", "Unknown")
 
 
 def is_inadmissible(workload: Workload) -> bool:
     """Whether Kueue has set it aside for a reason other than quota."""
-    told = workload.find_condition("QuotaReserved", "False")
-    return bool(told and (told.reason == "AdmissionGated" or _INVALID.search(told.message)))
+    told = read_refusal(workload)
+    return told.reason == "AdmissionGated" or bool(_INVALID.search(told.message))
+
+
+def find_local_queue(view: View, workload: Workload) -> LocalQueue | None:
+    return view.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
 
 
 def find_cluster_queue(view: View, workload: Workload) -> str:
     """Name the ClusterQueue that it holds quota in or waits in, or "" if its LocalQueue is not known."""
     if workload.status.admission:
         return workload.status.admission.cluster_queue
-    queue = view.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
+    queue = find_local_queue(view, workload)
     return queue.spec.cluster_queue if queue else ""
 
 
@@ -64,6 +74,16 @@ def read_held(workload: Workload) -> Taken:
     return held
 
 
+def read_reserved(queue: ClusterQueue, flavor: str = "") -> Taken:
+    """Return what its status says is held, of one flavor or of all. Kueue writes that up to a second late."""
+    return {
+        (usage.name, each.name): parse_quantity(each.total)
+        for usage in queue.status.flavors_reservation
+        if flavor in ("", usage.name)
+        for each in usage.resources
+    }
+
+
 def sum_usage(workloads: Iterable[Workload]) -> dict[str, Counter[FlavorResource]]:
     """Return the quota that is held in each ClusterQueue. Kueue frees a deactivated Workload's at once."""
     usage: dict[str, Counter[FlavorResource]] = defaultdict(Counter)
@@ -74,7 +94,7 @@ def sum_usage(workloads: Iterable[Workload]) -> dict[str, Counter[FlavorResource
 
 
 def list_demands(workload: Workload) -> tuple[Demand, ...]:
-    """Return its pod sets as `capacity` takes them, with Kueue's own charges where it has reported them."""
+    """Return its pod sets as demands, with Kueue's own charges where it has reported them."""
     reported = {each.name: each.resources for each in workload.status.resource_requests}
     demands = []
     for pod_set, count in _count_pods(workload):
@@ -179,9 +199,8 @@ def rank(workload: Workload) -> Rank:
 
 def find_line(view: View, workload: Workload) -> str:
     """Name the ClusterQueue in whose line it stands, or "". A stopped LocalQueue keeps it out of line."""
-    queue = view.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
-    is_in_line = queue and not queue.spec.is_stopped and is_waiting(workload)
-    return find_cluster_queue(view, workload) if is_in_line else ""
+    queue = find_local_queue(view, workload)
+    return queue.spec.cluster_queue if queue and not queue.spec.is_stopped and is_waiting(workload) else ""
 
 
 def list_lines(view: View, workloads: Iterable[Workload]) -> dict[str, list[Workload]]:
