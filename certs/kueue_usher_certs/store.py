@@ -1,15 +1,17 @@
 """The two objects in the cluster: the Secret and the webhook configuration, watched and written."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeVar, runtime_checkable
 from urllib.parse import quote
 
 import msgspec
 
-from kueue_usher_certs.client import Cache, Client
 from kueue_usher_certs.paths import SignedPath
 from kueue_usher_certs.secret import Data
 from kueue_usher_certs.settings import CertificateSettings
+
+T_co = TypeVar("T_co", covariant=True)
 
 PATH_KEY_ANNOTATION = "kueue-usher.io/path-key"
 
@@ -17,6 +19,39 @@ _CONFIGURATIONS_PATH = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookcon
 # What Helm knows its objects by. A label that changes with the version would make an upgrade conflict.
 _RELEASE_LABELS = ("app.kubernetes.io/name", "app.kubernetes.io/instance", "app.kubernetes.io/managed-by")
 _RELEASE_ANNOTATIONS = ("meta.helm.sh/release-name", "meta.helm.sh/release-namespace")
+
+
+@runtime_checkable
+class Refusal(Protocol):
+    """The exception of a request that failed."""
+
+    status: int
+
+
+class Cache(Protocol[T_co]):
+    """Follows a collection while `run` runs. `error` is set for as long as that fails."""
+
+    synced: asyncio.Event
+
+    @property
+    def items(self) -> Mapping[str, T_co]: ...
+
+    @property
+    def error(self) -> Exception | None: ...
+
+    async def run(self) -> None: ...
+
+
+class Client(Protocol):
+    """What this library needs of the Kubernetes client that it is handed."""
+
+    def watch(self, path: str, model: type[Any], on_change: Callable[[], None], **query: str) -> Cache[Any]:
+        """Return a cache of the collection at `path`. `model` is a msgspec Struct with a `key`."""
+
+    async def request(
+        self, method: str, path: str, body: Any, *, query: dict[str, str], content_type: str
+    ) -> object:
+        """Send `body` as JSON, or raise a `Refusal`."""
 
 
 class ObjectMeta(msgspec.Struct, rename="camel", frozen=True):
@@ -27,7 +62,7 @@ class ObjectMeta(msgspec.Struct, rename="camel", frozen=True):
     annotations: dict[str, str] = {}
 
 
-class Stored(msgspec.Struct, frozen=True):
+class _Named(msgspec.Struct, frozen=True):
     metadata: ObjectMeta = msgspec.field(default_factory=ObjectMeta)
 
     @property
@@ -35,24 +70,24 @@ class Stored(msgspec.Struct, frozen=True):
         return f"{self.metadata.namespace}/{self.metadata.name}".removeprefix("/")
 
 
-class Secret(Stored, frozen=True):
+class Secret(_Named, frozen=True):
     data: dict[str, bytes] = {}
 
 
-class Service(msgspec.Struct, frozen=True):
+class ServiceReference(msgspec.Struct, frozen=True):
     path: str = ""
 
 
 class ClientConfig(msgspec.Struct, rename="camel", frozen=True):
     ca_bundle: bytes = b""
-    service: Service = Service()
+    service: ServiceReference = ServiceReference()
 
 
 class Webhook(msgspec.Struct, rename="camel", frozen=True):
     client_config: ClientConfig = ClientConfig()
 
 
-class WebhookConfiguration(Stored, frozen=True):
+class WebhookConfiguration(_Named, frozen=True):
     webhooks: tuple[Webhook, ...] = ()
 
 
@@ -97,7 +132,7 @@ class Store:
         await self._secrets.synced.wait()
         await self._configurations.synced.wait()
 
-    async def recreate_secret(self, sibling: Stored) -> None:
+    async def recreate_secret(self, sibling: _Named) -> None:
         """Make the Secret again, in the Helm release of `sibling`.
 
         RBAC cannot limit a POST to a name, but it can limit an apply. An apply has no "only if absent",

@@ -17,7 +17,7 @@ from kueue_usher.decision.report import ProblemReason
 from kueue_usher.policy import model
 from kueue_usher.policy.settings import SETTINGS
 from kueue_usher.scheduler.demand import Reason
-from kueue_usher.server.controller import Controller
+from kueue_usher.server.controller import ControllerProcess
 from kueue_usher.server.metrics import Metrics
 from kueue_usher.server.replica import Replica
 from tests.docs.pages import PAGES, list_blocks, read_column, read_page
@@ -39,7 +39,7 @@ def list_metrics():
     families = [
         *Metrics().registry.collect(),
         *Replica.collect(MagicMock()),
-        *Controller.collect(MagicMock()),
+        *ControllerProcess.collect(MagicMock()),
     ]
     names = {each.name + ("_total" if each.type == "counter" else "") for each in families}
     return {name for name in names if name.startswith("usher_")}

@@ -13,7 +13,7 @@ from kueue_usher_certs.store import (
     ClientConfig,
     ObjectMeta,
     Secret,
-    Service,
+    ServiceReference,
     Webhook,
     WebhookConfiguration,
 )
@@ -38,7 +38,7 @@ class World:
         return [webhook.client_config.ca_bundle for webhook in self.configuration.webhooks]
 
     def set_bundles(self, *bundles):
-        webhooks = tuple(Webhook(ClientConfig(each, Service(self.signed.path))) for each in bundles)
+        webhooks = tuple(Webhook(ClientConfig(each, ServiceReference(self.signed.path))) for each in bundles)
         meta = ObjectMeta(annotations={PATH_KEY_ANNOTATION: self.signed.key})
         self.configuration = WebhookConfiguration(meta, webhooks)
 

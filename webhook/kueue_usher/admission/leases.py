@@ -35,7 +35,7 @@ MAX_NOTES = 5000  # For one namespace. They take a third of what an object's ann
 MAX_WATCHES = 8  # For one namespace.
 _PREFIX = keys.PREFIX + "until-"
 
-Notes = dict[str, str]  # In digests: the terms by their group, and the group by its pods.
+_Notes = dict[str, str]  # In digests: the terms by their group, and the group by its pods.
 
 
 class _Rival(NamedTuple):
@@ -121,7 +121,7 @@ class GroupLeases:
             it: rivals[it] if given.get(it.group, it.terms) == it.terms else [_Rival()] for it in foundings
         }
 
-    def _list_rivals(self, founding: Founding, written: dict[str, Notes]) -> list[_Rival]:
+    def _list_rivals(self, founding: Founding, written: dict[str, _Notes]) -> list[_Rival]:
         group, terms = _digest(founding.group), _digest(founding.terms)
         rivals = (
             _Rival(key, founding.group, frozenset(pod for pod in notes if notes[pod] == group))
@@ -161,7 +161,7 @@ class GroupLeases:
         if not awaited and not live:
             self._spent.add(rival)
 
-    async def _write(self, namespace: str, annotations: Mapping[str, str | None]) -> dict[str, Notes]:
+    async def _write(self, namespace: str, annotations: Mapping[str, str | None]) -> dict[str, _Notes]:
         """Merge these into the namespace's Lease, and return all the notes that it then has."""
         try:
             answer = await self._patch(namespace, annotations)
@@ -178,10 +178,8 @@ class GroupLeases:
         return written
 
     async def _patch(self, namespace: str, annotations: Mapping[str, str | None]) -> bytes:
-        path, body = (
-            LEASES.path(self._home, f"{self._release}.{namespace}"),
-            {"metadata": {"annotations": annotations}},
-        )
+        path = LEASES.path(self._home, f"{self._release}.{namespace}")
+        body = {"metadata": {"annotations": annotations}}
         return await self._api.request("PATCH", path, body, content_type="application/merge-patch+json")
 
     async def _create(self, namespace: str, annotations: Mapping[str, str | None]) -> bytes:

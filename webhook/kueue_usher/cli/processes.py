@@ -138,7 +138,7 @@ def controller(
 ) -> None:
     """Run the controller, which tells users why their runs wait. It finds the cluster as `serve` does."""
     from kueue_usher.cluster.live import ObjectName
-    from kueue_usher.server.controller import Controller, ControllerOptions
+    from kueue_usher.server.controller import ControllerOptions, ControllerProcess
     from kueue_usher.server.process import run_process
 
     options = ControllerOptions(
@@ -149,5 +149,5 @@ def controller(
         stuck_after=_read_duration(stuck_after, "--stuck-after"),
         fail_timed_out_jobs=fail_timed_out_jobs,
     )
-    if not run_process(lambda api: Controller(api, options), log_level):
+    if not run_process(lambda api: ControllerProcess(api, options), log_level):
         raise typer.Exit(1)

@@ -79,8 +79,10 @@ def _read_delay(notice: Notice) -> int:
 
 
 @dataclass(slots=True)
-class _Subject:
-    notice: Notice | None = None  # What is true of it now.
+class _Standing:
+    """What is true of one object, and what it has been told."""
+
+    notice: Notice | None = None
     since: float = 0  # When `notice` got its reason.
     waiting_since: float = 0  # Since when it has had a notice of any reason.
     told: Event | None = None  # Its latest.
@@ -109,33 +111,33 @@ class _Subject:
 
 class EventQueue:
     def __init__(self) -> None:
-        self._subjects: dict[str, _Subject] = defaultdict(_Subject)  # By UID.
+        self._standings: dict[str, _Standing] = defaultdict(_Standing)  # By UID.
         self._next_due = math.inf
 
     def recall(self, event: Event, at: float) -> None:
         """Note an Event that an earlier process wrote."""
-        subject = self._subjects[event.involved_object.uid]
-        if subject.told_at < at:
-            subject.told, subject.told_at = event, at
+        standing = self._standings[event.involved_object.uid]
+        if standing.told_at < at:
+            standing.told, standing.told_at = event, at
 
     def post(self, notices: Iterable[Notice], now: float) -> None:
         """Replace what is true. Of several for one object, the gravest counts."""
         latest = {
             it.subject.uid: it for it in sorted(notices, key=lambda it: (it.type, it.reason, it.message))
         }
-        for uid in self._subjects.keys() - latest.keys():
-            subject = self._subjects[uid]
-            subject.notice, subject.has_lapsed = None, True
-            if subject.debt <= now:
-                del self._subjects[uid]
+        for uid in self._standings.keys() - latest.keys():
+            standing = self._standings[uid]
+            standing.notice, standing.has_lapsed = None, True
+            if standing.debt <= now:
+                del self._standings[uid]
         for uid, notice in latest.items():
-            subject = self._subjects[uid]
-            if not subject.notice:
-                subject.waiting_since = now
-            if not subject.notice or subject.notice.reason != notice.reason:
-                subject.since = now
-            if subject.notice != notice:
-                subject.notice, self._next_due = notice, now
+            standing = self._standings[uid]
+            if not standing.notice:
+                standing.waiting_since = now
+            if not standing.notice or standing.notice.reason != notice.reason:
+                standing.since = now
+            if standing.notice != notice:
+                standing.notice, self._next_due = notice, now
 
     def list_due(self, now: float) -> list[Notice]:
         """Return changes before refreshes, and namespaces in turn, so that a sweep delays only itself."""
@@ -144,23 +146,23 @@ class EventQueue:
         changes: list[Notice] = []
         refreshes: list[Notice] = []
         self._next_due = math.inf
-        for subject in self._subjects.values():
-            due_at = subject.due_at
+        for standing in self._standings.values():
+            due_at = standing.due_at
             self._next_due = min(self._next_due, due_at)
-            if subject.notice and due_at <= now:
-                (refreshes if subject.is_told else changes).append(subject.notice)
+            if standing.notice and due_at <= now:
+                (refreshes if standing.is_told else changes).append(standing.notice)
         return [*_take_turns(changes), *_take_turns(refreshes)]
 
     def count_writes(self, notice: Notice) -> int:
         """Return how often its Event has been written, if that is the object's latest."""
-        told = self._subjects[notice.subject.uid].told
+        told = self._standings[notice.subject.uid].told
         return told.count if told and (told.type, told.reason) == (notice.type, notice.reason) else 0
 
     def note_told(self, notice: Notice, now: float) -> None:
-        subject, count = self._subjects[notice.subject.uid], self.count_writes(notice) + 1
-        subject.told = Event(type=notice.type, reason=notice.reason, message=notice.message, count=count)
-        subject.told_at, subject.has_lapsed = now, False
-        subject.debt = max(subject.debt, now) + INTERVAL_SECONDS
+        standing, count = self._standings[notice.subject.uid], self.count_writes(notice) + 1
+        standing.told = Event(type=notice.type, reason=notice.reason, message=notice.message, count=count)
+        standing.told_at, standing.has_lapsed = now, False
+        standing.debt = max(standing.debt, now) + INTERVAL_SECONDS
 
 
 def _take_turns(notices: Iterable[Notice]) -> Iterator[Notice]:

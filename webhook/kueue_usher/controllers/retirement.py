@@ -36,7 +36,7 @@ class _Rollout(Model, frozen=True):
     updated_replicas: int = 0
 
 
-class _Deployment(Object, frozen=True):
+class _RolledOut(Object, frozen=True):
     status: _Rollout = field(default_factory=_Rollout)
 
 
@@ -108,9 +108,6 @@ class Retirement:
 
     async def _is_rolling(self, release: str) -> bool:
         """A retired queue is part of the release, and `helm upgrade --wait` fails if one goes meanwhile."""
-        path, selector = (
-            DEPLOYMENTS.path(self._caches.cluster.holder.namespace),
-            f"{keys.RELEASE_LABEL}={release}",
-        )
-        listing = await self._api.list(path, _Deployment, labelSelector=selector)
+        path = DEPLOYMENTS.path(self._caches.cluster.holder.namespace)
+        listing = await self._api.list(path, _RolledOut, labelSelector=f"{keys.RELEASE_LABEL}={release}")
         return any(each.status.replicas > each.status.updated_replicas for each in listing.items)

@@ -18,7 +18,6 @@ from kueue_usher.scheduler.needs import Need
 from kueue_usher.text import make_printable
 
 MAX_QUOTED_MESSAGE = 300
-
 MAX_TERMS = 3
 _NAME = re.compile(r"[\w./-]*\w")
 

@@ -18,6 +18,8 @@ class Submitter(NamedTuple):
 
 
 class _Record(msgspec.Struct, rename="camel"):
+    """Of the decision annotation, whatever the format of the rest."""
+
     user: str = ""
     self_declared: bool = False
 

@@ -1,6 +1,7 @@
 """What the quota arithmetic says of pod sets that wait in a ClusterQueue."""
 
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
 
 from kueue_usher.api.kueue import ClusterQueue
 from kueue_usher.api.view import View
@@ -51,29 +52,19 @@ class QuotaState:
         return assign_in_order(needs, lambda pair, amount: amount <= measure(queue, pair))
 
     def list_flavors(self, queue: str, needs: tuple[Need, ...], resource: str) -> tuple[str, ...]:
-        """Return the flavors that suit the needs and have some of all that they ask."""
-        found = (
-            flavor
-            for need in needs
-            if resource in need.amounts
-            for flavor in need.flavors
-            if all(self._members[queue].can_ever_take((flavor, each), 1) for each in need.amounts)
-        )
-        return tuple(dict.fromkeys(found))
+        found = (need.list_stocked(self._members[queue]) for need in needs if resource in need.amounts)
+        return tuple(dict.fromkeys(chain(*found)))
 
     def list_lacking(self, queue: str, needs: tuple[Need, ...], measure: Measure) -> list[str]:
         """Return the resources of which there is too little, each taken alone, or else all that it needs."""
 
         def is_short(resource: str) -> bool:
             alone = tuple(
-                need._replace(
-                    amounts={resource: need.amounts[resource]},
-                    flavors=self.list_flavors(queue, (need,), resource),
-                )
+                need._replace(amounts={resource: need.amounts[resource]}, flavors=need.list_stocked(member))
                 for need in needs
                 if resource in need.amounts
             )
             return self.assign(queue, alone, measure) is None
 
-        resources = list(sum_amounts(needs))
+        member, resources = self._members[queue], list(sum_amounts(needs))
         return [each for each in resources if is_short(each)] or resources

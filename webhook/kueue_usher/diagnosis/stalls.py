@@ -59,7 +59,8 @@ def list_stalls(
         namespace, subject = workload.metadata.namespace, find_topmost(workload)
         own = members.get(workload.key, [])
         is_hidden = not own and namespace in in_doubt and subject.kind not in _OWN_THEIR_PODS
-        is_remote = _is_remote(view, workload)
+        queue = view.cluster_queues.get(find_cluster_queue(view, workload))
+        is_remote = workload.status.cluster_name or (queue and is_multikueue(view, queue))
         if workload.find_condition("Admitted") and (is_hidden or is_remote):
             continue
         cause = causes.find(workload, own)
@@ -68,7 +69,7 @@ def list_stalls(
         changes = (each.last_transition_time for each in workload.status.conditions)
         if cause.is_hopeless:
             yield stall._replace(hang=Hang.NEVER_STARTS)
-        elif cause.reason == Reason.QUEUE_STOPPED and _is_retired(view, workload):
+        elif cause.reason == Reason.QUEUE_STOPPED and queue and queue.is_retired:
             # Its LocalQueue is ours, and should soon lead elsewhere.
             yield stall._replace(hang=Hang.NEVER_STARTS, since=_find_latest(own, *changes))
         elif not is_remote and not any(map(_is_running, own)) and read_held(workload):
@@ -99,16 +100,6 @@ def _explain_orphans(view: View, pods: Sequence[Pod]) -> Cause:
         return cause
     text = "Kueue holds it back, but has not put it in a queue. Ask an admin whether Kueue is running."
     return (read_group(pods[0]) and find_group_cause(pods)) or Cause(State.WAITING, "NoWorkload", text)
-
-
-def _is_remote(view: View, workload: Workload) -> bool:
-    queue = view.cluster_queues.get(find_cluster_queue(view, workload))
-    return bool(workload.status.cluster_name or (queue and is_multikueue(view, queue)))
-
-
-def _is_retired(view: View, workload: Workload) -> bool:
-    queue = view.cluster_queues.get(find_cluster_queue(view, workload))
-    return bool(queue and queue.is_retired)
 
 
 def _is_running(pod: Pod) -> bool:

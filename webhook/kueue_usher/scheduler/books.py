@@ -152,9 +152,7 @@ class Contenders:
         """Whether Kueue would try this Workload in this queue at all."""
         cluster_queue = self.view.cluster_queues[queue.name]
         selector = cluster_queue.spec.namespace_selector
-        if not cluster_queue.is_active or selector is None:
-            return False
-        if usage.is_inadmissible(workload):
+        if not cluster_queue.is_active or selector is None or usage.is_inadmissible(workload):
             return False
         namespace = self.view.namespaces.get(workload.metadata.namespace)
         return namespace is None or selector.matches(namespace.metadata.labels)

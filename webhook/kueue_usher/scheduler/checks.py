@@ -28,7 +28,6 @@ from kueue_usher.text import list_names, make_printable, quote
 POD_SETS_ANY_RELEASE = 8
 POD_SETS_LATEST_RELEASE = 18
 MAX_CAUSE = 200
-
 MAX_EXPLAINED = 3
 _ASK_FOR_LESS = "ask for less, or ask an admin to raise the quota"
 
@@ -140,13 +139,9 @@ def _doubt(finding: Finding, why: str) -> Finding:
 
 
 def _check_flavors_exist(view: View, name: str, queue: ClusterQueue) -> Finding | None:
-    if "ResourceFlavor" not in view.unknown:
-        for group in queue.resource_groups:
-            for flavor in group.flavors:
-                if flavor.name not in view.flavors:
-                    return _report_inactive(
-                        name, queue, f"ResourceFlavor {quote(flavor.name)} does not exist"
-                    )
+    names = (flavor.name for group in queue.resource_groups for flavor in group.flavors)
+    if "ResourceFlavor" not in view.unknown and (missing := [it for it in names if it not in view.flavors]):
+        return _report_inactive(name, queue, f"ResourceFlavor {quote(missing[0])} does not exist")
     return None
 
 

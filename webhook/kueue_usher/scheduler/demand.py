@@ -1,4 +1,4 @@
-"""What a workload asks of a queue, what Kueue charges for it, and what we answer."""
+"""What a workload asks of a queue, what Kueue charges for it, and why it would not start."""
 
 import math
 from collections import defaultdict
@@ -41,9 +41,7 @@ class Demand(Struct, frozen=True, gc=False):
     exact: bool = True  # False: Kueue may count any of the requests differently.
     limit_only: tuple[str, ...] = ()  # Resources of which Kueue may count less: see `list_limit_only`.
     within: str = ""  # The level of which one domain must hold all the pods, and those of their group.
-    slices: tuple[str, int] | None = (
-        None  # A level, and how many pods at a time one of its domains must hold.
-    )
+    slices: tuple[str, int] | None = None  # A level, and how many pods at a time a domain of it must hold.
     has_claims: bool = False
     devices: tuple[tuple[str, int], ...] = ()  # What Kueue charges for its claims. No node lists these.
     ruled_out: tuple[tuple[str, str], ...] = ()  # The flavors that fail `terms` because of us, and why.

@@ -18,10 +18,9 @@ from kueue_usher.api.kueue import (
 from kueue_usher.api.pods import Taint, Toleration
 from kueue_usher.api.view import View
 from kueue_usher.scheduler.demand import ONE, Demand, charge_pod, list_groups
-from kueue_usher.scheduler.quota import FlavorResource, map_queues
+from kueue_usher.scheduler.quota import FlavorResource, Member, map_queues
 
 _DEFAULT_CONFIG = KueueConfig()
-
 _REPELLING = ("NoSchedule", "NoExecute")
 
 Fits = Callable[[FlavorResource, int], bool]
@@ -39,6 +38,10 @@ class Need(NamedTuple):
     per_pod: tuple[tuple[int, dict[str, int]], ...]  # Each pod set's count and charges, for messages.
     flavors: tuple[str, ...]  # Those that match, in Kueue's order.
     mismatches: dict[str, str]  # The others, and why.
+
+    def list_stocked(self, queue: Member) -> tuple[str, ...]:
+        """Return the flavors that match and have some of all that it asks."""
+        return tuple(it for it in self.flavors if all(queue.can_ever_take((it, r), 1) for r in self.amounts))
 
 
 class Needs(NamedTuple):
@@ -92,12 +95,8 @@ def list_flavors(view: View, cluster_queue: ClusterQueue, demand: Demand) -> tup
     def compute() -> tuple[ResourceFlavor, ...]:
         member = map_queues(view)[cluster_queue.metadata.name]
         needs = list_needs(view, cluster_queue, [replace(demand, count=1)], topology=False)
-        return tuple(
-            view.flavors[name]
-            for need in needs.parts
-            for name in need.flavors
-            if name in view.flavors and all(member.can_ever_take((name, each), 1) for each in need.amounts)
-        )
+        names = (name for need in needs.parts for name in need.list_stocked(member))
+        return tuple(view.flavors[name] for name in names if name in view.flavors)
 
     return view.derive(("scheduler.flavors", cluster_queue.metadata.name, demand), compute)
 
@@ -127,7 +126,7 @@ def _find_mismatches(
             # A plain flavor may still keep the books for what no node supplies, such as credits.
             is_on_nodes = any(name in group.covered_resources for name, _ in demand.requests)
             if topology and not why and (flavor.spec.topology_name or is_on_nodes):
-                why = check_topology(flavor.spec, demand.topology, view.topologies)
+                why = _check_topology(flavor.spec, demand.topology, view.topologies)
             if why:
                 yield entry.name, why
                 break
@@ -176,7 +175,7 @@ def check_nodes(flavor: FlavorSpec, demand: Demand) -> str | None:
     return None
 
 
-def check_topology(flavor: FlavorSpec, level: str | None, topologies: Mapping[str, Topology]) -> str | None:
+def _check_topology(flavor: FlavorSpec, level: str | None, topologies: Mapping[str, Topology]) -> str | None:
     if level is None:
         return "takes only pods that ask for a topology" if flavor.topology_name else None
     if not flavor.topology_name:

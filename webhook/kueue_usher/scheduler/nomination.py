@@ -13,7 +13,7 @@ from kueue_usher.scheduler.needs import Need, Needs, Taken
 from kueue_usher.scheduler.quota import FlavorResource, Member
 
 
-class Mode(IntEnum):
+class _Mode(IntEnum):
     """How a request can be met, from worst to best."""
 
     NO_FIT = 0
@@ -23,8 +23,8 @@ class Mode(IntEnum):
     FIT = 4
 
 
-class FlavorFit(NamedTuple):
-    mode: Mode
+class _FlavorFit(NamedTuple):
+    mode: _Mode
     borrowing: int = 0  # The height in the tree of the cohort that it borrows from.
 
 
@@ -45,7 +45,7 @@ def nominate(books: Books, run: Contender, needs: Needs) -> Nomination | None:
     if needs.uncovered:
         return None
     taken: Taken = {}
-    fits: list[tuple[FlavorResource, FlavorFit]] = []
+    fits: list[tuple[FlavorResource, _FlavorFit]] = []
     for need in needs.parts:
         chosen = _choose_flavor(books, run, need, taken)
         if not chosen:
@@ -53,28 +53,30 @@ def nominate(books: Books, run: Contender, needs: Needs) -> Nomination | None:
         fits += chosen.items()
         for pair in chosen:
             taken[pair] = taken.get(pair, 0) + need.amounts[pair[1]]
-    short = {pair for pair, fit in fits if fit.mode != Mode.FIT}
-    has_candidates = short and all(fit.mode != Mode.NO_CANDIDATES for _, fit in fits)
-    victims = find_victims(books, run, taken, short) if has_candidates else ()
+    short = {pair for pair, fit in fits if fit.mode != _Mode.FIT}
+    has_candidates = short and all(fit.mode != _Mode.NO_CANDIDATES for _, fit in fits)
+    victims = _find_victims(books, run, taken, short) if has_candidates else ()
     return Nomination(run, taken, max((fit.borrowing for _, fit in fits), default=0), not short, victims)
 
 
-def _choose_flavor(books: Books, run: Contender, need: Need, taken: Taken) -> dict[FlavorResource, FlavorFit]:
+def _choose_flavor(
+    books: Books, run: Contender, need: Need, taken: Taken
+) -> dict[FlavorResource, _FlavorFit]:
     """A flavor is as good as the worst of its resources."""
     policy = run.shape.spec.flavor_fungibility
 
-    def score(fit: FlavorFit) -> tuple[bool, int, int]:
+    def score(fit: _FlavorFit) -> tuple[bool, int, int]:
         if policy.preference == "PreemptionOverBorrowing":
-            return fit.mode > Mode.NO_CANDIDATES, -fit.borrowing, fit.mode
-        return fit.mode > Mode.NO_CANDIDATES, fit.mode, -fit.borrowing
+            return fit.mode > _Mode.NO_CANDIDATES, -fit.borrowing, fit.mode
+        return fit.mode > _Mode.NO_CANDIDATES, fit.mode, -fit.borrowing
 
-    best: dict[FlavorResource, FlavorFit] = {}
+    best: dict[FlavorResource, _FlavorFit] = {}
     for flavor in need.flavors:
         fits = {}
         for resource, amount in need.amounts.items():
             pair = flavor, resource
             fits[pair] = _assess(books, run, pair, taken.get(pair, 0) + amount)
-            if fits[pair].mode == Mode.NO_FIT:
+            if fits[pair].mode == _Mode.NO_FIT:
                 break
         else:
             worst = min(fits.values(), key=score)
@@ -85,37 +87,37 @@ def _choose_flavor(books: Books, run: Contender, need: Need, taken: Taken) -> di
     return best
 
 
-def _ends_search(fit: FlavorFit, policy: FlavorFungibility) -> bool:
+def _ends_search(fit: _FlavorFit, policy: FlavorFungibility) -> bool:
     return not (
-        fit.mode == Mode.NO_CANDIDATES
-        or (fit.mode != Mode.FIT and policy.when_can_preempt == "TryNextFlavor")
+        fit.mode == _Mode.NO_CANDIDATES
+        or (fit.mode != _Mode.FIT and policy.when_can_preempt == "TryNextFlavor")
         or (fit.borrowing and policy.when_can_borrow == "TryNextFlavor")
     )
 
 
-def _assess(books: Books, run: Contender, pair: FlavorResource, amount: int) -> FlavorFit:
+def _assess(books: Books, run: Contender, pair: FlavorResource, amount: int) -> _FlavorFit:
     queue = run.shape.queue
     lender = books.find_lender(queue, pair, amount)
     if books.has_room(queue, pair, amount):
-        return FlavorFit(Mode.FIT, lender.height)
+        return _FlavorFit(_Mode.FIT, lender.height)
     may_preempt = (
         amount <= queue.read_share(pair).total
         or lender.parent
         or run.shape.spec.preemption.borrow_within_cohort.policy != "Never"
     )
     if not may_preempt or not queue.can_ever_take(pair, amount):
-        return FlavorFit(Mode.NO_FIT)
-    victims = find_victims(books, run, {pair: amount}, (pair,))
+        return _FlavorFit(_Mode.NO_FIT)
+    victims = _find_victims(books, run, {pair: amount}, (pair,))
     if not victims:
-        return FlavorFit(Mode.NO_CANDIDATES, lender.height)
+        return _FlavorFit(_Mode.NO_CANDIDATES, lender.height)
     books.charge_holds(victims, -1)
     lender = books.find_lender(queue, pair, amount)
     books.charge_holds(victims)
     is_own = any(hold.run.shape.queue is queue for hold in victims)
-    return FlavorFit(Mode.PREEMPT if is_own else Mode.RECLAIM, lender.height)
+    return _FlavorFit(_Mode.PREEMPT if is_own else _Mode.RECLAIM, lender.height)
 
 
-class Ground(IntEnum):
+class _Ground(IntEnum):
     """Why a holder may be preempted, in the order in which Kueue takes them."""
 
     RECLAIM = 0  # It borrows what is ours by right.
@@ -123,18 +125,20 @@ class Ground(IntEnum):
     QUEUE = 2
 
 
-class Victim(NamedTuple):
+class _Victim(NamedTuple):
     hold: Hold
-    ground: Ground
+    ground: _Ground
     borrowers: tuple[Member, ...] = ()  # It is spared as soon as one of these no longer borrows.
     allows_borrowing: bool = True  # Whether the preemptor may borrow once it has gone.
 
 
-def find_victims(books: Books, run: Contender, taken: Taken, short: Collection[FlavorResource]) -> list[Hold]:
+def _find_victims(
+    books: Books, run: Contender, taken: Taken, short: Collection[FlavorResource]
+) -> list[Hold]:
     """Return those whose eviction lets the run take this quota, or none. `short` is the part not free."""
     queue, policy = run.shape.queue, run.shape.spec.preemption
     own = [
-        Victim(hold, Ground.QUEUE)
+        _Victim(hold, _Ground.QUEUE)
         for hold in _list_preemptible(books, run, queue, policy.within_cluster_queue, short)
     ]
     others = list(_list_borrowers(books, run, taken, short, may_stop_borrowing=bool(own)))
@@ -145,7 +149,7 @@ def find_victims(books: Books, run: Contender, taken: Taken, short: Collection[F
     never_borrows = policy.borrow_within_cohort.policy == "Never"
     if not others or (never_borrows and any(books.measure_own_room(queue, pair) <= 0 for pair in short)):
         attempts = [True]
-    elif never_borrows and all(each.ground != Ground.RECLAIM for each in others):
+    elif never_borrows and all(each.ground != _Ground.RECLAIM for each in others):
         attempts = [False, True]
     else:
         attempts = [True, False]
@@ -156,7 +160,7 @@ def find_victims(books: Books, run: Contender, taken: Taken, short: Collection[F
     return []
 
 
-def _order(candidate: Victim) -> tuple[Ground, int, float, str]:
+def _order(candidate: _Victim) -> tuple[_Ground, int, float, str]:
     hold = candidate.hold
     return candidate.ground, hold.run.shape.priority, -hold.since, hold.run.rank.uid
 
@@ -179,7 +183,7 @@ def _list_preemptible(
 
 def _list_borrowers(
     books: Books, run: Contender, taken: Taken, short: Collection[FlavorResource], *, may_stop_borrowing: bool
-) -> Iterator[Victim]:
+) -> Iterator[_Victim]:
     """Climb the tree. From where the run fits in a member's own quota, it has a right to that quota."""
     policy = run.shape.spec.preemption
     if policy.reclaim_within_cohort == "Never":
@@ -192,12 +196,12 @@ def _list_borrowers(
     while member.parent:
         has_right = has_right or all(books.measure_own_room(member, pair) >= n for pair, n in taken.items())
         if has_right or may_borrow or may_stop_borrowing:  # Otherwise no eviction here could serve it.
-            ground = Ground.RECLAIM if has_right else Ground.COHORT
+            ground = _Ground.RECLAIM if has_right else _Ground.COHORT
             siblings = (each for each in member.parent.children if each is not member)
             for path in (path for each in siblings for path in _descend(books, (each,), short)):
                 for hold in _list_preemptible(books, run, path[-1], policy.reclaim_within_cohort, short):
                     allows_borrowing = has_right or (may_borrow and hold.run.shape.priority <= highest)
-                    yield Victim(hold, ground, path, allows_borrowing)
+                    yield _Victim(hold, ground, path, allows_borrowing)
         taken = {pair: books.measure_overflow(member, pair, amount) for pair, amount in taken.items()}
         member = member.parent
 
@@ -223,7 +227,7 @@ def _try(
     queue: Member,
     taken: Taken,
     short: Collection[FlavorResource],
-    candidates: list[Victim],
+    candidates: list[_Victim],
     may_borrow: bool,
 ) -> list[Hold]:
     """Take candidates until the run fits, then give back those that it can do without."""

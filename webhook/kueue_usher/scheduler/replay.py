@@ -21,7 +21,7 @@ EXACT_STEPS = 30_000
 ROUNDING = 1 / 16
 
 
-class Line:
+class _Line:
     """The waiting runs of one ClusterQueue."""
 
     def __init__(self) -> None:
@@ -58,7 +58,7 @@ class Scheduler:
         self.admitted: Nomination | None = None  # The target's.
         self.is_rounding = False
         self._runs, self._target = runs, target
-        self._lines: dict[Member, Line] = defaultdict(Line)
+        self._lines: dict[Member, _Line] = defaultdict(_Line)
         # A hold ends, a run joins its line, or the lines wake. The number keeps ties in order.
         self._events: list[tuple[float, bool, int, Hold | Contender | None]] = []
         self._numbers = count()

@@ -1,7 +1,7 @@
 """The `controller` process: its parts, and its metrics, of which no label's value comes from a user."""
 
 import logging
-from collections.abc import Coroutine, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -34,16 +34,13 @@ class ControllerOptions(ProcessOptions):
     fail_timed_out_jobs: bool
 
 
-class Controller(Process):
+class ControllerProcess(Process):
     def __init__(self, api: Api, options: ControllerOptions) -> None:
         self._caches = Caches(api, options.policy, options.kueue_config)
         super().__init__(options, self._caches.cluster.holder, lambda: self._caches.is_current)
         self._enforcer = TimeoutEnforcer(api, options.policy, is_enabled=options.fail_timed_out_jobs)
         self._surveyor = Surveyor(api, self._caches, options.stuck_after, self._enforcer)
-        self._retirement = Retirement(api, self._caches)
-
-    def _list_parts(self) -> Iterable[Coroutine[None, None, None]]:
-        return self._caches.run(), self._retirement.run()
+        self._parts += self._caches.run, Retirement(api, self._caches).run
 
     async def _work(self) -> None:
         log.info("the caches are full, with %d unfinished Workloads", len(self._caches.workloads))

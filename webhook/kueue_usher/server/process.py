@@ -5,7 +5,7 @@ import logging
 import signal
 import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -41,7 +41,7 @@ class ProcessOptions:
 
 
 class Process(Collector):
-    """Runs its parts until a signal, and `_work` once it is able. `collect` yields its state as metrics.
+    """Runs its `_parts` until a signal, and `_work` once it is able. `collect` yields its state as metrics.
 
     If a part crashes, so does the process, and Kubernetes restarts it.
     """
@@ -51,13 +51,11 @@ class Process(Collector):
         self._holder, self._has_full_caches = holder, is_full
         self._stop = asyncio.Event()
         self._group = asyncio.TaskGroup()
+        self._parts: list[Callable[[], Coroutine[None, None, None]]] = []
         self._tasks: list[asyncio.Task[None]] = []
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         self._registry.register(self)
-
-    @abstractmethod
-    def _list_parts(self) -> Iterable[Coroutine[None, None, None]]: ...
 
     @abstractmethod
     async def _work(self) -> None:
@@ -80,15 +78,16 @@ class Process(Collector):
         for each in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(each, self._stop.set)
         async with self._serve_probes(), self._group:
-            self._start(*self._list_parts())
+            for part in self._parts:
+                self._start(part())
             await self._wait_until_able()
             if not self._stop.is_set():
                 await self._work()
             for task in self._tasks:
                 task.cancel()
 
-    def _start(self, *parts: Coroutine[None, None, None]) -> None:
-        self._tasks += map(self._group.create_task, parts)
+    def _start(self, part: Coroutine[None, None, None]) -> None:
+        self._tasks.append(self._group.create_task(part))
 
     async def _wait_until_able(self) -> None:
         checks = 0

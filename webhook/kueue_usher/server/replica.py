@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import logging
-from collections.abc import Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from prometheus_client.core import Metric
@@ -52,7 +52,7 @@ class Replica(Process):
         )
         self._events = EventRecorder(api)
         self._local_queues = LocalQueueController(api, cluster, self._events)
-        self._last_good = LastGoodPolicyKeeper(api, cluster, options.certificates.service)
+        last_good = LastGoodPolicyKeeper(api, cluster, options.certificates.service)
         self._serving = ServingContext(options.client_ca)
         self._keeper = CertificateKeeper(api, options.certificates, self._serving)
         self._reachability = Reachability(api, options.certificates, self._keeper.paths)
@@ -67,10 +67,7 @@ class Replica(Process):
             Readmission(api, cluster),
         )
         self._has_started = False
-
-    def _list_parts(self) -> Iterable[Coroutine[None, None, None]]:
-        parts = self._cluster, self._keeper, self._last_good, self._local_queues, self._events
-        return (each.run() for each in parts)
+        self._parts += [it.run for it in (cluster, self._keeper, last_good, self._local_queues, self._events)]
 
     async def _work(self) -> None:
         options = self._options
@@ -109,11 +106,8 @@ class Replica(Process):
         namespace = self._cluster.view.namespaces.get(request.namespace)
         if not (workload and namespace and self._cluster.policy.scope(namespace).selected):
             return
-        subject, is_audit = (
-            Owner(workload.kind.api_version, workload.kind.name, workload.name),
-            decision.is_audit,
-        )
-        owner = workload.owner.name if workload.owner else ""
+        subject = Owner(workload.kind.api_version, workload.kind.name, workload.name)
+        owner, is_audit = workload.owner.name if workload.owner else "", decision.is_audit
         run = workload.meta.labels.get(keys.SKYPILOT_CLUSTER_LABEL) or owner
         for problem in (decision.list_objections() if is_audit else decision.problems)[:MAX_PROBLEMS]:
             text = AUDIT_PREFIX + WOULD_DENY + problem.text if is_audit else problem.message
