@@ -37,6 +37,7 @@ OTHER_CA = issue_ca(NOW - timedelta(days=100), timedelta(days=3650))
 MAIN = {"localQueues": [{"name": "main", "clusterQueue": "shared"}]}
 SPARE = {"localQueues": [{"name": "spare", "clusterQueue": "shared"}]}
 SPARE_QUEUE = cluster_queue("0", name="spare")
+UNLIKE_QUEUE = cluster_queue("0", name="spare", admissionChecks=["budget"])  # Work cannot leave it.
 RETIRED = {keys.RETIRED_ANNOTATION: "true"}
 OLD_QUEUE = SPARE_QUEUE | {"metadata": {"name": "other", "annotations": RETIRED}}
 NOTEBOOK = {"apiVersion": "kubeflow.org/v1", "kind": "Notebook", "resource": "notebooks"}
@@ -99,7 +100,7 @@ FAULTS = {
         'waiting to move while Job "train" names it',
         {
             "policy": MAIN,
-            "objects": [local_queue("main", "spare", {keys.OWNER_LABEL: "x"}), SPARE_QUEUE],
+            "objects": [local_queue("main", "spare", {keys.OWNER_LABEL: "x"}), UNLIKE_QUEUE],
             "blockers": {"team/main": 'Job "train" names it'},
         },
     ),

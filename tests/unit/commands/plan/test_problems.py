@@ -168,6 +168,9 @@ def test_a_local_queue_that_cannot_move_is_named():
         ("LocalQueueTaken", "localqueue/team/main", False)
     ]
     busy["metadata"]["labels"] = {keys.OWNER_LABEL: "1"}
+    assert list_problems(Scene(VALUES, [busy]).plan(values)) == []  # Its work follows it.
+    checks = {"admissionChecksStrategy": {"admissionChecks": [{"name": "budget"}]}}
+    values = edit(values, kueue={"clusterQueues": {"vision": {"spec": checks}}})
     assert list_problems(Scene(VALUES, [busy]).plan(values)) == [
         ("LocalQueueBusy", "localqueue/team/main", False)
     ]
