@@ -59,6 +59,7 @@ SERVICES = Resource("v1", "services")
 PODS = Resource("v1", "pods")
 NODES = Resource("v1", "nodes")
 SECRETS = Resource("v1", "secrets")
+EVENTS = Resource("v1", "events")
 DEPLOYMENTS = Resource("apps/v1", "deployments")
 WEBHOOK_CONFIGURATIONS = Resource("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
 
