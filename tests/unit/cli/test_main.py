@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from importlib.metadata import version
@@ -55,3 +56,12 @@ def test_printed_yaml_means_the_same_to_kubectl(capsys):
     data = {"y": ["n", "1e3", "0o17", "08", "", "plain", "\x1b[31m", "two\nlines", 1, None]}
     print_data(data, Format.YAML)
     assert read_document(capsys.readouterr().out, "output") == data
+
+
+@pytest.mark.parametrize(
+    "text", ["plain", "caf\u00e9 \U0001f600 \x1b", "lone \ud800"], ids=["plain", "odd", "surrogate"]
+)
+def test_json_is_the_same_whatever_the_text(capsys, text):
+    data = [{"name": text, "none": [], "empty": {}, "some": (1, None)}]
+    print_data(data, Format.JSON)
+    assert capsys.readouterr().out == json.dumps(data, indent=2) + "\n"

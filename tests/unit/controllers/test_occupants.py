@@ -5,7 +5,7 @@ import pytest
 from kueue_usher import keys
 from kueue_usher.api.kueue import LocalQueue, LocalQueueStatus
 from kueue_usher.api.meta import Meta, convert
-from kueue_usher.controllers.occupants import PAGE_SIZE, find_occupant
+from kueue_usher.cluster.occupants import PAGE_SIZE, find_occupant
 from kueue_usher.kube.api import ApiError
 from kueue_usher.policy.values import ExternalKind
 

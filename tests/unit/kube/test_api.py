@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
@@ -33,9 +35,17 @@ async def test_a_list_follows_its_pages(fake):
     assert fake.requests[1].query["continue"] == "more"
 
 
+async def test_an_object_may_be_nested_as_deeply_as_the_api_server_allows(fake):
+    deep = '{"f:]\\"}": [' * 4990 + "]}" * 4990
+    text = json.dumps(listing(named("a"), named("deep", extra="DEEP"), named("b"))).replace('"DEEP"', deep)
+    fake.answer = lambda request: web.Response(text=text)
+    assert [each.key for each in (await fake.api.list("/things", Object)).items] == ["a", "deep", "b"]
+
+
 async def test_one_odd_object_need_not_hide_the_others(fake):
     fake.answer = lambda request: listing(named("a"), {"metadata": {"name": 5}}, named("b"))
-    assert [each.key for each in (await fake.api.list_readable("/things", Object)).items] == ["a", "b"]
+    (page,) = [each async for each in fake.api.list_pages("/things", Object)]
+    assert ([each.key for each in page.items], len(page.odd)) == (["a", "b"], 1)
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ async def test_an_object_that_does_not_fit_the_model_costs_only_itself(fake, cap
 async def test_an_optional_watch_keeps_what_matters_and_forgets_what_it_may_not_read(fake, monkeypatch):
     monkeypatch.setattr(watch, "FORBIDDEN_SECONDS", 0)
     heard = []
-    cache = watch.OptionalWatch(
+    cache = Watch(
         fake.api,
         "/things",
         ConfigMap,

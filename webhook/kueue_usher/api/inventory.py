@@ -1,6 +1,7 @@
 """What decides whether admitted pods can be created and scheduled. We can do without any of it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from msgspec import field
@@ -9,11 +10,14 @@ from msgspec.structs import replace
 from kueue_usher.api.meta import Meta, Model, Object
 from kueue_usher.api.nodes import Census, Node, reduce_node
 from kueue_usher.api.pods import PodSpec, PodTemplate, Toleration, sum_requests
-from kueue_usher.api.quantity import Quantity, parse_quantity
+from kueue_usher.api.quantity import Quantity, check_amounts
 
 
 class DaemonSetSpec(Model, frozen=True):
     template: PodTemplate = field(default_factory=PodTemplate)
+
+    def __post_init__(self) -> None:
+        sum_requests(self.template.spec or PodSpec())
 
 
 class DaemonSet(Object, frozen=True):
@@ -35,6 +39,9 @@ class ResourceQuotaSpec(Model, frozen=True):
     scopes: tuple[str, ...] = ()
     scope_selector: ScopeSelector = field(default_factory=ScopeSelector)
 
+    def __post_init__(self) -> None:
+        check_amounts(self.hard)
+
 
 class ResourceQuota(Object, frozen=True):
     spec: ResourceQuotaSpec = field(default_factory=ResourceQuotaSpec)
@@ -48,6 +55,9 @@ class Limit(Model, frozen=True):
     default_request: dict[str, Quantity] = {}
     max_limit_request_ratio: dict[str, Quantity] = {}
 
+    def __post_init__(self) -> None:
+        check_amounts(self.min, self.max, self.default, self.default_request, self.max_limit_request_ratio)
+
 
 class LimitRangeSpec(Model, frozen=True):
     limits: tuple[Limit, ...] = ()
@@ -59,6 +69,9 @@ class LimitRange(Object, frozen=True):
 
 class Overhead(Model, frozen=True):
     pod_fixed: dict[str, Quantity] = {}
+
+    def __post_init__(self) -> None:
+        check_amounts(self.pod_fixed)
 
 
 class Scheduling(Model, frozen=True):
@@ -78,47 +91,24 @@ class Stock(NamedTuple):
     plural: str
     model: type[Object]
     # Keeps what matters of an object, so that a change of its status is no change. None: nothing does.
-    # It raises ValueError for a quantity that cannot be read, so that no review has to.
     reduce: Callable[[Any], Any]
     is_namespaced: bool = True
 
 
 def _reduce_daemon_set(daemon_set: DaemonSet) -> PodSpec | None:
-    if spec := daemon_set.spec.template.spec:
-        sum_requests(spec)
-    return None if daemon_set.metadata.deletion_timestamp else spec
+    return None if daemon_set.metadata.deletion_timestamp else daemon_set.spec.template.spec
 
 
-def _reduce_quota(quota: ResourceQuota) -> ResourceQuotaSpec:
-    _check_amounts([quota.spec.hard])
-    return quota.spec
-
-
-def _reduce_limit_range(limit_range: LimitRange) -> LimitRangeSpec:
-    for each in limit_range.spec.limits:
-        _check_amounts([each.min, each.max, each.default, each.default_request, each.max_limit_request_ratio])
-    return limit_range.spec
-
-
-def _reduce_runtime_class(runtime_class: RuntimeClass) -> RuntimeClass:
-    _check_amounts([runtime_class.overhead.pod_fixed])
-    return replace(runtime_class, metadata=Meta())
-
-
-def _check_amounts(maps: Iterable[dict[str, Any]]) -> None:
-    for amounts in maps:
-        for amount in amounts.values():
-            parse_quantity(amount)
+def _drop_meta(obj: Object) -> Object:
+    return replace(obj, metadata=Meta())
 
 
 STOCKS = {
     "Node": Stock("v1", "nodes", Node, reduce_node, is_namespaced=False),
     "DaemonSet": Stock("apps/v1", "daemonsets", DaemonSet, _reduce_daemon_set),
-    "ResourceQuota": Stock("v1", "resourcequotas", ResourceQuota, _reduce_quota),
-    "LimitRange": Stock("v1", "limitranges", LimitRange, _reduce_limit_range),
-    "RuntimeClass": Stock(
-        "node.k8s.io/v1", "runtimeclasses", RuntimeClass, _reduce_runtime_class, is_namespaced=False
-    ),
+    "ResourceQuota": Stock("v1", "resourcequotas", ResourceQuota, attrgetter("spec")),
+    "LimitRange": Stock("v1", "limitranges", LimitRange, attrgetter("spec")),
+    "RuntimeClass": Stock("node.k8s.io/v1", "runtimeclasses", RuntimeClass, _drop_meta, is_namespaced=False),
 }
 
 

@@ -5,7 +5,7 @@ from msgspec import field
 from kueue_usher import keys
 from kueue_usher.api.meta import Condition, LabelSelector, Model, Object
 from kueue_usher.api.pods import Taint, Toleration
-from kueue_usher.api.quantity import Quantity
+from kueue_usher.api.quantity import Quantity, check_amounts, parse_quantity
 
 CONFIG_KEY = "controller_manager_config.yaml"
 
@@ -47,6 +47,10 @@ class Quota(Model, frozen=True):
     nominal_quota: Quantity = 0
     borrowing_limit: Quantity | None = None
     lending_limit: Quantity | None = None
+
+    def __post_init__(self) -> None:
+        for amount in (self.nominal_quota, self.borrowing_limit, self.lending_limit):
+            parse_quantity(amount or 0)
 
 
 class FlavorQuotas(Model, frozen=True):
@@ -116,6 +120,9 @@ class ClusterQueueSpec(QueueSpec, frozen=True):
 class Usage(Model, frozen=True):
     name: str
     total: Quantity = 0
+
+    def __post_init__(self) -> None:
+        parse_quantity(self.total)
 
 
 class FlavorUsage(Model, frozen=True):
@@ -220,6 +227,9 @@ class Transformation(Model, frozen=True):
     strategy: str = "Retain"
     multiply_by: str = ""
     outputs: dict[str, Quantity] = {}
+
+    def __post_init__(self) -> None:
+        check_amounts(self.outputs)
 
 
 class DeviceClassMapping(Model, frozen=True):

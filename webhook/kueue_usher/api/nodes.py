@@ -15,7 +15,7 @@ from msgspec import field
 from kueue_usher import keys
 from kueue_usher.api.meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN, Condition, Model, Object
 from kueue_usher.api.pods import Taint
-from kueue_usher.api.quantity import Quantity, parse_quantity
+from kueue_usher.api.quantity import Quantity, check_amounts, parse_quantity
 
 # Starts of the taints that say a node is starting, failing or leaving. No workload should tolerate one.
 PASSING_TAINTS = (
@@ -52,6 +52,9 @@ class NodeStatus(Model, frozen=True):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_amounts(self.capacity, self.allocatable)
 
 
 class Node(Object, frozen=True):

@@ -2,6 +2,7 @@
 
 from msgspec import field
 
+from kueue_usher import keys
 from kueue_usher.api.meta import Condition, Meta, Model, Object, Requirement
 from kueue_usher.api.quantity import Quantity, parse_quantity
 
@@ -155,6 +156,11 @@ class Pod(Object, frozen=True):
     @property
     def has_ended(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether Kueue holds it back."""
+        return {"name": keys.ADMISSION_GATE} in self.spec.scheduling_gates
 
     @property
     def unschedulable(self) -> Condition | None:

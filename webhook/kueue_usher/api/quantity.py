@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
 
@@ -35,6 +36,13 @@ def parse_exact(quantity: Quantity) -> Fraction:
 def parse_quantity(quantity: Quantity) -> int:
     """Return the quantity in thousandths, rounded up: `2` is 2000 and `500m` is 500."""
     return math.ceil(parse_exact(quantity) * 1000)
+
+
+def check_amounts(*maps: Mapping[str, Quantity]) -> None:
+    """The API server stores `1e999`, which no sum can take. Models refuse it, so no reader has to."""
+    for amounts in maps:
+        for amount in amounts.values():
+            parse_quantity(amount)
 
 
 def format_quantity(thousandths: int, resource: str = "") -> str:

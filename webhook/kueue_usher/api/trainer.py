@@ -7,14 +7,14 @@ from kueue_usher.api.meta import Json, Meta, Model, Object
 TRAINER_API_VERSION = "trainer.kubeflow.org/v1alpha1"
 
 
-class JobSpec(Model, frozen=True):
+class JobTemplateSpec(Model, frozen=True):
     parallelism: int = 1
     template: Json = {}  # Typed only once it is patched.
 
 
 class JobTemplate(Model, frozen=True):
     metadata: Meta = field(default_factory=Meta)
-    spec: JobSpec = field(default_factory=JobSpec)
+    spec: JobTemplateSpec = field(default_factory=JobTemplateSpec)
 
 
 class JobStep(Model, frozen=True):

@@ -171,6 +171,8 @@ class WorkStatus(Model, frozen=True):
 
 
 class Work(Object, frozen=True):
+    """A Workload, or an object of any kind that has pods."""
+
     spec: WorkSpec = field(default_factory=WorkSpec)
     status: WorkStatus = field(default_factory=WorkStatus)
 

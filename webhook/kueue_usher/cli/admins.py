@@ -5,15 +5,21 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from kueue_usher.cli.options import Context, Format, Kubeconfig, Output, ReleaseNamespace
-
-EXIT_UNSAFE = 1
-
-EXIT_FAULT = 1
+from kueue_usher.cli.options import (
+    EXIT_NO_VERDICT,
+    EXIT_VERDICT,
+    Context,
+    Format,
+    Kubeconfig,
+    Output,
+    ReleaseNamespace,
+)
 
 if TYPE_CHECKING:
     from kueue_usher.api.nodes import Node
+    from kueue_usher.cluster.lists import Loader
     from kueue_usher.documents import Document
+    from kueue_usher.policy.accelerators import Catalog
 
 
 def discover(
@@ -59,9 +65,10 @@ def discover(
     installed = None
     if not files:
         from kueue_usher.cli.session import ask_cluster
-        from kueue_usher.commands.discover.gather import read_cluster
 
-        nodes, installed = ask_cluster(lambda api: read_cluster(api, selector), kubeconfig, context)
+        nodes, installed = ask_cluster(
+            lambda loader: _read_nodes(loader, selector), kubeconfig, context, outlives_faults=True
+        )
         if selector and not nodes:
             fail(f"no node matches {selector}; see `kubectl get nodes --show-labels`")
     elif selector:
@@ -85,6 +92,17 @@ def discover(
         print_data(read_document(text, "values"), Format.JSON)
     else:
         typer.echo(text, nl=False)
+
+
+async def _read_nodes(loader: "Loader", selector: str) -> "tuple[list[Node], Catalog | None]":
+    """Also return the installed accelerators, if there are any and we may read them."""
+    from kueue_usher.cluster import needs
+    from kueue_usher.cluster.lists import Query
+    from kueue_usher.cluster.snapshot import known, need
+
+    found = await loader.read(needs.nodes, needs.policy, query=Query(node_selector=selector))
+    policy = known(found.policy, None)
+    return [*need(found.nodes)], policy.catalog if policy and policy.source.accelerators else None
 
 
 def _print_update(documents: "list[Document]", nodes: "list[Node]", output: Format) -> None:
@@ -140,34 +158,21 @@ def plan(
 
     The exit status is 0, 1 if live work would newly be denied or the change is unsafe, or 2 for bad input.
     """
-    import msgspec
-
     from kueue_usher.chart.checks import build_installable_values
     from kueue_usher.cli.session import ask_cluster
-    from kueue_usher.cli.terminal import fail, make_console, print_data, read_files, report_errors
-    from kueue_usher.commands.plan.compare import make_plan
-    from kueue_usher.commands.plan.gather import read_present
-    from kueue_usher.commands.plan.present import Release
-    from kueue_usher.commands.plan.result import Plan
+    from kueue_usher.cli.terminal import fail, print_report, read_files, report_errors
+    from kueue_usher.commands.plan.compare import look_ahead
     from kueue_usher.commands.plan.table import print_table
-    from kueue_usher.kube.api import Api
 
     with report_errors():
         if not (documents := read_files(files)):
             fail(f"{', '.join(map(str, files))}: no values; write {{}} for the chart's defaults")
         values = build_installable_values(documents)
-
-    async def look_ahead(api: Api) -> Plan:
-        present = await read_present(api, values, Release(release, release_namespace), namespace)
-        return await make_plan(present, values, opt_in or ())
-
-    found = ask_cluster(look_ahead, kubeconfig, context)
-    if output is Format.TABLE:
-        print_table(make_console(), found)
-    else:
-        print_data(msgspec.to_builtins(found), output)
+    access = kubeconfig, context, release_namespace
+    found = ask_cluster(lambda loader: look_ahead(loader, values, release, namespace, opt_in or ()), *access)
+    print_report(found, output, print_table)
     if not found.is_safe:
-        raise typer.Exit(EXIT_UNSAFE)
+        raise typer.Exit(EXIT_VERDICT)
 
 
 def doctor(
@@ -191,13 +196,11 @@ def doctor(
     """
     from datetime import timedelta
 
-    import msgspec
-
     from kueue_usher.cli.session import ask_cluster
-    from kueue_usher.cli.terminal import EXIT_NO_VERDICT, fail, make_console, print_data
-    from kueue_usher.commands.doctor.checks import CHECKS, run_checks
-    from kueue_usher.commands.doctor.facts import AmbiguousError, UnknownError, Verdict
-    from kueue_usher.commands.doctor.gather import gather_facts
+    from kueue_usher.cli.terminal import fail, print_report
+    from kueue_usher.cluster.snapshot import SeveralReleasesError, UnknownError
+    from kueue_usher.commands.doctor.checks import CHECKS, run_checks, take_checkup
+    from kueue_usher.commands.doctor.facts import Verdict
     from kueue_usher.commands.doctor.table import print_table
     from kueue_usher.policy.scalars import parse_duration
     from kueue_usher.text import quote, suggest
@@ -210,22 +213,16 @@ def doctor(
     except ValueError as error:
         fail(f"--incomplete-for: {quote(incomplete_for)} is not valid; {error}")
 
+    access, probe = (kubeconfig, context, release_namespace), "dry-run" not in (skip or ())
     facts = ask_cluster(
-        lambda api: gather_facts(
-            api, release_namespace, namespace, patience, probe="dry-run" not in (skip or ())
-        ),
-        kubeconfig,
-        context,
+        lambda it: take_checkup(it, namespace, patience, probe=probe), *access, outlives_faults=True
     )
     results = run_checks(facts, skip or ())
     has_fault = any(each.status is Verdict.FAULT for each in results)
-    if isinstance(facts.config_map, AmbiguousError) and not has_fault:
+    if isinstance(facts.config_map, SeveralReleasesError) and not has_fault:
         fail(str(facts.config_map))
-    if output is Format.TABLE:
-        print_table(make_console(), results)
-    else:
-        print_data(msgspec.to_builtins(results), output)
+    print_report(results, output, print_table)
     if has_fault:
-        raise typer.Exit(EXIT_FAULT)
+        raise typer.Exit(EXIT_VERDICT)
     if isinstance(facts.config_map, UnknownError):
         raise typer.Exit(EXIT_NO_VERDICT)

@@ -5,6 +5,9 @@ from typing import Annotated
 
 import typer
 
+EXIT_VERDICT = 1  # A denial, an unsafe change, or a fault that was found.
+EXIT_NO_VERDICT = 2
+
 
 class Format(StrEnum):
     TABLE = "table"

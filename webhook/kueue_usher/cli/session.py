@@ -11,11 +11,16 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from kueue_usher.api.meta import Model, convert
-from kueue_usher.cli.terminal import fail, report_errors
+from kueue_usher.cli.terminal import fail, report_errors, warn
+from kueue_usher.cluster.lists import Loader
+from kueue_usher.cluster.snapshot import (
+    UnknownError,
+    need,
+)
 from kueue_usher.documents import InputError, read_document
-from kueue_usher.kube.api import Api, ApiError, connect
+from kueue_usher.kube.api import ApiError, connect
 from kueue_usher.kube.library import skip_generated_code
-from kueue_usher.text import list_names, quote, suggest
+from kueue_usher.text import MAX_LISTED, list_names, quote, suggest
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
@@ -25,7 +30,6 @@ _FIXES = {
     0: "check --kubeconfig and --context",
     400: "check the command's options",
     401: "the cluster refused your credentials, so log in again",
-    403: "ask the cluster's admin for that permission",
     404: "check --kubeconfig and --context",
 }
 
@@ -78,12 +82,25 @@ def _read_config(path: Path) -> _Config:
         raise InputError(str(path), f"not a kubeconfig: {error}") from None
 
 
-def ask_cluster(work: Callable[[Api], Awaitable[T]], kubeconfig: str | None, context: str | None) -> T:
-    """Return `await work(api)`. An InputError or ApiError ends the command with one line."""
+def ask_cluster(
+    work: Callable[[Loader], Awaitable[T]],
+    kubeconfig: str | None,
+    context: str | None,
+    release_namespace: str = "",
+    *,
+    outlives_faults: bool = False,
+) -> T:
+    """Return `await work(loader)`, and name the objects that were left out. A failure is one line."""
 
     async def run() -> T:
         async with connect(kubeconfig, find_target(kubeconfig, context).context) as api:
-            return await work(api)
+            loader = Loader(api, release_namespace, outlives_faults=outlives_faults)
+            found = need(await loader.attempt(work(loader)))
+        for name, reason in sorted(loader.left_out.items())[:MAX_LISTED]:
+            warn(f"left out {name}: {reason}")
+        if len(loader.left_out) > MAX_LISTED:
+            warn(f"left out {len(loader.left_out) - MAX_LISTED} more objects")
+        return found
 
     skip_generated_code()
     gc.set_threshold(1_000_000)  # A command keeps what it reads until it exits.
@@ -92,5 +109,7 @@ def ask_cluster(work: Callable[[Api], Awaitable[T]], kubeconfig: str | None, con
     with report_errors():
         try:
             return asyncio.run(run())
+        except UnknownError as error:
+            fail(error.line)
         except ApiError as error:
             fail(f"{str(error).rstrip('.')}; {_FIXES.get(error.status, 'try again')}")

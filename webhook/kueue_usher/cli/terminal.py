@@ -2,22 +2,23 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
+import msgspec
 import typer
 import yaml
 from rich.console import Console
 
-from kueue_usher.cli.options import Format
+from kueue_usher.cli.options import EXIT_NO_VERDICT, Format
 from kueue_usher.documents import MAX_SIZE, Document, InputError, read_documents, type_scalar
 from kueue_usher.text import make_printable
 
-# 1 is for a command's verdict: a denial, or a fault that it found.
-EXIT_NO_VERDICT = 2
 STDIN = "-"
+
+T = TypeVar("T")
 
 
 def warn(message: str) -> None:
@@ -68,12 +69,23 @@ def make_console() -> Console:
     return console
 
 
+def print_report(report: T, output: Format, print_table: Callable[[Console, T], None]) -> None:
+    if output is Format.TABLE:
+        print_table(make_console(), report)
+    else:
+        print_data(msgspec.to_builtins(report), output)
+
+
 def print_data(data: Any, output: Format) -> None:
     """Print as JSON or YAML."""
-    if output is Format.JSON:
-        typer.echo(json.dumps(data, indent=2))
-    else:
+    if output is Format.YAML:
         typer.echo(yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=2**30), nl=False)
+        return
+    try:
+        text = msgspec.json.format(json.dumps(data))  # `json` indents thousands of runs slowly.
+    except msgspec.DecodeError:  # A lone surrogate, which `json` keeps as an escape.
+        text = json.dumps(data, indent=2)
+    typer.echo(text)
 
 
 class _Dumper(yaml.SafeDumper):

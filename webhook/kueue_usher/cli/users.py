@@ -5,9 +5,15 @@ from typing import Annotated
 
 import typer
 
-from kueue_usher.cli.options import Context, Format, Kubeconfig, Namespace, Output, ReleaseNamespace
-
-EXIT_DENIED = 1
+from kueue_usher.cli.options import (
+    EXIT_VERDICT,
+    Context,
+    Format,
+    Kubeconfig,
+    Namespace,
+    Output,
+    ReleaseNamespace,
+)
 
 
 def why(
@@ -29,39 +35,28 @@ def why(
 
     The exit status is 0, or 2 for bad input or a missing permission.
     """
-    import json
     from datetime import datetime
 
-    import msgspec
-
     from kueue_usher.cli.session import ask_cluster, find_target
-    from kueue_usher.cli.terminal import fail, make_console, print_data, report_errors
-    from kueue_usher.commands.why.answer import RunAnswer
+    from kueue_usher.cli.terminal import fail, print_report, report_errors
     from kueue_usher.commands.why.asking import ask_about, ask_about_all
     from kueue_usher.commands.why.table import print_answer, print_list
-    from kueue_usher.kube.api import Api
 
     if target is not None and not all(target.split("/")):
         fail("the name is incomplete; write KIND/NAME or NAME, or leave it out for a list")
     with report_errors():
         where = namespace or find_target(kubeconfig, context).namespace
-
-    async def ask(api: Api) -> RunAnswer | list[RunAnswer]:
-        if target:
-            return await ask_about(api, release_namespace, where, target)
-        return await ask_about_all(api, release_namespace, where)
-
-    found = ask_cluster(ask, kubeconfig, context)
-    if output is not Format.TABLE:
-        data = msgspec.json.decode(msgspec.json.encode(found))
-        if output is Format.JSON:  # It may name thousands of rivals, which `json` indents slowly.
-            typer.echo(msgspec.json.format(json.dumps(data)))
-        else:
-            print_data(data, output)
-    elif isinstance(found, list):
-        print_list(make_console(), found, where, datetime.now().astimezone())
+    access = kubeconfig, context, release_namespace
+    if target:
+        answer = ask_cluster(lambda loader: ask_about(loader, where, target), *access)
+        print_report(
+            answer, output, lambda console, it: print_answer(console, it, datetime.now().astimezone())
+        )
     else:
-        print_answer(make_console(), found, datetime.now().astimezone())
+        answers = ask_cluster(lambda loader: ask_about_all(loader, where), *access)
+        print_report(
+            answers, output, lambda console, it: print_list(console, it, where, datetime.now().astimezone())
+        )
 
 
 def explain(
@@ -97,16 +92,15 @@ def explain(
     """
     import asyncio
 
-    import msgspec
-
     from kueue_usher.chart.checks import build_installable_values
-    from kueue_usher.cli.session import find_target
-    from kueue_usher.cli.terminal import fail, make_console, print_data, read_files, report_errors, warn
+    from kueue_usher.cli.session import ask_cluster, find_target
+    from kueue_usher.cli.terminal import fail, print_report, read_files, report_errors, warn
     from kueue_usher.cluster.files import FileSource
     from kueue_usher.cluster.manifests import list_manifests
-    from kueue_usher.commands.explain.explanation import explain_subjects
+    from kueue_usher.commands.explain.explanation import explain_installed, explain_subjects
     from kueue_usher.commands.explain.subjects import list_lookalikes
     from kueue_usher.commands.explain.survey import survey_manifests
+    from kueue_usher.commands.explain.table import print_table
     from kueue_usher.decision.case import User
     from kueue_usher.policy.compiled import CompiledPolicy
 
@@ -131,24 +125,14 @@ def explain(
             subjects = survey_manifests(manifests, default, policy.external_kinds)
             found = asyncio.run(explain_subjects(subjects, FileSource(policy, manifests, default), user))
         else:
-            from kueue_usher.cli.session import ask_cluster
-            from kueue_usher.commands.explain.installed import explain_installed
+            access = kubeconfig, context, release_namespace
+            found = ask_cluster(lambda loader: explain_installed(loader, manifests, default, user), *access)
 
-            found = ask_cluster(
-                lambda api: explain_installed(api, release_namespace, subjects, manifests, default, user),
-                kubeconfig,
-                context,
-            )
-
-    if output is Format.TABLE:
-        from kueue_usher.commands.explain.table import print_table
-
-        named = {each.kind for each in found}
-        print_table(make_console(), found, sum(each.kind not in named for each in manifests))
-    else:
-        print_data(msgspec.to_builtins(found), output)
+    named = {each.kind for each in found}
+    skipped = sum(each.kind not in named for each in manifests)
+    print_report(found, output, lambda console, it: print_table(console, it, skipped))
     if not all(each.allowed for each in found):
-        raise typer.Exit(EXIT_DENIED)
+        raise typer.Exit(EXIT_VERDICT)
 
 
 def top(
@@ -161,24 +145,16 @@ def top(
     context: Context = None,
 ) -> None:
     """Show each pool's accelerators, and who uses them and waits for them."""
-    import msgspec
-
     from kueue_usher.cli.session import ask_cluster
-    from kueue_usher.cli.terminal import make_console, print_data, warn
-    from kueue_usher.commands.top.gather import gather_usage
+    from kueue_usher.cli.terminal import print_report, warn
     from kueue_usher.commands.top.table import print_table
+    from kueue_usher.commands.top.usage import measure_usage
 
-    # They wait for the answer, so that a failure is one line.
-    warnings: list[str] = []
-    usage = ask_cluster(
-        lambda api: gather_usage(api, release_namespace, namespace, warnings.append), kubeconfig, context
-    )
-    for each in dict.fromkeys(warnings):
+    access = kubeconfig, context, release_namespace
+    usage, warnings = ask_cluster(lambda loader: measure_usage(loader, namespace), *access)
+    for each in warnings:
         warn(each)
-    if output is Format.TABLE:
-        print_table(make_console(), usage)
-    else:
-        print_data(msgspec.to_builtins(usage), output)
+    print_report(usage, output, print_table)
 
 
 def demo() -> None:
@@ -191,4 +167,4 @@ def demo() -> None:
 
     source = build_source()
     runs = asyncio.run(submit_runs(source))
-    print_report(make_console(), runs, ask_why(source, runs))
+    print_report(make_console(), runs, asyncio.run(ask_why(source, runs)))

@@ -1,1 +1,1 @@
-"""What we read of a running cluster: watch caches, live look-ups, and a snapshot for commands."""
+"""One `Snapshot` of a cluster, and its three loaders: `live` watches, `lists` and `files`."""

@@ -1,23 +1,23 @@
-"""A `Source` made of manifests: they stand for a whole cluster, or are laid over a real one."""
+"""The loader for manifests, which stand for a whole cluster or are laid over a real one. It is a `Source`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace as replace_view
 from typing import Any
 
-from msgspec import field
 from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.api.devices import CLAIM_TEMPLATE, RESOURCE_GROUP, DeviceFacts, ResourceClaimTemplate
 from kueue_usher.api.inventory import STOCKS, Inventory
 from kueue_usher.api.kueue import CONFIG_KEY, Integrations, KueueConfig
-from kueue_usher.api.meta import ConfigMap, LabelSelector, Meta, Model, Object, convert
+from kueue_usher.api.meta import ConfigMap, LabelSelector, Meta, Object, convert
+from kueue_usher.api.pods import Pod
 from kueue_usher.api.view import OWNING_POD, TABLES, Ref, View
 from kueue_usher.api.workloads import Workload
 from kueue_usher.chart.objects import list_charted
 from kueue_usher.cluster.kueue import locate
 from kueue_usher.cluster.manifests import Manifest
-from kueue_usher.cluster.source import Source
+from kueue_usher.cluster.snapshot import Snapshot
 from kueue_usher.documents import read_documents
 from kueue_usher.jobs.groups import GroupFacts, GroupKey, has_members, name_group, place_services
 from kueue_usher.jobs.kinds import KINDS
@@ -27,14 +27,6 @@ from kueue_usher.policy.values import Values
 
 # Without a configuration the server would only warn of a run that is too large. Most clusters have this one.
 USUAL_CONFIG = KueueConfig(Integrations(tuple(kind.framework for kind in KINDS.values())))
-
-
-class _PodStatus(Model, frozen=True):
-    phase: str = ""
-
-
-class _Pod(Object, frozen=True):
-    status: _PodStatus = field(default_factory=_PodStatus)
 
 
 class FileSource:
@@ -49,10 +41,11 @@ class FileSource:
         policy: CompiledPolicy,
         manifests: Sequence[Manifest],
         namespace: str = "default",
-        cluster: Source | None = None,
+        cluster: Snapshot | None = None,
     ) -> None:
         self.policy = policy
         self.cluster = cluster
+        self._lookups = cluster.lookups if cluster else None
         self.assumed: set[str] = set()  # The namespaces that were taken as opted in.
         self._manifests, self._namespace = manifests, namespace
         self._services = [each.metadata for each in self._read("", "Service", Object)]
@@ -60,14 +53,13 @@ class FileSource:
         # A pod with a UID was read from a cluster. Any other is yet to be created.
         self._pods = [
             pod.metadata
-            for pod in self._read("", "Pod", _Pod)
-            if pod.metadata.uid and not pod.metadata.deletion_timestamp
-            if pod.status.phase not in ("Failed", "Succeeded")
+            for pod in self._read("", "Pod", Pod)
+            if pod.metadata.uid and not pod.metadata.deletion_timestamp and not pod.has_ended
         ]
         given = [
             (kind, each)
             for kind, table in TABLES.items()
-            for each in self._read(locate(kind, None).api_version.rpartition("/")[0], kind, table.model)
+            for each in self._read(locate(kind, None).group, kind, table.model)
         ]
         self._given = {Ref(kind, each.key) for kind, each in given}
         base = cluster.view if cluster else _foresee(policy.values, {kind for kind, _ in given})
@@ -87,6 +79,10 @@ class FileSource:
         self.view.unknown |= set() if cluster else {CLAIM_TEMPLATE}
         self.view.unknown |= {"Service"}  # They are judged launch by launch, in `read_group`.
 
+    def take_snapshot(self, **facts: Any) -> Snapshot:
+        """With these facts too, and the rest as the cluster beneath has it."""
+        return replace_view(self.cluster or Snapshot(), view=self.view, policy=self.policy, **facts)
+
     def add_pod(self, pod: Meta) -> None:
         """Let later pods of its group find this one."""
         self._pods.append(pod)
@@ -102,7 +98,7 @@ class FileSource:
                 if each.namespace == key.namespace and key.selector in each.labels.items()
             ]
 
-        live = await self.cluster.read_group(key, deadline) if self.cluster else None
+        live = self._lookups and await self._lookups.read_group(key, self.view.kueue_version, deadline)
         known = live or GroupFacts()
         services = {} if key.name else place_services(key.launch, select(self._services)) | known.services
         # Pods that have only a generateName are all different pods.
@@ -121,8 +117,8 @@ class FileSource:
         pods = [pod for pod in map(Object, self._pods) if Ref(OWNING_POD, pod.key) in refs]
         view = view.overlay((OWNING_POD, pod) for pod in pods)
         refs = [ref for ref in refs if ref not in self._given]
-        if self.cluster:
-            return await self.cluster.confirm(view, refs, deadline, namespace)
+        if self._lookups:
+            return await self._lookups.confirm(view, refs, deadline, namespace)
         for ref in refs:
             if ref.kind == "Namespace":
                 self.assumed.add(ref.key)
@@ -147,7 +143,7 @@ class FileSource:
         inventory = Inventory()
         inventory.known |= base.known
         for kind, stock in STOCKS.items():
-            group = stock.api_version.rpartition("/")[0]
+            group = locate(kind, None).group
             given = [(each.key, stock.reduce(each)) for each in self._read(group, kind, stock.model)]
             for key, reduced in (*base.list_all(kind), *given):
                 inventory.put(kind, key, reduced)

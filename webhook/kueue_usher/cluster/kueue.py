@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from kueue_usher import keys
+from kueue_usher.api.inventory import STOCKS
 from kueue_usher.api.kueue import CONFIG_KEY, KueueConfig
 from kueue_usher.api.meta import ConfigMap, convert
 from kueue_usher.api.trainer import TRAINER_API_VERSION
@@ -49,6 +50,8 @@ def locate_workloads(version: str) -> Resource:
 
 def locate(kind: str, version: str | None) -> Resource:
     """Return where the API serves one of the view's kinds."""
+    if kind in STOCKS:
+        return Resource(STOCKS[kind].api_version, STOCKS[kind].plural)
     if kind in RUNTIME_KINDS:
         return Resource(TRAINER_API_VERSION, TABLES[kind].plural)
     return (

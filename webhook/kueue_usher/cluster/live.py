@@ -1,4 +1,4 @@
-"""A `Source` over a running cluster: watches keep the view, and look-ups fill its gaps."""
+"""The loader for a process: watches keep its view of the cluster."""
 
 import asyncio
 import logging
@@ -8,15 +8,15 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from kueue_usher import keys
+from kueue_usher.api.inventory import STOCKS
 from kueue_usher.api.meta import ConfigMap, Object
+from kueue_usher.api.nodes import Node
 from kueue_usher.api.view import TABLES, Ref, View
 from kueue_usher.api.webhooks import MutatingWebhookConfiguration
 from kueue_usher.cluster.groups import SharedGroups
-from kueue_usher.cluster.installed import CHART_SELECTOR
-from kueue_usher.cluster.inventory import InventoryWatches
 from kueue_usher.cluster.kueue import KUEUE_KINDS, Served, discover_kueue, locate, read_kueue_config
 from kueue_usher.cluster.lookups import CONFIRM_SECONDS, Lookups
-from kueue_usher.cluster.policy import PolicyHolder
+from kueue_usher.cluster.policy import CHART_SELECTOR, PolicyHolder
 from kueue_usher.jobs.groups import GroupFacts, GroupKey
 from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, SERVICES, WEBHOOK_CONFIGURATIONS, Api, ApiError
 from kueue_usher.kube.watch import Watch
@@ -33,38 +33,41 @@ class ObjectName(NamedTuple):
     name: str
 
 
-class LiveCluster:
-    def __init__(self, api: Api, policy: ObjectName, kueue_config: ObjectName, webhook: str) -> None:
-        """`webhook` is the name of this release's MutatingWebhookConfiguration."""
+class WatchedCluster:
+    """What both processes follow. Each adds its own `watches` before it calls `run`."""
+
+    def __init__(
+        self,
+        api: Api,
+        policy: ObjectName,
+        kueue_config: ObjectName,
+        *,
+        keep_node: Callable[[Node], Node | None] = lambda node: None,
+        watch_workloads: Callable[[str], Watch[Any]] | None = None,
+    ) -> None:
+        """`keep_node` says what `nodes` has of one. `watch_workloads` is given Kueue's API version."""
         self.view = View(kueue_version=None, kueue_versions=())
         self.holder = PolicyHolder(*policy, on_change=lambda: self.on_change(None))
-        self.lookups = Lookups(api)
         # Called with a namespace whose LocalQueues may need work, or with None for all of them.
         self.on_change: Callable[[str | None], None] = lambda namespace: None
         self._api = api
+        self._keep_node, self._watch_workloads = keep_node, watch_workloads
         self._served: Served | None = None
+        self._has_logged_refusal = False
         self._rediscover = asyncio.Event()
         self._installed = asyncio.Event()
-        self._groups = SharedGroups(
-            lambda key, deadline: self.lookups.read_group(key, self.view.kueue_version, deadline),
-            lambda namespace: (self.holder.current, self.view.namespaces.get(namespace)),
-        )
-        self._inventory = InventoryWatches(api, self.view)
         self.watches: dict[str, Watch[Any]] = {
-            **self._inventory.watches,
+            **{stock.plural: self._watch_stock(kind) for kind, stock in STOCKS.items()},
             "policy": self._watch_config_map(policy, self.holder.load),
             "kueue-config": self._watch_config_map(kueue_config, self._load_kueue_config),
             NAMESPACES.plural: self._watch_table("Namespace", None),
-            "releases": self._watch_releases(webhook),
-            SERVICES.plural: Watch(
-                api,
-                SERVICES.path(),
-                Object,
-                on_change=self._groups.note_service,
-                metadata_only=True,
-                labelSelector=keys.SKYPILOT_CLUSTER_LABEL,
-            ),
         }
+
+    @property
+    def nodes(self) -> list[Node] | None:
+        """As they are now, where the view has them as they would be when up. None if we may not read them."""
+        kept = (node for _, node in self.watches["nodes"].items.values() if node)
+        return [*kept] if "Node" in self.view.inventory.known else None
 
     @property
     def policy(self) -> CompiledPolicy:
@@ -76,30 +79,14 @@ class LiveCluster:
     def is_ready(self) -> bool:
         """Whether the caches have been filled. They then stay usable, even while the API server is away."""
         config = self.watches["kueue-config"]  # We can do without it, if we may not read it.
+        stocks = (self.watches[each.plural] for each in STOCKS.values())
         return bool(
             self.holder.current
             and self._served
-            and self._inventory.is_settled
+            and all(each.synced.is_set() or each.error for each in stocks)
             and self.watches[NAMESPACES.plural].synced.is_set()
             and (config.synced.is_set() or (config.error and config.error.status == 403))
         )
-
-    async def recall_group(self, key: GroupKey, pod: str, deadline: float) -> GroupFacts | None:
-        return await self._groups.recall(key, pod, deadline)
-
-    async def read_group(self, key: GroupKey, deadline: float) -> GroupFacts | None:
-        return await self._groups.read(key, deadline)
-
-    async def confirm(
-        self, view: View, refs: Sequence[Ref], deadline: float, namespace: str = ""
-    ) -> tuple[View, list[Ref]]:
-        if view.kueue_version is None and any(ref.kind in KUEUE_KINDS for ref in refs):
-            self._rediscover.set()  # It may have come a moment ago.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(deadline - time.monotonic(), CONFIRM_SECONDS / 2)):
-                    await self._installed.wait()
-            view.kueue_version, view.kueue_versions = self.view.kueue_version, self.view.kueue_versions
-        return await self.lookups.confirm(view, refs, deadline, namespace)
 
     async def run(self) -> None:
         """Run until cancelled."""
@@ -128,6 +115,8 @@ class LiveCluster:
                 watches = {
                     TABLES[kind].plural: self._watch_table(kind, served.version) for kind in KUEUE_KINDS
                 }
+                if self._watch_workloads:
+                    watches["workloads"] = self._watch_workloads(served.version)
                 self.watches |= watches
                 for watch in watches.values():
                     tasks.create_task(watch.run())
@@ -136,6 +125,7 @@ class LiveCluster:
                 log.info("reading Kueue's objects in %s", served.version)
                 self._installed.set()
             else:
+                self.watches.pop("workloads", None)
                 for kind in KUEUE_KINDS:
                     self.watches.pop(TABLES[kind].plural, None)
                     self.view.table(kind).clear()
@@ -159,15 +149,28 @@ class LiveCluster:
         path, table = locate(kind, version).path(), TABLES[kind]
         return Watch(self._api, path, table.model, on_change=note, items=self.view.table(kind))
 
-    def _watch_releases(self, own: str) -> Watch[MutatingWebhookConfiguration]:
-        def note(old: MutatingWebhookConfiguration | None, new: MutatingWebhookConfiguration | None) -> None:
-            if old:
-                self.view.earlier_releases.pop(old.key, None)
-            if new and new.key < own:  # The API server calls them in the order of their names.
-                self.view.earlier_releases[new.key] = new
+    def _watch_stock(self, kind: str) -> Watch[Any]:
+        inventory, stock = self.view.inventory, STOCKS[kind]
 
-        path, model = WEBHOOK_CONFIGURATIONS.path(), MutatingWebhookConfiguration
-        return Watch(self._api, path, model, on_change=note, labelSelector=CHART_SELECTOR)
+        def reduce(obj: Any) -> tuple[Any, Node | None]:
+            return stock.reduce(obj), self._keep_node(obj) if kind == "Node" else None
+
+        def put(key: str, new: tuple[Any, Node | None] | None) -> None:
+            if inventory.put(kind, key, new[0] if new else None):
+                self.view.derived.clear()
+
+        def note_access(is_allowed: bool) -> None:
+            (inventory.known.add if is_allowed else inventory.known.discard)(kind)
+            if not is_allowed and not self._has_logged_refusal:
+                self._has_logged_refusal = True
+                log.info(
+                    "may not read %s, so runs are checked without them; the same goes for any other of %s",
+                    stock.plural,
+                    ", ".join(each.plural for each in STOCKS.values()),
+                )
+
+        path = locate(kind, None).path()
+        return Watch(self._api, path, stock.model, reduce=reduce, on_put=put, on_access=note_access)
 
     def _watch_config_map(
         self, which: ObjectName, load: Callable[[ConfigMap | None, ConfigMap | None], None]
@@ -181,3 +184,52 @@ class LiveCluster:
     def _load_kueue_config(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
         self.view.kueue_config = read_kueue_config(new)
         self.view.derived.clear()
+
+
+class LiveCluster(WatchedCluster):
+    """The webhook's `Source`: look-ups fill the gaps of its view."""
+
+    def __init__(self, api: Api, policy: ObjectName, kueue_config: ObjectName, webhook: str) -> None:
+        """`webhook` is the name of this release's MutatingWebhookConfiguration."""
+        super().__init__(api, policy, kueue_config)
+        self.lookups = Lookups(api)
+        self._groups = SharedGroups(
+            lambda key, deadline: self.lookups.read_group(key, self.view.kueue_version, deadline),
+            lambda namespace: (self.holder.current, self.view.namespaces.get(namespace)),
+        )
+        self.watches["releases"] = self._watch_releases(webhook)
+        self.watches[SERVICES.plural] = Watch(
+            api,
+            SERVICES.path(),
+            Object,
+            on_change=self._groups.note_service,
+            metadata_only=True,
+            labelSelector=keys.SKYPILOT_CLUSTER_LABEL,
+        )
+
+    async def recall_group(self, key: GroupKey, pod: str, deadline: float) -> GroupFacts | None:
+        return await self._groups.recall(key, pod, deadline)
+
+    async def read_group(self, key: GroupKey, deadline: float) -> GroupFacts | None:
+        return await self._groups.read(key, deadline)
+
+    async def confirm(
+        self, view: View, refs: Sequence[Ref], deadline: float, namespace: str = ""
+    ) -> tuple[View, list[Ref]]:
+        if view.kueue_version is None and any(ref.kind in KUEUE_KINDS for ref in refs):
+            self._rediscover.set()  # It may have come a moment ago.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(deadline - time.monotonic(), CONFIRM_SECONDS / 2)):
+                    await self._installed.wait()
+            view.kueue_version, view.kueue_versions = self.view.kueue_version, self.view.kueue_versions
+        return await self.lookups.confirm(view, refs, deadline, namespace)
+
+    def _watch_releases(self, own: str) -> Watch[MutatingWebhookConfiguration]:
+        def note(old: MutatingWebhookConfiguration | None, new: MutatingWebhookConfiguration | None) -> None:
+            if old:
+                self.view.earlier_releases.pop(old.key, None)
+            if new and new.key < own:  # The API server calls them in the order of their names.
+                self.view.earlier_releases[new.key] = new
+
+        path, model = WEBHOOK_CONFIGURATIONS.path(), MutatingWebhookConfiguration
+        return Watch(self._api, path, model, on_change=note, labelSelector=CHART_SELECTOR)

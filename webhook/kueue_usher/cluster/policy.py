@@ -11,6 +11,8 @@ from kueue_usher.policy.parse import parse_config_map
 
 log = logging.getLogger(__name__)
 
+CHART_SELECTOR = "app.kubernetes.io/name=kueue-usher"
+
 
 class PolicyHolder:
     def __init__(self, namespace: str, name: str, on_change: Callable[[], None]) -> None:

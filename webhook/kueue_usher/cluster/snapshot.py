@@ -1,58 +1,166 @@
-"""A `Source` for a command: the cluster as it was when it was read, once."""
+"""All that is known of a cluster at one moment, and what stands in for the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
-from kueue_usher.api.meta import ConfigMap
-from kueue_usher.api.view import TABLES, Ref, View
-from kueue_usher.cluster.kueue import KUEUE_KINDS, discover_kueue, locate, read_kueue_config
+from kueue_usher.api.events import Event
+from kueue_usher.api.meta import ConfigMap, Json, Meta, Object
+from kueue_usher.api.nodes import Node
+from kueue_usher.api.pods import Pod
+from kueue_usher.api.view import View
+from kueue_usher.api.webhooks import MutatingWebhookConfiguration
+from kueue_usher.api.workloads import PriorityClass, Work, Workload
 from kueue_usher.cluster.lookups import Lookups
-from kueue_usher.jobs.groups import GroupFacts, GroupKey
-from kueue_usher.kube.api import CONFIG_MAPS, Api, ApiError
+from kueue_usher.cluster.release import Deployment, Release, Service, ServingCertificate
+from kueue_usher.decision.case import User
+from kueue_usher.diagnosis.pools import UnqueuedPod, read_unqueued
+from kueue_usher.jobs.kinds import KINDS, Kind
+from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.compiled import CompiledPolicy
+from kueue_usher.scheduler.usage import list_lines
+
+T = TypeVar("T")
+D = TypeVar("D")
+
+UNCOUNTABLE = "it asks for an amount that cannot be read"
 
 
-class Snapshot:
-    def __init__(self, api: Api, policy: CompiledPolicy, view: View) -> None:
-        self.policy = policy
-        self.view = view
-        self._lookups = Lookups(api)
+class UnknownError(Exception):
+    """Stands in for a fact, and says why it is not known. A command that needs the fact ends with `line`."""
 
-    async def recall_group(self, key: GroupKey, pod: str, deadline: float) -> GroupFacts | None:
-        return None
-
-    async def read_group(self, key: GroupKey, deadline: float) -> GroupFacts | None:
-        return await self._lookups.read_group(key, self.view.kueue_version, deadline)
-
-    async def confirm(
-        self, view: View, refs: Sequence[Ref], deadline: float, namespace: str = ""
-    ) -> tuple[View, list[Ref]]:
-        return await self._lookups.confirm(view, refs, deadline, namespace)
+    def __init__(self, reason: str, line: str = "") -> None:
+        super().__init__(reason)
+        self.line = line or reason
 
 
-async def read_snapshot(api: Api, policy: CompiledPolicy, namespaces: Sequence[str] = ("",)) -> Snapshot:
-    """Read these namespaces, by default all. A kind that the user may not list is left unknown."""
-    view = View()
-    view.kueue_version, view.kueue_versions = await discover_kueue(api)
-    for kind in ("Namespace", *(KUEUE_KINDS if view.kueue_version else ())):
-        resource, model = locate(kind, view.kueue_version), TABLES[kind].model
-        try:
-            for namespace in namespaces if kind in ("Namespace", "LocalQueue") else ("",):
-                if kind == "Namespace" and namespace:
-                    found = [await api.find(resource.path(name=namespace), model)]
-                else:
-                    found = [*(await api.list(resource.path(namespace), model)).items]
-                view.table(kind).update({each.key: each for each in found if each})
-        except ApiError as error:
-            if error.status == 403 and kind != "Namespace":
-                view.unknown |= {kind}
-            elif error.status != 404:
-                raise
-    kueue = policy.values.kueue
-    try:
-        view.kueue_config = read_kueue_config(
-            await api.find(CONFIG_MAPS.path(kueue.namespace, kueue.config_map), ConfigMap)
+class ForbiddenError(UnknownError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason, f"{reason}; ask the cluster's admin for that permission")
+
+
+class NotInstalledError(UnknownError):
+    """The chart is not installed, or its policy was deleted."""
+
+    def __init__(self, place: str) -> None:
+        fix = "install it, or check --context and --release-namespace"
+        super().__init__("there is no policy ConfigMap", f"{place}: kueue-usher is not installed here; {fix}")
+        self.place = place
+
+
+class SeveralReleasesError(UnknownError):
+    pass
+
+
+class InvalidPolicyError(UnknownError):
+    def __init__(self, key: str, mistake: str) -> None:
+        super().__init__(
+            "the policy is invalid", f"ConfigMap {key}: the installed policy is invalid: {mistake}"
         )
-    except ApiError as error:
-        if error.status != 403:
-            raise
-    return Snapshot(api, policy, view)
+        self.mistake = mistake
+
+
+NOT_READ = UnknownError("it has not been read")
+
+
+def need(fact: T | UnknownError) -> T:
+    if isinstance(fact, UnknownError):
+        raise fact
+    return fact
+
+
+def known(fact: T | UnknownError, default: D) -> T | D:
+    return default if isinstance(fact, UnknownError) else fact
+
+
+class Backend(NamedTuple):
+    """What stands behind a release's webhook configuration. None is an object that does not exist."""
+
+    namespace: Object | UnknownError | None
+    service: Service | UnknownError | None
+    deployments: list[Deployment] | UnknownError
+    pods: list[Pod] | UnknownError
+    preemptions: list[Event] | UnknownError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+    view: View = field(default_factory=View)
+    hidden: Mapping[str, UnknownError] = field(default_factory=dict)  # The kinds in `view.unknown`.
+    narrowed: Mapping[str, UnknownError] = field(default_factory=dict)  # Kinds hidden in other namespaces.
+    left_out: Mapping[str, str] = field(default_factory=dict)  # Why each odd object was, by `Kind key`.
+    lookups: Lookups | None = None  # For the few objects that only a review names.
+
+    # The function of the same name in `needs` says what each of these holds.
+    config_map: ConfigMap | UnknownError = NOT_READ
+    policy: CompiledPolicy | UnknownError = NOT_READ
+    caller: User | UnknownError = NOT_READ
+    workloads: Sequence[Workload] | UnknownError = NOT_READ
+    positions: Mapping[str, Mapping[str, int] | UnknownError] | UnknownError = NOT_READ
+    nodes: Sequence[Node] | UnknownError = NOT_READ
+    pods: Sequence[Pod] | UnknownError = NOT_READ
+    queued_pods: Sequence[Pod] | UnknownError = NOT_READ
+    unqueued_pods: Sequence[Pod] | UnknownError = NOT_READ
+    grouped_pods: Sequence[Pod] | UnknownError = NOT_READ
+    pod_priorities: Sequence[PriorityClass] | UnknownError = NOT_READ
+    parents: Mapping[Kind, Sequence[Work] | UnknownError] | UnknownError = NOT_READ
+    owners: Mapping[Kind, Sequence[Object] | UnknownError] | UnknownError = NOT_READ
+    objects: Sequence[Json] | UnknownError = NOT_READ
+    services: Sequence[Meta] | UnknownError = NOT_READ
+    workers: Sequence[Object] | UnknownError = NOT_READ
+    served_kinds: frozenset[str] | UnknownError = NOT_READ
+    webhooks: Sequence[MutatingWebhookConfiguration] | UnknownError = NOT_READ
+    certificate: ServingCertificate | UnknownError = NOT_READ
+    audit_events: Sequence[Event] | UnknownError = NOT_READ
+    blockers: Mapping[str, str] | UnknownError = NOT_READ
+    bare_releases: Sequence[Release] | UnknownError = NOT_READ
+    backends: Mapping[Release, Backend] | UnknownError = NOT_READ
+
+    def need_view(self, *kinds: str, everywhere: bool = False) -> View:
+        """Return the view if it has the objects of these kinds."""
+        if not self.view.kueue_version and set(kinds) - {"Namespace"}:
+            raise UnknownError(
+                "Kueue is not installed", "Kueue is not installed; install it, or check --context"
+            )
+        for kind in kinds:
+            need(self.hidden.get(kind) or (everywhere and self.narrowed.get(kind)))
+        return self.view
+
+    @property
+    def kinds(self) -> dict[tuple[str, str], Kind]:
+        """Those that the webhook knows, with any that an admin added."""
+        return {**KINDS, **(policy.external_kinds if (policy := known(self.policy, None)) else {})}
+
+    @property
+    def sees_all(self) -> bool:
+        """Whether it has the Workloads and LocalQueues of all namespaces."""
+        is_whole = self.narrowed.keys().isdisjoint(("LocalQueue", "Workload"))
+        return is_whole and not isinstance(self.workloads, UnknownError)
+
+    @property
+    def can_replay(self) -> bool:
+        return self.sees_all and self.view.unknown.isdisjoint(
+            ("LocalQueue", "ClusterQueue", "ResourceFlavor")
+        )
+
+    @cached_property
+    def lines(self) -> dict[str, list[Workload]]:
+        return list_lines(self.view, need(self.workloads))
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Among the Workloads that can be seen."""
+        return {each.key: place for line in self.lines.values() for place, each in enumerate(line, 1)}
+
+    def find_position(self, workload: Workload) -> int | None:
+        told = known(self.positions, None) or {}
+        places = self.places if self.sees_all else known(told.get(workload.spec.queue_name, NOT_READ), None)
+        return places.get(workload.key) if places else None
+
+    def list_unqueued(self, catalog: Catalog) -> list[UnqueuedPod]:
+        """Return what the unqueued pods hold of these accelerators."""
+        pods = need(self.unqueued_pods)
+        return [found for each in pods if (found := read_unqueued(catalog, each.metadata, each.spec))]

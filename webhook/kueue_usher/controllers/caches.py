@@ -1,8 +1,8 @@
 """What the controller knows of the cluster, reduced so that a change that does not matter is no news."""
 
 import asyncio
+import logging
 from collections.abc import Collection
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,34 +12,32 @@ from kueue_usher.api.nodes import Node, NodeStatus
 from kueue_usher.api.pods import Pod, PodSpec, PodTemplate, sum_requests
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.kueue import locate_workloads
-from kueue_usher.cluster.live import LiveCluster, ObjectName
-from kueue_usher.cluster.workloads import is_live
+from kueue_usher.cluster.live import ObjectName, WatchedCluster
+from kueue_usher.cluster.snapshot import UNCOUNTABLE, ForbiddenError, Snapshot
 from kueue_usher.controllers.lastgood import SUFFIX
 from kueue_usher.diagnosis.pools import LIVE_PODS
-from kueue_usher.kube.api import CONFIG_MAPS, NODES, PODS, SERVICES, Api
-from kueue_usher.kube.watch import OptionalWatch, ReducedWatch, Watch
+from kueue_usher.kube.api import CONFIG_MAPS, PODS, Api
+from kueue_usher.kube.watch import Watch
+from kueue_usher.scheduler.usage import is_countable
+
+log = logging.getLogger(__name__)
 
 PAGE_SIZE = 100  # A page is held whole, and SkyPilot's script is in each of its pods and pod sets.
 
 
 class Caches:
     def __init__(self, api: Api, policy: ObjectName, kueue_config: ObjectName) -> None:
-        self.cluster = LiveCluster(api, policy, kueue_config, webhook="")
-        for only_for_reviews in ("releases", SERVICES.plural):
-            del self.cluster.watches[only_for_reviews]
-        self.cluster.on_change = lambda namespace: self._reconsider.set()
-        self._api = api
-        self._reconsider = asyncio.Event()
-        self._kueue_version: str | None = None
-        self._own: dict[str, Watch[Any]] = {
-            "pods": ReducedWatch(
-                api, PODS.path(), Pod, reduce=reduce_pod, page_size=PAGE_SIZE, fieldSelector=LIVE_PODS
-            ),
-            # The view's nodes are as they would be when up.
-            "pool-nodes": OptionalWatch(
-                api, NODES.path(), Node, reduce=reduce_node, on_put=_ignore, on_access=_ignore
-            ),
-        }
+        def watch_workloads(version: str) -> Watch[Workload]:
+            path = locate_workloads(version).path()
+            return Watch(api, path, Workload, reduce=reduce_workload, page_size=PAGE_SIZE)
+
+        self.cluster = WatchedCluster(
+            api, policy, kueue_config, keep_node=reduce_node, watch_workloads=watch_workloads
+        )
+        self.watches = self.cluster.watches
+        self.watches["pods"] = Watch(
+            api, PODS.path(), Pod, reduce=reduce_pod, page_size=PAGE_SIZE, fieldSelector=LIVE_PODS
+        )
         self._last_good = Watch(
             api,
             CONFIG_MAPS.path(policy.namespace),
@@ -50,65 +48,50 @@ class Caches:
     @property
     def workloads(self) -> Collection[Workload]:
         """Those that have not finished."""
-        return self._own["workloads"].items.values() if self._kueue_version else ()
+        return self.watches["workloads"].items.values() if "workloads" in self.watches else ()
 
     @property
     def pods(self) -> Collection[Pod]:
-        return self._own["pods"].items.values()
+        return self.watches["pods"].items.values()
 
     @property
     def nodes(self) -> Collection[Node] | None:
         """None if we may not read them."""
-        return self._own["pool-nodes"].items.values() if "Node" in self.cluster.view.inventory.known else None
-
-    @property
-    def watches(self) -> dict[str, Watch[Any]]:
-        return self.cluster.watches | self._own
+        return self.cluster.nodes
 
     @property
     def revision(self) -> object:
         """It differs whenever what is in the caches does."""
-        return self._kueue_version, self.nodes is None, [each.changes for each in self.watches.values()]
+        view = self.cluster.view
+        return view.kueue_version, {*view.inventory.known}, [each.changes for each in self.watches.values()]
 
     @property
     def is_current(self) -> bool:
         """Whether the caches are full, and the API server is not known to be away."""
-        needed = (each for each in self.watches.values() if not isinstance(each, OptionalWatch))
+        watches = self.watches
         return (
             self.cluster.is_ready
-            and self._kueue_version == self.cluster.view.kueue_version
-            and all(each.synced.is_set() for each in self._own.values())
-            and not any(each.error and each.error.is_passing for each in needed)
+            and all(watches[it].synced.is_set() for it in watches.keys() & {"nodes", "pods", "workloads"})
+            and not any(it.error and it.error.is_passing for it in watches.values() if not it.on_access)
+        )
+
+    def take_snapshot(self) -> Snapshot:
+        """The view in it goes on changing, so use it before the next `await`."""
+        nodes = self.cluster.nodes
+        return Snapshot(
+            view=self.cluster.view,
+            policy=self.cluster.policy,
+            workloads=[*self.workloads],
+            queued_pods=[each for each in self.pods if not each.spec.node_name],
+            unqueued_pods=[each for each in self.pods if each.spec.node_name],
+            nodes=ForbiddenError("we may not read nodes") if nodes is None else nodes,
         )
 
     async def run(self) -> None:
         """Run until cancelled."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.cluster.run())
-            for watch in self._own.values():
-                tasks.create_task(watch.run())
-            tasks.create_task(self._follow_workloads())
             tasks.create_task(self._fall_back())
-
-    async def _follow_workloads(self) -> None:
-        """Watch them in the API version in which Kueue's other objects are read."""
-        async with asyncio.TaskGroup() as tasks:
-            follower = None
-            while True:
-                await self._reconsider.wait()
-                self._reconsider.clear()
-                if (version := self.cluster.view.kueue_version) == self._kueue_version:
-                    continue
-                if follower:
-                    follower.cancel()
-                self._kueue_version = version
-                self._own.pop("workloads", None)
-                if version:
-                    path = locate_workloads(version).path()
-                    watch = ReducedWatch(
-                        self._api, path, Workload, reduce=reduce_workload, page_size=PAGE_SIZE
-                    )
-                    self._own["workloads"], follower = watch, tasks.create_task(watch.run())
 
     async def _fall_back(self) -> None:
         """If the policy is broken or missing at the start, use the webhook's copy of the last good one."""
@@ -126,12 +109,11 @@ class Caches:
                 holder.fall_back(copy.data, copy.metadata.annotations.get(keys.POLICY_VERSION_ANNOTATION, ""))
 
 
-def _ignore(*_: object) -> None:
-    pass
-
-
 def reduce_workload(workload: Workload) -> Workload | None:
-    if not is_live(workload):
+    if workload.find_condition("Finished"):
+        return None
+    if not is_countable(workload):
+        log.warning("ignoring %s in workloads: %s", workload.key, UNCOUNTABLE)
         return None
     pod_sets = tuple(
         replace(it, template=PodTemplate(spec=it.template.spec)) for it in workload.spec.pod_sets

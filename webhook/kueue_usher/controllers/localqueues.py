@@ -19,8 +19,8 @@ from kueue_usher.api.meta import Object
 from kueue_usher.api.view import View
 from kueue_usher.cluster.kueue import locate
 from kueue_usher.cluster.live import LiveCluster
+from kueue_usher.cluster.occupants import Occupant, find_occupant
 from kueue_usher.controllers.events import EventRecorder, Notice
-from kueue_usher.controllers.occupants import Occupant, find_occupant
 from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, Api, ApiError, Resource
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.text import quote

@@ -1,7 +1,7 @@
 """Requests to the API server, each with a timeout, and one exception for all that can go wrong."""
 
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from email.utils import unquote
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
@@ -11,13 +11,12 @@ import aiohttp
 import msgspec
 from aiohttp.http import HttpProcessingError
 
-from kueue_usher.api.meta import Json, Model, decode
+from kueue_usher.api.meta import Json, Model, Object, decode
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client.rest import RESTClientObject
 
     from kueue_usher.kube.credentials import Credentials
-    from kueue_usher.kube.watch import Watch
 
 T = TypeVar("T")
 
@@ -25,6 +24,8 @@ TIMEOUT = 10.0
 LIST_TIMEOUT = 60.0  # For a command's list of the whole cluster, or a page of it.
 PAGE_SIZE = 500
 MAX_EVENT_SIZE = 8 * 2**20
+MAX_DEPTH = 100
+MAX_REASON = 200  # It may quote the object.
 
 
 class ApiError(Exception):
@@ -44,6 +45,10 @@ class ApiError(Exception):
 class Resource(NamedTuple):
     api_version: str
     plural: str
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
 
     def path(self, namespace: str = "", name: str = "") -> str:
         parts = ["namespaces", namespace] if namespace else []
@@ -72,6 +77,8 @@ class ListMeta(Model, rename={"next_page": "continue", "resource_version": "reso
 class Listing(Model, Generic[T], frozen=True):
     metadata: ListMeta = msgspec.field(default_factory=ListMeta)
     items: list[T] = []
+    kind: str = ""
+    odd: dict[str, str] = {}  # Why each object that is not among the items was left out, by `Kind key`.
 
 
 class FailureStatus(Model, frozen=True):
@@ -109,18 +116,9 @@ class Api:
                 return None
             raise
 
-    async def list(
-        self,
-        path: str,
-        model: type[T],
-        *,
-        metadata_only: bool = False,
-        timeout: float = TIMEOUT,
-        **query: str,
-    ) -> Listing[T]:
-        """Return every page as one listing."""
-        reading = self.list_pages(path, model, metadata_only=metadata_only, timeout=timeout, **query)
-        pages = [page async for page in reading]
+    async def list(self, path: str, model: type[T], **options: Any) -> Listing[T]:
+        """Return the items of all `list_pages` as one listing."""
+        pages = [page async for page in self.list_pages(path, model, **options)]
         return Listing(pages[-1].metadata, [item for page in pages for item in page.items])
 
     async def list_pages(
@@ -132,41 +130,22 @@ class Api:
         timeout: float = TIMEOUT,
         **query: str,
     ) -> AsyncIterator[Listing[T]]:
+        """An object that does not fit `model` is left out. One tenant's must not hide everyone's."""
         accept = _accept("PartialObjectMetadataList" if metadata_only else "")
         query.setdefault("limit", str(PAGE_SIZE))
         while True:
             body = await self.request("GET", path, query=query, accept=accept, timeout=timeout)
-            page = read_answer(body, Listing[model])  # type: ignore[valid-type]
+            raw = read_answer(body, Listing[msgspec.Raw])
+            kind, page = raw.kind.removesuffix("List") or model.__name__, Listing[T](raw.metadata)
+            for data in raw.items:
+                try:
+                    page.items.append(decode(data, model))
+                except (ValueError, RecursionError) as error:
+                    page.odd[f"{kind} {read_key(data)}"] = str(error)[:MAX_REASON]
             yield page
             if not page.metadata.next_page:
                 return
             query["continue"] = page.metadata.next_page
-
-    async def list_readable(
-        self, path: str, model: type[T], *, timeout: float = TIMEOUT, **query: str
-    ) -> Listing[T]:
-        """Like `list`, less the objects that do not fit `model`. One tenant's must not hide everyone's."""
-        items = []
-        async for page in self.list_pages(path, msgspec.Raw, metadata_only=False, timeout=timeout, **query):
-            for data in page.items:
-                with suppress(ApiError):
-                    items.append(read_answer(data, model))
-        return Listing(page.metadata, items)
-
-    def watch(self, path: str, model: type[Any], on_change: Callable[[], None], **query: str) -> "Watch[Any]":
-        """For code that is handed this client, and cannot import `Watch`."""
-        from kueue_usher.kube.watch import Watch
-
-        return Watch(
-            self,
-            path,
-            model,
-            on_change=lambda old, new: on_change(),
-            items=None,
-            metadata_only=False,
-            page_size=PAGE_SIZE,
-            **query,
-        )
 
     async def create(self, path: str, body: Json, **query: str) -> Json:
         return read_answer(await self.request("POST", path, body, query=query), Json)
@@ -268,9 +247,31 @@ async def list_resources(api: Api, api_version: str) -> tuple[ApiResource, ...]:
 def read_answer(data: bytes | msgspec.Raw, model: type[T]) -> T:
     """Decode what the API server sent, or what a proxy sent in its place."""
     try:
-        return decode(data, model)
+        with suppress(RecursionError):
+            return decode(data, model)
+        return decode(_prune(bytes(data)), model)
     except (ValueError, RecursionError) as error:
         raise ApiError(0, f"the API server's answer is unreadable: {error}") from error
+
+
+def read_key(data: msgspec.Raw) -> str:
+    """Of an object that does not fit its model."""
+    with suppress(ApiError):
+        return read_answer(data, Object).key
+    return "(unnamed)"
+
+
+def _prune(data: bytes) -> bytes:
+    """The API server stores 10,000 levels, which a decoder cannot even skip. We read nothing so deep."""
+    parts, start, depth = [], 0, 0
+    for token in re.finditer(rb'"(?:[^"\\]++|\\.)*+"|([\[{])|([\]}])', data):
+        depth += bool(token[1])
+        if depth == MAX_DEPTH and token[1]:
+            parts += [data[start : token.start()], b"null"]
+        elif depth == MAX_DEPTH and token[2]:
+            start = token.end()
+        depth -= bool(token[2])
+    return b"".join([*parts, data[start:]])
 
 
 def _locate_version(api_version: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 import msgspec
 
 from kueue_usher.api.meta import Model, Object, decode
-from kueue_usher.kube.api import PAGE_SIZE, Api, ApiError, FailureStatus, read_answer
+from kueue_usher.kube.api import PAGE_SIZE, Api, ApiError, FailureStatus, read_answer, read_key
 
 T = TypeVar("T", bound=Object)
 log = logging.getLogger(__name__)
@@ -36,9 +36,13 @@ class _WatchEvent(Model, frozen=True):
 class Watch(Generic[T]):
     """Keeps `items`, by `Object.key`, equal to the collection at `path` while `run` runs.
 
-    `on_change(old, new)` is called after each change, with None for an absent side. A collection
-    that the cluster does not serve is empty, and an object that does not fit `model` is absent. While
-    the API server is away the items stay as they were.
+    The items are what `reduce` makes of each object, and there is none where that is None. After each
+    change `on_change(old, new)` and `on_put(key, new)` are called, with None for an absent side. A collection
+    that the cluster does not serve is empty. An object that does not fit `model`, or for which `reduce`
+    raises ValueError, is logged and absent. While the API server is away the items stay as they were.
+
+    With `on_access` we can do without the collection: it is empty while we may not read it, and
+    `on_access` is told after each list whether we may.
     """
 
     def __init__(
@@ -47,7 +51,10 @@ class Watch(Generic[T]):
         path: str,
         model: type[T],
         *,
+        reduce: Callable[[T], Any] = lambda obj: obj,
         on_change: Callable[[T | None, T | None], None] = lambda old, new: None,
+        on_put: Callable[[str, Any], None] = lambda key, new: None,
+        on_access: Callable[[bool], None] | None = None,
         items: MutableMapping[str, T] | None = None,
         metadata_only: bool = False,
         page_size: int = PAGE_SIZE,
@@ -61,7 +68,10 @@ class Watch(Generic[T]):
         self._api = api
         self._path = path
         self._model = model
+        self._reduce = reduce
         self._on_change = on_change
+        self._on_put = on_put
+        self.on_access = on_access
         self._metadata_only = metadata_only
         self._page_size = page_size
         self._query = query
@@ -85,6 +95,10 @@ class Watch(Generic[T]):
         """Return the least time to wait before the next try."""
         if error.status != 429:  # A list is the last thing that a busy API server needs.
             self._version = ""
+        if error.status == 403 and self.on_access:
+            self._replace({})
+            self.on_access(False)
+            return FORBIDDEN_SECONDS
         is_passing = error.status == 429 and time.monotonic() - self.heard_at < THROTTLED_SECONDS
         if error.status == 404:
             self._replace({})
@@ -107,6 +121,8 @@ class Watch(Generic[T]):
                     listed[key] = known if known is not None and known == obj else obj
         self._replace(listed)
         self._version = page.metadata.resource_version
+        if self.on_access:
+            self.on_access(True)
 
     def _replace(self, listed: dict[str, T]) -> None:
         for key in self.items.keys() - listed.keys():
@@ -148,13 +164,10 @@ class Watch(Generic[T]):
         """One odd object must not cost us the whole collection."""
         try:
             obj = decode(data, self._model)
-            return {obj.key: self._keep(obj)}
-        except ValueError as error:
-            log.warning("ignoring %s in %s: %s", read_answer(data, Object).key, self._path, error)
+            return {} if (kept := self._reduce(obj)) is None else {obj.key: kept}
+        except (ValueError, RecursionError) as error:
+            log.warning("ignoring %s in %s: %s", read_key(data), self._path, error)
             return {}
-
-    def _keep(self, obj: T) -> T:
-        return obj
 
     def _note_contact(self) -> None:
         self.heard_at, self.error, self._logged_status = time.monotonic(), None, None
@@ -168,56 +181,15 @@ class Watch(Generic[T]):
         else:
             self.items[key] = new
         self.changes += 1
-        self._report(key, old, new)
-
-    def _report(self, key: str, old: T | None, new: T | None) -> None:
         self._on_change(old, new)
-
-
-class ReducedWatch(Watch[Any]):
-    """Keeps only what `reduce` makes of each object, and nothing of one for which that is None."""
-
-    def __init__(
-        self, api: Api, path: str, model: type[Object], *, reduce: Callable[[Any], Any], **options: Any
-    ) -> None:
-        super().__init__(api, path, model, **options)
-        self._reduce = reduce
-
-    def _keep(self, obj: Any) -> Any:
-        return self._reduce(obj)
-
-
-class OptionalWatch(ReducedWatch):
-    """Follows a collection that we can do without.
-
-    `on_put(key, reduced)` is called when that changes, with None for an object that is gone. A collection
-    that we may not read is empty. `on_access` is told after each list whether we may.
-    """
-
-    def __init__(
-        self,
-        api: Api,
-        path: str,
-        model: type[Object],
-        *,
-        reduce: Callable[[Any], Any],
-        on_put: Callable[[str, Any], None],
-        on_access: Callable[[bool], None],
-    ) -> None:
-        super().__init__(api, path, model, reduce=reduce)
-        self._on_put, self._on_access = on_put, on_access
-
-    async def _list(self) -> None:
-        await super()._list()
-        self._on_access(True)
-
-    def _fail(self, error: ApiError) -> float:
-        if error.status != 403:
-            return super()._fail(error)
-        self._version = ""
-        self._replace({})
-        self._on_access(False)
-        return FORBIDDEN_SECONDS
-
-    def _report(self, key: str, old: Any, new: Any) -> None:
         self._on_put(key, new)
+
+
+class WatchingClient:
+    """For a library that is handed its client, and cannot import `Watch`."""
+
+    def __init__(self, api: Api) -> None:
+        self._api, self.request = api, api.request
+
+    def watch(self, path: str, model: type[Any], on_change: Callable[[], None], **query: Any) -> Watch[Any]:
+        return Watch(self._api, path, model, on_change=lambda old, new: on_change(), **query)

@@ -19,6 +19,7 @@ from kueue_usher.controllers.events import EventRecorder, Notice
 from kueue_usher.controllers.lastgood import LastGoodPolicyKeeper
 from kueue_usher.controllers.localqueues import LocalQueueController
 from kueue_usher.kube.api import Api
+from kueue_usher.kube.watch import WatchingClient
 from kueue_usher.server.logs import log_reviews
 from kueue_usher.server.metrics import Metrics, StateCollector
 from kueue_usher.server.probes import serve_probes
@@ -58,7 +59,7 @@ class Replica:
         self._local_queues = LocalQueueController(api, self._cluster, self._events)
         self._last_good = LastGoodPolicyKeeper(api, self._cluster, options.certificates.service)
         self._serving = ServingContext(options.client_ca)
-        self._keeper = CertificateKeeper(api, options.certificates, self._serving)
+        self._keeper = CertificateKeeper(WatchingClient(api), options.certificates, self._serving)
         self._reachability = Reachability(api, options.certificates, self._keeper.paths)
         self._metrics = Metrics()
         self._webhook = ReviewServer(

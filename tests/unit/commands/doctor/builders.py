@@ -4,10 +4,11 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from kueue_usher import keys
+from kueue_usher.api.events import Event
 from kueue_usher.api.kueue import KueueConfig
-from kueue_usher.api.meta import ConfigMap, LabelSelector, Meta, convert
+from kueue_usher.api.meta import ConfigMap, LabelSelector, Meta, Owner, convert
 from kueue_usher.api.nodes import Node, NodeStatus
-from kueue_usher.api.pods import PodSpec
+from kueue_usher.api.pods import Pod, PodSpec, PodStatus
 from kueue_usher.api.view import TABLES, View
 from kueue_usher.api.webhooks import (
     MutatingWebhook,
@@ -15,8 +16,9 @@ from kueue_usher.api.webhooks import (
     ServiceRef,
     WebhookClientConfig,
 )
-from kueue_usher.commands.doctor.facts import INSTANCE_LABEL, Checkup, DryRun, ServingCertificate
-from kueue_usher.commands.doctor.objects import Event, ObjectReference, Pod, PodStatus
+from kueue_usher.cluster.release import ServingCertificate
+from kueue_usher.cluster.snapshot import ForbiddenError
+from kueue_usher.commands.doctor.facts import Checkup, DryRun
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import merge_values, parse_values
 from kueue_usher_certs.issue import issue_ca, issue_leaf
@@ -25,7 +27,7 @@ from tests.harness.manifests import GKE, GPU
 
 NOW = datetime(2027, 1, 15, tzinfo=UTC)
 RACK = "example.com/rack"
-RELEASE = {INSTANCE_LABEL: "usher"}
+RELEASE = {keys.RELEASE_LABEL: "usher"}
 POLICY = {
     "defaults": {"queue": "main", "priority": "normal"},
     "accelerators": {"H100": {"nodeLabels": {GKE: "h100"}, "topology": "rack"}},
@@ -93,7 +95,9 @@ def dry_run(labelled=True, gated=True, must_be_queued=True, audit="", **refusal)
 
 def denial(name="train", reason="QueueMissing", namespace="team", minutes=1):
     meta = Meta(namespace=namespace, creation_timestamp=f"{NOW - timedelta(minutes=minutes):%FT%TZ}")
-    return Event(meta, ObjectReference("Job", name), reason, f"kueue-usher: audit: would deny: mend {name}")
+    return Event(
+        meta, Owner(kind="Job", name=name), "Warning", reason, f"kueue-usher: audit: would deny: mend {name}"
+    )
 
 
 def build_facts(policy=None, values=None, objects=(), config=None, has_kueue=True, unknown=(), **fields):
@@ -126,8 +130,10 @@ def build_facts(policy=None, values=None, objects=(), config=None, has_kueue=Tru
         "webhooks": [our_webhooks(), other_webhooks()],
         "certificate": certificate(),
         "nodes": [node()],
-        "grouped_pods": [],
+        "hidden": {kind: ForbiddenError(f"you may not list {kind}s") for kind in unknown},
         "blockers": {},
+        "backends": {},
         "dry_run": dry_run(),
     }
-    return Checkup(**usual | fields)
+    empty = ("grouped_pods", "queued_pods", "unqueued_pods", "workloads", "audit_events", "bare_releases")
+    return Checkup(**usual | dict.fromkeys(empty, ()) | fields)

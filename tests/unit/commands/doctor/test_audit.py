@@ -3,8 +3,8 @@
 import pytest
 
 from kueue_usher import keys
+from kueue_usher.cluster.snapshot import UnknownError
 from kueue_usher.commands.doctor.checks import run_check
-from kueue_usher.commands.doctor.facts import UnknownError
 from tests.unit.commands.doctor.builders import (
     build_facts,
     denial,

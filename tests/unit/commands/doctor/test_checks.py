@@ -8,9 +8,10 @@ from cryptography.hazmat.primitives import hashes
 from msgspec.structs import replace
 
 from kueue_usher import keys
+from kueue_usher.cluster.release import Release
+from kueue_usher.cluster.snapshot import NotInstalledError
 from kueue_usher.commands.doctor.checks import CHECKS, run_check, run_checks
 from kueue_usher.commands.doctor.dry_run import choose_namespace
-from kueue_usher.commands.doctor.facts import AbsentError, Release
 from kueue_usher.policy.parse import digest_config_map
 from kueue_usher_certs.issue import issue_ca
 from tests.harness.manifests import GKE
@@ -54,11 +55,11 @@ def made_from(data):
 
 # By id: the check, words of its message, and the facts that differ from health.
 FAULTS = {
-    "not installed": ("installation", "not installed", {"config_map": AbsentError("the cluster")}),
+    "not installed": ("installation", "not installed", {"config_map": NotInstalledError("the cluster")}),
     "policy deleted": (
         "installation",
         "ConfigMap of release usher in namespace usher-system is gone",
-        {"config_map": AbsentError("the cluster"), "bare_releases": [Release("usher", "usher-system")]},
+        {"config_map": NotInstalledError("the cluster"), "bare_releases": [Release("usher", "usher-system")]},
     ),
     "no webhook": ("installation", "no MutatingWebhookConfiguration", {"webhooks": [other_webhooks()]}),
     "another CA": ("certificate", "no valid CA", {"certificate": certificate(ca=OTHER_CA)}),

@@ -5,16 +5,23 @@ from msgspec.structs import replace
 
 from kueue_usher.api.meta import convert
 from kueue_usher.api.nodes import NodeSpec
+from kueue_usher.api.pods import Pod
 from kueue_usher.api.workloads import Workload
+from kueue_usher.cluster.snapshot import (
+    UnknownError,
+)
 from kueue_usher.commands.doctor.checks import run_check
-from kueue_usher.commands.doctor.facts import UnknownError
-from kueue_usher.diagnosis.pools import UnqueuedPod
-from tests.harness import queues
+from tests.harness import manifests, queues
 from tests.harness.manifests import GKE, GPU
 from tests.unit.commands.doctor.builders import RACK, build_facts, cluster_queue, flavor, node
 
 PLAIN = queues.flavor("h100", nodeLabels={GKE: "h100"})  # With no topology.
-STRAY = [UnqueuedPod("lab/notebook", "gpu-1", {GPU: 2}), UnqueuedPod("lab/elsewhere", "other", {GPU: 1})]
+STRAY = [
+    convert(
+        manifests.pod(name, gpus=gpus, nodeName=node) | {"metadata": {"name": name, "namespace": "lab"}}, Pod
+    )
+    for name, node, gpus in (("notebook", "gpu-1", 2), ("elsewhere", "other", 1))
+]
 LEGACY = queues.cluster_queue("legacy", {"old": {GPU: "8"}})
 POOLS = [{"name": "rest", "quota": 8}, {"name": "spot", "nodeLabels": {"pool": "spot"}, "quota": 8}]
 SPOT = [

@@ -2,11 +2,15 @@
 
 import pytest
 
-from kueue_usher.api.meta import Meta, Object, convert
+from kueue_usher.api.events import Event
+from kueue_usher.api.meta import Meta, Object, Owner, convert
 from kueue_usher.api.pods import Pod
+from kueue_usher.cluster.release import Deployment, Release, Service
+from kueue_usher.cluster.snapshot import (
+    Backend,
+    UnknownError,
+)
 from kueue_usher.commands.doctor.checks import run_check
-from kueue_usher.commands.doctor.facts import Backend, Release, UnknownError
-from kueue_usher.commands.doctor.objects import Deployment, Event, ObjectReference, Service
 from tests.unit.commands.doctor.builders import RELEASE, build_facts, dry_run, our_webhooks
 
 NO = UnknownError("you may not")
@@ -28,7 +32,7 @@ def deployment(replicas=2, conditions=()):
 
 
 def preempted(name):
-    return [Event(involved_object=ObjectReference("Pod", name))]
+    return [Event(involved_object=Owner(kind="Pod", name=name))]
 
 
 def check(probe=NO, failure_policy="Fail", **changes):

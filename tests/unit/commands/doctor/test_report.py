@@ -2,6 +2,7 @@
 
 import io
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,11 @@ from rich.console import Console
 from typer.testing import CliRunner
 
 from kueue_usher.cli.main import app
+from kueue_usher.cluster.snapshot import (
+    InvalidPolicyError,
+    UnknownError,
+)
 from kueue_usher.commands.doctor.checks import CHECKS, run_check, run_checks
-from kueue_usher.commands.doctor.facts import InvalidPolicyError, UnknownError
 from kueue_usher.commands.doctor.table import print_table
 from tests.unit.commands.doctor.builders import build_facts, dry_run, namespace, our_webhooks
 
@@ -61,8 +65,7 @@ def test_what_was_found_before_an_unknown_fact_still_counts():
 
 
 def test_an_invalid_policy_is_one_fault_and_one_line_of_checks_not_made():
-    facts = build_facts()
-    facts.policy = InvalidPolicyError("policy.yaml:2: no such field")
+    facts = replace(build_facts(), policy=InvalidPolicyError("usher", "policy.yaml:2: no such field"))
     shown = show(facts, width=1000)
     assert re.search(r"^FAULT +policy: .*policy.yaml:2: no such field$", shown, re.MULTILINE)
     assert re.search(r"^not made +integrations, namespaces, .*: the policy is invalid$", shown, re.MULTILINE)

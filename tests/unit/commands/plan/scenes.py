@@ -3,21 +3,21 @@
 import asyncio
 import itertools
 import json
+from dataclasses import replace
 
 import msgspec
 
 from kueue_usher import keys
 from kueue_usher.api.meta import Object, convert
 from kueue_usher.api.nodes import Node
-from kueue_usher.api.pods import PodSpec
-from kueue_usher.api.workloads import PriorityClass
+from kueue_usher.api.pods import Pod
 from kueue_usher.chart.checks import build_installable_values
 from kueue_usher.chart.objects import list_charted
 from kueue_usher.cluster.files import FileSource
 from kueue_usher.cluster.manifests import list_manifests
+from kueue_usher.cluster.release import Release
+from kueue_usher.cluster.snapshot import NotInstalledError
 from kueue_usher.commands.plan.compare import make_plan
-from kueue_usher.commands.plan.present import Present, Release
-from kueue_usher.diagnosis.pools import read_unqueued
 from kueue_usher.documents import read_documents
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import merge_values
@@ -94,22 +94,18 @@ class Scene:
         manifests = list_manifests(read_documents(json.dumps(self.objects), "objects"))
         cluster = FileSource(CompiledPolicy(Values()), manifests, "team")
         cluster.view.unknown = frozenset()
-        catalog = CompiledPolicy(parse(values)).catalog
-        pods = [
-            (convert(it, Object).metadata, convert(it["spec"], PodSpec))
-            for it in self._list("Pod", self.stored)
-        ]
         known = {
+            "objects": self.stored,
+            "workloads": [],
             "services": [convert(each, Object).metadata for each in self._list("Service", self.objects)],
-            "unqueued": [found for pod in pods if (found := read_unqueued(catalog, *pod))],
-            "nodes": [convert(each, Node) for each in self._list("Node", self.objects)],
-            "priority_classes": [
-                convert(each, PriorityClass) for each in self._list("WorkloadPriorityClass", self.objects)
-            ],
+            "unqueued_pods": convert(self._list("Pod", self.stored), list[Pod]),
+            "nodes": convert(self._list("Node", self.objects), list[Node]),
         }
         installed = self.installed and CompiledPolicy(parse(self.installed), RELEASE.namespace)
-        present = Present(RELEASE, installed, cluster, self.stored, **known | fields)
-        return asyncio.run(make_plan(present, parse(values), opt_in))
+        present = replace(
+            cluster.take_snapshot(**known | fields), policy=installed or NotInstalledError("here")
+        )
+        return asyncio.run(make_plan(present, RELEASE, parse(values), opt_in))
 
     @staticmethod
     def _list(kind, objects):

@@ -11,7 +11,8 @@ from rich.console import Console
 
 from kueue_usher import keys
 from kueue_usher.chart.transition import HazardReason
-from kueue_usher.commands.plan import dry_run, problems
+from kueue_usher.cluster.snapshot import ForbiddenError
+from kueue_usher.commands.plan import problems
 from kueue_usher.commands.plan.table import print_table
 from tests.docs.pages import find_block, read_column
 from tests.harness import queues
@@ -140,7 +141,7 @@ def test_an_overlap_blocks_only_a_change_that_makes_it_worse():
 
 
 def test_without_nodes_an_overlap_is_only_a_warning():
-    plan = Scene(None, own_queue(8, {"pool": "spot"})).plan(nodes=None)
+    plan = Scene(None, own_queue(8, {"pool": "spot"})).plan(nodes=ForbiddenError("no"))
     assert list_problems(plan) == [("QueueOverlaps", "clusterqueue/old", False), ("Unchecked", "", False)]
 
 
@@ -268,6 +269,6 @@ def test_the_manuals_plan_is_real():
 
 
 def test_the_manual_names_every_problem():
-    source = Path(problems.__file__).read_text() + Path(dry_run.__file__).read_text()
+    source = Path(problems.__file__).read_text()
     reasons = {*re.findall(r'(?:Problem\(\s*|reason, fix = )"(\w+)"', source), *get_args(HazardReason)}
     assert read_column("docs/plan.md", "Problem") == reasons

@@ -1,5 +1,6 @@
 """Runs that went through the real decision, with the Workloads that Kueue would make of them."""
 
+import asyncio
 import itertools
 import json
 from datetime import UTC, datetime, timedelta
@@ -10,11 +11,14 @@ from kueue_usher import keys
 from kueue_usher.api.kueue import Preemption
 from kueue_usher.api.meta import convert
 from kueue_usher.api.pods import Pod
-from kueue_usher.api.workloads import Workload
+from kueue_usher.api.workloads import Work, Workload
 from kueue_usher.chart.flavors import name_flavor
+from kueue_usher.cluster.snapshot import (
+    ForbiddenError,
+    Snapshot,
+)
 from kueue_usher.commands.why.answers import Answers
-from kueue_usher.commands.why.facts import Facts
-from kueue_usher.commands.why.runs import Parent, list_runs, match_runs
+from kueue_usher.commands.why.runs import list_runs, match_runs
 from kueue_usher.commands.why.table import list_rows, write_headline
 from kueue_usher.decision.case import User
 from kueue_usher.jobs.job import read_workload
@@ -35,6 +39,7 @@ ACCELERATORS = {
     "A100": {"nodeLabels": {TYPE: "a100"}, "quota": 16},
 }
 PRIORITIES = {"low": 10, "normal": 100, "high": 1000, "urgent": 5000}
+NO = ForbiddenError("you may not")
 
 
 def stamp(minutes=0):
@@ -123,17 +128,19 @@ class Stage:
         parents = {}
         for each in self.objects:
             if each["kind"] != "Pod":
-                parents.setdefault(find_kind(each), []).append(convert(each, Parent))
+                parents.setdefault(find_kind(each), []).append(convert(each, Work))
         return list_runs(NAMESPACE, self.workloads, pods, parents)
 
     def build_facts(self, **facts):
         usual = {"policy": self.usher.source.policy, "caller": User("dev")}
-        return Facts(self.view, self.workloads, NOW, **usual | facts)
+        return Snapshot(view=self.view, workloads=self.workloads, now=NOW, **usual | facts)
 
     def ask(self, target="train", events=(), **facts):
         (run,) = match_runs(self.list_runs(), target)
         stored = [each for each in self.objects if each["metadata"]["uid"] == run.top.uid]
-        return Answers(self.build_facts(**facts)).find(run._replace(stored=stored, events=events))
+        return asyncio.run(
+            Answers(self.build_facts(**facts)).find(run._replace(stored=stored, events=events))
+        )
 
 
 def refer(obj):

@@ -6,17 +6,17 @@ import pytest
 from msgspec.structs import fields, replace
 
 from kueue_usher import keys
+from kueue_usher.api.events import Event
 from kueue_usher.api.meta import convert
 from kueue_usher.api.nodes import Node
 from kueue_usher.api.pods import Pod
 from kueue_usher.api.workloads import Admission
 from kueue_usher.commands.why.answer import RunAnswer
-from kueue_usher.commands.why.facts import Event
 from kueue_usher.diagnosis.cause import CauseReason
 from tests.docs.pages import find_block, read_column
 from tests.harness.manifests import job, ours, pod, server
 from tests.harness.offline import configure_kueue, namespace
-from tests.unit.commands.why.stage import GPU, NOW, TYPE, Stage, refer, show, stamp, train
+from tests.unit.commands.why.stage import GPU, NO, NOW, TYPE, Stage, refer, show, stamp, train
 from tests.unit.diagnosis.runs import condition, unreserved
 
 RESERVED = "H100/reserved"
@@ -131,7 +131,7 @@ def test_only_unqueued_pods_on_nodes_that_suit_it_are_in_the_way():
         pod("cpu", nodeName="right"),
         pod("queued", {keys.PODSET_LABEL: "main"}, gpus=1, nodeName="right"),
     ]
-    answer = stage.ask(nodes=convert(nodes, list[Node]), live_pods=convert(pods, list[Pod]))
+    answer = stage.ask(nodes=convert(nodes, list[Node]), unqueued_pods=convert(pods, list[Pod]))
     assert (answer.state, answer.reason) == ("admitted", "Unschedulable")
     assert [(each.name, each.resources[GPU]) for each in answer.unqueued_pods] == [("on-right", "2")]
 
@@ -141,7 +141,7 @@ def hide_the_cluster(stage):
     stage.view.cluster_queues.clear()
     stage.view.flavors.clear()
     stage.view.derived.clear()
-    return {"sees_all": False, "policy": None, "unchecked": ["the rest"]}
+    return {"narrowed": {"Workload": NO}, "policy": NO}
 
 
 def test_within_one_namespace_nothing_is_made_up():
@@ -159,8 +159,15 @@ def test_within_one_namespace_nothing_is_made_up():
         [],
     )
     assert [each.name for each in (*answer.ahead, *answer.holders)] == ["sweep-7", "pretrain"]
-    assert (answer.needs, answer.unchecked) == ("16 H100", ["the rest"])
-    assert "priority high; 5 more" in show(stage.ask(**facts, positions={"team/job-train-1a2b3": 7}))
+    assert answer.needs == "16 H100"
+    assert [each.partition(",")[0] for each in answer.unchecked] == [
+        "other namespaces' runs",
+        "the quota",
+        "what the policy says of it",
+    ]
+    assert "priority high; 5 more" in show(
+        stage.ask(**facts, positions={"main": {"team/job-train-1a2b3": 7}})
+    )
 
 
 @pytest.mark.parametrize(

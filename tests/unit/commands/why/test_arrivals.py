@@ -6,7 +6,7 @@ from kueue_usher.api.meta import Meta
 from kueue_usher.api.workloads import PriorityClass
 from kueue_usher.commands.why.arrivals import Arrivals
 from tests.harness.manifests import job, ours, pod, sky_pod, sky_services
-from tests.unit.commands.why.stage import Stage, train
+from tests.unit.commands.why.stage import NO, Stage, train
 
 
 def foresee(stage, *manifests, **facts):
@@ -39,7 +39,7 @@ def test_a_group_is_foreseen_once_and_whole(pods):
     [
         ([PriorityClass(Meta("vital"), 500)], "now, if nothing more urgent arrives; it would preempt 1 run"),
         ([PriorityClass(Meta("vital"), 5)], "unknown, because a run in its way has no time limit"),
-        (None, "unknown, because its priority cannot be read"),
+        (NO, "unknown, because its priority cannot be read"),
     ],
 )
 def test_with_no_label_the_pods_priority_counts(classes, text):
@@ -51,4 +51,4 @@ def test_with_no_label_the_pods_priority_counts(classes, text):
 
 def test_nothing_is_foreseen_of_what_is_not_queued_or_cannot_be_seen():
     assert foresee(Stage(), train(enabled="false")) == foresee(Stage(mode="audit"), train()) == [("", None)]
-    assert "you may not list" in foresee(Stage(), train(), sees_all=False)[0].text
+    assert "you may not list" in foresee(Stage(), train(), narrowed={"Workload": NO})[0].text

@@ -3,8 +3,8 @@
 import pytest
 
 from kueue_usher import keys
-from kueue_usher.api.meta import Owner
-from kueue_usher.commands.why.facts import Event
+from kueue_usher.api.events import Event
+from kueue_usher.api.meta import Meta, Owner
 from kueue_usher.commands.why.runs import explain_absence, match_runs
 from tests.harness.manifests import job, jobset, owned_by, pod, server, sky_pod, sky_services
 from tests.unit.commands.why.stage import NOW, Stage, refer
@@ -81,7 +81,7 @@ def test_every_pod_is_in_one_run_and_no_child_is_a_run(runs):
 )
 def test_a_name_that_leads_nowhere(runs, target, words):
     events = [
-        Event(reason, message, NOW.replace(minute=minute), Owner("v1", "Pod", name))
+        Event(Meta(), Owner("v1", "Pod", name), "Warning", reason, message, 1, NOW.replace(minute=minute))
         for minute, name, reason, message in (
             (1, "big", "ExceedsQuota", "Too large."),
             (3, "gone-1a2b3c4d-head", "Preempted", "Deleted. For more, run: this"),

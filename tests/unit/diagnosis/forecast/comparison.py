@@ -4,6 +4,7 @@ A verdict has the `state` of each run when the question was asked, the seconds u
 each remedy that was tried, with whether it got `mine` admitted. Times count from the question.
 """
 
+import asyncio
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from statistics import mean, median
@@ -13,8 +14,11 @@ import msgspec
 
 from kueue_usher.api.meta import convert
 from kueue_usher.api.workloads import Workload
+from kueue_usher.cluster.snapshot import (
+    Snapshot,
+)
 from kueue_usher.commands.why.answers import Answers
-from kueue_usher.commands.why.facts import Facts, Run
+from kueue_usher.commands.why.runs import Run
 from tests.harness.manifests import GPU
 from tests.harness.recording import Recording
 from tests.unit.diagnosis.forecast.scenarios import MINE, TIMED
@@ -39,8 +43,10 @@ def open_recording(scenarios):
 def ask(desk, manifests, now):
     """Ask the function behind `kueue-usher why`."""
     workloads = {name: convert(each, Workload) for name, each in manifests.items()}
-    facts = Facts(desk.view, list(workloads.values()), now, desk.policy)
-    answer = Answers(facts).find(Run.of(workloads[MINE], [desk.submit(desk.scenario.runs[MINE])]))
+    facts = Snapshot(view=desk.view, workloads=list(workloads.values()), now=now, policy=desk.policy)
+    answer = asyncio.run(
+        Answers(facts).find(Run.of(workloads[MINE], [desk.submit(desk.scenario.runs[MINE])]))
+    )
     ended = [each.workload.partition("-")[2] for each in answer.rivals + answer.holders]
     remedies = {f"end {' '.join(ended)}": ended}
     remedies |= {f"take {msgspec.json.encode(each).decode()}": each for each in answer.changes}

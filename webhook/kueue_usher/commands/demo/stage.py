@@ -21,9 +21,9 @@ from kueue_usher.chart.flavors import name_flavor
 from kueue_usher.cluster.files import FileSource
 from kueue_usher.cluster.manifests import list_manifests
 from kueue_usher.commands.demo.examples import CLUSTER, NAMESPACE, RUNS, Example
-from kueue_usher.commands.why import facts
 from kueue_usher.commands.why.answer import RunAnswer
 from kueue_usher.commands.why.answers import Answers
+from kueue_usher.commands.why.runs import Run
 from kueue_usher.documents import read_documents
 from kueue_usher.jobs.job import GenericJob, read_workload
 from kueue_usher.jobs.kinds import KINDS
@@ -90,15 +90,15 @@ def read_job(manifest: Json) -> GenericJob:
     return read_workload(kind, msgspec.json.encode(manifest))
 
 
-def ask_why(source: FileSource, runs: Sequence[tuple[Example, list[Submitted]]]) -> RunAnswer:
+async def ask_why(source: FileSource, runs: Sequence[tuple[Example, list[Submitted]]]) -> RunAnswer:
     """Of the runs that use GPUs, the first has them all, and the last is asked about."""
     admitted = [[each.after for each in results] for _, results in runs if not results[0].refusal]
     on_gpus = [
         each for each in admitted if any("nvidia.com/gpu" in it.requests for it in read_job(each[0]).pod_sets)
     ]
     workloads = [_build_workload(source, objects, place) for place, objects in enumerate(on_gpus)]
-    answers = Answers(facts.Facts(source.view, workloads, NOW, source.policy))
-    return answers.find(facts.Run.of(workloads[-1], on_gpus[-1]))
+    answers = Answers(source.take_snapshot(workloads=workloads, now=NOW))
+    return await answers.find(Run.of(workloads[-1], on_gpus[-1]))
 
 
 def _build_workload(source: FileSource, objects: list[Json], place: int) -> Workload:

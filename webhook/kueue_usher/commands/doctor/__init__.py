@@ -1,1 +1,1 @@
-"""`doctor`: facts are gathered once, and a table of pure checks judges them."""
+"""`doctor`: a table of pure checks judges one snapshot. `checks` is the way in."""

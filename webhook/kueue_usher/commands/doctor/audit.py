@@ -6,8 +6,11 @@ from itertools import takewhile
 
 from kueue_usher import keys
 from kueue_usher.admission.answer import AUDIT_PREFIX, WOULD_DENY
-from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, need, warning
-from kueue_usher.commands.doctor.objects import Event
+from kueue_usher.api.events import Event
+from kueue_usher.cluster.snapshot import (
+    need,
+)
+from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, warning
 from kueue_usher.diagnosis.cause import count_noun
 from kueue_usher.policy.compiled import Scope
 from kueue_usher.policy.settings import Level

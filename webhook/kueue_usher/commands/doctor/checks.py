@@ -1,11 +1,19 @@
 """The table of checks, and what comes of running it. Each has a row in docs/doctor.md."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from datetime import timedelta
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kueue_usher.cluster import needs
+from kueue_usher.cluster.lists import Loader, Query
+from kueue_usher.cluster.snapshot import (
+    NOT_READ,
+    UnknownError,
+    known,
+)
 from kueue_usher.commands.doctor import (
     audit,
     dry_run,
@@ -17,7 +25,7 @@ from kueue_usher.commands.doctor import (
     replicas,
     runs,
 )
-from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, UnknownError, Verdict
+from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, Verdict
 
 
 class Check(NamedTuple):
@@ -26,7 +34,7 @@ class Check(NamedTuple):
 
 
 CHECKS = {
-    "installation": Check(installation.check_installed, installation.describe_release),
+    "installation": Check(installation.check_installed, lambda facts: str(facts.release)),
     "replicas": Check(replicas.check_replicas, replicas.describe_replicas),
     "policy": Check(installation.check_policy, "the policy is valid"),
     "certificate": Check(installation.check_certificate, "the caBundle trusts it, and it is not expiring"),
@@ -55,6 +63,25 @@ class Result(Struct, frozen=True):
     status: Verdict
     detail: str  # What was shown, or why the check was not made or not finished.
     findings: list[Diagnosis]
+
+
+async def take_checkup(loader: Loader, namespace: str, patience: timedelta, *, probe: bool) -> Checkup:
+    """Nothing is changed: the one write is a dry run."""
+    # A renewal writes the Secret and then the caBundle, so this order gives it the most time.
+    found = await loader.read(needs.policy, needs.certificate)
+    config_map, policy = known(found.config_map, None), known(found.policy, None)
+    if config_map and namespace == config_map.metadata.namespace:
+        namespace = ""  # It can never opt in, so the user means the installation there.
+    found = await loader.read(
+        *(needs.view, needs.served_kinds, needs.webhooks, needs.nodes, needs.audit_events, needs.blockers),
+        *(needs.workloads, needs.queued_pods, needs.unqueued_pods, needs.grouped_pods),
+        *([needs.devices] if policy and policy.catalog.device_classes else []),
+        query=Query([namespace]),
+    )
+    facts = Checkup(**vars(found), patience=patience, namespace=namespace)
+    sent = await loader.attempt(dry_run.submit_probe(loader, facts)) if probe else NOT_READ
+    found = await loader.read(needs.backends)  # Last, so that they can explain a probe that failed.
+    return Checkup(**vars(found), patience=patience, namespace=namespace, dry_run=sent)
 
 
 def run_checks(facts: Checkup, skipped: Collection[str] = ()) -> list[Result]:

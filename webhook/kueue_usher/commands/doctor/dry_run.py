@@ -6,29 +6,20 @@ from collections.abc import Iterator
 from kueue_usher import keys
 from kueue_usher.admission.answer import AUDIT_PREFIX, WOULD_ADD, WOULD_DENY
 from kueue_usher.api.meta import Json, convert
-from kueue_usher.commands.doctor.facts import (
-    WEBHOOK_DOMAIN,
-    Checkup,
-    Diagnosis,
-    DryRun,
-    UnknownError,
-    fault,
-    need,
-    warning,
-)
+from kueue_usher.api.pods import Pod
+from kueue_usher.cluster.dry_runs import try_create
+from kueue_usher.cluster.lists import Loader
+from kueue_usher.cluster.release import WEBHOOK_DOMAIN
+from kueue_usher.cluster.snapshot import UnknownError, need
+from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, DryRun, fault, warning
 from kueue_usher.commands.doctor.installation import spell_logs_command
-from kueue_usher.commands.doctor.objects import Pod
-from kueue_usher.commands.doctor.runs import is_gated
 from kueue_usher.jobs.kinds import KINDS
-from kueue_usher.kube.api import Api, ApiError, Resource
 from kueue_usher.policy.compiled import Scope
 from kueue_usher.text import quote
 
-CREATE_TIMEOUT = 40.0  # The API server gives all webhooks together 34 seconds.
 _DENIAL = "denied the request: kueue-usher: "
-_URL_PATH = re.compile(
-    r'(https://[^/"\s]+)/[^"\s]*'
-)  # Ours is a secret, and the API server's errors quote it.
+# Ours is a secret, and the API server's errors quote it.
+_URL_PATH = re.compile(r'(https://[^/"\s]+)/[^"\s]*')
 _AUDITED_QUEUE = re.compile(WOULD_ADD + r'this \w+ to queue "(.+?)"')
 
 # It has to pass the restricted Pod Security Standard, and a ResourceQuota that wants limits.
@@ -55,7 +46,7 @@ _SPECS: dict[str, Json] = {
 }
 
 
-async def submit_probe(api: Api, facts: Checkup) -> DryRun:
+async def submit_probe(loader: Loader, facts: Checkup) -> DryRun:
     namespace, must_be_queued = choose_namespace(facts)
     reviewed = need(facts.policy).kinds & need(facts.served_kinds)
     kinds = {kind.name: kind for kind in KINDS.values()}
@@ -63,20 +54,19 @@ async def submit_probe(api: Api, facts: Checkup) -> DryRun:
         raise UnknownError(f"none of {', '.join(_SPECS)} is both installed and in webhook.kinds")
     meta: Json = {"generateName": "usher-doctor-", "annotations": {keys.PREFIX + "enabled": "true"}}
     probe = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": meta, "spec": _SPECS[kind.name]}
-    path = Resource(kind.api_version, f"{kind.name.lower()}s").path(namespace)
-    try:
-        created, warnings = await api.try_create(path, probe, timeout=CREATE_TIMEOUT)
-        verdict = next((it.removeprefix(AUDIT_PREFIX) for it in warnings if it.startswith(AUDIT_PREFIX)), "")
-        if queue := _AUDITED_QUEUE.match(verdict):  # Do as enforcing would, to see what Kueue does.
-            meta["labels"] = {keys.QUEUE_LABEL: queue[1]}
-            created, _ = await api.try_create(path, probe, timeout=CREATE_TIMEOUT)
-    except ApiError as error:
-        refusal = _URL_PATH.sub(r"\1", str(error))
-        if _DENIAL in refusal or "failed calling webhook" in refusal:
-            return DryRun(kind.name, namespace, must_be_queued, {}, refusal, error.status >= 500)
-        # RBAC, a quota or another admission policy stopped it, which says nothing about us.
-        raise UnknownError(refusal.rpartition("is forbidden: ")[2]) from None
-    return DryRun(kind.name, namespace, must_be_queued, created, audit=verdict)
+    reply = await try_create(loader, kind, namespace, probe)
+    verdict = next(
+        (it.removeprefix(AUDIT_PREFIX) for it in reply.warnings if it.startswith(AUDIT_PREFIX)), ""
+    )
+    if queue := _AUDITED_QUEUE.match(verdict):  # Do as enforcing would, to see what Kueue does.
+        meta["labels"] = {keys.QUEUE_LABEL: queue[1]}
+        reply = await try_create(loader, kind, namespace, probe)
+    if not (refusal := _URL_PATH.sub(r"\1", reply.refusal)):
+        return DryRun(kind.name, namespace, must_be_queued, reply.stored, audit=verdict)
+    if _DENIAL in refusal or "failed calling webhook" in refusal:
+        return DryRun(kind.name, namespace, must_be_queued, {}, refusal, reply.status >= 500)
+    # RBAC, a quota or another admission policy stopped it, which says nothing about us.
+    raise UnknownError(refusal.rpartition("is forbidden: ")[2])
 
 
 def choose_namespace(facts: Checkup) -> tuple[str, bool]:
@@ -122,7 +112,7 @@ def check_dry_run(facts: Checkup) -> Iterator[Diagnosis]:
             subject,
         )
     elif run.audit or keys.DECISION_ANNOTATION in created.metadata.annotations:
-        if run.kind == "Pod" and not is_gated(created) and facts.list_kueue_webhooks():
+        if run.kind == "Pod" and not created.is_gated and facts.list_kueue_webhooks():
             yield fault(
                 "a Pod was given its queue, but Kueue did not hold it back, so it would run past quota",
                 "see that Kueue's pod webhook selects this namespace and runs after ours, and that Kueue was "

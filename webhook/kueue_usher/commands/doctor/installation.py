@@ -5,17 +5,9 @@ from datetime import timedelta
 from itertools import combinations
 
 from kueue_usher.api.kueue import KueueConfig
-from kueue_usher.commands.doctor.facts import (
-    INSTANCE_LABEL,
-    AbsentError,
-    Checkup,
-    Diagnosis,
-    InvalidPolicyError,
-    UnknownError,
-    fault,
-    need,
-    warning,
-)
+from kueue_usher.cluster.release import list_releases
+from kueue_usher.cluster.snapshot import InvalidPolicyError, NotInstalledError, UnknownError, known, need
+from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
 from kueue_usher.jobs.kinds import KINDS
 from kueue_usher.keys import POLICY_DIGEST_ANNOTATION
 from kueue_usher.policy.parse import digest_config_map
@@ -33,32 +25,26 @@ _RENEWALS = {
 
 
 def spell_logs_command(facts: Checkup) -> str:
-    release = need(facts.config_map).metadata
-    return f"kubectl -n {release.namespace} logs -l {INSTANCE_LABEL}={release.labels.get(INSTANCE_LABEL)}"
-
-
-def describe_release(facts: Checkup) -> str:
-    need(facts.config_map)
-    return str(facts.release)
+    return f"kubectl -n {facts.release.namespace} logs -l {facts.release.selector}"
 
 
 def check_installed(facts: Checkup) -> Iterator[Diagnosis]:
-    for release in facts.bare_releases:
+    for release in (bare := known(facts.bare_releases, ())):
         yield fault(
             f"the policy ConfigMap of {release} is gone",
             "restore it with `helm upgrade --install`, or with a sync of your GitOps tool",
         )
-    if isinstance(facts.config_map, AbsentError) and not facts.bare_releases:
+    if isinstance(facts.config_map, NotInstalledError) and not bare:
         yield fault(
             f"kueue-usher is not installed: {facts.config_map.place} has no policy ConfigMap",
             "install or restore it with `helm upgrade --install`, or say where with --release-namespace",
         )
     elif not isinstance(facts.config_map, UnknownError) and not facts.find_our_webhooks():
         yield fault(
-            f"{describe_release(facts)} has no MutatingWebhookConfiguration, so nothing is labelled",
+            f"{facts.release} has no MutatingWebhookConfiguration, so nothing is labelled",
             "restore it with `helm upgrade`",
         )
-    for (first, one), (second, other) in combinations(facts.list_releases().items(), 2):
+    for (first, one), (second, other) in combinations(list_releases(known(facts.webhooks, ())).items(), 2):
         for name, namespace in facts.need_view("Namespace").namespaces.items():
             if all(each.namespace_selector.matches(namespace.metadata.labels) for each in (one, other)):
                 yield fault(
@@ -131,7 +117,7 @@ def _measure_margin(pem: bytes) -> timedelta:
 
 
 def check_kueue(facts: Checkup) -> Iterator[Diagnosis]:
-    if not facts.need_view().kueue_version:
+    if not facts.view.kueue_version:
         yield fault("Kueue is not installed, so no queue exists", "install it: see https://kueue.sigs.k8s.io")
     elif not facts.list_kueue_webhooks():
         yield warning(
@@ -172,7 +158,7 @@ def check_reach(facts: Checkup) -> Iterator[Diagnosis]:
 
 
 def need_config(facts: Checkup) -> KueueConfig:
-    kueue, view = need(facts.policy).values.kueue, facts.need_view()
+    kueue, view = need(facts.policy).values.kueue, facts.view
     if not view.kueue_version:
         raise UnknownError("Kueue is not installed")
     if not view.kueue_config:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from kueue_usher import keys
-from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, need, warning
+from kueue_usher.cluster.snapshot import need
+from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
 from kueue_usher.policy.compiled import Scope
 from kueue_usher.policy.rules import ALL
 from kueue_usher.policy.settings import Choice

@@ -6,7 +6,8 @@ from kueue_usher.api.kueue import ResourceFlavor
 from kueue_usher.api.nodes import Node
 from kueue_usher.api.quantity import parse_quantity
 from kueue_usher.api.view import View
-from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, UnknownError, fault, need, warning
+from kueue_usher.cluster.snapshot import UnknownError, need
+from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
 from kueue_usher.commands.doctor.installation import need_config
 from kueue_usher.commands.doctor.namespaces import describe_choice, list_named
 from kueue_usher.policy.accelerators import Entry
@@ -109,7 +110,7 @@ def check_device_classes(facts: Checkup) -> Iterator[Diagnosis]:
     if not entries:
         return
     need_config(facts)
-    view = facts.need_view()
+    view = facts.view
     for entry in entries:
         mapping = find_mapping(view, entry.device_class)
         if not mapping:

@@ -5,15 +5,14 @@ gang of which only some pods find a node.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from kueue_usher.api.kueue import ClusterQueue, Cohort
-from kueue_usher.api.nodes import Node
-from kueue_usher.api.quantity import parse_quantity
-from kueue_usher.chart.flavors import ChartFlavor, list_local_flavors
-from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, UnknownError, fault, need, warning
-from kueue_usher.diagnosis.pools import PoolUsage, list_shares, measure_pools, place_nodes, read_quotas
+from kueue_usher.cluster.snapshot import known, need
+from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
+from kueue_usher.commands.supplies import NodeSupply, list_supplies
+from kueue_usher.diagnosis.pools import PoolUsage, list_shares, measure_pools, read_quotas
 from kueue_usher.scheduler.usage import read_held
 from kueue_usher.text import list_names
 
@@ -28,78 +27,44 @@ class Grant(NamedTuple):
 
 
 @dataclass
-class NodeSupply:
-    """The flavors that draw on the same nodes for one resource."""
-
-    resource: str
-    pools: list[PoolUsage]
-    nodes: dict[str, Node]  # Those that are up.
-    declared: list[ChartFlavor] = field(default_factory=list)  # The policy's pools among them.
+class MeasuredSupply(NodeSupply):
+    usage: list[PoolUsage]  # Of its pools.
 
     @property
     def title(self) -> str:
-        names = {each.key for each in self.declared} or {each.name for each in self.pools}
+        names = {each.key for each in self.declared} or {each.name for each in self.usage}
         return f"pool {list_names(names)}"
 
     @property
-    def allocatable(self) -> int:
-        return sum(node.count(self.resource) for node in self.nodes.values()) // 1000
-
-    @property
-    def size(self) -> int | None:
-        """What the policy says that the pools have, if it says."""
-        totals = [parse_quantity(each.total) for each in self.declared if each.total is not None]
-        return sum(totals) // 1000 if totals else None
+    def quota(self) -> int:
+        return sum(each.quota or 0 for each in self.usage)
 
 
 def check_pools(facts: Checkup) -> Iterator[Diagnosis]:
     supplies = _list_supplies(facts)
     yield from _check_coverage(facts, supplies)
     # With no limit, it is for a topology or an autoscaler to say what fits.
-    bounded = [each for each in supplies if all(pool.quota is not None for pool in each.pools)]
+    bounded = [each for each in supplies if all(pool.quota is not None for pool in each.usage)]
     for supply in bounded:
         yield from _check_twice(facts, supply) or _check_backing(facts, supply)
     for supply in bounded:
         yield from _check_unqueued(facts, supply)
 
 
-def _list_supplies(facts: Checkup) -> list[NodeSupply]:
+def _list_supplies(facts: Checkup) -> list[MeasuredSupply]:
     view, policy = facts.need_view("ClusterQueue", "ResourceFlavor", "Cohort"), need(facts.policy)
-    nodes, charted = need(facts.nodes), list_local_flavors(policy.values)
-    workloads = () if isinstance(facts.workloads, UnknownError) else facts.workloads
+    nodes, workloads = need(facts.nodes), known(facts.workloads, ())
     shares = list_shares(view, policy.catalog, filter(read_held, workloads))
     pools = {
         (each.flavor, each.resource): each
         for each in measure_pools(view, policy.catalog, shares, nodes, None)
         if each.nodes is not None and each.resource not in policy.catalog.device_classes.values()
     }
-    placed = place_nodes(view, pools, nodes)
-    supplies: list[NodeSupply] = []
-    for key, pool in pools.items():
-        labels = view.flavors[pool.flavor].spec.node_labels
-        declared = [it for it in charted if (it.resource, it.spec.get("nodeLabels")) == (key[1], labels)]
-        # A broad flavor with no node of its own draws on narrower ones, unless the policy expects some.
-        own = placed[key] if placed[key] or declared else place_nodes(view, [key], nodes)[key]
-        joined = NodeSupply(pool.resource, [pool], {node.key: node for node in own}, declared)
-        for other in [each for each in supplies if _overlap(each, joined)]:
-            supplies.remove(other)
-            joined.pools += other.pools
-            joined.nodes |= other.nodes
-            joined.declared += [each for each in other.declared if each not in joined.declared]
-        supplies.append(joined)
-    return supplies
+    supplies = list_supplies(view, policy, {key: each.quota or 0 for key, each in pools.items()}, nodes)
+    return [MeasuredSupply(**vars(each), usage=[pools[it] for it in sorted(each.pools)]) for each in supplies]
 
 
-def _overlap(one: NodeSupply, other: NodeSupply) -> bool:
-    shares_nodes = one.resource == other.resource and not one.nodes.keys().isdisjoint(other.nodes)
-    return shares_nodes or any(each in one.declared for each in other.declared)
-
-
-def _sum_quota(supply: NodeSupply) -> int:
-    return sum(each.quota or 0 for each in supply.pools)
-
-
-def _check_coverage(facts: Checkup, supplies: list[NodeSupply]) -> Iterator[Diagnosis]:
+def _check_coverage(facts: Checkup, supplies: list[MeasuredSupply]) -> Iterator[Diagnosis]:
     catalog = need(facts.policy).catalog
     covered = {(name, supply.resource) for supply in supplies for name in supply.nodes}
     for node in (each for each in need(facts.nodes) if each.is_up):
@@ -112,7 +77,7 @@ def _check_coverage(facts: Checkup, supplies: list[NodeSupply]) -> Iterator[Diag
                 )
 
 
-def _check_twice(facts: Checkup, supply: NodeSupply) -> list[Diagnosis]:
+def _check_twice(facts: Checkup, supply: MeasuredSupply) -> list[Diagnosis]:
     grants, devices = _list_grants(facts, supply), max(supply.allocatable, supply.size or 0)
     given = sum(each.amount for each in grants)
     if given <= devices:
@@ -136,24 +101,23 @@ def _check_twice(facts: Checkup, supply: NodeSupply) -> list[Diagnosis]:
     ]
 
 
-def _list_grants(facts: Checkup, supply: NodeSupply) -> list[Grant]:
-    view, catalog = need(facts.view), need(facts.policy).catalog
-    pools = {(each.flavor, each.resource) for each in supply.pools}
+def _list_grants(facts: Checkup, supply: MeasuredSupply) -> list[Grant]:
+    view, catalog = facts.view, need(facts.policy).catalog
     owners: list[ClusterQueue | Cohort] = [*view.cluster_queues.values(), *view.cohorts.values()]
     grants = [
         Grant(f"{type(owner).__name__} {owner.key}", pool[0], amount)
         for owner in owners
         for pool, amount in read_quotas(catalog, owner).items()
-        if amount and pool in pools
+        if amount and pool in supply.pools
     ]
     # Work in a flavor that has lost all its quota counts against no other.
     return grants + [
-        Grant(_RUNNING, it.flavor, it.admitted) for it in supply.pools if it.admitted and not it.quota
+        Grant(_RUNNING, it.flavor, it.admitted) for it in supply.usage if it.admitted and not it.quota
     ]
 
 
-def _check_backing(facts: Checkup, supply: NodeSupply) -> Iterator[Diagnosis]:
-    quota, devices = _sum_quota(supply), supply.allocatable
+def _check_backing(facts: Checkup, supply: MeasuredSupply) -> Iterator[Diagnosis]:
+    quota, devices = supply.quota, supply.allocatable
     if quota == devices or _autoscales(facts, supply) or (supply.declared and _has_no_node(facts, supply)):
         return
     text = f"{supply.title} has quota for {quota} {supply.resource}, but its ready nodes have {devices}"
@@ -173,11 +137,11 @@ def _check_backing(facts: Checkup, supply: NodeSupply) -> Iterator[Diagnosis]:
         yield warning(f"{text}, so the rest stay idle", f"raise the quota, unless that is meant: {_DISCOVER}")
 
 
-def _check_unqueued(facts: Checkup, supply: NodeSupply) -> Iterator[Diagnosis]:
+def _check_unqueued(facts: Checkup, supply: MeasuredSupply) -> Iterator[Diagnosis]:
     if _has_topology(facts, supply) or not (pods := _list_unqueued(facts, supply)):
         return
     devices = max(supply.allocatable, supply.size or 0) if _autoscales(facts, supply) else supply.allocatable
-    held, quota = sum(pods.values()), _sum_quota(supply)
+    held, quota = sum(pods.values()), supply.quota
     if held + quota > devices:
         yield warning(
             f"pods outside Kueue hold {held} of the {devices} {supply.resource} of {supply.title}, "
@@ -187,25 +151,25 @@ def _check_unqueued(facts: Checkup, supply: NodeSupply) -> Iterator[Diagnosis]:
         )
 
 
-def _list_unqueued(facts: Checkup, supply: NodeSupply) -> dict[str, int]:
+def _list_unqueued(facts: Checkup, supply: MeasuredSupply) -> dict[str, int]:
     return {
         pod.key: pod.devices[supply.resource]
-        for pod in need(facts.unqueued_pods)
+        for pod in facts.list_unqueued(need(facts.policy).catalog)
         if pod.node in supply.nodes and pod.devices.get(supply.resource)
     }
 
 
-def _has_topology(facts: Checkup, supply: NodeSupply) -> bool:
+def _has_topology(facts: Checkup, supply: MeasuredSupply) -> bool:
     """Kueue then looks for room on the nodes, and counts every pod that is there."""
-    return all(need(facts.view).flavors[each.flavor].spec.topology_name for each in supply.pools)
+    return all(facts.view.flavors[each.flavor].spec.topology_name for each in supply.usage)
 
 
-def _autoscales(facts: Checkup, supply: NodeSupply) -> bool:
+def _autoscales(facts: Checkup, supply: MeasuredSupply) -> bool:
     entries = need(facts.policy).catalog.entries
     return any(entries[each.key.partition("/")[0]].autoscales for each in supply.declared)
 
 
-def _has_no_node(facts: Checkup, supply: NodeSupply) -> bool:
+def _has_no_node(facts: Checkup, supply: MeasuredSupply) -> bool:
     """The check of the accelerators' nodes reports that."""
     pools = [each.spec["nodeLabels"].items() for each in supply.declared]
     return not any(

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from kueue_usher import keys
 from kueue_usher.api.kueue import LocalQueue
-from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, UnknownError, fault, need, warning
+from kueue_usher.cluster.snapshot import UnknownError, need
+from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
 from kueue_usher.commands.doctor.installation import spell_logs_command
 from kueue_usher.commands.doctor.namespaces import describe_choice
 from kueue_usher.controllers.localqueues import is_dead_end
@@ -20,7 +21,7 @@ def check_local_queues(facts: Checkup) -> Iterator[Diagnosis]:
     for scope, queues in _list_queues(facts):
         if any(choice.value for choice in facts.list_choices(scope, "enabled")):
             yield from _check_named(facts, scope, queues)
-        if not _is_audited(facts, scope):
+        if not need(facts.policy).is_audited(scope):  # There no LocalQueue is made or moved.
             yield from _check_kept(facts, scope, queues)
         for name, queue in queues.items():
             if queue.spec.is_stopped:
@@ -80,7 +81,7 @@ def _explain_stay(facts: Checkup, queue: LocalQueue) -> tuple[str, str]:
     cause = f" while {blocker}" if blocker else ""
     if queue.spec.is_stopped:
         return cause, f"clear its stopPolicy, which starts its work; {fix}"
-    if blocker == "" or is_dead_end(need(facts.view), queue):
+    if blocker == "" or is_dead_end(facts.view, queue):
         logs = spell_logs_command(facts)
         return "", f"no work is in its way, so it moves within seconds; if not, see why: {logs}"
     return cause, fix
@@ -149,8 +150,8 @@ def check_cluster_queues(facts: Checkup) -> Iterator[Diagnosis]:
 
 def _check_retired(facts: Checkup) -> Iterator[Diagnosis]:
     """Kueue's finalizer keeps a ClusterQueue for any admitted Workload, even one that will never end."""
-    retired = {name for name, queue in need(facts.view).cluster_queues.items() if queue.is_retired}
-    for each in need(facts.workloads) if retired else ():
+    retired = {name for name, queue in facts.view.cluster_queues.items() if queue.is_retired}
+    for each in facts.list_unfinished() if retired else ():
         admission, has_pods = each.status.admission, any(it.count for it in each.spec.pod_sets)
         if admission and admission.cluster_queue in retired and not has_pods:
             owner = find_topmost(each)
@@ -167,8 +168,3 @@ def _list_queues(facts: Checkup) -> list[tuple[Scope, Queues]]:
     for queue in facts.need_view("Namespace", "LocalQueue").local_queues.values():
         queues[queue.metadata.namespace][queue.metadata.name] = queue
     return [(scope, queues[scope.namespace.key]) for scope in facts.list_opted_in()]
-
-
-def _is_audited(facts: Checkup, scope: Scope) -> bool:
-    """No LocalQueue is made or moved there."""
-    return bool(facts.list_choices(scope, "mode")[0].value == "audit")

@@ -4,30 +4,21 @@ from collections.abc import Iterator
 
 from kueue_usher.api.meta import Object
 from kueue_usher.api.pods import Pod
+from kueue_usher.cluster.release import Release, Service, list_releases
+from kueue_usher.cluster.snapshot import Backend, UnknownError, known, need
 from kueue_usher.commands.doctor.dry_run import has_answered
-from kueue_usher.commands.doctor.facts import (
-    INSTANCE_LABEL,
-    Backend,
-    Checkup,
-    Diagnosis,
-    Release,
-    UnknownError,
-    fault,
-    need,
-    warning,
-)
-from kueue_usher.commands.doctor.objects import Service
+from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
 
 _RESTORE = "restore it with `helm upgrade --install`, or with a sync of your GitOps tool"
 
 
 def check_replicas(facts: Checkup) -> Iterator[Diagnosis]:
-    need(facts.webhooks)
-    for release, backend in facts.backends.items():
-        entry = facts.list_releases()[release]
+    entries = list_releases(need(facts.webhooks))
+    for release, backend in need(facts.backends).items():
+        entry = entries[release]
         name = entry.client_config.service.name
         # What became of a real request outweighs what the objects say.
-        answered = has_answered(facts) if release == facts.release else None
+        answered = has_answered(facts) if release not in need(facts.bare_releases) else None
         if not answered and (outage := _find_outage(release, name, backend, has_failed=answered is False)):
             effect = "is being refused" if entry.failure_policy == "Fail" else "runs unqueued"
             yield fault(f"new work {effect} in the namespaces of {release}: {outage[0]}", outage[1])
@@ -49,7 +40,7 @@ def _find_outage(
         return (
             "that namespace was deleted",
             "install the chart again, or stop the API server from calling it: "
-            f"kubectl delete mutatingwebhookconfiguration -l {INSTANCE_LABEL}={release.name}",
+            f"kubectl delete mutatingwebhookconfiguration -l {release.selector}",
         )
     if service is None:
         return f"Service {name} is gone", _RESTORE
@@ -114,7 +105,7 @@ def _explain_shortage(name: str, backend: Backend) -> str:
             causes.insert(0, "a pod was preempted")
     if backend.deployments == []:
         causes.append(f"Deployment {name} is gone")
-    for each in () if isinstance(backend.deployments, UnknownError) else backend.deployments:
+    for each in known(backend.deployments, ()):
         causes += [it.message for it in each.status.conditions if it.type == "ReplicaFailure"]
         if not each.spec["replicas"]:
             causes.append(f"Deployment {name} is scaled to 0")
@@ -124,5 +115,5 @@ def _explain_shortage(name: str, backend: Backend) -> str:
 def _spell_revival(release: Release, backend: Backend) -> str:
     if backend.deployments == []:
         return _RESTORE
-    command = f"kubectl -n {release.namespace} describe deployments,pods -l {INSTANCE_LABEL}={release.name}"
+    command = f"kubectl -n {release.namespace} describe deployments,pods -l {release.selector}"
     return f"remove that cause, of which this says more: {command}"

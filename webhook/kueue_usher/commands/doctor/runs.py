@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from kueue_usher import keys
-from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, need, warning
-from kueue_usher.commands.doctor.objects import Pod
+from kueue_usher.api.pods import Pod
+from kueue_usher.cluster.snapshot import need
+from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
 from kueue_usher.diagnosis.stalls import Hang, list_stalls
 from kueue_usher.text import quote
 
@@ -43,15 +44,11 @@ def check_pod_groups(facts: Checkup) -> Iterator[Diagnosis]:
             )
 
 
-def is_gated(pod: Pod) -> bool:
-    return {"name": keys.ADMISSION_GATE} in pod.spec.scheduling_gates
-
-
 def _is_stuck(facts: Checkup, pod: Pod) -> bool:
     meta = pod.metadata
     created = datetime.fromisoformat(meta.creation_timestamp) if meta.creation_timestamp else facts.now
     return (
-        is_gated(pod)
+        pod.is_gated
         and _EARLY_SIGNS.isdisjoint(meta.labels | meta.annotations)
         and facts.now - created >= facts.patience
     )
@@ -59,7 +56,7 @@ def _is_stuck(facts: Checkup, pod: Pod) -> bool:
 
 def check_stuck_runs(facts: Checkup) -> Iterator[Diagnosis]:
     policy, view = need(facts.policy), facts.need_view("Namespace", "LocalQueue", "ClusterQueue")
-    for stall in list_stalls(view, policy, need(facts.workloads), need(facts.queued_pods)):
+    for stall in list_stalls(view, policy, facts.list_unfinished(), need(facts.queued_pods)):
         # `pod-groups` reports an incomplete group.
         if not stall.is_stuck(facts.now, facts.patience) or stall.cause.reason == "GroupIncomplete":
             continue

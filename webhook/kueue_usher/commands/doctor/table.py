@@ -9,6 +9,7 @@ from rich.text import Text
 
 from kueue_usher.commands.doctor.checks import CHECKS, Result
 from kueue_usher.commands.doctor.facts import Verdict
+from kueue_usher.diagnosis.cause import count_noun
 from kueue_usher.text import list_names, make_printable
 
 MAX_FINDINGS = 5  # Of one check.
@@ -37,9 +38,9 @@ def print_table(console: Console, results: Sequence[Result]) -> None:
     for each in results:
         _print_findings(console, each)
     found = Counter(finding.severity for each in results for finding in each.findings)
-    counts = [_count(found[Verdict.FAULT], "fault"), _count(found[Verdict.WARNING], "warning")]
+    counts = [count_noun(found[Verdict.FAULT], "fault"), count_noun(found[Verdict.WARNING], "warning")]
     if unmade:
-        counts.append(_count(sum(map(len, unmade.values())), "check") + " not made")
+        counts.append(count_noun(sum(map(len, unmade.values())), "check") + " not made")
     console.print(f"\n{', '.join(counts)}.")
 
 
@@ -64,7 +65,3 @@ def _print(console: Console, status: Verdict | None, head: str, text: str) -> No
     lines = textwrap.wrap(make_printable(text), width, break_long_words=False, break_on_hyphens=False)
     body = ("\n" + " " * (_LABEL_WIDTH + len(head))).join(lines)
     console.print(Text.assemble((label.ljust(_LABEL_WIDTH), style), head, body), soft_wrap=True)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -10,13 +10,24 @@ import msgspec
 from kueue_usher import keys
 from kueue_usher.admission.answer import Answer
 from kueue_usher.admission.patch import apply_patch
-from kueue_usher.admission.review import GroupKind, Request
+from kueue_usher.admission.review import Request
 from kueue_usher.admission.reviewer import Reviewer
 from kueue_usher.api.inventory import STOCKS
 from kueue_usher.api.meta import Json, Object, convert
+from kueue_usher.cluster import needs
 from kueue_usher.cluster.files import FileSource
+from kueue_usher.cluster.lists import Loader, Query
+from kueue_usher.cluster.manifests import Manifest
+from kueue_usher.cluster.snapshot import known, need
 from kueue_usher.commands.explain.subjects import Subject, Unjudged
-from kueue_usher.commands.explain.survey import SURE_REASONS, find_obstacle, is_key, list_doubts
+from kueue_usher.commands.explain.survey import (
+    SURE_REASONS,
+    find_obstacle,
+    is_key,
+    list_doubts,
+    survey_manifests,
+)
+from kueue_usher.commands.rehearsal import build_request
 from kueue_usher.commands.why.arrivals import Arrivals
 from kueue_usher.decision.case import User
 from kueue_usher.decision.edit import read_record
@@ -43,19 +54,38 @@ class Explanation(msgspec.Struct, kw_only=True):
     name: str
     namespace: str
     template: str  # Of a workflow.
-    judged: bool
-    allowed: bool
-    message: str  # Why it is denied.
-    warnings: list[str]
+    judged: bool = True
+    allowed: bool = True
+    message: str = ""  # Why it is denied.
+    warnings: list[str] = []
     untouched: str  # Why it is none of the webhook's business.
-    problems: list[Json]
-    settings: dict[str, Traced]
-    notes: list[str]
+    problems: list[Json] = []
+    settings: dict[str, Traced] = {}
+    notes: list[str] = []
     unchecked: list[str]
-    patch: list[Json]
+    patch: list[Json] = []
     object: Json
     starts: str = ""  # On a cluster.
     starts_at: datetime | None = msgspec.field(default=None, name="startsAt")
+
+
+async def explain_installed(
+    loader: Loader, manifests: Sequence[Manifest], namespace: str, user: User
+) -> list[Explanation]:
+    """Explain the manifests as if they were applied to the cluster, by default by the caller."""
+    policy = need((await loader.read(needs.policy)).policy)
+    if not (subjects := survey_manifests(manifests, namespace, policy.external_kinds)):
+        return []
+    cluster = await loader.read(
+        *(needs.view, needs.inventory, needs.workloads, needs.pod_priorities),
+        *([] if user.username or user.groups else [needs.caller]),
+        query=Query(sorted({subject.namespace for subject in subjects}), is_wide=True),
+    )
+    cluster.need_view("Namespace")
+    source = FileSource(policy, manifests, namespace, cluster)
+    return await explain_subjects(
+        subjects, source, known(cluster.caller, user), Arrivals(source.take_snapshot())
+    )
 
 
 async def explain_subjects(
@@ -71,9 +101,9 @@ async def explain_subjects(
             continue
         if subject.server:
             whole = subject._replace(kind=subject.server, object=subject.manifest.value, user=None, notes=())
-            trial = await reviewer.review(_build_request(number, whole, user, dry_run=True))
+            trial = await reviewer.review(_build_request(whole, user, dry_run=True))
             subject = subject if trial.decision.untouched else whole
-        request = _build_request(number, subject, user)
+        request = _build_request(subject, user)
         answer = await reviewer.review(request)
         explanation = _lay_out(subject, answer, source, request.user_info)
         explanation.unchecked += list_doubts(subject, source.policy)
@@ -90,15 +120,9 @@ async def explain_subjects(
     return explanations
 
 
-def _build_request(number: int, subject: Subject, user: User, *, dry_run: bool = False) -> Request:
-    return Request(
-        uid=f"explain-{number}",
-        kind=GroupKind(subject.kind.name, subject.kind.group),
-        operation="CREATE",
-        namespace=subject.namespace,
-        user_info=subject.user or user,
-        dry_run=dry_run,
-        object=msgspec.Raw(msgspec.json.encode(subject.object)),
+def _build_request(subject: Subject, user: User, *, dry_run: bool = False) -> Request:
+    return build_request(
+        subject.kind, subject.namespace, subject.user or user, subject.object, dry_run=dry_run
     )
 
 
@@ -109,15 +133,8 @@ def _pass_over(found: Unjudged) -> Explanation:
         namespace=found.namespace,
         template=found.template,
         judged=False,
-        allowed=True,
-        message="",
-        warnings=[],
         untouched=found.reason if found.is_unsent else "",
-        problems=[],
-        settings={},
-        notes=[],
         unchecked=[found.reason],
-        patch=[],
         object=found.object,
     )
 
@@ -137,7 +154,6 @@ def _lay_out(subject: Subject, answer: Answer, source: FileSource, user: User) -
         name=subject.name,
         namespace=subject.namespace,
         template=subject.template,
-        judged=True,
         allowed=response.allowed,
         message=response.status.message if response.status else "",
         warnings=list(response.warnings),

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from kueue_usher import keys
 from kueue_usher.commands.explain.explanation import Explanation, Offer
+from kueue_usher.diagnosis.cause import count_noun
 from kueue_usher.policy.scalars import format_duration
 from kueue_usher.policy.settings import BUILT_IN
 from kueue_usher.text import make_printable
@@ -41,9 +42,9 @@ def print_table(console: Console, explanations: Sequence[Explanation], skipped: 
         _print(console, _tabulate_findings(shared))
     denied = sum(not each.allowed for each in explanations)
     unjudged = sum(not each.judged for each in explanations)
-    summary = f"{_count(len(explanations) - unjudged, 'workload')}, {denied} denied"
+    summary = f"{count_noun(len(explanations) - unjudged, 'workload')}, {denied} denied"
     summary += f"; {unjudged} not judged" if unjudged else ""
-    console.print(summary + (f"; {_count(skipped, 'object')} of other kinds." if skipped else "."))
+    console.print(summary + (f"; {count_noun(skipped, 'object')} of other kinds." if skipped else "."))
 
 
 def _entitle(explanation: Explanation) -> str:
@@ -134,7 +135,3 @@ def _print(console: Console, renderable: RenderableType) -> None:
         line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         line.rstrip()
         console.print(line, soft_wrap=True)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,1 +1,1 @@
-"""What new values would do to a cluster. `gather` reads it, and the rest only reasons."""
+"""`plan`: what new values would do to a cluster. `compare` is the way in."""

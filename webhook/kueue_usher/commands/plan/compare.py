@@ -3,58 +3,103 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from kueue_usher import keys
 from kueue_usher.api.quantity import format_quantity
 from kueue_usher.api.view import View
 from kueue_usher.chart.transition import Move, list_moves
-from kueue_usher.commands.plan.answers import Stage, Treatment, name_pools
+from kueue_usher.cluster import needs
+from kueue_usher.cluster.lists import Loader, Query
+from kueue_usher.cluster.release import USUAL_NAMESPACE, Release
+from kueue_usher.cluster.snapshot import NotInstalledError, Snapshot, known, need
+from kueue_usher.commands.plan.answers import Handling, Stage, name_pools
 from kueue_usher.commands.plan.future import foresee
-from kueue_usher.commands.plan.present import Present
-from kueue_usher.commands.plan.problems import Outlook, list_problems
-from kueue_usher.commands.plan.result import Affected, Change, Plan, QueueChange, QuotaChange
+from kueue_usher.commands.plan.problems import Outlook, list_problems, try_writes
+from kueue_usher.commands.plan.result import Affected, Change, Plan, PlanProblem, QueueChange, QuotaChange
 from kueue_usher.commands.plan.runs import Submission, Title, list_runs
-from kueue_usher.jobs.kinds import KINDS
+from kueue_usher.documents import InputError
+from kueue_usher.jobs.kinds import KINDS, POD, Kind
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.rules import compile_patterns
 from kueue_usher.policy.values import Values
+from kueue_usher.text import quote, suggest
+
+_CRON_JOB = Kind("CronJob", "batch/v1", "cronjobs", "", None)
 
 
-async def make_plan(present: Present, values: Values, opt_in: Sequence[str] = ()) -> Plan:
-    """`opt_in` are patterns. Before the first install, with no namespace opted in, it is all of them."""
-    policy = CompiledPolicy(values, present.release.namespace)
-    assumes_all = not (opt_in or present.installed or _list_selected(present.view, policy))
-    view = foresee(present, policy, compile_patterns(["*"] if assumes_all else [*opt_in]))
-    moves = list_moves(present.view, values, present.release.name)
-    return Plan(
-        await _compare_runs(present, policy, view),
-        _compare_queues(present, policy, view, moves),
-        list_problems(Outlook(present, policy, view, moves, assumes_all)),
+async def look_ahead(
+    loader: Loader, values: Values, release_name: str, namespace: str, opt_in: Sequence[str]
+) -> Plan:
+    """With a `namespace`, only its work is read. An installed release outranks the one that is named."""
+    present = await loader.read(needs.policy)
+    release = Release(release_name, loader.release_namespace or USUAL_NAMESPACE)
+    if not isinstance(present.config_map, NotInstalledError):
+        meta = need(present.config_map).metadata
+        release = Release(meta.labels.get(keys.RELEASE_LABEL, release_name), meta.namespace)
+    policies = [each for each in (known(present.policy, None), CompiledPolicy(values)) if each]
+    kinds = KINDS | {key: kind for each in policies for key, kind in each.external_kinds.items()}
+    reviewed = {POD.name}.union(*(each.kinds for each in policies))
+    read = [*(each for each in kinds.values() if each.name in reviewed), _CRON_JOB]
+    present = await loader.read(
+        *(needs.view, needs.inventory, needs.workloads, needs.objects, needs.services, needs.unqueued_pods),
+        *([needs.workers] if values.kueue.remote.workers else []),
+        query=Query([namespace], is_wide=True, kinds=read, values=values),
     )
+    for refusal in (*present.narrowed.values(), *present.hidden.values()):
+        raise refusal
+    if namespace and namespace not in present.view.namespaces:
+        hint = suggest(namespace, present.view.namespaces)
+        raise InputError("--namespace", f"there is no namespace {quote(namespace)}{hint}")
+    writes = (
+        await try_writes(loader, present.view, values, release.name) if present.view.kueue_version else []
+    )
+    return await make_plan(present, release, values, opt_in, writes)
+
+
+async def make_plan(
+    present: Snapshot,
+    release: Release,
+    values: Values,
+    opt_in: Sequence[str] = (),
+    failed_writes: Sequence[PlanProblem] = (),
+) -> Plan:
+    """`opt_in` are patterns. Before the first install, with no namespace opted in, it is all of them."""
+    policy = CompiledPolicy(values, release.namespace)
+    installed = known(present.policy, None)
+    assumes_all = not (opt_in or installed or _list_selected(present.view, policy))
+    view = foresee(present, release.name, policy, compile_patterns(["*"] if assumes_all else [*opt_in]))
+    moves = list_moves(present.view, values, release.name)
+    affected, unreadable = await _compare_runs(present, policy, view)
+    outlook = Outlook(present, release, policy, view, moves, assumes_all, failed_writes, unreadable)
+    return Plan(affected, _compare_queues(present, policy, view, moves), list_problems(outlook))
 
 
 def _list_selected(view: View, policy: CompiledPolicy) -> set[str]:
     return {name for name, namespace in view.namespaces.items() if policy.scope(namespace).selected}
 
 
-async def _compare_runs(present: Present, policy: CompiledPolicy, view: View) -> list[Affected]:
-    old, new = Stage(present, present.installed or policy, present.view), Stage(present, policy, view)
+async def _compare_runs(
+    present: Snapshot, policy: CompiledPolicy, view: View
+) -> tuple[list[Affected], list[str]]:
+    installed = known(present.policy, None)
+    old, new = Stage(present, installed or policy, present.view), Stage(present, policy, view)
 
     async def compare(title: Title, submission: Submission) -> Affected | None:
-        if present.installed:
+        if installed:
             before = await old.submit(title.namespace, submission)
         else:
-            before = Treatment(old.read_settings(title.namespace, submission.kind, submission.answered))
+            before = Handling(old.read_settings(title.namespace, submission.kind, submission.answered))
         return _compare_outcomes(title, before, await new.submit(title.namespace, submission))
 
     kinds = KINDS | old.policy.external_kinds | policy.external_kinds
     namespaces = _list_selected(old.view, old.policy) | _list_selected(view, policy)
-    affected = []
-    for title, submissions in list_runs(present, kinds, namespaces).items():
+    affected, (runs, unreadable) = [], list_runs(present, kinds, namespaces)
+    for title, submissions in runs.items():
         if found := [it for each in submissions if (it := await compare(title, each))]:
             affected.append(min(found, key=lambda each: each.allowed))
-    return affected
+    return affected, unreadable
 
 
-def _compare_outcomes(title: Title, before: Treatment, after: Treatment) -> Affected | None:
+def _compare_outcomes(title: Title, before: Handling, after: Handling) -> Affected | None:
     if after.denial:
         return (
             None
@@ -72,9 +117,9 @@ def _compare_outcomes(title: Title, before: Treatment, after: Treatment) -> Affe
 
 
 def _compare_queues(
-    present: Present, policy: CompiledPolicy, view: View, moves: list[Move]
+    present: Snapshot, policy: CompiledPolicy, view: View, moves: list[Move]
 ) -> list[QueueChange]:
-    names = name_pools(present.view, present.installed or policy) | name_pools(view, policy)
+    names = name_pools(present.view, known(present.policy, policy)) | name_pools(view, policy)
     quotas = defaultdict(list)
     for move in moves:
         name = names.get((move.flavor, move.resource), move.resource)

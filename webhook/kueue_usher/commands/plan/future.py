@@ -13,12 +13,14 @@ from kueue_usher.api.view import TABLES, View
 from kueue_usher.chart.objects import list_charted
 from kueue_usher.chart.transition import list_made
 from kueue_usher.cluster.files import list_opt_in_labels
-from kueue_usher.commands.plan.present import Present
+from kueue_usher.cluster.snapshot import Snapshot, known
 from kueue_usher.memo import Memo
 from kueue_usher.policy.compiled import CompiledPolicy
 
 
-def foresee(present: Present, policy: CompiledPolicy, opts_in: Callable[[str], object]) -> View:
+def foresee(
+    present: Snapshot, release: str, policy: CompiledPolicy, opts_in: Callable[[str], object]
+) -> View:
     """`opts_in` says, by name, which further namespaces are to be taken as opted in."""
     view = copy_view(present.view)
     for name, namespace in view.namespaces.items():
@@ -27,9 +29,10 @@ def foresee(present: Present, policy: CompiledPolicy, opts_in: Callable[[str], o
                 namespace.metadata.labels | list_opt_in_labels(policy) | {keys.NAMESPACE_NAME_LABEL: name}
             )
             view.namespaces[name] = Object(replace(namespace.metadata, labels=labels))
-    rendered = list_charted(present.installed.values, present.release.name) if present.installed else ()
+    installed = known(present.policy, None)
+    rendered = list_charted(installed.values, release) if installed else ()
     was_set = {(each["kind"], each["metadata"]["name"]): each.get("spec", {}) for each in rendered}
-    for each in list_made(present.view, policy.values, present.release.name):
+    for each in list_made(present.view, policy.values, release):
         kind, name = each["kind"], each["metadata"]["name"]
         if kind == "ClusterQueue" and (live := view.cluster_queues.get(name)):
             # Helm leaves alone a field that someone has set by hand, such as a hold.

@@ -1,15 +1,17 @@
 """Whether queues that the chart does not make give out the same devices as its own."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from kueue_usher.api.kueue import ClusterQueue, Cohort
-from kueue_usher.api.nodes import Node
+from kueue_usher.api.nodes import Node, NodeStatus
 from kueue_usher.api.quantity import parse_quantity
 from kueue_usher.api.view import View
+from kueue_usher.commands.supplies import list_supplies
 from kueue_usher.diagnosis.pools import read_quotas
 from kueue_usher.policy.accelerators import Catalog
+from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.scheduler.checks import is_multikueue
 from kueue_usher.scheduler.quota import FlavorResource
 
@@ -29,7 +31,7 @@ class Overlap(NamedTuple):
 
 
 def find_overlaps(
-    view: View, catalog: Catalog, ours: Collection[str], nodes: Sequence[Node]
+    view: View, policy: CompiledPolicy, ours: Collection[str], nodes: Sequence[Node]
 ) -> Iterator[Overlap]:
     """`ours` names the chart's ClusterQueues."""
     owners: dict[str, ClusterQueue | Cohort] = {
@@ -40,30 +42,22 @@ def find_overlaps(
         },
         **{f"cohort/{key}": each for key, each in view.cohorts.items()},
     }
-    given = {subject: _read_given(catalog, view, owner) for subject, owner in owners.items()}
+    given = {subject: _read_given(policy.catalog, view, owner) for subject, owner in owners.items()}
     totals = sum(given.values(), Counter[FlavorResource]())
     charted = {pool for name in ours for pool in given.get(f"clusterqueue/{name}", ())}
-    labels = {pool: view.flavors[pool[0]].spec.node_labels.items() for pool in totals}
-    places = {
-        pool: {it.key for it in nodes if it.count(pool[1]) and labels[pool] <= it.metadata.labels.items()}
-        for pool in totals
-    }
-
-    def meet(one: FlavorResource, other: FlavorResource) -> bool:
-        is_nested = labels[one] <= labels[other] or labels[other] <= labels[one]
-        return one[1] == other[1] and (is_nested or not places[one].isdisjoint(places[other]))
-
+    # The values outlast a node's outage.
+    up = [Node(each.metadata, status=NodeStatus(allocatable=each.status.allocatable)) for each in nodes]
+    supplies = list_supplies(view, policy, totals, up)
     for subject in sorted(owners.keys() - {f"clusterqueue/{name}" for name in ours}):
-        shared: dict[str, set[FlavorResource]] = defaultdict(set)
-        for theirs in given[subject]:
-            for pool in (each for each in charted if meet(each, theirs)):
-                shared[pool[1]] |= {pool, theirs}
-        for resource, pools in sorted(shared.items()):
-            held = set().union(*(places[pool] for pool in pools))
-            within = pools | {it for it in totals if it[1] == resource and places[it] and places[it] <= held}
-            allocatable = sum(node.count(resource) for node in nodes if node.key in held) // 1000
-            flavors = sorted(flavor for flavor, _ in pools & charted)
-            yield Overlap(subject, resource, flavors, sum(totals[it] for it in within), allocatable or None)
+        for resource in sorted({resource for _, resource in given[subject]}):
+            theirs = {pool for pool in given[subject] if pool[1] == resource}
+            if shared := [it for it in supplies if it.pools & theirs and it.pools & charted]:
+                pools = {pool for each in shared for pool in each.pools}
+                flavors, devices = (
+                    sorted(it for it, _ in pools & charted),
+                    sum(it.allocatable for it in shared),
+                )
+                yield Overlap(subject, resource, flavors, sum(totals[it] for it in pools), devices or None)
 
 
 def _read_given(catalog: Catalog, view: View, owner: ClusterQueue | Cohort) -> Counter[FlavorResource]:

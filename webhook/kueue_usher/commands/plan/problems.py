@@ -1,7 +1,8 @@
 """What an admin should know before installing the values, besides the runs' answers."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace as replace_view
 from typing import NamedTuple
 
@@ -12,9 +13,18 @@ from kueue_usher.api.kueue import ClusterQueue
 from kueue_usher.api.quantity import format_quantity
 from kueue_usher.api.view import View
 from kueue_usher.chart.transition import Move, check_transition, list_made
+from kueue_usher.cluster.dry_runs import try_apply
+from kueue_usher.cluster.lists import Loader
+from kueue_usher.cluster.release import Release
+from kueue_usher.cluster.snapshot import (
+    InvalidPolicyError,
+    Snapshot,
+    UnknownError,
+    known,
+    need,
+)
 from kueue_usher.commands.plan.answers import name_pools
 from kueue_usher.commands.plan.overlap import find_overlaps
-from kueue_usher.commands.plan.present import Present
 from kueue_usher.commands.plan.result import PlanProblem
 from kueue_usher.controllers.localqueues import is_dead_end
 from kueue_usher.diagnosis.cause import count_noun
@@ -22,16 +32,22 @@ from kueue_usher.diagnosis.forecast import list_stopped
 from kueue_usher.diagnosis.owners import find_topmost
 from kueue_usher.diagnosis.pools import UNBOUNDED, measure_pools
 from kueue_usher.policy.compiled import CompiledPolicy
+from kueue_usher.policy.values import Values
 from kueue_usher.scheduler.usage import find_cluster_queue
 from kueue_usher.text import list_names
 
+_NOT_ALLOWED = re.compile(r"is forbidden: User .* cannot \w+ resource")
+
 
 class Outlook(NamedTuple):
-    present: Present
+    present: Snapshot
+    release: Release
     policy: CompiledPolicy
     view: View  # With the values installed.
     moves: list[Move]
     assumes_all: bool  # Whether every namespace was taken as opted in.
+    failed_writes: Sequence[PlanProblem]
+    unreadable: Sequence[str]  # Live objects that no review could read.
 
 
 def list_problems(outlook: Outlook) -> list[PlanProblem]:
@@ -51,19 +67,41 @@ def list_problems(outlook: Outlook) -> list[PlanProblem]:
     )
     found = [each for check in checks for each in check(outlook)]
     explained = {each.subject for each in found if each.unsafe}
-    found += [each for each in outlook.present.failed_writes if each.subject not in explained]
+    found += [each for each in outlook.failed_writes if each.subject not in explained]
     return sorted(found, key=lambda each: not each.unsafe)
+
+
+async def try_writes(loader: Loader, view: View, values: Values, release: str) -> list[PlanProblem]:
+    """They go without the annotations that the chart's guard reads: `check_transition` has its rules."""
+    problems: list[PlanProblem] = []
+    for made in list_made(view, values, release):
+        kind, name = made["kind"], made["metadata"]["name"]
+        made["metadata"]["labels"] = {keys.APP_NAME_LABEL: "kueue-usher", keys.RELEASE_LABEL: release}
+        reply = await try_apply(loader, made)
+        if _NOT_ALLOWED.search(reply.refusal):
+            text = "you may not change Kueue's objects, so no dry run of the new ones was made"
+            return [*problems, PlanProblem("Unchecked", "", text, "run this as whoever will run Helm")]
+        if reply.refusal:
+            if reply.status == 409:
+                reason, fix = "WriteConflicts", "give Helm --force-conflicts, to take that field back"
+            else:
+                reason, fix = "WriteRejected", "correct the values, or whatever refuses them"
+            text = f"the API server would not take {kind} {name}: {reply.refusal}"
+            problems.append(PlanProblem(reason, f"{kind.lower()}/{name}", text, fix, unsafe=True))
+    return problems
 
 
 def _check_names(outlook: Outlook) -> Iterator[PlanProblem]:
     present, values = outlook.present, outlook.policy.values
-    release, made = present.release, list(list_made(present.view, values, present.release.name))
+    release, made = outlook.release, list(list_made(present.view, values, outlook.release.name))
     if not present.view.kueue_version:
         text = "Kueue is not installed" + (", so Helm could not make its objects" if made else "")
         yield PlanProblem("KueueMissing", "", text, "install Kueue first", unsafe=True)
     workers = {each.name for each in values.kueue.remote.workers}
     found = [(it["kind"], present.view.table(it["kind"]).get(it["metadata"]["name"])) for it in made]
-    found += [("MultiKueueCluster", each) for each in present.workers if each.key in workers]
+    found += [
+        ("MultiKueueCluster", it) for it in (need(present.workers) if workers else ()) if it.key in workers
+    ]
     for kind, obj in found:
         if obj and not release.owns(obj.metadata):
             yield PlanProblem(
@@ -78,18 +116,21 @@ def _check_names(outlook: Outlook) -> Iterator[PlanProblem]:
 
 def _check_transition(outlook: Outlook) -> Iterator[PlanProblem]:
     present = outlook.present
-    for hazard in check_transition(present.view, outlook.policy.values, present.release.name):
+    for hazard in check_transition(present.view, outlook.policy.values, outlook.release.name):
         yield PlanProblem(hazard.reason, hazard.subject, hazard.message, hazard.fix, hazard.is_unsafe)
 
 
 def _check_overlaps(outlook: Outlook) -> Iterator[PlanProblem]:
     """One that these values make no worse is only a warning, so that it blocks no other change."""
-    present, catalog, nodes = outlook.present, outlook.policy.catalog, outlook.present.nodes or ()
-    had = {name for name, it in present.view.cluster_queues.items() if present.release.owns(it.metadata)}
-    made = list_made(present.view, outlook.policy.values, present.release.name)
+    present, policy, nodes = outlook.present, outlook.policy, known(outlook.present.nodes, ())
+    had = {name for name, it in present.view.cluster_queues.items() if outlook.release.owns(it.metadata)}
+    made = list_made(present.view, outlook.policy.values, outlook.release.name)
     ours = had | {each["metadata"]["name"] for each in made if each["kind"] == "ClusterQueue"}
-    before = {(it.subject, it.resource): it.excess for it in find_overlaps(present.view, catalog, had, nodes)}
-    for each in find_overlaps(outlook.view, catalog, ours, nodes):
+    before = {
+        (it.subject, it.resource): it.excess
+        for it in find_overlaps(present.view, known(present.policy, policy), had, nodes)
+    }
+    for each in find_overlaps(outlook.view, policy, ours, nodes):
         if not each.excess:
             continue
         text = f"{each.subject} gives out {each.resource} on the same nodes as {list_names(each.flavors)}"
@@ -107,9 +148,9 @@ def _check_overlaps(outlook: Outlook) -> Iterator[PlanProblem]:
 
 def _check_priorities(outlook: Outlook) -> Iterator[PlanProblem]:
     present, wanted = outlook.present, outlook.policy.values.kueue.priority_classes
-    is_new = wanted.keys() - {each.key for each in present.priority_classes}
-    for each in present.priority_classes:
-        subject, is_owned = f"workloadpriorityclass/{each.key}", present.release.owns(each.metadata)
+    is_new = wanted.keys() - present.view.priority_classes.keys()
+    for each in present.view.priority_classes.values():
+        subject, is_owned = f"workloadpriorityclass/{each.key}", outlook.release.owns(each.metadata)
         if is_owned and wanted.get(each.key, each.value) != each.value:
             text = f"priority class {each.key} goes from {each.value} to {wanted[each.key]}"
             yield PlanProblem(
@@ -153,9 +194,9 @@ def _check_stops(outlook: Outlook) -> Iterator[PlanProblem]:
         replace(
             each, spec=replace(each.spec, priority=classes.get(each.spec.priority_class, each.spec.priority))
         )
-        for each in present.workloads
+        for each in need(present.workloads)
     ]
-    anyway = {each.key for each in list_stopped(present.view, present.workloads, present.now)}
+    anyway = {each.key for each in list_stopped(present.view, need(present.workloads), present.now)}
     stopped = defaultdict(list)
     for each in list_stopped(view, workloads, present.now):
         if each.key not in anyway:
@@ -170,7 +211,7 @@ def _check_stops(outlook: Outlook) -> Iterator[PlanProblem]:
 
 def _check_lines(outlook: Outlook) -> Iterator[PlanProblem]:
     for name, live in sorted(outlook.present.view.cluster_queues.items()):
-        if not outlook.present.release.owns(live.metadata):
+        if not outlook.release.owns(live.metadata):
             continue
         queue, subject = outlook.view.cluster_queues[name], f"clusterqueue/{name}"
         waiting = f"{count_noun(live.status.pending_workloads, 'run')} in line"
@@ -201,7 +242,7 @@ def _read_order(queue: ClusterQueue, other: ClusterQueue) -> dict[str, object]:
 
 def _check_nodes(outlook: Outlook) -> Iterator[PlanProblem]:
     policy = outlook.policy
-    pools = measure_pools(outlook.view, policy.catalog, (), outlook.present.nodes, None)
+    pools = measure_pools(outlook.view, policy.catalog, (), known(outlook.present.nodes, None), None)
     moved = {(each.flavor, each.resource) for each in outlook.moves}
     scaling = {name for name, entry in policy.source.accelerators.items() if entry.autoscales}
     for pool in pools:
@@ -235,10 +276,10 @@ def _check_local_queues(outlook: Outlook) -> Iterator[PlanProblem]:
 
 def _check_unqueued(outlook: Outlook) -> Iterator[PlanProblem]:
     """Once a namespace is enforced, this is `doctor`'s business."""
-    present, installed = outlook.present, outlook.present.installed
+    present, installed = outlook.present, known(outlook.present.policy, None)
     pods: dict[str, list[str]] = defaultdict(list)
     devices: dict[str, Counter[str]] = defaultdict(Counter)
-    for pod in present.unqueued:
+    for pod in present.list_unqueued(outlook.policy.catalog):
         namespace, _, name = pod.key.partition("/")
         pods[namespace].append(name)
         devices[namespace].update(pod.devices)
@@ -265,10 +306,14 @@ def _list_doubts(outlook: Outlook) -> Iterator[PlanProblem]:
         label = "" if values.policy.namespace_selector else f" {keys.MANAGED_LABEL}=true"
         yield PlanProblem("NoNamespace", "", text, f"name some with --opt-in, or label them{label}")
     doubts = []
-    if present.flaw:
-        text = f"the installed policy is invalid, so runs are compared with what they have: {present.flaw}"
-        doubts.append((text, "installing these values mends it"))
-    if present.nodes is None:
+    if outlook.unreadable:
+        doubts.append(
+            (f"these cannot be read: {list_names(outlook.unreadable)}", "see `kueue-usher explain` of each")
+        )
+    if isinstance(present.policy, InvalidPolicyError):
+        text = "the installed policy is invalid, so runs are compared with what they have"
+        doubts.append((f"{text}: {present.policy.mistake}", "installing these values mends it"))
+    if isinstance(present.nodes, UnknownError):
         doubts.append(
             ("you may not list nodes, so nothing was compared with them", "ask for that permission")
         )

@@ -2,16 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
 from kueue_usher.api.meta import Json, convert
-from kueue_usher.api.workloads import Work
+from kueue_usher.api.workloads import Work, Workload
 from kueue_usher.cluster.manifests import Manifest
+from kueue_usher.cluster.snapshot import Snapshot, need
 from kueue_usher.commands.explain.subjects import build_service_account, find_subjects
-from kueue_usher.commands.plan.present import Present
 from kueue_usher.decision.case import User
 from kueue_usher.decision.edit import read_record
 from kueue_usher.decision.original import remove_additions, undo_admission
@@ -46,27 +45,35 @@ class _Member(NamedTuple):
 
 
 def list_runs(
-    present: Present, kinds: Mapping[tuple[str, str], Kind], namespaces: set[str]
-) -> dict[Title, list[Submission]]:
-    """A run is several submissions if it is a pod group, or the pods of a server."""
+    present: Snapshot, kinds: Mapping[tuple[str, str], Kind], namespaces: set[str]
+) -> tuple[dict[Title, list[Submission]], list[str]]:
+    """A run is several submissions if it is a pod group, or the pods of a server.
+
+    Also name the objects that the webhook could not read, whatever the values.
+    """
     found: dict[GroupKey | Title, list[_Member]] = defaultdict(list)
-    for stored in present.objects:
-        if stored["metadata"].get("namespace") not in namespaces:
+    workloads = {owner.uid: it for it in need(present.workloads) for owner in it.metadata.owner_references}
+    unreadable = []
+    for stored in need(present.objects):
+        if (meta := stored["metadata"]).get("namespace") not in namespaces:
             continue
-        # What cannot be read is an object that the webhook could not read either, whatever the values.
-        with suppress(ValueError):
-            if member := _read_member(present, kinds, stored):
+        try:
+            if member := _read_member(present, kinds, stored, workloads.get(meta.get("uid"))):
                 found[member.run].append(member)
+        except (ValueError, RecursionError):
+            unreadable.append(f"{stored['kind']} {meta['namespace']}/{meta['name']}")
     runs = {}
     for members in found.values():
         members.sort(key=lambda each: put_head_first(each.title.name))
         runs[members[0].title] = [each.submission for each in members]
-    return dict(sorted(runs.items()))
+    return dict(sorted(runs.items())), unreadable
 
 
-def _read_member(present: Present, kinds: Mapping[tuple[str, str], Kind], stored: Json) -> _Member | None:
+def _read_member(
+    present: Snapshot, kinds: Mapping[tuple[str, str], Kind], stored: Json, workload: Workload | None
+) -> _Member | None:
     work = convert(stored, Work)
-    meta, workload = work.metadata, present.workloads_by_owner.get(work.metadata.uid)
+    meta = work.metadata
     if meta.deletion_timestamp or work.has_ended or work.spec.has_no_pods:
         return None
     title = Title(meta.namespace, stored["kind"], meta.name)
@@ -89,7 +96,7 @@ def _read(kind: Kind, obj: Json) -> GenericJob:
     return read_workload(kind, msgspec.json.encode(obj))
 
 
-def _is_never_sent(present: Present, job: GenericJob) -> bool:
+def _is_never_sent(present: Snapshot, job: GenericJob) -> bool:
     if job.kind.is_on_request and not asks_for_review(job.meta):
         return True
     is_mirror = job.owner and job.owner.kind == "Node"

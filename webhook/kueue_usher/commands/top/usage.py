@@ -7,10 +7,23 @@ from msgspec import Struct
 
 from kueue_usher.api.meta import Meta
 from kueue_usher.api.view import View
+from kueue_usher.cluster import needs
+from kueue_usher.cluster.lists import Loader, Query
+from kueue_usher.cluster.snapshot import ForbiddenError, NotInstalledError, UnknownError, known, need
 from kueue_usher.diagnosis.owners import find_submitter, find_topmost
-from kueue_usher.diagnosis.pools import UNBOUNDED, PoolShare, PoolUsage, read_quotas
+from kueue_usher.diagnosis.pools import (
+    UNBOUNDED,
+    PoolShare,
+    PoolUsage,
+    list_shares,
+    measure_pools,
+    read_quotas,
+)
+from kueue_usher.documents import InputError
 from kueue_usher.policy.accelerators import Catalog
+from kueue_usher.policy.values import Values
 from kueue_usher.scheduler.quota import FlavorResource
+from kueue_usher.text import quote, suggest
 
 
 class QueueUsage(Struct, frozen=True):
@@ -39,6 +52,46 @@ class UsageReport(Struct, frozen=True):
     pools: list[PoolUsage]
     queues: list[QueueUsage]
     users: list[UserUsage]
+
+
+async def measure_usage(loader: Loader, namespace: str) -> tuple[UsageReport, list[str]]:
+    """`namespace` narrows the queues to those that it can use, and the users to its own.
+
+    Kueue's objects are required. Also return a warning for each of the rest that is hidden.
+    """
+    found = await loader.read(needs.view, needs.workloads, needs.nodes, needs.unqueued_pods)
+    warnings = []
+    is_absent = isinstance(found.policy, NotInstalledError) and not loader.release_namespace
+    if is_absent or isinstance(found.policy, ForbiddenError):
+        warnings.append(
+            "kueue-usher's policy is missing or hidden from you, so pools have the names of their flavors"
+        )
+    catalog = Catalog(Values().policy) if warnings else need(found.policy).catalog
+    view = found.need_view("Namespace", "ClusterQueue", "Cohort", "LocalQueue", "ResourceFlavor")
+    if namespace and namespace not in view.namespaces:
+        raise InputError("-n", f"no namespace {quote(namespace)}{suggest(namespace, view.namespaces)}")
+
+    shares = list(list_shares(view, catalog, need(found.workloads)))
+    unqueued = None if isinstance(found.unqueued_pods, UnknownError) else found.list_unqueued(catalog)
+    pools = measure_pools(view, catalog, shares, known(found.nodes, None), unqueued)
+    queues = sum_by_queue(view, catalog, pools, shares)
+    if namespace:
+        own = (each for each in view.local_queues.values() if each.metadata.namespace == namespace)
+        used = {each.spec.cluster_queue for each in own}
+        queues = [each for each in queues if each.name in used]
+        shares = [each for each in shares if each.workload.metadata.namespace == namespace]
+
+    # The user is recorded on the object that was submitted, and Kueue does not copy that.
+    submitted = {find_topmost(each.workload).group_kind for each in shares}
+    kinds = [kind for key, kind in found.kinds.items() if key in submitted]
+    listed = need((await loader.read(needs.owners, query=Query([namespace], kinds=kinds))).owners)
+    owners = {it.metadata.uid: it.metadata for each in listed.values() for it in known(each, ())}
+    optional = {"nodes": found.nodes, "pods": found.unqueued_pods} | {
+        it.resource: listed[it] for it in listed
+    }
+    hidden = (name for name, fact in optional.items() if isinstance(fact, UnknownError))
+    warnings += [f"cannot list {name}, so what only they show is left out" for name in hidden]
+    return UsageReport(pools, queues, sum_by_user(pools, shares, owners)), warnings
 
 
 def sum_by_queue(

@@ -1,1 +1,1 @@
-"""What `kueue-usher why` does. Only `reading` talks to a cluster; an answer is a pure function."""
+"""`why`: a run's state, its cause, its place and its start. `asking` is the way in."""

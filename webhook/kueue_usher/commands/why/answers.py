@@ -1,22 +1,31 @@
-"""The whole answer about a run, as a pure function of the facts.
+"""The whole answer about a run, from a snapshot.
 
-answers = Answers(Facts(view, workloads, now, policy))
-answers.find(Run.of(workload, stored=[job]))
+await Answers(snapshot).find(Run.of(workload, stored=[job]))
 """
 
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 
 from msgspec.structs import asdict, replace
 
 from kueue_usher.api.pods import Pod, PodSpec, sum_requests
 from kueue_usher.api.quantity import format_quantity
 from kueue_usher.api.workloads import Workload
+from kueue_usher.cluster.snapshot import (
+    NOT_READ,
+    ForbiddenError,
+    Snapshot,
+    UnknownError,
+    known,
+    need,
+)
 from kueue_usher.commands.why.answer import Party, PoolSupply, RunAnswer
-from kueue_usher.commands.why.facts import Facts, Run
+from kueue_usher.commands.why.runs import Run, quote_event
 from kueue_usher.commands.why.submission import choose_user
 from kueue_usher.commands.why.suggestions import MENDABLE, list_suggestions
-from kueue_usher.commands.why.unqueued import find_cause_without_workload, list_in_the_way
+from kueue_usher.commands.why.unqueued import decide_again, find_cause_without_workload, list_in_the_way
+from kueue_usher.decision.case import User
+from kueue_usher.decision.result import Decision
 from kueue_usher.diagnosis.cause import Cause, State
 from kueue_usher.diagnosis.causes import Causes
 from kueue_usher.diagnosis.forecast import Forecast, Replay, Unknown
@@ -40,29 +49,31 @@ _OF_THE_QUOTA = {"WaitingForQuota", "QuotaBorrowed", "BehindBlockedHead", "Topol
 
 
 class Answers:
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: Snapshot) -> None:
         self._facts, self._view = facts, facts.view
-        catalog = facts.policy.catalog if facts.policy else None
-        self._causes = Causes(facts.view, facts.workloads if facts.sees_all else None, catalog)
+        self._policy, self._workloads = known(facts.policy, None), need(facts.workloads)
+        catalog = self._policy.catalog if self._policy else None
+        self._causes = Causes(facts.view, self._workloads if facts.sees_all else None, catalog)
         self._wording = self._causes.wording
-        self._replay = Replay(facts.view, facts.workloads, facts.now)
+        self._replay = Replay(facts.view, self._workloads, facts.now)
+        self._list_unseen = cache(partial(list_unseen, facts))
         self._measure_once = cache(self._measure)
         self._waiting_summaries: dict[tuple[Demand, ...], tuple[dict[str, str], str]] = {}
 
-    def find_cause(self, run: Run) -> Cause:
+    def find_cause(self, run: Run, decision: Decision | None = None) -> Cause:
         if not run.workload:
-            return find_cause_without_workload(self._facts, run)
+            return find_cause_without_workload(self._facts, run, decision or Decision())
         cause = self._causes.find(run.workload, run.pods)
         is_rough = cause.reason in _OF_THE_QUOTA and not self._facts.can_replay
         return (is_rough and _find_announced(run, run.workload)) or cause
 
-    def sketch(self, run: Run) -> RunAnswer:
+    def sketch(self, run: Run, decision: Decision | None = None) -> RunAnswer:
         """Return the part that is quick to find: its cause, its needs and its position."""
-        cause, workload = self.find_cause(run), run.workload
+        cause, workload = self.find_cause(run, decision), run.workload
         answer = RunAnswer(
             **asdict(self._describe(run)), state=cause.state, reason=cause.reason, message=cause.message
         )
-        answer.unchecked = [*self._facts.unchecked]
+        answer.unchecked = [*self._list_unseen(run.namespace)]
         if workload:
             answer.queue = workload.spec.queue_name
             if usage.is_waiting(workload):
@@ -71,12 +82,12 @@ class Answers:
                 answer.needs, answer.free = self._measure_once(*shape) or (answer.summary, [])
         return answer
 
-    def find(self, run: Run, *, suggests: bool = True) -> RunAnswer:
-        answer, workload = self.sketch(run), run.workload
-        if not workload:
-            return answer
+    async def find(self, run: Run, *, suggests: bool = True) -> RunAnswer:
+        if not (workload := run.workload):
+            return self.sketch(run, await decide_again(self._facts, run))
+        answer = self.sketch(run)
         if answer.reason == "Preempted" and (uid := find_preemptor(workload)):
-            found = (each for each in self._facts.workloads if each.metadata.uid == uid)
+            found = (each for each in self._workloads if each.metadata.uid == uid)
             answer.preempted_by = next((self._describe(Run.of(each)) for each in found), None)
         if answer.reason in ON_THE_NODES:
             answer.unqueued_pods = self._list_unqueued(run, workload)
@@ -84,7 +95,7 @@ class Answers:
             self._add_outlook(answer, run, workload)
             is_due = answer.starts_at and answer.starts_at <= self._facts.now
             if suggests and self._facts.can_replay and answer.reason in MENDABLE and not is_due:
-                self._add_suggestions(answer, run)
+                await self._add_suggestions(answer, run)
         return answer
 
     def _add_outlook(self, answer: RunAnswer, run: Run, workload: Workload) -> None:
@@ -106,15 +117,11 @@ class Answers:
         if forecast.not_before and forecast.not_before > self._facts.now:
             answer.not_before = forecast.not_before
 
-    def _add_suggestions(self, answer: RunAnswer, run: Run) -> None:
-        found = list_suggestions(self._facts, self._replay, run)
+    async def _add_suggestions(self, answer: RunAnswer, run: Run) -> None:
+        found = await list_suggestions(self._facts, self._replay, run)
         answer.suggestions, answer.changes = [each.text for each in found], [each.change for each in found]
-        user, policy = choose_user(self._facts, run), self._facts.policy
-        if (
-            policy
-            and user is not self._facts.caller
-            and any(each.match.groups for each in policy.source.rules)
-        ):
+        user, rules = choose_user(self._facts, run), self._policy.source.rules if self._policy else ()
+        if user != known(self._facts.caller, User()) and any(each.match.groups for each in rules):
             answer.unchecked.append(f"the policy's rules on groups: those of {user.username} are not known")
 
     def _list_visible_holders(self, workload: Workload) -> tuple[Workload, ...]:
@@ -129,7 +136,7 @@ class Answers:
             return name, usage.find_cluster_queue(view, each) if queue else each.spec.queue_name
 
         own = name_need(workload)
-        found = (each for each in self._facts.workloads if usage.holds_quota(each) and name_need(each) == own)
+        found = (each for each in self._workloads if usage.holds_quota(each) and name_need(each) == own)
         return tuple(sorted(found, key=lambda each: usage.find_end(each) or _NEVER))
 
     def _measure(self, name: str, demands: tuple[Demand, ...]) -> tuple[str, list[PoolSupply]] | None:
@@ -171,7 +178,7 @@ class Answers:
                 for flavor in flavors
             ]
         distinct = [*{repr(each): each for each in specs}.values()]
-        nodes, pods = self._facts.nodes or (), self._facts.live_pods or ()
+        nodes, pods = known(self._facts.nodes, ()), known(self._facts.unqueued_pods, ())
         return [
             self._describe_pod(it) for it in list_in_the_way(self._wording.catalog, distinct, nodes, pods)
         ]
@@ -225,4 +232,42 @@ def _find_announced(run: Run, workload: Workload) -> Cause | None:
     latest = max(run.events, key=lambda each: each.time, default=None)
     if not latest or latest.reason not in _OF_THE_QUOTA or latest.time < rank(workload).queued_at:
         return None
-    return Cause(State.WAITING, latest.reason, latest.text)
+    return Cause(State.WAITING, latest.reason, quote_event(latest))
+
+
+def list_unseen(facts: Snapshot, namespace: str) -> list[str]:
+    """Say what the answers about this namespace lack, and why."""
+    quota = [
+        f"{kind}s" for kind in ("ClusterQueue", "Cohort", "ResourceFlavor") if kind in facts.view.unknown
+    ]
+    parents = known(facts.parents, None) or {}
+    kinds = [kind.resource for kind, found in parents.items() if isinstance(found, UnknownError)]
+    lines = {
+        f"the quota, and how much of it is free: you may not list {', '.join(quota)}": quota,
+        f"runs that have no Workload and no pods: you may not list {', '.join(kinds)}": kinds,
+        f"whether its pods run: you may not list pods in {namespace}": isinstance(facts.pods, ForbiddenError),
+        "other namespaces' queues: you may not list LocalQueues in all namespaces": "LocalQueue"
+        in facts.narrowed,
+        "other namespaces' runs, and so when it starts and what would start it sooner: "
+        "you may not list Workloads in all namespaces": "Workload" in facts.narrowed,
+    }
+    unseen = [line for line, holds in lines.items() if holds]
+    if (
+        any(isinstance(each, ForbiddenError) for each in (facts.nodes, facts.unqueued_pods))
+        and facts.unqueued_pods is not NOT_READ
+    ):
+        unseen.append(
+            "which unqueued pods are in the way: you may not list nodes, and pods in all namespaces"
+        )
+    if isinstance(policy := facts.policy, UnknownError):
+        cause = (
+            "you may not list the ConfigMaps of kueue-usher"
+            if isinstance(policy, ForbiddenError)
+            else policy.line
+        )
+        unseen.append(f"what the policy says of it, and what would start it sooner: {cause}")
+    for queue, places in (known(facts.positions, None) or {}).items():
+        if isinstance(places, UnknownError):
+            unseen.append(f"its place in line: Kueue's visibility API did not give you that of queue {queue}")
+    unseen += [f"{name}: {why}" for name, why in facts.left_out.items() if f" {namespace}/" in name]
+    return sorted(unseen)

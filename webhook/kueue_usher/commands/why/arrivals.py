@@ -1,25 +1,23 @@
 """When runs that are about to be submitted would start. This is the line that `explain` adds on a cluster."""
 
-from collections import ChainMap
-from collections.abc import Sequence
-from dataclasses import replace as replace_view
 from datetime import datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from kueue_usher.api.meta import Meta
-from kueue_usher.api.view import View
-from kueue_usher.commands.why.facts import Facts
-from kueue_usher.commands.why.reading import Reader
+from kueue_usher.api.workloads import Workload
+from kueue_usher.cluster.snapshot import (
+    Snapshot,
+    known,
+    need,
+)
 from kueue_usher.commands.why.submission import imagine
 from kueue_usher.commands.why.table import describe_start
 from kueue_usher.decision.result import Decision
 from kueue_usher.diagnosis.cause import count_noun
 from kueue_usher.diagnosis.forecast import Replay
 from kueue_usher.jobs.job import GenericJob
-from kueue_usher.kube.api import Api, ApiError
-from kueue_usher.memo import Memo
 
 MAX_ARRIVALS = 50  # Each takes a replay.
 
@@ -32,12 +30,12 @@ class Start(NamedTuple):
 class Arrivals:
     """Each run finds those before it in line."""
 
-    def __init__(self, facts: Facts) -> None:
-        self._facts, self._workloads = facts, [*facts.workloads]
+    def __init__(self, facts: Snapshot) -> None:
+        self._facts, self._earlier = facts, list[Workload]()
 
     def foresee(self, namespace: str, job: GenericJob, decision: Decision) -> Start:
         """Say nothing of what is not queued, or joins a group."""
-        facts, number = self._facts, len(self._workloads) - len(self._facts.workloads)
+        facts, number = self._facts, len(self._earlier)
         priority = self._find_priority(job, decision)
         meta = Meta(name=f"new/{number}", namespace=namespace, uid=f"{number:03}")
         if not (imagined := imagine(meta, [_count_group(decision)], priority or 0)):
@@ -48,8 +46,8 @@ class Arrivals:
             return Start("unknown, because its priority cannot be read")
         if number >= MAX_ARRIVALS:
             return Start(f"unknown, because only the first {MAX_ARRIVALS} workloads are foreseen")
-        forecast = Replay(facts.view, self._workloads, facts.now).foresee(*imagined)
-        self._workloads.append(imagined.workload)
+        forecast = Replay(facts.view, [*need(facts.workloads), *self._earlier], facts.now).foresee(*imagined)
+        self._earlier.append(imagined.workload)
         condition = forecast.unknown or forecast.assumes
         text = describe_start(forecast.starts_at, condition, forecast.not_before, facts.now.astimezone())
         cost = f"; it would preempt {count_noun(len(forecast.victims), 'run')}" if forecast.victims else ""
@@ -60,8 +58,8 @@ class Arrivals:
         if decision.choices and (asked := decision.choices.priority):
             named = self._facts.view.priority_classes.get(asked.value)
             return named.value if named else None
-        classes, name = self._facts.pod_priorities, job.priority_class_name
-        found = (each.value for each in classes or () if (each.key == name if name else each.global_default))
+        classes, name = known(self._facts.pod_priorities, ()), job.priority_class_name
+        found = (each.value for each in classes if (each.key == name if name else each.global_default))
         return next(found, None if name else 0)
 
 
@@ -71,25 +69,3 @@ def _count_group(decision: Decision) -> Decision:
         return decision
     pods = [replace(each, demand=replace(each.demand, count=size.value)) for each in decision.pods]
     return replace(decision, pods=pods)
-
-
-async def read_arrivals(api: Api, view: View, namespaces: Sequence[str]) -> Arrivals:
-    """`view` is what the runs are decided by. The replay also needs the other namespaces and their queues."""
-    reader = Reader(api, namespaces, View(kueue_version=view.kueue_version))
-    facts = reader.facts
-    if view.kueue_version and namespaces:
-        try:
-            await reader.read_tables(("LocalQueue", "Namespace"))
-            await reader.read_workloads()
-            await reader.read_pod_priorities()
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            facts.sees_all = False
-    facts.view = replace_view(
-        view,
-        local_queues=ChainMap(view.local_queues, facts.view.local_queues),
-        namespaces=ChainMap(view.namespaces, facts.view.namespaces),
-        derived=Memo(),
-    )
-    return Arrivals(facts)

@@ -2,66 +2,119 @@
 
 from collections.abc import Sequence
 
-from kueue_usher.commands.why.answer import RunAnswer
+from kueue_usher import keys
+from kueue_usher.api.events import CONTROLLER, WEBHOOK
+from kueue_usher.api.meta import Json, Object
+from kueue_usher.cluster import needs
+from kueue_usher.cluster.lists import Loader, Query
+from kueue_usher.cluster.snapshot import (
+    ForbiddenError,
+    Snapshot,
+    known,
+    need,
+)
+from kueue_usher.commands.why.answer import Party, RunAnswer
 from kueue_usher.commands.why.answers import ON_THE_NODES, Answers
-from kueue_usher.commands.why.facts import Run
-from kueue_usher.commands.why.reading import CONTROLLER, WEBHOOK, Reader
-from kueue_usher.commands.why.runs import explain_absence, match_runs
+from kueue_usher.commands.why.runs import Run, explain_absence, list_runs, match_runs
 from kueue_usher.diagnosis.cause import State
+from kueue_usher.diagnosis.owners import read_submitter
 from kueue_usher.documents import InputError
-from kueue_usher.kube.api import Api
+from kueue_usher.jobs.kinds import POD, Kind
 from kueue_usher.scheduler.usage import is_waiting
 
 # In a list, each of these costs requests or a replay of the whole cohort.
 MAX_DETAILED = 20
 MAX_REPLAYED_WORKLOADS = 10_000
 _BY_URGENCY = (State.WAITING, State.ADMITTED, State.STOPPED, State.UNQUEUED, State.RUNNING, State.FINISHED)
+MAX_ATTRIBUTED = 100
+# Read only to lead from a pod to its Deployment.
+_REPLICA_SET = Kind("ReplicaSet", "apps/v1", "replicasets", "", None)
 
 
-async def ask_about(api: Api, release_namespace: str, namespace: str, target: str) -> RunAnswer:
+async def ask_about(loader: Loader, namespace: str, target: str) -> RunAnswer:
     """Of several runs that go by this name, answer for the one that is furthest from running."""
-    reader = Reader(api, [namespace])
-    runs = await reader.read_all(release_namespace)
+    facts, runs = await _read_runs(loader, namespace)
     if not (matches := match_runs(runs, target)):
-        events = [each for source in (WEBHOOK, CONTROLLER) for each in await reader.read_events(source)]
+        events = [
+            it for each in (WEBHOOK, CONTROLLER) for it in await needs.find_events(loader, namespace, each)
+        ]
         raise InputError(f"namespace {namespace}", explain_absence(target, runs, events))
-    await _read_positions(reader, matches)
-    answers = Answers(reader.facts)
-    (first, run), *others = _sketch(answers, matches)
-    run = await reader.read_details(run)
-    if first.state not in (State.RUNNING, State.FINISHED):
-        await reader.read_inventory()
-        answers = Answers(reader.facts)
+    answers = Answers(facts := await _read_positions(loader, facts, matches))
+    (run, *others) = [run for _, run in _sketch(answers, matches)] if len(matches) > 1 else matches
+    run = await _read_details(loader, facts, run)
+    if answers.find_cause(run).state not in (State.RUNNING, State.FINISHED):
+        answers = Answers(await loader.read(needs.inventory))
     if answers.find_cause(run).reason in ON_THE_NODES:
-        await reader.read_occupants()
-    answer = answers.find(run)
+        answers = Answers(await loader.read(needs.nodes, needs.unqueued_pods, query=Query()))
+    answer = await answers.find(run)
     answer.others = [
-        f"Workload/{sketch.workload}" if each.title == run.title else each.title for sketch, each in others
+        f"Workload/{it.workload.metadata.name}" if it.workload and it.title == run.title else it.title
+        for it in others
     ]
-    await reader.attribute(answer.list_parties())
+    await _attribute(loader, facts, answer.list_parties())
     return answer
 
 
-async def ask_about_all(api: Api, release_namespace: str, namespace: str) -> list[RunAnswer]:
+async def ask_about_all(loader: Loader, namespace: str) -> list[RunAnswer]:
     """Return those that neither run nor have finished. Only the first few get a start time."""
-    reader = Reader(api, [namespace])
-    runs = await reader.read_all(release_namespace)
-    await _read_positions(reader, runs)
-    answers = Answers(reader.facts)
+    facts, runs = await _read_runs(loader, namespace)
+    answers = Answers(facts := await _read_positions(loader, facts, runs))
     idle = [(answer, run) for answer, run in _sketch(answers, runs) if _is_idle(answer, run)]
-    detailed = min(MAX_DETAILED, MAX_REPLAYED_WORKLOADS // max(1, len(reader.facts.workloads)))
-    first = [answers.find(await reader.read_details(run), suggests=False) for _, run in idle[:detailed]]
+    detailed = min(MAX_DETAILED, MAX_REPLAYED_WORKLOADS // max(1, len(need(facts.workloads))))
+    first = [
+        await answers.find(await _read_details(loader, facts, run), suggests=False)
+        for _, run in idle[:detailed]
+    ]
     rest = [answer for answer, _ in idle[detailed:]]
     for answer in rest:
         answer.start_unknown = "the list is long; ask for this run by name" * (answer.state is State.WAITING)
-    await reader.attribute([party for each in first for party in each.list_parties()])
+    await _attribute(loader, facts, [party for each in first for party in each.list_parties()])
     return first + rest
 
 
-async def _read_positions(reader: Reader, runs: Sequence[Run]) -> None:
-    if not reader.facts.sees_all:
-        waiting = (run.workload for run in runs if run.workload and is_waiting(run.workload))
-        await reader.read_positions(sorted({each.spec.queue_name for each in waiting} - {""}))
+async def _read_runs(loader: Loader, namespace: str) -> tuple[Snapshot, list[Run]]:
+    """All but the namespace's Workloads may be hidden."""
+    facts = await loader.read(needs.policy, needs.caller)
+    if loader.release_namespace and not isinstance(facts.policy, ForbiddenError):
+        need(facts.policy)
+    kinds = [*(each for each in facts.kinds.values() if each is not POD), _REPLICA_SET]
+    query = Query([namespace], is_wide=True, kinds=kinds)
+    facts = await loader.read(needs.view, needs.workloads, needs.pods, needs.parents, query=query)
+    if namespace not in facts.view.namespaces and "Namespace" not in facts.hidden:
+        raise InputError(f"namespace {namespace}", "it does not exist; name another with -n")
+    parents = {kind: known(found, ()) for kind, found in need(facts.parents).items()}
+    return facts, list_runs(namespace, need(facts.workloads), known(facts.pods, None), parents)
+
+
+async def _read_positions(loader: Loader, facts: Snapshot, runs: Sequence[Run]) -> Snapshot:
+    if facts.sees_all:
+        return facts
+    queues = {run.workload.spec.queue_name for run in runs if run.workload and is_waiting(run.workload)}
+    return await loader.read(needs.positions, query=loader.query._replace(local_queues=queues - {""}))
+
+
+async def _read_details(loader: Loader, facts: Snapshot, run: Run) -> Run:
+    """Add what was submitted and, where the arithmetic cannot be done, what the controller says."""
+    if kind := {each.name: each for each in facts.kinds.values()}.get(run.top.kind):
+        metas = (each.metadata for each in reversed(run.pods or ()) if kind is POD)
+        by_role = {each.annotations.get(keys.ROLE_HASH_ANNOTATION): each.name for each in metas}
+        named = [(kind, run.namespace, each) for each in by_role.values() or [run.top.name]]
+        run = run._replace(stored=[each for each in await needs.find_objects(loader, Json, named) if each])
+    if run.workload and not facts.can_replay:
+        run = run._replace(events=await needs.find_events(loader, run.namespace, CONTROLLER, run.top.uid))
+    return run
+
+
+async def _attribute(loader: Loader, facts: Snapshot, parties: Sequence[Party]) -> None:
+    """Fill in their users. Kueue does not copy the record from an object to its Workload."""
+    kinds = {each.name: each for each in facts.kinds.values()}
+    parties = [each for each in parties[:MAX_ATTRIBUTED] if each.kind in kinds]
+    found = await needs.find_objects(
+        loader, Object, [(kinds[it.kind], it.namespace, it.name) for it in parties]
+    )
+    for party, obj in zip(parties, found, strict=True):
+        if obj and (submitter := read_submitter([obj.metadata])).name:
+            party.user, party.self_declared = submitter
 
 
 def _sketch(answers: Answers, runs: Sequence[Run]) -> list[tuple[RunAnswer, Run]]:

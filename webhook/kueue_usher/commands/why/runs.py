@@ -3,15 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-
-from msgspec import field
+from typing import NamedTuple, Self
 
 from kueue_usher import keys
-from kueue_usher.api.meta import Condition, Meta, Model, Object, Owner
+from kueue_usher.api.events import Event
+from kueue_usher.api.meta import Condition, Json, Meta, Owner
 from kueue_usher.api.pods import Pod
-from kueue_usher.api.workloads import Workload
-from kueue_usher.commands.why.facts import Event, Run
-from kueue_usher.diagnosis.owners import find_topmost
+from kueue_usher.api.workloads import Work, Workload
+from kueue_usher.diagnosis.owners import Submitter, find_submitter, find_topmost, read_submitter
 from kueue_usher.diagnosis.pods import match_pods, read_group
 from kueue_usher.jobs.groups import put_head_first
 from kueue_usher.jobs.kinds import Kind
@@ -32,21 +31,39 @@ _SHORT_KINDS = {
 }
 
 
-class _Status(Model, frozen=True):
-    conditions: tuple[Condition, ...] = ()
+class Run(NamedTuple):
+    """What a user thinks of as one thing: a Workload and what it stands for, or work that has none."""
 
+    top: Owner
+    namespace: str
+    workload: Workload | None = None
+    pods: Sequence[Pod] | None = None
+    meta: Meta | None = None  # The topmost object's.
+    ending: Condition | None = None  # The topmost object's own word that it has succeeded or failed.
+    names: frozenset[tuple[str, str]] = frozenset()  # All that it answers to, each with its lower-case kind.
+    stored: Sequence[Json] = ()  # What the webhook reviewed, whole. Of a group, one pod of each shape.
+    events: Sequence[Event] = ()  # The controller's, on the topmost object.
 
-class Parent(Object, frozen=True):
-    """An object of any kind that has pods."""
+    @classmethod
+    def of(cls, workload: Workload, stored: Sequence[Json] = (), pods: Sequence[Pod] | None = None) -> Self:
+        return cls(find_topmost(workload), workload.metadata.namespace, workload, pods, stored=stored)
 
-    status: _Status = field(default_factory=_Status)
+    @property
+    def title(self) -> str:
+        return f"{self.top.kind}/{self.top.name}"
+
+    def find_submitter(self) -> Submitter:
+        written = (each.get("metadata", {}) for each in self.stored)
+        metas = [Meta(labels=it.get("labels", {}), annotations=it.get("annotations", {})) for it in written]
+        metas += [self.meta] if self.meta else []
+        return find_submitter(self.workload, *metas) if self.workload else read_submitter(metas)
 
 
 def list_runs(
     namespace: str,
     workloads: Iterable[Workload],
     pods: Sequence[Pod] | None,
-    parents: Mapping[Kind, Sequence[Parent]],
+    parents: Mapping[Kind, Sequence[Work]],
 ) -> list[Run]:
     """Every pod and every object belongs to a run. `pods` is None if they cannot be read."""
     family = _Family(parents, pods or ())
@@ -93,11 +110,18 @@ def explain_absence(target: str, runs: Sequence[Run], events: Sequence[Event]) -
         (it for it in events if is_its(it.involved_object.name)), key=lambda it: it.time, default=None
     ):
         subject = last.involved_object
-        return f"{lead}; the last word on {subject.kind} {subject.name} was {last.reason}: {last.text}"
+        return (
+            f"{lead}; the last word on {subject.kind} {subject.name} was {last.reason}: {quote_event(last)}"
+        )
     near = suggest(name, {each for run in runs for _, each in run.names})
     if namesakes := match_runs(runs, name):
         near = f" (did you mean {quote(namesakes[0].title)}?)"
     return f"{lead}{near}; check -n, or leave the name out for a list"
+
+
+def quote_event(event: Event) -> str:
+    """Without the advice to run this very command."""
+    return event.message.partition(" For more, run: ")[0]
 
 
 def _refer(pod: Pod) -> Owner:
@@ -107,7 +131,7 @@ def _refer(pod: Pod) -> Owner:
 class _Family:
     """Who owns whom."""
 
-    def __init__(self, parents: Mapping[Kind, Sequence[Parent]], pods: Sequence[Pod]) -> None:
+    def __init__(self, parents: Mapping[Kind, Sequence[Work]], pods: Sequence[Pod]) -> None:
         self._parents = {each.metadata.uid: each for listed in parents.values() for each in listed}
         self._metas = {each.metadata.uid: each.metadata for each in (*self._parents.values(), *pods)}
         self.owners = {

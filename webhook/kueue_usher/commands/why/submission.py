@@ -9,16 +9,13 @@ from msgspec.structs import replace
 from kueue_usher.api import pods, workloads
 from kueue_usher.api.meta import Json, Meta, Owner
 from kueue_usher.api.workloads import Workload
-from kueue_usher.commands.why.facts import Facts, Run
-from kueue_usher.decision.case import Case, User
-from kueue_usher.decision.create import decide_create
+from kueue_usher.cluster.snapshot import Snapshot, known
+from kueue_usher.commands.why.runs import Run
+from kueue_usher.decision.case import User
 from kueue_usher.decision.original import recover_original
 from kueue_usher.decision.result import Decision
 from kueue_usher.jobs.job import GenericJob, read_workload
-from kueue_usher.jobs.kinds import KINDS, Kind
-from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.scheduler.demand import Demand
-from kueue_usher.scheduler.ledger import Ledger
 
 
 class Imagined(NamedTuple):
@@ -28,13 +25,9 @@ class Imagined(NamedTuple):
     demands: tuple[Demand, ...]
 
 
-def list_kinds(policy: CompiledPolicy | None) -> dict[tuple[str, str], Kind]:
-    return {**KINDS, **(policy.external_kinds if policy else {})}
-
-
-def read_original(policy: CompiledPolicy, run: Run, stored: Json) -> GenericJob | None:
+def read_original(facts: Snapshot, run: Run, stored: Json) -> GenericJob | None:
     """Return None for a kind that the webhook does not know, or an object that it could not read."""
-    if not (kind := list_kinds(policy).get(Owner(stored["apiVersion"], stored["kind"]).group_kind)):
+    if not (kind := facts.kinds.get(Owner(stored["apiVersion"], stored["kind"]).group_kind)):
         return None
     try:
         return read_workload(kind, msgspec.json.encode(recover_original(kind, stored, run.workload)))
@@ -42,16 +35,11 @@ def read_original(policy: CompiledPolicy, run: Run, stored: Json) -> GenericJob 
         return None
 
 
-def choose_user(facts: Facts, run: Run) -> User:
+def choose_user(facts: Snapshot, run: Run) -> User:
     """The record has no groups, so only the caller's are known."""
     name, is_declared = run.find_submitter()
-    return facts.caller if is_declared or name in ("", facts.caller.username) else User(name)
-
-
-def decide(facts: Facts, policy: CompiledPolicy, run: Run, job: GenericJob) -> Decision:
-    """A pod is judged as the first of its group, and its count stands for the others."""
-    user = choose_user(facts, run)
-    return decide_create(Case(job, run.namespace, user, policy, facts.view, Ledger(), facts.now.timestamp()))
+    caller = known(facts.caller, User())
+    return caller if is_declared or name in ("", caller.username) else User(name)
 
 
 def imagine(meta: Meta, decisions: Sequence[Decision], priority: int) -> Imagined | None:

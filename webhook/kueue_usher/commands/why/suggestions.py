@@ -4,7 +4,6 @@ Each is tried as the user would try it: the changed run goes through the webhook
 limits apply, and then to the back of its line in the replay.
 """
 
-from bisect import bisect_left
 from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
@@ -14,9 +13,11 @@ from kueue_usher import keys
 from kueue_usher.api.pods import Container as PodContainer
 from kueue_usher.api.pods import PodSpec, Resources
 from kueue_usher.api.workloads import Workload
+from kueue_usher.cluster.snapshot import Snapshot, known
+from kueue_usher.commands.rehearsal import Rehearsal
 from kueue_usher.commands.why.answer import Amendment
-from kueue_usher.commands.why.facts import Facts, Run
-from kueue_usher.commands.why.submission import Imagined, decide, imagine, read_original, require_terms
+from kueue_usher.commands.why.runs import Run
+from kueue_usher.commands.why.submission import Imagined, choose_user, imagine, read_original, require_terms
 from kueue_usher.decision.report import Severity
 from kueue_usher.decision.result import Decision
 from kueue_usher.diagnosis.cause import count_noun
@@ -24,7 +25,6 @@ from kueue_usher.diagnosis.forecast import Replay
 from kueue_usher.jobs.job import GenericJob, measure
 from kueue_usher.jobs.podsets import JobPodSet
 from kueue_usher.policy.accelerators import Catalog
-from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.scheduler.demand import ONE, Reason
 
 MAX_TRIED = 16  # Values of one setting.
@@ -41,12 +41,12 @@ class Suggestion(NamedTuple):
     change: Amendment
 
 
-def list_suggestions(facts: Facts, replay: Replay, run: Run) -> list[Suggestion]:
+async def list_suggestions(facts: Snapshot, replay: Replay, run: Run) -> list[Suggestion]:
     """Those that leave the work as it is come first. There is at most one for each setting."""
-    policy, workload = facts.policy, run.workload
+    policy, workload = known(facts.policy, None), run.workload
     if not policy or not workload:
         return []
-    jobs = [job for each in run.stored if (job := read_original(policy, run, each)) and job.pod_sets]
+    jobs = [job for each in run.stored if (job := read_original(facts, run, each)) and job.pod_sets]
     # Of several replicas, one is no measure.
     if not jobs or jobs[0].spec.count_workloads() != 1:
         return []
@@ -57,33 +57,29 @@ def list_suggestions(facts: Facts, replay: Replay, run: Run) -> list[Suggestion]
         for job, stored in zip(jobs, run.stored, strict=True):
             role = stored["metadata"].get("annotations", {}).get(keys.ROLE_HASH_ANNOTATION)
             job.pod_sets[0].count = counts.get(role, workload.spec.pod_sets[0].count)
-    return _Search(facts, policy, replay, run, workload, jobs).run()
+    return await _Search(Rehearsal(facts, policy, facts.view), replay, run, workload, jobs).run()
 
 
 class _Search:
     def __init__(
-        self,
-        facts: Facts,
-        policy: CompiledPolicy,
-        replay: Replay,
-        run: Run,
-        workload: Workload,
-        jobs: list[GenericJob],
+        self, rehearsal: Rehearsal, replay: Replay, run: Run, workload: Workload, jobs: list[GenericJob]
     ) -> None:
-        self._facts, self._policy, self._replay = facts, policy, replay
-        self._run, self._workload, self._jobs = run, workload, jobs
-        self._unchanged = self._decide(Amendment())
+        self._rehearsal, self._facts, self._policy = rehearsal, rehearsal.snapshot, rehearsal.policy
+        self._replay, self._run, self._workload, self._jobs = replay, run, workload, jobs
 
-    def run(self) -> list[Suggestion]:
-        if same := self._try(Amendment(), "submitted again as it is,"):  # The policy or the room has changed.
+    async def run(self) -> list[Suggestion]:
+        self._unchanged = await self._decide(Amendment())
+        if same := await self._try(
+            Amendment(), "submitted again as it is,"
+        ):  # The policy or the room has changed.
             return [same]
         found = [
-            self._try_keys(self._list_values("pool", self._list_pools())),
-            self._try_keys(self._list_values("queue", self._list_queues())),
-            self._try_keys(self._list_accelerators()),
-            self._try_fewer_pods(),
-            self._try_fewer_devices(),
-            self._try_keys(self._list_values("priority", self._list_priorities())),
+            await self._try_keys(self._list_values("pool", self._list_pools())),
+            await self._try_keys(self._list_values("queue", self._list_queues())),
+            await self._try_keys(self._list_accelerators()),
+            await self._try_fewer_pods(),
+            await self._try_fewer_devices(),
+            await self._try_keys(self._list_values("priority", self._list_priorities())),
         ]
         return [each for each in found if each]
 
@@ -113,43 +109,45 @@ class _Search:
         names = [each.name for each in entries if any(each.resource in it.requests for it in pod_sets)]
         return (replace(each, drops_type=is_typed) for each in self._list_values("accelerator", names))
 
-    def _try_keys(self, changes: Iterator[Amendment]) -> Suggestion | None:
+    async def _try_keys(self, changes: Iterator[Amendment]) -> Suggestion | None:
         for change in changes:
             ((key, value),) = (change.labels | change.annotations).items()
             instead = " in place of the type that its pods select," if change.drops_type else ""
-            if found := self._try(change, f"with {key}={value}{instead}"):
+            if found := await self._try(change, f"with {key}={value}{instead}"):
                 return found
         return None
 
-    def _try_fewer_pods(self) -> Suggestion | None:
+    async def _try_fewer_pods(self) -> Suggestion | None:
         largest, pod_sets = find_largest(self._jobs), sum(len(job.pod_sets) for job in self._jobs)
-        if not (count := self._find_most(largest.count, lambda it: Amendment(pods=it))):
+        if not (count := await self._find_most(largest.count, lambda it: Amendment(pods=it))):
             return None
         where = f" in {largest.name}" if pod_sets > 1 and not self._jobs[0].is_pod else ""
-        return self._try(
+        return await self._try(
             Amendment(pods=count), f"with {count_noun(count, 'pod')}{where} instead of {largest.count}"
         )
 
-    def _try_fewer_devices(self) -> Suggestion | None:
+    async def _try_fewer_devices(self) -> Suggestion | None:
         is_device = self._policy.catalog.is_accelerator
         requests = (each.requests.items() for job in self._jobs for each in job.pod_sets)
         asked = {(name, amount // ONE) for each in requests for name, amount in each if is_device(name)}
         if len(asked) != 1:
             return None
         (resource, had), used = asked.pop(), set(self._list_used()) & self._policy.catalog.entries.keys()
-        if not (count := self._find_most(had, lambda it: Amendment(devices=it))):
+        if not (count := await self._find_most(had, lambda it: Amendment(devices=it))):
             return None
         name = used.pop() if len(used) == 1 else resource
-        return self._try(Amendment(devices=count), f"with {count} {name} for each pod instead of {had}")
+        return await self._try(Amendment(devices=count), f"with {count} {name} for each pod instead of {had}")
 
-    def _find_most(self, limit: int, build: Callable[[int], Amendment]) -> int:
+    async def _find_most(self, limit: int, build: Callable[[int], Amendment]) -> int:
         """Return the largest number below the limit with which it starts, or 0."""
-        if limit < 2 or not self._starts(build(1)):
-            return 0
-        return 1 + bisect_left(range(2, limit), True, key=lambda it: not self._starts(build(it)))
+        low, high = 0, limit
+        while high - low > 1:
+            middle = (low + high) // 2 if low else 1
+            low, high = (middle, high) if await self._starts(build(middle)) else (low, middle)
+        return low
 
-    def _try(self, change: Amendment, how: str) -> Suggestion | None:
-        if not (imagined := self._starts(change)):
+    async def _try(self, change: Amendment, how: str) -> Suggestion | None:
+        if not (imagined := await self._starts(change)):
             return None
         forecast = self._replay.foresee(*imagined)
         if not forecast.starts_at:  # Quota is not all that it would need.
@@ -157,8 +155,8 @@ class _Search:
         cost = f", by preempting {count_noun(len(forecast.victims), 'run')}" if forecast.victims else ""
         return Suggestion(f"{how} it would start now{cost}", change)
 
-    def _starts(self, change: Amendment) -> Imagined | None:
-        decisions = self._decide(change)
+    async def _starts(self, change: Amendment) -> Imagined | None:
+        decisions = await self._decide(change)
         known = {each.reason for decision in self._unchanged for each in decision.problems}
         # A warning that it has anyway is harmless, unless it is about quota or nodes.
         for problem in (each for decision in decisions for each in decision.problems):
@@ -173,9 +171,10 @@ class _Search:
         )
         return imagined if imagined and self._replay.starts_now(*imagined) else None
 
-    def _decide(self, change: Amendment) -> list[Decision]:
+    async def _decide(self, change: Amendment) -> list[Decision]:
         jobs = apply_change(self._policy.catalog, self._jobs, change)
-        return [decide(self._facts, self._policy, self._run, each) for each in jobs]
+        user = choose_user(self._facts, self._run)
+        return [await self._rehearsal.try_job(self._run.namespace, user, each) for each in jobs]
 
 
 def set_key(job: GenericJob, setting: str, value: str) -> Amendment:

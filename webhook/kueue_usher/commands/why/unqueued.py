@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from kueue_usher import keys
 from kueue_usher.api.nodes import Node
 from kueue_usher.api.pods import Pod, PodSpec
-from kueue_usher.commands.why.facts import Facts, Run
-from kueue_usher.commands.why.submission import decide, read_original
+from kueue_usher.cluster.snapshot import Snapshot, known
+from kueue_usher.commands.rehearsal import Rehearsal
+from kueue_usher.commands.why.runs import Run
+from kueue_usher.commands.why.submission import choose_user, read_original
 from kueue_usher.decision.result import Decision
 from kueue_usher.diagnosis.cause import Cause, State, end_sentence, pass_on
 from kueue_usher.diagnosis.pods import find_group_cause, find_pods_cause, find_priority_cause
@@ -20,19 +22,19 @@ _BEFORE_THE_QUEUE = ("KueueMissing", "IntegrationOff", "NamespaceIgnored", "Prio
 _QUEUED_BY_POD = ("Deployment", "ReplicaSet", "StatefulSet")
 
 
-def find_cause_without_workload(facts: Facts, run: Run) -> Cause:
+def find_cause_without_workload(facts: Snapshot, run: Run, decision: Decision) -> Cause:
+    """`decision` is what the webhook would make of it now."""
     pods, labels = run.pods or (), run.meta.labels if run.meta else {}
     if ending := _find_ending(run):
         return ending
     if not pods and run.top.kind in _QUEUED_BY_POD:
         return Cause(State.UNQUEUED, "NotQueued", "Only its pods would be queued, and none is to be seen.")
-    decision = _decide_again(facts, run)
     problems = (each for each in decision.problems if each.reason in _BEFORE_THE_QUEUE)
     problem = next(problems, None)
     live = [each for each in pods if not each.has_ended]
-    is_free = any({"name": keys.ADMISSION_GATE} not in each.spec.scheduling_gates for each in live)
+    is_free = not all(each.is_gated for each in live)
     if is_free or not (live or labels.get(keys.QUEUE_LABEL)):
-        text = end_sentence(problem.text) if problem else _explain_unqueued(facts, run, decision)
+        text = end_sentence(problem.text) if problem else _explain_unqueued(run, decision)
         progress = f" {find_pods_cause(pods, 0).message}" if live else ""
         return Cause(State.UNQUEUED, problem.reason if problem else "NotQueued", text + progress)
     if cause := find_priority_cause(facts.view, labels) or find_group_cause(pods):
@@ -56,13 +58,14 @@ def _find_ending(run: Run) -> Cause | None:
     return Cause(State.FINISHED, "Succeeded", "It has finished.")
 
 
-def _decide_again(facts: Facts, run: Run) -> Decision:
-    policy, can_judge = facts.policy, run.stored and run.namespace in facts.view.namespaces
-    job = read_original(policy, run, run.stored[0]) if policy and can_judge else None
-    return decide(facts, policy, run, job) if policy and job else Decision()
+async def decide_again(facts: Snapshot, run: Run) -> Decision:
+    policy, can_judge = known(facts.policy, None), run.stored and run.namespace in facts.view.namespaces
+    if not (policy and can_judge and (job := read_original(facts, run, run.stored[0]))):
+        return Decision()
+    return await Rehearsal(facts, policy, facts.view).try_job(run.namespace, choose_user(facts, run), job)
 
 
-def _explain_unqueued(facts: Facts, run: Run, decision: Decision) -> str:
+def _explain_unqueued(run: Run, decision: Decision) -> str:
     if run.meta and run.meta.labels.get(keys.QUEUE_LABEL):
         why = "Kueue passed over its queue label; ask an admin if Kueue manages this kind and namespace"
     elif decision.untouched:

@@ -1,0 +1,80 @@
+"""What the loader makes of a refusal, and how little it asks."""
+
+import pytest
+
+from kueue_usher.cluster import needs
+from kueue_usher.cluster.lists import Loader, Query
+from kueue_usher.cluster.snapshot import NOT_READ, ForbiddenError, UnknownError
+from kueue_usher.commands.why.asking import ask_about
+from kueue_usher.kube.api import ApiError
+from tests.harness.manifests import runtime, train_job
+from tests.unit.cluster.stored import OBJECTS, build, serve, workload
+from tests.unit.kube.fake import FakeApi, refuse
+
+PENDING = "/apis/visibility.kueue.x-k8s.io/v1beta2/namespaces/team/localqueues/main/pendingworkloads"
+WIDE = Query(["team"], is_wide=True)
+
+
+@pytest.fixture
+async def fake(tmp_path):
+    async with FakeApi(tmp_path).connect() as connected:
+        connected.answer = serve(OBJECTS)
+        yield connected
+
+
+async def test_only_what_is_needed_is_read_and_only_once(fake):
+    loader = Loader(fake.api)
+    before, after = await loader.read(needs.nodes), await loader.read(needs.nodes, needs.inventory)
+    assert (len(before.view.inventory.census), len(after.view.inventory.census), after.pods) == (
+        0,
+        1,
+        NOT_READ,
+    )
+    asked = [each.path.rpartition("/")[2] for each in fake.requests]
+    assert asked == ["nodes", "daemonsets", "resourcequotas", "limitranges", "runtimeclasses"]
+
+
+async def test_a_tenant_gets_their_namespace_and_a_record_of_the_rest(fake):
+    fake.answer = serve(OBJECTS, lambda plural, where: where == "team")
+    seen = await Loader(fake.api).read(needs.workloads, needs.nodes, query=WIDE)
+    assert ([*seen.view.namespaces], [*seen.view.local_queues], len(seen.workloads)) == (
+        ["team"],
+        ["team/main"],
+        2,
+    )
+    assert seen.narrowed.keys() == {"Namespace", "LocalQueue", "Workload"}
+    assert {type(each) for each in (seen.policy, seen.nodes, seen.hidden["ClusterQueue"])} == {ForbiddenError}
+    assert (seen.view.unknown, seen.sees_all) == (seen.hidden.keys(), False)
+
+
+async def test_a_fault_ends_the_reading_unless_it_is_to_be_outlived(fake):
+    fake.answer = lambda request: refuse(503)
+    assert type((await Loader(fake.api, outlives_faults=True).read(needs.nodes)).nodes) is UnknownError
+    with pytest.raises(ApiError):
+        await Loader(fake.api).read(needs.nodes)
+
+
+@pytest.mark.parametrize("status", [200, 403, 404, 503])
+async def test_kueue_counts_places_from_zero_and_need_not_answer(fake, status):
+    place = {"metadata": {"name": "job-train", "namespace": "team"}, "positionInClusterQueue": 4}
+    usual = serve(OBJECTS, lambda plural, where: where == "team")
+    told = {"items": [place]} if status == 200 else refuse(status)
+    fake.answer = lambda request: told if request.path == PENDING else usual(request)
+    answer = await ask_about(Loader(fake.api), "team", "train")
+    is_unseen = any("visibility" in each for each in answer.unchecked)
+    assert (answer.position, is_unseen) == ((5, False) if status == 200 else (None, True))
+
+
+async def test_why_makes_the_webhooks_look_ups(fake):
+    """A TrainJob's pods are in its runtime, which is in no snapshot."""
+    made = train_job(nodes=2, gpus=8)
+    waiting = workload("tune")
+    waiting["spec"]["podSets"][0]["count"] = 2
+    waiting["metadata"]["ownerReferences"][0] |= {"apiVersion": made["apiVersion"], "kind": "TrainJob"}
+    idle = [each for each in OBJECTS if each["kind"] != "Workload"]
+    fake.answer = serve(
+        [*idle, runtime(), waiting, build("TrainJob", "tune", "team", made["apiVersion"], spec=made["spec"])]
+    )
+    answer = await ask_about(Loader(fake.api), "team", "tune")
+    assert any(each.path.endswith("/clustertrainingruntimes/torch") for each in fake.requests)
+    assert answer.suggestions == ["with 1 pod instead of 2 it would start now"]
