@@ -9,8 +9,9 @@ from kueue_usher import keys
 from kueue_usher.chart.flavors import name_flavor
 from tests.e2e.scheduling import wait_for_queues, wait_until_idle
 from tests.harness import eventually
-from tests.harness.manifests import GPU, job, ours, pod, sky_pod, sky_services
+from tests.harness.manifests import GPU, job, ours, pod, server, sky_pod, sky_services, template
 from tests.harness.queues import kueue_object
+from tests.unit.cluster.stored import HUGE, MISSPELT
 
 JOB_UID = keys.KUEUE_PREFIX + "job-uid"
 TYPE = "example.com/gpu"
@@ -250,3 +251,23 @@ def test_bad_input_is_one_line(cluster, release, args, words):
     result = cluster.usher("why", *args, check=False)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert words in result.stderr
+
+
+def test_what_a_tenant_stores_hides_nothing_from_any_command(cluster, team, make_namespace):
+    research, elsewhere = team(), make_namespace(managed=False)
+    daemons = server("Deployment", "odd", requests=HUGE) | {"kind": "DaemonSet"}
+    del daemons["spec"]["replicas"]
+    cluster.create(daemons, elsewhere)
+    pods = [{"name": "main", "count": 1, "template": template(affinity=MISSPELT)}]
+    cluster.create(kueue_object("Workload", "odd", spec={"podSets": pods}), elsewhere)
+    submit(cluster, job("huge", count=2, gpus=8), research, "carol", fits=True)
+    submit(cluster, job("train", gpus=8), research, "carol")
+
+    for command, text in (
+        (["why", "train", "-n", research], ""),
+        (["explain", "-", "-n", research], json.dumps(job(gpus=8))),
+        (["plan", "-f", "-"], json.dumps(VALUES)),
+    ):
+        done = cluster.usher(*command, input=text)
+        named = [each.split(": ")[1] for each in done.stderr.splitlines()]
+        assert named == [f"left out {kind} {elsewhere}/odd" for kind in ("DaemonSet", "Workload")]

@@ -10,6 +10,9 @@ from tests.harness.offline import namespace
 from tests.unit.kube.fake import HANG, listing, refuse
 
 POLICY = f"{{defaults: {{queue: main}}, accelerators: {{H100: {{nodeLabels: {{{GKE}: h100}}}}}}}}"
+HUGE = {"memory": "1e999"}
+_TERMS = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "a", "operator": "in", "values": ["b"]}]}]}
+MISSPELT = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": _TERMS}}
 _PATH = re.compile(r"/apis?/(?:([\w.-]+)/)?v1\w*(?:/namespaces/([\w-]+))??/(\w+)(?:/([\w-]+))?")
 
 

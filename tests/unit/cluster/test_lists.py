@@ -8,7 +8,7 @@ from kueue_usher.cluster.snapshot import NOT_READ, ForbiddenError, UnknownError
 from kueue_usher.commands.why.asking import ask_about
 from kueue_usher.kube.api import ApiError
 from tests.harness.manifests import runtime, train_job
-from tests.unit.cluster.stored import OBJECTS, build, serve, workload
+from tests.unit.cluster.stored import OBJECTS, build, serve
 from tests.unit.kube.fake import FakeApi, refuse
 
 PENDING = "/apis/visibility.kueue.x-k8s.io/v1beta2/namespaces/team/localqueues/main/pendingworkloads"
@@ -67,14 +67,10 @@ async def test_kueue_counts_places_from_zero_and_need_not_answer(fake, status):
 
 async def test_why_makes_the_webhooks_look_ups(fake):
     """A TrainJob's pods are in its runtime, which is in no snapshot."""
-    made = train_job(nodes=2, gpus=8)
-    waiting = workload("tune")
-    waiting["spec"]["podSets"][0]["count"] = 2
-    waiting["metadata"]["ownerReferences"][0] |= {"apiVersion": made["apiVersion"], "kind": "TrainJob"}
-    idle = [each for each in OBJECTS if each["kind"] != "Workload"]
+    made = train_job()
     fake.answer = serve(
-        [*idle, runtime(), waiting, build("TrainJob", "tune", "team", made["apiVersion"], spec=made["spec"])]
+        [*OBJECTS, runtime(), build("TrainJob", "tune", "team", made["apiVersion"], spec=made["spec"])]
     )
     answer = await ask_about(Loader(fake.api), "team", "tune")
     assert any(each.path.endswith("/clustertrainingruntimes/torch") for each in fake.requests)
-    assert answer.suggestions == ["with 1 pod instead of 2 it would start now"]
+    assert answer.message.endswith("Submit it again to queue it.")

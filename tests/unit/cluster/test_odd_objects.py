@@ -16,12 +16,9 @@ from kueue_usher.diagnosis.pools import list_shares, measure_pools
 from kueue_usher.jobs.kinds import JOB
 from tests.harness import queues
 from tests.harness.manifests import GKE, GPU, job, template
-from tests.unit.cluster.stored import OBJECTS, POLICY, build, serve, stored_job, workload
+from tests.unit.cluster.stored import HUGE, MISSPELT, OBJECTS, POLICY, build, serve, stored_job, workload
 from tests.unit.kube.fake import FakeApi, running, until
 
-HUGE = {"memory": "1e999"}
-_TERMS = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "a", "operator": "in", "values": ["b"]}]}]}
-MISSPELT = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": _TERMS}}
 _GROUPS = queues.cluster_queue(flavors={"h100": HUGE})["spec"]["resourceGroups"]
 _ALL, _NODES = "why explain plan top doctor", "why explain plan"
 # Each with the commands that read it.

@@ -92,7 +92,6 @@ class Stock(NamedTuple):
     model: type[Object]
     # Keeps what matters of an object, so that a change of its status is no change. None: nothing does.
     reduce: Callable[[Any], Any]
-    is_namespaced: bool = True
 
 
 def _reduce_daemon_set(daemon_set: DaemonSet) -> PodSpec | None:
@@ -104,11 +103,11 @@ def _drop_meta(obj: Object) -> Object:
 
 
 STOCKS = {
-    "Node": Stock("v1", "nodes", Node, reduce_node, is_namespaced=False),
+    "Node": Stock("v1", "nodes", Node, reduce_node),
     "DaemonSet": Stock("apps/v1", "daemonsets", DaemonSet, _reduce_daemon_set),
     "ResourceQuota": Stock("v1", "resourcequotas", ResourceQuota, attrgetter("spec")),
     "LimitRange": Stock("v1", "limitranges", LimitRange, attrgetter("spec")),
-    "RuntimeClass": Stock("node.k8s.io/v1", "runtimeclasses", RuntimeClass, _drop_meta, is_namespaced=False),
+    "RuntimeClass": Stock("node.k8s.io/v1", "runtimeclasses", RuntimeClass, _drop_meta),
 }
 
 

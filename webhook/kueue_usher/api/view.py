@@ -82,6 +82,11 @@ class View:
         """
         return self.derived.recall(key, compute)
 
+    def copy(self) -> Self:
+        """Return one whose tables can be changed."""
+        tables: Any = {table.attribute: dict(self.table(kind)) for kind, table in TABLES.items()}
+        return replace(self, derived=Memo(), **tables)
+
     def overlay(self, found: Iterable[tuple[str, Object]]) -> Self:
         """Return a view that also has these (kind, object) pairs, leaving this one as it is."""
         view = replace(self)

@@ -21,7 +21,6 @@ from kueue_usher.cluster.snapshot import Snapshot
 from kueue_usher.documents import read_documents
 from kueue_usher.jobs.groups import GroupFacts, GroupKey, has_members, name_group, place_services
 from kueue_usher.jobs.kinds import KINDS
-from kueue_usher.memo import Memo
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.values import Values
 
@@ -63,11 +62,9 @@ class FileSource:
         ]
         self._given = {Ref(kind, each.key) for kind, each in given}
         base = cluster.view if cluster else _foresee(policy.values, {kind for kind, _ in given})
-        self.view = replace_view(base, derived=Memo(), inventory=self._take_inventory(base.inventory))
-        for kind, table in TABLES.items():
-            objects = dict(base.table(kind))
-            objects |= {each.key: _apply(each, objects.get(each.key)) for of, each in given if of == kind}
-            setattr(self.view, table.attribute, objects)
+        self.view = replace_view(base.copy(), inventory=self._take_inventory(base.inventory))
+        for kind, each in given:
+            self.view.table(kind)[each.key] = _apply(each, base.table(kind).get(each.key))
         config = self._read_config()
         self.view.kueue_config = config or base.kueue_config
         self.assumes_config = not (config or cluster)
@@ -126,15 +123,11 @@ class FileSource:
         return view, []
 
     def _read(self, group: str, kind: str, model: type[Any]) -> Iterator[Any]:
-        is_namespaced = (
-            STOCKS[kind].is_namespaced
-            if kind in STOCKS
-            else kind not in TABLES or kind in ("LocalQueue", "TrainingRuntime")
-        )
+        is_local = kind not in (*TABLES, "Node", "RuntimeClass") or kind in ("LocalQueue", "TrainingRuntime")
         for manifest in self._manifests:
             if (manifest.group, manifest.kind) == (group, kind):
                 obj = manifest.convert(model)
-                namespace = (obj.metadata.namespace or self._namespace) if is_namespaced else ""
+                namespace = (obj.metadata.namespace or self._namespace) if is_local else ""
                 labels = {keys.NAMESPACE_NAME_LABEL: obj.metadata.name} if kind == "Namespace" else {}
                 meta = replace(obj.metadata, namespace=namespace, labels=obj.metadata.labels | labels)
                 yield replace(obj, metadata=meta)

@@ -6,14 +6,12 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import TypeVar
-
-from msgspec import field
 
 from kueue_usher import keys
 from kueue_usher.api.devices import CLAIM_TEMPLATE, RESOURCE_GROUP, DeviceFacts, ResourceClaimTemplate
-from kueue_usher.api.meta import Model, Object
+from kueue_usher.api.meta import Json, Object
 from kueue_usher.api.view import OWNING_POD, TABLES, Ref, View
 from kueue_usher.cluster.groups import Search, read_groups
 from kueue_usher.cluster.kueue import locate
@@ -37,6 +35,7 @@ WORKLOAD_CRD = Resource("apiextensions.k8s.io/v1", "customresourcedefinitions").
 )
 RELEASE_SECONDS = 60
 POD_SETS_BEFORE_0_18 = 8
+_MAX_POD_SETS = "schema.openAPIV3Schema.properties.spec.properties.podSets.maxItems"
 
 
 class UnavailableError(Exception):
@@ -51,7 +50,7 @@ class Lookups:
             lambda namespace: (Throttle(PER_SECOND, burst=50), asyncio.Semaphore(AT_ONCE))
         )
         self._confirming = asyncio.Semaphore(MAX_UNDER_WAY)
-        self._launches_met: set[str] = set()
+        self._met: set[str] = set()  # The launches that have been read.
         self._groups = Batches(self._read_groups, 1 / PER_SECOND)
         self._device_reader = DeviceReader(api)
         self._devices = Batches(self._read_devices, 1 / PER_SECOND)
@@ -112,12 +111,9 @@ class Lookups:
     async def _read_groups(
         self, search: Search, groups: list[GroupKey], deadline: float
     ) -> dict[GroupKey, GroupFacts]:
-        try:
-            return await self._attempt(
-                lambda: read_groups(self._api, search, groups, self._launches_met), deadline
-            )
-        except UnavailableError:
-            return {}
+        with suppress(UnavailableError):
+            return await self._attempt(lambda: read_groups(self._api, search, groups, self._met), deadline)
+        return {}
 
     async def _add_devices(self, view: View, namespace: str, keys: list[str], deadline: float) -> View:
         """As with groups, one read serves all that wait in a namespace, so a large run is never throttled."""
@@ -147,42 +143,11 @@ class Lookups:
         return result
 
 
-class _Schema(Model, frozen=True):
-    max_items: int | None = None
-    properties: "_Properties | None" = None
-
-
-class _Properties(Model, frozen=True):
-    spec: _Schema | None = None
-    pod_sets: _Schema | None = None
-
-
-class _Validation(Model, rename={"root": "openAPIV3Schema"}, frozen=True):
-    root: _Schema = field(default_factory=_Schema)
-
-
-class _Version(Model, frozen=True):
-    schema: _Validation = field(default_factory=_Validation)
-
-    @property
-    def max_pod_sets(self) -> int | None:
-        top = self.schema.root.properties
-        spec = top and top.spec and top.spec.properties
-        return spec.pod_sets.max_items if spec and spec.pod_sets else None
-
-
-class _DefinitionSpec(Model, frozen=True):
-    versions: tuple[_Version, ...] = ()
-
-
-class _Definition(Model, frozen=True):
-    spec: _DefinitionSpec = field(default_factory=_DefinitionSpec)
-
-
 async def is_kueue_recent(api: Api) -> bool:
     """Kueue publishes no version. But 0.18, which began to count claims, also allowed more pod sets."""
-    versions = (await api.get(WORKLOAD_CRD, _Definition)).spec.versions
-    return any(each.max_pod_sets != POD_SETS_BEFORE_0_18 for each in versions)
+    versions = (await api.get(WORKLOAD_CRD, Json))["spec"]["versions"]
+    limits = (reduce(lambda part, key: part.get(key, {}), _MAX_POD_SETS.split("."), it) for it in versions)
+    return any(each != POD_SETS_BEFORE_0_18 for each in limits)
 
 
 class DeviceReader:

@@ -178,7 +178,7 @@ async def inventory(loader: Loader) -> Inventory:
     """The view's. A kind that the caller may not list is not known in it."""
     found = Inventory()
     for kind, stock in STOCKS.items():
-        namespaces = loader.query.namespaces if stock.is_namespaced and kind != "DaemonSet" else EVERYWHERE
+        namespaces = loader.query.namespaces if kind in ("ResourceQuota", "LimitRange") else EVERYWHERE
         listed: Sequence[Object] | UnknownError
         if kind == "Node":
             listed = await loader.fetch(nodes)

@@ -1,17 +1,21 @@
-"""What a policy and its queues would give a run, by the server's own `Reviewer`."""
+"""The cluster once the values are installed, and what its policy and queues would give a run."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.admission.patch import apply_patch
-from kueue_usher.api.kueue import ClusterQueueStatus
-from kueue_usher.api.meta import Json
-from kueue_usher.api.view import View
-from kueue_usher.cluster.snapshot import Snapshot
-from kueue_usher.commands.plan.future import copy_view
+from kueue_usher.api.kueue import ClusterQueueStatus, LocalQueue, LocalQueueSpec
+from kueue_usher.api.meta import Json, Meta, Object, convert
+from kueue_usher.api.view import TABLES, View
+from kueue_usher.chart.objects import list_charted
+from kueue_usher.chart.transition import list_made
+from kueue_usher.cluster.files import list_opt_in_labels
+from kueue_usher.cluster.snapshot import Snapshot, known
 from kueue_usher.commands.plan.runs import Submission
 from kueue_usher.commands.rehearsal import TIMEOUT, Rehearsal, build_request
 from kueue_usher.diagnosis.pools import measure_pools
@@ -21,6 +25,45 @@ from kueue_usher.jobs.podsets import JobPodSet
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.scheduler.demand import Demand
 from kueue_usher.scheduler.needs import list_flavors
+
+
+def foresee(
+    present: Snapshot, release: str, policy: CompiledPolicy, opts_in: Callable[[str], object]
+) -> View:
+    """`opts_in` says, by name, which further namespaces are to be taken as opted in."""
+    view = present.view.copy()
+    for name, namespace in view.namespaces.items():
+        if opts_in(name) and not policy.scope(namespace).selected:
+            labels = (
+                namespace.metadata.labels | list_opt_in_labels(policy) | {keys.NAMESPACE_NAME_LABEL: name}
+            )
+            view.namespaces[name] = Object(replace(namespace.metadata, labels=labels))
+    installed = known(present.policy, None)
+    rendered = list_charted(installed.values, release) if installed else ()
+    was_set = {(each["kind"], each["metadata"]["name"]): each.get("spec", {}) for each in rendered}
+    for each in list_made(present.view, policy.values, release):
+        kind, name = each["kind"], each["metadata"]["name"]
+        if kind == "ClusterQueue" and (live := view.cluster_queues.get(name)):
+            # Helm leaves alone a field that someone has set by hand, such as a hold.
+            fields = to_builtins(live.spec).items()
+            kept = {key: it for key, it in fields if key not in was_set.get((kind, name), ())}
+            each["spec"] = ({} if live.is_retired else kept) | each["spec"]
+        view.table(kind)[name] = convert(each, TABLES[kind].model)
+    _move_local_queues(view, policy)
+    return view
+
+
+def _move_local_queues(view: View, policy: CompiledPolicy) -> None:
+    scopes = {name: policy.scope(namespace) for name, namespace in view.namespaces.items()}
+    tended = {name: scope for name, scope in scopes.items() if not policy.is_audited(scope)}
+    queues = view.local_queues.items()
+    view.local_queues = {
+        key: it for key, it in queues if not (it.is_ours and it.metadata.namespace in tended)
+    }
+    for namespace, scope in tended.items():
+        for name, target in policy.list_local_queues(scope).items():
+            made = LocalQueue(Meta(name=name, namespace=namespace), spec=LocalQueueSpec(cluster_queue=target))
+            view.local_queues.setdefault(made.key, made)
 
 
 class Handling(NamedTuple):
@@ -33,7 +76,7 @@ class Stage(Rehearsal):
     """One in which the queues are idle."""
 
     def __init__(self, present: Snapshot, policy: CompiledPolicy, view: View) -> None:
-        super().__init__(present, policy, copy_view(view))
+        super().__init__(present, policy, view.copy())
         for name, queue in view.cluster_queues.items():
             idle = ClusterQueueStatus(queue.status.conditions, effective_quotas=queue.status.effective_quotas)
             self.view.cluster_queues[name] = replace(queue, status=idle)

@@ -11,8 +11,7 @@ from kueue_usher.cluster import needs
 from kueue_usher.cluster.lists import Loader, Query
 from kueue_usher.cluster.release import USUAL_NAMESPACE, Release
 from kueue_usher.cluster.snapshot import NotInstalledError, Snapshot, known, need
-from kueue_usher.commands.plan.answers import Handling, Stage, name_pools
-from kueue_usher.commands.plan.future import foresee
+from kueue_usher.commands.plan.answers import Handling, Stage, foresee, name_pools
 from kueue_usher.commands.plan.problems import Outlook, list_problems, try_writes
 from kueue_usher.commands.plan.result import Affected, Change, Plan, PlanProblem, QueueChange, QuotaChange
 from kueue_usher.commands.plan.runs import Submission, Title, list_runs

@@ -59,7 +59,7 @@ async def measure_usage(loader: Loader, namespace: str) -> tuple[UsageReport, li
 
     Kueue's objects are required. Also return a warning for each of the rest that is hidden.
     """
-    found = await loader.read(needs.view, needs.workloads, needs.nodes, needs.unqueued_pods)
+    found = await loader.read(needs.policy, needs.view, needs.workloads, needs.nodes, needs.unqueued_pods)
     warnings = []
     is_absent = isinstance(found.policy, NotInstalledError) and not loader.release_namespace
     if is_absent or isinstance(found.policy, ForbiddenError):

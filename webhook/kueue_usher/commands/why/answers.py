@@ -252,10 +252,8 @@ def list_unseen(facts: Snapshot, namespace: str) -> list[str]:
         "you may not list Workloads in all namespaces": "Workload" in facts.narrowed,
     }
     unseen = [line for line, holds in lines.items() if holds]
-    if (
-        any(isinstance(each, ForbiddenError) for each in (facts.nodes, facts.unqueued_pods))
-        and facts.unqueued_pods is not NOT_READ
-    ):
+    is_refused = any(isinstance(each, ForbiddenError) for each in (facts.nodes, facts.unqueued_pods))
+    if is_refused and facts.unqueued_pods is not NOT_READ:
         unseen.append(
             "which unqueued pods are in the way: you may not list nodes, and pods in all namespaces"
         )
