@@ -86,6 +86,18 @@ FINDINGS = {
         {"policy": h100(quota=8), "objects": [queues.flavor("old"), LEGACY]},
         "fault: pool H100 is given out twice",
     ),
+    "a narrower flavor that takes one of its nodes": (
+        {
+            "policy": h100(quota=16),
+            "objects": [
+                cluster_queue("16"),
+                queues.flavor("old", nodeLabels={GKE: "h100", "pool": "spot"}),
+                LEGACY,
+            ],
+            "nodes": [node(), another(pool="spot")],
+        },
+        "fault: pool H100 is given out twice: it has 16 nvidia.com/gpu, but 24 go to",
+    ),
     "two flavors of the admin's": (
         {"objects": [flavor("old"), LEGACY]},
         "warning: pool H100 is given out twice",

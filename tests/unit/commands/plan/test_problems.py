@@ -18,6 +18,7 @@ from tests.docs.pages import find_block, read_column
 from tests.harness import queues
 from tests.harness.manifests import GPU, job, pod
 from tests.unit.chart.changes import report_held
+from tests.unit.commands.discover.nodes import build_nodes
 from tests.unit.commands.plan.scenes import POOLS, VALUES, Scene, defaults, edit, list_problems
 from tests.unit.diagnosis.runs import holder, run
 
@@ -132,6 +133,11 @@ def test_a_queue_overlaps_if_together_they_give_out_more_than_the_nodes_have(obj
     plan = Scene(None, objects).plan(values)
     assert list_problems(plan) == ([("QueueOverlaps", "clusterqueue/old", True)] if text else [])
     assert (text or "") in show(plan)
+
+
+@pytest.mark.parametrize(("quota", "is_safe"), [(8, True), (16, False)])
+def test_a_broad_flavor_overlaps_once_it_outgrows_the_nodes_that_are_its_alone(quota, is_safe):
+    assert Scene(None, [*own_queue(quota, {}), *build_nodes("own", {"gpu": "l4"})]).plan().is_safe == is_safe
 
 
 def test_an_overlap_blocks_only_a_change_that_makes_it_worse():
