@@ -21,17 +21,17 @@ class DryRunReply(NamedTuple):
     warnings: Collection[str] = ()
 
 
-class _Manager(Model, frozen=True):
+class _FieldManager(Model, frozen=True):
     manager: str = ""
     operation: str = ""
 
 
-class _Managers(Model, frozen=True):
-    managed_fields: tuple[_Manager, ...] = ()
+class _ManagedMeta(Model, frozen=True):
+    managed_fields: tuple[_FieldManager, ...] = ()
 
 
-class _Stored(Model, frozen=True):
-    metadata: _Managers = field(default_factory=_Managers)
+class _Managed(Model, frozen=True):
+    metadata: _ManagedMeta = field(default_factory=_ManagedMeta)
     spec: Json = {}
 
 
@@ -47,11 +47,11 @@ async def try_apply(loader: Loader, made: Json) -> DryRunReply:
     """Write one of Kueue's objects as Helm would."""
     path = Resource(made["apiVersion"], TABLES[made["kind"]].plural).path(name=made["metadata"]["name"])
     try:
-        stored = await loader.api.find(path, _Stored) or _Stored()
+        stored = await loader.api.find(path, _Managed) or _Managed()
         if stored.spec.get("topologyName") and (taints := stored.spec.get("nodeTaints")):
             made["spec"]["nodeTaints"] = taints  # Helm keeps them where Kueue lets nothing change.
         # Helm 4 gives way to whoever has changed a field since. Helm 3 and Argo CD overwrite it.
-        gives_way = _Manager("helm", "Apply") in stored.metadata.managed_fields
+        gives_way = _FieldManager("helm", "Apply") in stored.metadata.managed_fields
         query = {"dryRun": "All", "fieldManager": "helm", "force": str(not gives_way).lower()}
         await loader.api.request(
             "PATCH", path, made, query=query, content_type="application/apply-patch+yaml"

@@ -133,7 +133,7 @@ async def _list_metadata(api: Api, path: str, **query: Any) -> list[Meta]:
 
 
 @dataclass(slots=True)
-class _Group:
+class _SharedRead:
     facts: GroupFacts | None = None
     started_at: float = -SHARE_SECONDS  # When the last read began.
     good_until: float = 0
@@ -154,7 +154,7 @@ class SharedGroups:
         """`find_basis(namespace)` changes with the settings there; pods must then see their siblings anew."""
         self._read = read
         self._find_basis = find_basis
-        self._groups: dict[GroupKey, _Group] = {}
+        self._groups: dict[GroupKey, _SharedRead] = {}
         self._watched_uids: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
 
     def note_service(self, old: Object | None, new: Object | None) -> None:
@@ -179,14 +179,14 @@ class SharedGroups:
 
     async def read(self, key: GroupKey, deadline: float) -> GroupFacts | None:
         """Return facts from a read that begins after this call."""
-        group = self._groups.setdefault(key, _Group())
+        group = self._groups.setdefault(key, _SharedRead())
         if group.next_read is None:
             group.next_read = asyncio.create_task(self._take_turn(key, group))
         task = group.next_read
         await asyncio.wait([task], timeout=deadline - time.monotonic())
         return task.result() if task.done() else None
 
-    def _is_current(self, key: GroupKey, group: _Group, pod: str) -> bool:
+    def _is_current(self, key: GroupKey, group: _SharedRead, pod: str) -> bool:
         return (
             time.monotonic() <= group.good_until
             and pod not in group.pod_names  # It is being made again, so it has gone since.
@@ -194,7 +194,7 @@ class SharedGroups:
             and bool(key.name or group.service_uids == self._watched_uids.get((key.namespace, key.launch)))
         )
 
-    async def _take_turn(self, key: GroupKey, group: _Group) -> GroupFacts | None:
+    async def _take_turn(self, key: GroupKey, group: _SharedRead) -> GroupFacts | None:
         async with group.turn:
             if key.launch:
                 await asyncio.sleep(group.started_at + SHARE_SECONDS - time.monotonic())
@@ -212,6 +212,6 @@ class SharedGroups:
             group.pod_names = {each.name for each in facts.pods} if facts else set()
         return facts
 
-    def _forget(self, key: GroupKey, group: _Group, started_at: float) -> None:
+    def _forget(self, key: GroupKey, group: _SharedRead, started_at: float) -> None:
         if group.started_at == started_at and not group.next_read:
             del self._groups[key]

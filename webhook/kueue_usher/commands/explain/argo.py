@@ -77,7 +77,7 @@ class _Dag(Model, frozen=True):
     tasks: tuple[_Call, ...] = ()
 
 
-class _Resource(Model, frozen=True):
+class _Action(Model, frozen=True):
     action: str = ""
     manifest: str = ""
     set_owner_reference: bool = False
@@ -87,7 +87,7 @@ class _ContainerSet(Model, frozen=True):
     containers: tuple[Json, ...] = ()
 
 
-class _Scheduling(Model, frozen=True):
+class _PodFields(Model, frozen=True):
     """What both a workflow and a template can say of a pod."""
 
     node_selector: Json = {}
@@ -97,7 +97,7 @@ class _Scheduling(Model, frozen=True):
     pod_spec_patch: str = ""
 
 
-class _Template(_Scheduling, frozen=True):
+class _ArgoTemplate(_PodFields, frozen=True):
     name: str = ""
     metadata: Meta = field(default_factory=Meta)
     inputs: _Parameters = field(default_factory=_Parameters)
@@ -105,7 +105,7 @@ class _Template(_Scheduling, frozen=True):
     container: Json | None = None
     script: Json | None = None
     container_set: _ContainerSet | None = None
-    resource: _Resource | None = None
+    resource: _Action | None = None
     init_containers: tuple[Json, ...] = ()
     sidecars: tuple[Json, ...] = ()
     steps: tuple[tuple[_Call, ...], ...] = ()
@@ -116,11 +116,11 @@ class _Template(_Scheduling, frozen=True):
         return [each for call in calls for each in (call, *call.hooks.values())]
 
 
-class _WorkflowSpec(_Scheduling, frozen=True):
+class _WorkflowSpec(_PodFields, frozen=True):
     entrypoint: str = ""
     arguments: _Parameters = field(default_factory=_Parameters)
-    templates: tuple[_Template, ...] = ()
-    template_defaults: _Template | None = None
+    templates: tuple[_ArgoTemplate, ...] = ()
+    template_defaults: _ArgoTemplate | None = None
     pod_metadata: Meta = field(default_factory=Meta)
     pod_priority_class_name: str = ""
     workflow_template_ref: _Reference | None = None
@@ -148,12 +148,12 @@ class Workflow:
         if self._lacking:
             return [Made("", obstacle=_describe_lack(self._lacking))]
         spec, templates = self._spec, self._raw.get("templates", [])
-        calls = [(_Call(template=spec.entrypoint, arguments=spec.arguments), _Template())]
-        calls += [(hook, _Template()) for hook in spec.hooks.values()]
+        calls = [(_Call(template=spec.entrypoint, arguments=spec.arguments), _ArgoTemplate())]
+        calls += [(hook, _ArgoTemplate()) for hook in spec.hooks.values()]
         calls += [(call, caller) for caller in spec.templates for call in caller.list_calls()]
         called = {call.template for call, _ in calls}
         # An exit handler, or a template that is there for other workflows to use.
-        calls += [(_Call(template=x.name), _Template()) for x in spec.templates if x.name not in called]
+        calls += [(_Call(template=x.name), _ArgoTemplate()) for x in spec.templates if x.name not in called]
         made: list[Made] = []
         for call, caller in calls:
             made += (each for each in self._follow(call, caller, templates) if each not in made)
@@ -164,7 +164,7 @@ class Workflow:
         wanted = (_GROUP, kind, reference.name)
         return next((_read_spec(x) for x in self._library if (x.group, x.kind, x.name) == wanted), None)
 
-    def _follow(self, call: _Call, caller: _Template, templates: list[Json]) -> Iterator[Made]:
+    def _follow(self, call: _Call, caller: _ArgoTemplate, templates: list[Json]) -> Iterator[Made]:
         name = call.template or call.name
         if reference := call.template_ref:
             name, templates = reference.template, (self._find(reference) or {}).get("templates", [])
@@ -177,7 +177,7 @@ class Workflow:
         elif (reference or call.inline) and ("steps" in raw or "dag" in raw):
             yield Made(name, obstacle="the steps of an inline or borrowed template are not followed")
 
-    def _make(self, name: str, sort: str, raw: Json, call: _Call, caller: _Template) -> Iterator[Made]:
+    def _make(self, name: str, sort: str, raw: Json, call: _Call, caller: _ArgoTemplate) -> Iterator[Made]:
         defaults = self._raw.get("templateDefaults", {})
         raw = _merge({key: defaults[key] for key in defaults if key == sort or key not in _POD_FIELDS}, raw)
         where = f"{self._manifest.document.name}, in template {quote(name)}"
@@ -185,7 +185,7 @@ class Workflow:
         # The caller's own inputs are not followed, and so stay placeholders.
         given = fill_in(inputs | call.arguments.read("inputs.parameters."), self._known)
         known = self._known | {key: text for key, text in given.items() if not is_open(text)}
-        template = convert(fill_in(raw, known), _Template)
+        template = convert(fill_in(raw, known), _ArgoTemplate)
 
         try:
             yield Made(name, self._make_pod(template, caller, known, where), CONTROLLER)
@@ -204,7 +204,9 @@ class Workflow:
                 made = _merge(made, {"metadata": {"ownerReferences": [self._owner]}})
             yield Made(name, made, build_service_account(self._namespace, account))
 
-    def _make_pod(self, template: _Template, caller: _Template, known: dict[str, str], where: str) -> Json:
+    def _make_pod(
+        self, template: _ArgoTemplate, caller: _ArgoTemplate, known: dict[str, str], where: str
+    ) -> Json:
         spec = self._spec
         metadata = {
             "generateName": f"{self._name}-",
@@ -253,8 +255,8 @@ def _read_spec(manifest: Manifest) -> Json:
     return dict(spec)
 
 
-def _check(template: Json, manifest: Manifest, where: str) -> _Template:
-    return Manifest(template, Document(where, template, manifest.document.line)).convert(_Template)
+def _check(template: Json, manifest: Manifest, where: str) -> _ArgoTemplate:
+    return Manifest(template, Document(where, template, manifest.document.line)).convert(_ArgoTemplate)
 
 
 def _read_map(text: str, where: str) -> Json:

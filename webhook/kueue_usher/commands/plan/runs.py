@@ -38,7 +38,7 @@ class Submission(NamedTuple):
     answered: Json  # With what we added.
 
 
-class _Member(NamedTuple):
+class _Piece(NamedTuple):
     run: GroupKey | Title
     title: Title
     submission: Submission
@@ -51,7 +51,7 @@ def list_runs(
 
     Also name the objects that the webhook could not read, whatever the values.
     """
-    found: dict[GroupKey | Title, list[_Member]] = defaultdict(list)
+    found: dict[GroupKey | Title, list[_Piece]] = defaultdict(list)
     workloads = {owner.uid: it for it in need(present.workloads) for owner in it.metadata.owner_references}
     unreadable = []
     for stored in need(present.objects):
@@ -71,14 +71,14 @@ def list_runs(
 
 def _read_member(
     present: Snapshot, kinds: Mapping[tuple[str, str], Kind], stored: Json, workload: Workload | None
-) -> _Member | None:
+) -> _Piece | None:
     work = convert(stored, Work)
     meta = work.metadata
     if meta.deletion_timestamp or work.has_ended or work.spec.has_no_pods:
         return None
     title = Title(meta.namespace, stored["kind"], meta.name)
     if stored["kind"] == "CronJob":
-        return None if stored["spec"].get("suspend") else _Member(title, title, _schedule(stored))
+        return None if stored["spec"].get("suspend") else _Piece(title, title, _schedule(stored))
     kind = kinds[stored["apiVersion"].rpartition("/")[0], stored["kind"]]
     # We give some pods the marks of a child ourselves.
     if _is_never_sent(present, job := _read(kind, stored)) and not read_record(meta):
@@ -89,7 +89,7 @@ def _read_member(
         return None
     title = _find_server(job) or title
     run = find_group_key(meta.namespace, submitted) or title
-    return _Member(run, title, Submission(kind, _find_user(job), original, answered))
+    return _Piece(run, title, Submission(kind, _find_user(job), original, answered))
 
 
 def _read(kind: Kind, obj: Json) -> GenericJob:

@@ -57,10 +57,10 @@ async def list_suggestions(facts: Snapshot, replay: Replay, run: Run) -> list[Su
         for job, stored in zip(jobs, run.stored, strict=True):
             role = stored["metadata"].get("annotations", {}).get(keys.ROLE_HASH_ANNOTATION)
             job.pod_sets[0].count = counts.get(role, workload.spec.pod_sets[0].count)
-    return await _Search(Rehearsal(facts, policy, facts.view), replay, run, workload, jobs).run()
+    return await _Trials(Rehearsal(facts, policy, facts.view), replay, run, workload, jobs).run()
 
 
-class _Search:
+class _Trials:
     def __init__(
         self, rehearsal: Rehearsal, replay: Replay, run: Run, workload: Workload, jobs: list[GenericJob]
     ) -> None:
