@@ -130,18 +130,11 @@ class Api:
         timeout: float = TIMEOUT,
         **query: str,
     ) -> AsyncIterator[Listing[T]]:
-        """An object that does not fit `model` is left out. One tenant's must not hide everyone's."""
         accept = _accept("PartialObjectMetadataList" if metadata_only else "")
         query.setdefault("limit", str(PAGE_SIZE))
         while True:
             body = await self.request("GET", path, query=query, accept=accept, timeout=timeout)
-            raw = read_answer(body, Listing[msgspec.Raw])
-            kind, page = raw.kind.removesuffix("List") or model.__name__, Listing[T](raw.metadata)
-            for data in raw.items:
-                try:
-                    page.items.append(decode(data, model))
-                except (ValueError, RecursionError) as error:
-                    page.odd[f"{kind} {read_key(data)}"] = str(error)[:MAX_REASON]
+            page = _read_page(body, model)
             yield page
             if not page.metadata.next_page:
                 return
@@ -259,6 +252,20 @@ def read_key(data: msgspec.Raw) -> str:
     with suppress(ApiError):
         return read_answer(data, Object).key
     return "(unnamed)"
+
+
+def _read_page(body: bytes, model: type[T]) -> Listing[T]:
+    """An object that does not fit `model` is left out. One tenant's must not hide everyone's."""
+    with suppress(ValueError, RecursionError):  # Only a page that has one pays for a second pass.
+        return msgspec.json.decode(body, type=Listing[model])  # type: ignore[valid-type]
+    raw = read_answer(body, Listing[msgspec.Raw])
+    kind, page = raw.kind.removesuffix("List") or model.__name__, Listing[T](raw.metadata)
+    for data in raw.items:
+        try:
+            page.items.append(decode(data, model))
+        except (ValueError, RecursionError) as error:
+            page.odd[f"{kind} {read_key(data)}"] = str(error)[:MAX_REASON]
+    return page
 
 
 def _prune(data: bytes) -> bytes:
