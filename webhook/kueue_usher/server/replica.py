@@ -20,6 +20,7 @@ from kueue_usher.controllers.events import EventRecorder, Notice
 from kueue_usher.controllers.lastgood import LastGoodPolicyKeeper
 from kueue_usher.controllers.localqueues import LocalQueueController
 from kueue_usher.kube.api import Api
+from kueue_usher.kube.watch import WatchingClient
 from kueue_usher.server.logs import log_reviews
 from kueue_usher.server.metrics import Metrics, counter, gauge
 from kueue_usher.server.process import Process, ProcessOptions, measure_ages
@@ -54,7 +55,7 @@ class Replica(Process):
         self._local_queues = LocalQueueController(api, cluster, self._events)
         last_good = LastGoodPolicyKeeper(api, cluster, options.certificates.service)
         self._serving = ServingContext(options.client_ca)
-        self._keeper = CertificateKeeper(api, options.certificates, self._serving)
+        self._keeper = CertificateKeeper(WatchingClient(api), options.certificates, self._serving)
         self._reachability = Reachability(api, options.certificates, self._keeper.paths)
         metrics = Metrics()
         self._registry.register(metrics.registry)

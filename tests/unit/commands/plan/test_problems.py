@@ -11,12 +11,14 @@ from rich.console import Console
 
 from kueue_usher import keys
 from kueue_usher.chart.transition import HazardReason
-from kueue_usher.commands.plan import dry_run, problems
+from kueue_usher.cluster.snapshot import ForbiddenError
+from kueue_usher.commands.plan import problems
 from kueue_usher.commands.plan.table import print_table
 from tests.docs.pages import find_block, read_column
 from tests.harness import queues
 from tests.harness.manifests import GPU, job, pod
 from tests.unit.chart.changes import report_held
+from tests.unit.commands.discover.nodes import build_nodes
 from tests.unit.commands.plan.scenes import POOLS, VALUES, Scene, defaults, edit, list_problems
 from tests.unit.diagnosis.runs import holder, run
 
@@ -133,6 +135,11 @@ def test_a_queue_overlaps_if_together_they_give_out_more_than_the_nodes_have(obj
     assert (text or "") in show(plan)
 
 
+@pytest.mark.parametrize(("quota", "is_safe"), [(8, True), (16, False)])
+def test_a_broad_flavor_overlaps_once_it_outgrows_the_nodes_that_are_its_alone(quota, is_safe):
+    assert Scene(None, [*own_queue(quota, {}), *build_nodes("own", {"gpu": "l4"})]).plan().is_safe == is_safe
+
+
 def test_an_overlap_blocks_only_a_change_that_makes_it_worse():
     scene = Scene(resize(12), own_queue(8, {"pool": "reserved"}))
     assert list_problems(scene.plan(resize(12))) == [("QueueOverlaps", "clusterqueue/old", False)]
@@ -140,7 +147,7 @@ def test_an_overlap_blocks_only_a_change_that_makes_it_worse():
 
 
 def test_without_nodes_an_overlap_is_only_a_warning():
-    plan = Scene(None, own_queue(8, {"pool": "spot"})).plan(nodes=None)
+    plan = Scene(None, own_queue(8, {"pool": "spot"})).plan(nodes=ForbiddenError("no"))
     assert list_problems(plan) == [("QueueOverlaps", "clusterqueue/old", False), ("Unchecked", "", False)]
 
 
@@ -271,6 +278,6 @@ def test_the_manuals_plan_is_real():
 
 
 def test_the_manual_names_every_problem():
-    source = Path(problems.__file__).read_text() + Path(dry_run.__file__).read_text()
+    source = Path(problems.__file__).read_text()
     reasons = {*re.findall(r'(?:Problem\(\s*|reason, fix = )"(\w+)"', source), *get_args(HazardReason)}
     assert read_column("docs/plan.md", "Problem") == reasons

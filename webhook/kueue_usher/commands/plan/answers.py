@@ -1,80 +1,98 @@
-"""What a policy and its queues would give a run, by the server's own `Reviewer`."""
+"""The cluster once the values are installed, and what its policy and queues would give a run."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.admission.patch import apply_patch
-from kueue_usher.admission.review import GroupKind, Request
-from kueue_usher.admission.reviewer import Reviewer
-from kueue_usher.api.kueue import ClusterQueueStatus
+from kueue_usher.api.kueue import ClusterQueueStatus, LocalQueue, LocalQueueSpec
 from kueue_usher.api.meta import Json, Meta, Object, convert
-from kueue_usher.api.view import OWNING_POD, Ref, View
-from kueue_usher.cluster.kueue import KUEUE_KINDS
-from kueue_usher.commands.plan.future import copy_view
-from kueue_usher.commands.plan.present import Present
+from kueue_usher.api.view import TABLES, View
+from kueue_usher.chart.objects import list_charted
+from kueue_usher.chart.transition import list_made
+from kueue_usher.cluster.files import list_opt_in_labels
+from kueue_usher.cluster.snapshot import Snapshot, known
 from kueue_usher.commands.plan.runs import Submission
+from kueue_usher.commands.rehearsal import TIMEOUT, Rehearsal, build_request
 from kueue_usher.diagnosis.pools import measure_pools
-from kueue_usher.jobs.groups import GroupFacts, GroupKey, place_services
 from kueue_usher.jobs.job import GenericJob, read_workload
-from kueue_usher.jobs.kinds import POD, Kind
+from kueue_usher.jobs.kinds import Kind
 from kueue_usher.jobs.podsets import JobPodSet
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.scheduler.demand import Demand
 from kueue_usher.scheduler.needs import list_flavors
 
 
-class Treatment(NamedTuple):
+def foresee(
+    present: Snapshot, release: str, policy: CompiledPolicy, opts_in: Callable[[str], object]
+) -> View:
+    """`opts_in` says, by name, which further namespaces are to be taken as opted in."""
+    view = present.view.copy()
+    for name, namespace in view.namespaces.items():
+        if opts_in(name) and not policy.scope(namespace).selected:
+            labels = (
+                namespace.metadata.labels | list_opt_in_labels(policy) | {keys.NAMESPACE_NAME_LABEL: name}
+            )
+            view.namespaces[name] = Object(replace(namespace.metadata, labels=labels))
+    installed = known(present.policy, None)
+    rendered = list_charted(installed.values, release) if installed else ()
+    was_set = {(each["kind"], each["metadata"]["name"]): each.get("spec", {}) for each in rendered}
+    for each in list_made(present.view, policy.values, release):
+        kind, name = each["kind"], each["metadata"]["name"]
+        if kind == "ClusterQueue" and (live := view.cluster_queues.get(name)):
+            # Helm leaves alone a field that someone has set by hand, such as a hold.
+            fields = to_builtins(live.spec).items()
+            kept = {key: it for key, it in fields if key not in was_set.get((kind, name), ())}
+            each["spec"] = ({} if live.is_retired else kept) | each["spec"]
+        view.table(kind)[name] = convert(each, TABLES[kind].model)
+    _move_local_queues(view, policy)
+    return view
+
+
+def _move_local_queues(view: View, policy: CompiledPolicy) -> None:
+    scopes = {name: policy.scope(namespace) for name, namespace in view.namespaces.items()}
+    tended = {name: scope for name, scope in scopes.items() if not policy.is_audited(scope)}
+    queues = view.local_queues.items()
+    view.local_queues = {
+        key: it for key, it in queues if not (it.is_ours and it.metadata.namespace in tended)
+    }
+    for namespace, scope in tended.items():
+        for name, target in policy.list_local_queues(scope).items():
+            made = LocalQueue(Meta(name=name, namespace=namespace), spec=LocalQueueSpec(cluster_queue=target))
+            view.local_queues.setdefault(made.key, made)
+
+
+class Handling(NamedTuple):
     settings: dict[str, str]
     denial: str = ""
     warnings: dict[str, str] = {}  # By reason, since the wording may change with a quota.
 
 
-class Stage:
-    """A `Source` in which each run is the only one: queues are idle, and no pod has a sibling yet."""
+class Stage(Rehearsal):
+    """One in which the queues are idle."""
 
-    def __init__(self, present: Present, policy: CompiledPolicy, view: View) -> None:
-        self.policy, self.view = policy, copy_view(view)
+    def __init__(self, present: Snapshot, policy: CompiledPolicy, view: View) -> None:
+        super().__init__(present, policy, view.copy())
         for name, queue in view.cluster_queues.items():
             idle = ClusterQueueStatus(queue.status.conditions, effective_quotas=queue.status.effective_quotas)
             self.view.cluster_queues[name] = replace(queue, status=idle)
-        self._cluster, self._reviewer = present.cluster, Reviewer(self)
         self._names = name_pools(view, policy)
-        self._asked: set[Ref] = set()
-        self._pods = {
-            f"{meta['namespace']}/{meta['name']}": each
-            for each in present.objects
-            if each["kind"] == POD.name and (meta := each["metadata"])
-        }
-        self._launches: dict[tuple[str, str], list[Meta]] = defaultdict(list)
-        for each in present.services:
-            launch = each.namespace, each.labels[keys.SKYPILOT_CLUSTER_LABEL]
-            self._launches[launch].append(replace(each, creation_timestamp=None))
 
-    async def submit(self, namespace: str, submission: Submission) -> Treatment:
+    async def submit(self, namespace: str, submission: Submission) -> Handling:
         kind, obj = submission.kind, submission.original
-        request = Request(
-            uid="plan",
-            kind=GroupKind(kind.name, kind.group),
-            operation="CREATE",
-            namespace=namespace,
-            user_info=submission.user,
-            dry_run=True,
-            object=msgspec.Raw(msgspec.json.encode(obj)),
-        )
-        answer = await self._reviewer.review(request, patience=60)
+        answer = await self.review(build_request(kind, namespace, submission.user, obj), TIMEOUT)
         if status := answer.response.status:
-            return Treatment({}, status.message)
+            return Handling({}, status.message)
         objections = answer.decision.list_objections()
         warnings = {each.reason: each.message for each in answer.decision.problems if each not in objections}
         if objections:
             warnings = {"Audit": f"kueue-usher: enforcing would deny it: {objections[0].text}"}
         patched = apply_patch(obj, answer.response.patch)
-        return Treatment(self.read_settings(namespace, kind, patched), warnings=warnings)
+        return Handling(self.read_settings(namespace, kind, patched), warnings=warnings)
 
     def read_settings(self, namespace: str, kind: Kind, obj: Json) -> dict[str, str]:
         """Return what Kueue would make of an object."""
@@ -105,26 +123,6 @@ class Stage:
             for flavor in list_flavors(self.view, queue, _build_demand(pod_set, resource))
         )
         return list(dict.fromkeys(names))
-
-    async def recall_group(self, key: GroupKey, pod: str, deadline: float) -> GroupFacts | None:
-        return await self.read_group(key, deadline)
-
-    async def read_group(self, key: GroupKey, deadline: float) -> GroupFacts | None:
-        services = [] if key.name else self._launches[key.namespace, key.launch]
-        return GroupFacts(place_services(key.launch, services))
-
-    async def confirm(
-        self, view: View, refs: Sequence[Ref], deadline: float, namespace: str = ""
-    ) -> tuple[View, list[Ref]]:
-        """The view has the last word on namespaces and Kueue's objects. The rest is read once."""
-        wanted = [it for it in refs if it.kind not in ("Namespace", OWNING_POD, *KUEUE_KINDS)]
-        failed: list[Ref] = []
-        if wanted := [each for each in wanted if each not in self._asked]:
-            self.view, failed = await self._cluster.confirm(self.view, wanted, deadline, namespace)
-            self._asked |= {*wanted} - {*failed}
-        pods = [*view.owning_pods, *(each.key for each in refs if each.kind == OWNING_POD)]
-        found = (convert(self._pods[key], Object) for key in pods if key in self._pods)
-        return self.view.overlay((OWNING_POD, each) for each in found), failed
 
 
 def name_pools(view: View, policy: CompiledPolicy) -> dict[tuple[str, str], str]:
