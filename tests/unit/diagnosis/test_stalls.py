@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from kueue_usher import keys
+from kueue_usher.cluster.snapshot import Snapshot
 from kueue_usher.controllers.caches import reduce_pod, reduce_workload
 from kueue_usher.controllers.survey import Survey
 from kueue_usher.diagnosis.stalls import Hang, list_stalls
@@ -96,8 +97,9 @@ def test_waiting_for_a_multikueue_worker_is_no_hang():
     assert (stall.cause.reason, stall.hang) == ("WaitingForWorker", None)
 
 
-def count_idle(survey, seconds, *pods):
-    survey.take(build_view(), POLICY, [HOLDER], pods, None, at(seconds))
+def count_idle(survey, seconds, *pods, workloads=(HOLDER,)):
+    facts = {"workloads": workloads, "queued_pods": pods, "unqueued_pods": ()}
+    survey.take(Snapshot(now=at(seconds), view=build_view(), policy=POLICY, **facts))
     return survey.stuck[IDLE]
 
 
@@ -133,5 +135,5 @@ def test_one_crash_is_forgotten():
 def test_a_crash_loop_that_is_deleted_is_no_longer_stuck():
     survey = Survey(timedelta(seconds=600))
     assert count_idle(survey, 600, DOWN) == 1
-    survey.take(build_view(), POLICY, [], [], None, at(601))
+    count_idle(survey, 601, workloads=())
     assert (survey.stalls, survey.expires_at) == ([], None)

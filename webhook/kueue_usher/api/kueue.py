@@ -156,6 +156,15 @@ class ClusterQueue(Object, frozen=True):
         """The quota that Kueue schedules by."""
         return (self.status.effective_quotas or self.spec).resource_groups
 
+    def read_reserved(self, flavor: str = "") -> dict[tuple[str, str], int]:
+        """Return what is held of one flavor or of all, by flavor and resource. It is up to a second old."""
+        return {
+            (usage.name, each.name): parse_quantity(each.total)
+            for usage in self.status.flavors_reservation
+            if flavor in ("", usage.name)
+            for each in usage.resources
+        }
+
     @property
     def is_active(self) -> bool:
         return not (self.spec.is_stopped or self.status.inactive)

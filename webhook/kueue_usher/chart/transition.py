@@ -138,13 +138,7 @@ def _read_quotas(queues: Iterable[ClusterQueue]) -> dict[QuotaKey, int | None]:
 
 
 def _read_usage(queues: Iterable[ClusterQueue]) -> dict[QuotaKey, int]:
-    return {
-        (queue.key, flavor.name, each.name): amount
-        for queue in queues
-        for flavor in queue.status.flavors_reservation
-        for each in flavor.resources
-        if (amount := parse_quantity(each.total))
-    }
+    return {(queue.key, *pair): n for queue in queues for pair, n in queue.read_reserved().items() if n}
 
 
 def check_transition(view: View, values: Values, release: str = NAME) -> list[Hazard]:

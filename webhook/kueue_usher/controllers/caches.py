@@ -55,11 +55,6 @@ class Caches:
         return self.watches["pods"].items.values()
 
     @property
-    def nodes(self) -> Collection[Node] | None:
-        """None if we may not read them."""
-        return self.cluster.nodes
-
-    @property
     def revision(self) -> object:
         """It differs whenever what is in the caches does."""
         view = self.cluster.view

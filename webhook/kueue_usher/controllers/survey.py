@@ -4,15 +4,14 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, NoReturn
 
 from kueue_usher.api.meta import Meta, Object, Owner
-from kueue_usher.api.nodes import Node
-from kueue_usher.api.pods import Pod
-from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Workload
+from kueue_usher.cluster.snapshot import Snapshot, known, need
 from kueue_usher.controllers.announcer import ROUND_SECONDS, Announcer, EventQueue, word_stall, word_unqueued
 from kueue_usher.controllers.caches import Caches
 from kueue_usher.controllers.timeouts import TimeoutEnforcer
@@ -20,7 +19,6 @@ from kueue_usher.diagnosis.owners import find_topmost
 from kueue_usher.diagnosis.pools import PoolUsage, list_shares, measure_pools, read_unqueued
 from kueue_usher.diagnosis.stalls import Hang, Stall, list_stalls
 from kueue_usher.kube.api import Api, ApiError, Resource
-from kueue_usher.policy.compiled import CompiledPolicy
 
 log = logging.getLogger(__name__)
 
@@ -52,15 +50,14 @@ class Survey:
         self._stuck_after = stuck_after
         self._clocks: dict[tuple[str, Hang | None], _Clock] | None = None
 
-    def take(
-        self,
-        view: View,
-        policy: CompiledPolicy,
-        workloads: Collection[Workload],
-        pods: Collection[Pod],
-        nodes: Iterable[Node] | None,
-        now: datetime,
-    ) -> None:
+    def take(self, snapshot: Snapshot) -> None:
+        view, policy, workloads, now = (
+            snapshot.view,
+            need(snapshot.policy),
+            need(snapshot.workloads),
+            snapshot.now,
+        )
+        pods = need(snapshot.queued_pods)
         self.stalls = self._time(list_stalls(view, policy, workloads, pods), workloads, now)
         stuck = {
             it.subject.uid: it.hang for it in self.stalls if it.hang and it.is_stuck(now, self._stuck_after)
@@ -70,9 +67,11 @@ class Survey:
         deadlines += [it.up_since + RECOVERY for it in (self._clocks or {}).values() if it.up_since]
         self.expires_at = min((each for each in deadlines if each > now), default=None)
 
-        catalog = policy.catalog
+        catalog, nodes = policy.catalog, known(snapshot.nodes, None)
         outside = [
-            (it.metadata, held) for it in pods if (held := read_unqueued(catalog, it.metadata, it.spec))
+            (it.metadata, held)
+            for it in need(snapshot.unqueued_pods)
+            if (held := read_unqueued(catalog, it.metadata, it.spec))
         ]
         shares = list_shares(view, catalog, workloads)
         self.pools = measure_pools(view, catalog, shares, nodes, (held for _, held in outside))
@@ -118,13 +117,13 @@ class _Owners:
 
     async def find(self, pods: Iterable[Meta]) -> set[tuple[str, Owner]]:
         wanted = {(it.namespace, _find_owner(it) or Owner("v1", "Pod", it.name, uid=it.uid)) for it in pods}
-        known = self._topmost = {key: self._topmost[key] for key in wanted & self._topmost.keys()}
+        found = self._topmost = {key: self._topmost[key] for key in wanted & self._topmost.keys()}
         deadline = time.monotonic() + ROUND_SECONDS
-        for key in wanted - known.keys():
+        for key in wanted - found.keys():
             if time.monotonic() < deadline and (topmost := await self._read_topmost(*key)):
-                known[key] = topmost
-        self.is_complete = len(known) == len(wanted)
-        return {(namespace, topmost) for (namespace, _), topmost in known.items()}
+                found[key] = topmost
+        self.is_complete = len(found) == len(wanted)
+        return {(namespace, topmost) for (namespace, _), topmost in found.items()}
 
     async def _read_topmost(self, namespace: str, owner: Owner) -> Owner | None:
         if not (resource := _GO_BETWEENS.get(owner.group_kind)):
@@ -168,10 +167,10 @@ class Surveyor:
             await asyncio.sleep(min(max(spent * REST_FACTOR, MIN_REST_SECONDS), MAX_REST_SECONDS))
 
     async def _take_survey(self, now: datetime) -> None:
-        caches, survey, cluster = self._caches, self.survey, self._caches.cluster
+        caches, survey = self._caches, self.survey
         self._revision, survey.expires_at = caches.revision, None
         try:
-            survey.take(cluster.view, cluster.policy, caches.workloads, caches.pods, caches.nodes, now)
+            survey.take(replace(caches.take_snapshot(), now=now))
         except Exception:  # A restart would meet the same objects.
             log.exception("cannot survey the cluster, and will try again when it changes")
             self.outcomes["error"] += 1

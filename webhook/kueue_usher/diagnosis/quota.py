@@ -9,7 +9,7 @@ from kueue_usher.api.workloads import Workload
 from kueue_usher.scheduler.demand import Demand
 from kueue_usher.scheduler.needs import Need, Taken, assign_in_order, list_needs, shrink_fully, sum_amounts
 from kueue_usher.scheduler.quota import FlavorResource, Member, map_queues
-from kueue_usher.scheduler.usage import read_reserved, sum_usage
+from kueue_usher.scheduler.usage import sum_usage
 
 Measure = Callable[[str, FlavorResource], int]  # The room in a ClusterQueue.
 
@@ -21,7 +21,7 @@ class QuotaState:
         """With None for all the cluster's Workloads, usage is taken from the queues' status."""
         self._view = view
         self._usage: Mapping[str, Taken] = (
-            {name: read_reserved(queue) for name, queue in view.cluster_queues.items()}
+            {name: queue.read_reserved() for name, queue in view.cluster_queues.items()}
             if workloads is None
             else sum_usage(workloads)
         )

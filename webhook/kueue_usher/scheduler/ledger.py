@@ -10,7 +10,6 @@ from kueue_usher.api.view import View
 from kueue_usher.scheduler.demand import Demand, count_spare, shrink
 from kueue_usher.scheduler.needs import Taken, assign_in_order, list_needs, read_config
 from kueue_usher.scheduler.quota import FlavorResource, Member, map_queues
-from kueue_usher.scheduler.usage import read_reserved
 
 # A claim that the status never shows, because the create failed after us, is dropped after this long.
 CLAIM_SECONDS = 10
@@ -86,7 +85,7 @@ class Ledger:
         lapses = self._second + 1 + CLAIM_SECONDS
         for pair, amount in claim.taken.items():
             if pair not in pairs:
-                pairs[pair] = _Unreported(read_reserved(claim.queue, pair[0]).get(pair, 0))
+                pairs[pair] = _Unreported(claim.queue.read_reserved(pair[0]).get(pair, 0))
             pairs[pair].amounts[lapses] = pairs[pair].amounts.get(lapses, 0) + amount
         self._counted.pop(name, None)
 
@@ -120,6 +119,6 @@ class Ledger:
         return member
 
     def _measure_usage(self, queue: ClusterQueue, pair: FlavorResource) -> int:
-        reserved = read_reserved(queue, pair[0]).get(pair, 0)
+        reserved = queue.read_reserved(pair[0]).get(pair, 0)
         claims = self._unreported.get(queue.metadata.name, {}).get(pair)
         return reserved + claims.settle(reserved) if claims else reserved

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from kueue_usher.api.kueue import ClusterQueue, LocalQueue
+from kueue_usher.api.kueue import LocalQueue
 from kueue_usher.api.meta import Condition
 from kueue_usher.api.pods import PodSpec, sum_requests
 from kueue_usher.api.quantity import QuantityError, parse_quantity
@@ -72,16 +72,6 @@ def read_held(workload: Workload) -> Taken:
                 if amount:
                     held[flavor, resource] = held.get((flavor, resource), 0) + amount
     return held
-
-
-def read_reserved(queue: ClusterQueue, flavor: str = "") -> Taken:
-    """Return what its status says is held, of one flavor or of all. Kueue writes that up to a second late."""
-    return {
-        (usage.name, each.name): parse_quantity(each.total)
-        for usage in queue.status.flavors_reservation
-        if flavor in ("", usage.name)
-        for each in usage.resources
-    }
 
 
 def sum_usage(workloads: Iterable[Workload]) -> dict[str, Counter[FlavorResource]]:

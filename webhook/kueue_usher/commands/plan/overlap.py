@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from kueue_usher.api.kueue import ClusterQueue, Cohort
 from kueue_usher.api.nodes import Node, NodeStatus
-from kueue_usher.api.quantity import parse_quantity
 from kueue_usher.api.view import View
 from kueue_usher.commands.supplies import list_supplies
 from kueue_usher.diagnosis.pools import read_quotas
@@ -64,13 +63,7 @@ def _read_given(catalog: Catalog, view: View, owner: ClusterQueue | Cohort) -> C
     """A queue whose quota was lowered still holds what its work runs on. In a cohort, that is borrowed."""
     given = Counter(read_quotas(catalog, owner))
     if isinstance(owner, ClusterQueue) and not (owner.spec.cohort_name or owner.spec.cohort):
-        held = Counter(
-            {
-                (flavor.name, each.name): parse_quantity(each.total) // 1000
-                for flavor in owner.status.flavors_reservation
-                for each in flavor.resources
-                if catalog.is_accelerator(each.name)
-            }
-        )
+        reserved = owner.read_reserved().items()
+        held = Counter({pool: n // 1000 for pool, n in reserved if catalog.is_accelerator(pool[1])})
         given = held if owner.spec.is_stopped else given | held
     return Counter({pool: amount for pool, amount in given.items() if amount and pool[0] in view.flavors})
