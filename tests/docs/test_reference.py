@@ -67,7 +67,7 @@ def test_a_table_is_in_step_with_the_code(page, heading, list_names):
 
 def test_the_reference_names_every_nested_field_kind_and_submitter():
     nested = name_fields(model.Accelerator, model.Pool, model.LocalQueueEntry, model.Rule)
-    names = {*nested, *get_args(model.MatchedKind), *get_args(model.SubmitterName)}
+    names = {*nested, *get_args(model.KindName), *get_args(model.SubmitterName)}
     assert names <= set(re.findall(r"`(\w+)`", read_page(REFERENCE)))
 
 

@@ -38,7 +38,7 @@ def answer_decision(request: Request, workload: GenericJob | None, decision: Dec
     others = [each for each in decision.problems if each not in objections][:MAX_PROBLEMS]
     warnings = tuple([each.message for each in others])
     if decision.is_audit:
-        return _answer_audit(request, workload, decision, objections, warnings)
+        return _answer_audit(request, workload, decision, warnings)
     if objections:
         is_forbidden = objections[0].severity is Severity.FORBIDDEN
         code, reason = (403, "Forbidden") if is_forbidden else (400, "BadRequest")
@@ -61,17 +61,13 @@ def answer_failure(request: Request, workload: GenericJob | None, text: str, *, 
 
 
 def _answer_audit(
-    request: Request,
-    workload: GenericJob | None,
-    decision: Decision,
-    objections: list[Problem],
-    warnings: tuple[str, ...],
+    request: Request, workload: GenericJob | None, decision: Decision, warnings: tuple[str, ...]
 ) -> Answer:
     mended = workload if decision.mends else None
-    if objections:
+    if objections := decision.list_objections()[:MAX_PROBLEMS]:
         verdict = whole = WOULD_DENY + _join(objections).text
     elif workload and decision.choices and decision.edit and not decision.mends:
-        verdict = describe_edit(workload.kind.name, decision.choices, decision.edit)
+        verdict = _describe_edit(workload.kind.name, decision.choices, decision.edit)
         whole = WOULD_ADD + write_record(decision.edit)
     else:
         return Answer(_allow(request, mended, decision, warnings), "audited", decision, workload)
@@ -93,7 +89,7 @@ def _join(problems: list[Problem]) -> Problem:
     return problems[0]._replace(text=". Also, ".join(each.text for each in problems))
 
 
-def describe_edit(kind: str, choices: Choices, edit: Edit) -> str:
+def _describe_edit(kind: str, choices: Choices, edit: Edit) -> str:
     """Name what a user would notice. The log and the API server's audit log have the whole edit."""
     extras = []
     if choices.priority:
@@ -104,9 +100,8 @@ def describe_edit(kind: str, choices: Choices, edit: Edit) -> str:
         extras.append(f"accelerator {quote(choices.accelerator.value)}")
     if choices.topology and "topology" in edit.sources:
         extras.append(f"topology {quote(choices.topology.value)}")
-    text = f"{WOULD_ADD}this {kind} to " + (
-        f"queue {quote(choices.queue.value)}" if choices.queue else "a queue"
-    )
+    queue = f"queue {quote(choices.queue.value)}" if choices.queue else "a queue"
+    text = f"{WOULD_ADD}this {kind} to {queue}"
     if choices.group and choices.group_size:
         text += f" as one of a group of {choices.group_size.value}"
     if extras:

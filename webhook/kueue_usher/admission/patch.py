@@ -30,12 +30,13 @@ from kueue_usher.jobs.podsets import NO_META, Form
 from kueue_usher.memo import Memo
 
 _ZERO_REQUEST = {"ephemeral-storage": "0"}  # Not CPU or memory, which a LimitRange may fill in.
-Operations = list[Json]
+_TERMS = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
+_Operations = list[Json]
 _Filled = tuple[bool, bool] | None  # Whether there are labels, and annotations. None: no metadata at all.
 _patches = Memo()  # A patch names nothing that differs from run to run, so most have been written before.
 
 
-class _Target(msgspec.Struct, array_like=True, gc=False):
+class _Template(msgspec.Struct, array_like=True, gc=False):
     """All that a patch needs to know of a pod set."""
 
     name: str
@@ -49,24 +50,27 @@ class _Target(msgspec.Struct, array_like=True, gc=False):
         return (*self.path, "spec") if self.form is Form.TEMPLATE else self.path
 
 
-_TERMS = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
-
-
 def build_patch(workload: GenericJob, decision: Decision, *, record: bool) -> bytes | None:
     """With `record`, the patch also writes the decision annotation."""
     edit = decision.edit
     if edit is None:
         return None
     targets = [
-        _Target(each.name, each.path, _list_filled(each.meta), each.spec, each.form)
+        _Template(each.name, each.path, _list_filled(each.meta), each.spec, each.form)
         for each in workload.pod_sets
     ]
     has_topology = not workload.meta.annotations.keys().isdisjoint(keys.TOPOLOGY_ANNOTATIONS)
     facts = (edit, decision.restored, record, _list_filled(workload.meta), has_topology, targets)
-    first = list_scaffolding(workload, edit, decision.restored)
+    first = _list_scaffolding(workload, edit, decision.restored)
     if edit.managed_by:
         first.append((workload.kind.managed_by_path, edit.managed_by))
     return _patches.recall((facts, first), _write_patch, *facts, first)
+
+
+def apply_patch(document: Json, patch: bytes | None) -> Json:
+    """Return a patched copy, as the API server would make it."""
+    patched: Json = JsonPatch(msgspec.json.decode(patch) if patch else []).apply(document)
+    return patched
 
 
 def _write_patch(
@@ -75,10 +79,10 @@ def _write_patch(
     record: bool,
     filled: _Filled,
     has_topology: bool,
-    targets: list[_Target],
+    targets: list[_Template],
     first: list[tuple[Path, Any]],
 ) -> bytes:
-    operations: Operations = []
+    operations: _Operations = []
     for path, value in first:
         _add(operations, path, value)
     for field, value in restored.get(OWN_SPEC, {}).items():
@@ -107,14 +111,8 @@ def _list_filled(meta: Meta) -> _Filled:
     return None if meta is NO_META else (bool(meta.labels), bool(meta.annotations))
 
 
-def apply_patch(document: Json, patch: bytes | None) -> Json:
-    """Return a patched copy, as the API server would make it."""
-    patched: Json = JsonPatch(msgspec.json.decode(patch) if patch else []).apply(document)
-    return patched
-
-
 def _add_metadata(
-    operations: Operations, path: Path, filled: _Filled, labels: dict[str, str], annotations: dict[str, str]
+    operations: _Operations, path: Path, filled: _Filled, labels: dict[str, str], annotations: dict[str, str]
 ) -> None:
     if filled is None:
         if whole := {name: each for name, each in (("labels", labels), ("annotations", annotations)) if each}:
@@ -124,7 +122,7 @@ def _add_metadata(
     _add_entries(operations, (*path, "metadata", "annotations"), filled[1], annotations)
 
 
-def _add_placement(operations: Operations, target: _Target, added: PodEdit) -> None:
+def _add_placement(operations: _Operations, target: _Template, added: PodEdit) -> None:
     spec, path = target.spec, target.spec_path
     if target.form is Form.FLAT_WITHOUT_SELECTOR:
         added = replace(added, node_selector={}, replaced_selector={})
@@ -153,7 +151,7 @@ def _add_placement(operations: Operations, target: _Target, added: PodEdit) -> N
         _add(operations, (*resources, "requests"), _ZERO_REQUEST)
 
 
-def _add_affinity(operations: Operations, path: Path, spec: PodSpec, added: PodEdit) -> None:
+def _add_affinity(operations: _Operations, path: Path, spec: PodSpec, added: PodEdit) -> None:
     if not added.replaced_terms or added.replaced_terms != spec.terms:
         _add_exclusions(operations, path, spec, added.excluded)
     elif terms := narrow_terms(added.terms, added.excluded):
@@ -163,7 +161,7 @@ def _add_affinity(operations: Operations, path: Path, spec: PodSpec, added: PodE
 
 
 def _add_exclusions(
-    operations: Operations, path: Path, spec: PodSpec, excluded: Sequence[Requirement]
+    operations: _Operations, path: Path, spec: PodSpec, excluded: Sequence[Requirement]
 ) -> None:
     for index, term in enumerate(spec.terms):
         expressions, lacking = (*path, *_TERMS, index, "matchExpressions"), list_lacking(term, excluded)
@@ -183,7 +181,7 @@ def _add_exclusions(
         _add(operations, (*path, *_TERMS[: parents + 1]), value)
 
 
-def _add_entries(operations: Operations, path: Path, is_filled: bool, added: Mapping[str, str]) -> None:
+def _add_entries(operations: _Operations, path: Path, is_filled: bool, added: Mapping[str, str]) -> None:
     if is_filled:
         for key, value in added.items():
             _add(operations, (*path, key), value)
@@ -191,7 +189,7 @@ def _add_entries(operations: Operations, path: Path, is_filled: bool, added: Map
         _add(operations, path, added)
 
 
-def _add(operations: Operations, path: Path, value: Any) -> None:
+def _add(operations: _Operations, path: Path, value: Any) -> None:
     operations.append({"op": "add", "path": _point(path), "value": value})
 
 
@@ -199,7 +197,7 @@ def _point(path: Path) -> str:
     return str(JsonPointer.from_parts(path).path)
 
 
-def list_scaffolding(workload: GenericJob, edit: Edit, restored: Restored) -> list[tuple[Path, Any]]:
+def _list_scaffolding(workload: GenericJob, edit: Edit, restored: Restored) -> list[tuple[Path, Any]]:
     """Return values to add first. Few kinds need any, and only they pay for decoding the whole object."""
     wanted: list[tuple[Path, Any]] = []
     for pod_set in workload.pod_sets:

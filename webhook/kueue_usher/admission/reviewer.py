@@ -17,7 +17,7 @@ from kueue_usher.decision.report import Report, Severity, report
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.submitter import record_submitter
 from kueue_usher.decision.update import decide_update
-from kueue_usher.jobs.groups import Founding, GroupFacts, GroupKey, find_group_key
+from kueue_usher.jobs.groups import Founding, GroupKey, find_group_key
 from kueue_usher.jobs.job import GenericJob, read_workload
 from kueue_usher.jobs.kinds import KINDS, UNQUEUEABLE
 from kueue_usher.policy.settings import Choices
@@ -69,9 +69,13 @@ class Reviewer:
 
         key = None if old else find_group_key(request.namespace, workload)
         group = await self._source.recall_group(key, workload.meta.name, deadline) if key else None
-        decision = await self._decide(request, workload, old, key, group, deadline)
+        source, user = self._source, request.user_info
+        case = Case(
+            workload, request.namespace, user, source.policy, source.view, self._ledger, 0, key, group
+        )
+        decision = await self._decide(case, old, deadline)
         if key and decision.founding and not request.dry_run:
-            decision = await self._found_group(request, workload, key, decision, deadline)
+            decision = await self._found_group(case, key, decision, deadline)
         if decision.report.reaches(Severity.FAILURE) and not decision.is_audit:
             failure = max(decision.problems, key=lambda each: each.severity)
             return answer_failure(request, workload, failure.text, fail_open=self._fail_open)
@@ -80,53 +84,29 @@ class Reviewer:
             self._ledger.hold(decision.claim, self._clock())
         return answer
 
-    async def _decide(
-        self,
-        request: Request,
-        workload: GenericJob,
-        old: GenericJob | None,
-        key: GroupKey | None,
-        group: GroupFacts | None,
-        deadline: float,
-    ) -> Decision:
+    async def _decide(self, case: Case, old: GenericJob | None, deadline: float) -> Decision:
         """The last thing that this does is decide, so no other review comes between that and the ledger."""
-        source, namespace, user = self._source, request.namespace, request.user_info
-        view = source.view
+        source, key, namespace = self._source, case.group_key, case.namespace
         settled: set[Ref | GroupKey] = set()
-        unread: frozenset[Ref] = frozenset()
         while True:
-            case = Case(
-                workload,
-                namespace,
-                user,
-                source.policy,
-                view,
-                self._ledger,
-                self._clock(),
-                key,
-                group,
-                unread,
-            )
+            case = replace(case, policy=source.policy, now=self._clock())
             decision = decide_update(case, old) if old else record_submitter(case, decide_create(case))
-            if not (
-                doubts := [each for each in dict.fromkeys(decision.report.doubts) if each not in settled]
-            ):
+            doubts = [each for each in dict.fromkeys(decision.report.doubts) if each not in settled]
+            if not doubts:
                 return decision
             if key and key in doubts:
                 settled.add(key)
-                group = await source.read_group(key, deadline)
+                case = replace(case, group=await source.read_group(key, deadline))
                 continue
             settled.update(doubts)
             refs = [each for each in doubts if isinstance(each, Ref)]
-            view, failed = await source.confirm(view, refs, deadline, namespace)
-            unread = unread.union(failed)
+            view, failed = await source.confirm(case.view, refs, deadline, namespace)
+            case = replace(case, view=view, unread=case.unread.union(failed))
             if Ref("Namespace", namespace) in failed:
                 text = f"cannot read namespace {quote(namespace)} now; try again"
                 return Decision(report("Unavailable", text, Severity.FAILURE))
 
-    async def _found_group(
-        self, request: Request, pod: GenericJob, key: GroupKey, decision: Decision, deadline: float
-    ) -> Decision:
+    async def _found_group(self, case: Case, key: GroupKey, decision: Decision, deadline: float) -> Decision:
         """Hold a pod back while a sibling is on its way on other terms. Once that is stored, it is copied."""
         while self._agree and decision.founding and (decision.is_audit or not decision.list_objections()):
             if is_agreed := await self._agree(decision.founding, deadline):
@@ -136,7 +116,7 @@ class Reviewer:
                 return replace(decision, report=decision.report + found)
             await asyncio.sleep(RETRY_SECONDS)
             if group := await self._source.read_group(key, deadline):
-                decision = await self._decide(request, pod, None, key, group, deadline)
+                decision = await self._decide(replace(case, group=group), None, deadline)
         return decision
 
     def _refuse_unreadable(self, request: Request, error: Exception) -> Decision:

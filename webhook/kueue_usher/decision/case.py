@@ -3,11 +3,14 @@
 import msgspec
 
 from kueue_usher import keys
+from kueue_usher.api.pods import PodSpec
 from kueue_usher.api.view import Ref, View
 from kueue_usher.jobs.groups import GroupFacts, GroupKey
 from kueue_usher.jobs.job import GenericJob
+from kueue_usher.jobs.kinds import Kind
 from kueue_usher.policy.compiled import CompiledPolicy
-from kueue_usher.policy.settings import Choice, Choices
+from kueue_usher.policy.settings import Choice
+from kueue_usher.scheduler.claims import Claimed, count_claims
 from kueue_usher.scheduler.ledger import Ledger
 
 
@@ -30,13 +33,33 @@ class Case(msgspec.Struct, frozen=True, gc=False):
     group: GroupFacts | None = None  # None with a key: it has not been looked up, or could not be.
     unread: frozenset[Ref] = frozenset()  # Doubts that a look-up failed to settle.
 
+    @property
+    def is_launch(self) -> bool:
+        """Whether it is a pod of a SkyPilot cluster."""
+        return bool(self.group_key and self.group_key.launch)
+
     def is_trusted(self, allow_opt_out: Choice[bool]) -> bool:
         """Anyone can write a sign, so where opting out is forbidden only a trusted user's counts."""
         return bool(allow_opt_out.value or self.policy.is_trusted(self.user.username))
 
+    def is_server(self, allow_opt_out: Choice[bool]) -> bool:
+        """Anyone can say that a Deployment made a pod."""
+        return self.is_trusted(allow_opt_out) if self.workload.serving_owner else self.workload.is_serving
 
-def offer_opt_out(case: Case, choices: Choices) -> str:
-    """Return the end of a message, where opting out is allowed and would help."""
-    config = case.view.kueue_config
-    may_leave = choices.allow_opt_out.value and not (config and config.manage_jobs_without_queue_name)
-    return f', or run it unqueued with the label {keys.PREFIX}enabled: "false"' if may_leave else ""
+    def offer_opt_out(self, allow_opt_out: Choice[bool]) -> str:
+        """Return the end of a message, where opting out is allowed and would help."""
+        config = self.view.kueue_config
+        may_leave = allow_opt_out.value and not (config and config.manage_jobs_without_queue_name)
+        return f', or run it unqueued with the label {keys.PREFIX}enabled: "false"' if may_leave else ""
+
+    def integrates(self, kind: Kind) -> bool:
+        """Whether Kueue's integration for a kind is on, or may be."""
+        return not self.view.kueue_config or self.view.kueue_config.integrates(kind.framework)
+
+    def is_gate_on(self, name: str) -> bool:
+        """For a feature gate that is on by default from Kueue 0.15, the first release to serve v1beta2."""
+        gates = self.view.kueue_config.feature_gates if self.view.kueue_config else {}
+        return gates.get(name, "v1beta2" in self.view.kueue_versions)
+
+    def count_claims(self, spec: PodSpec) -> Claimed:
+        return count_claims(self.view, self.namespace, spec, self.policy.catalog.device_classes)

@@ -1,37 +1,40 @@
-"""The decision on a new object: resolve, group, route, place, check, and build the edit."""
+"""The decision on a new object. A new check is a function of a `Draft`, and a line in a list below."""
 
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.decision.additions import build_edit, build_joining_edit
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.edit import NO_POD_EDIT
-from kueue_usher.decision.placement.claims import check_claims, check_unqueued_claims, doubt_claims
-from kueue_usher.decision.placement.pods import Placed, describe_pods
-from kueue_usher.decision.placement.queues import choose_queue, plan_queue
-from kueue_usher.decision.placement.routing import Route, choose_route
+from kueue_usher.decision.draft import Draft, build_edit, build_joining_edit
+from kueue_usher.decision.placement.pods import describe_pods
+from kueue_usher.decision.placement.queues import QueuePlan, choose_queue, plan_queue
+from kueue_usher.decision.placement.routing import choose_route
 from kueue_usher.decision.placement.trainjob import add_runtime_pods, write_runtime_patch
-from kueue_usher.decision.podgroups.founding import describe_founding, form_group
+from kueue_usher.decision.podgroups.founding import Group, check_lookup, describe_founding, form_group
 from kueue_usher.decision.podgroups.shapes import check_member, check_shapes, check_together, name_shape
-from kueue_usher.decision.podgroups.siblings import Siblings, check_lookup, compute_role, find_siblings
+from kueue_usher.decision.podgroups.siblings import Siblings, compute_role, copy_plan, find_siblings
 from kueue_usher.decision.report import CLEAN, Report, Severity, soften, warn
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.settings.limits import check_limits
 from kueue_usher.decision.settings.resolve import Resolved, check_keys, resolve
 from kueue_usher.decision.settings.skipping import is_enabled, skip
-from kueue_usher.decision.validation.checks import (
-    check_kueue,
-    check_placed_claims,
-    check_priority,
-    check_steering,
-    check_unqueued,
-    check_writable,
-    is_let_through,
+from kueue_usher.decision.validation import checks, claims, escapes, intent, rejections
+from kueue_usher.policy.settings import Choice, Choices
+from kueue_usher.scheduler.demand import Reason
+
+# The user reads the problems in the order of these lists.
+_SETUP_CHECKS = (checks.check_kueue, claims.check_claims)  # These hold in any queue.
+_RUN_CHECKS = (
+    claims.check_placed_claims,
+    checks.check_priority,
+    checks.check_remote,
+    checks.check_steering,
+    checks.check_writable,
+    rejections.check_rejections,
+    check_member,
+    intent.check_intent,
+    escapes.check_wrapped,
 )
-from kueue_usher.decision.validation.escapes import check_wrapped, is_counted_with_owner, prevent_escape
-from kueue_usher.decision.validation.intent import check_effect, check_intent
-from kueue_usher.decision.validation.rejections import check_rejections, drop_unusable_topology
-from kueue_usher.scheduler.demand import Demand
+_JOINING_CHECKS = (check_member, rejections.check_rejections)
 
 
 def decide_create(case: Case) -> Decision:
@@ -40,77 +43,60 @@ def decide_create(case: Case) -> Decision:
     if isinstance(resolved, Decision):
         return resolved
     if skipped := skip(case, resolved):
-        unseen = CLEAN if case.workload.pod_sets else check_wrapped(case, resolved.choices)
+        draft = Draft(case, resolved, resolved.choices)
+        unseen = CLEAN if case.workload.pod_sets else escapes.check_wrapped(draft)
         return resolved.leave(found=unseen) if unseen.problems else skipped
-    if is_counted_with_owner(case):
+    if escapes.is_counted_with_owner(case):
         return resolved.leave("it is part of its driver's Workload")
-    resolved = drop_unusable_topology(case, resolved)
+    resolved = rejections.drop_unusable_topology(case, resolved)
     enabled = resolved.choices.enabled
     if not case.group_key or (enabled.is_own and not enabled.value):
-        return _queue(case, resolved, CLEAN, runtime)
+        return _queue(case, resolved, runtime)
     # A pod joins its siblings even if the policy has since switched it off.
     if siblings := find_siblings(case, resolved):
         return _join(case, resolved, siblings)
-    decision = _queue(case, resolved, check_lookup(case, resolved.choices))
-    founding = describe_founding(case, None if decision.is_audit else decision.edit)
+    decision = _queue(case, resolved, runtime)
     return replace(
-        decision, founding=founding, role="" if decision.untouched else compute_role(case, resolved)
+        decision,
+        report=check_lookup(case, resolved.choices) + decision.report,
+        founding=describe_founding(case, None if decision.is_audit else decision.edit),
+        role="" if decision.untouched else compute_role(case, resolved),
     )
 
 
-def _queue(case: Case, resolved: Resolved, found: Report, runtime: Report = CLEAN) -> Decision:
-    choices = resolved.choices
-    found += replace(runtime, problems=()) if runtime.doubts else CLEAN  # Its pods may bear on any setting.
-    found += check_keys(resolved) + check_limits(case, resolved)
-    if not is_enabled(case, choices):
-        found += check_unqueued_claims(case, choices)
-        cause = f"it is not enabled (from {choices.enabled.describe_source()})"
-        fix = f'set {keys.PREFIX}enabled: "true" on it'
-        return resolved.leave(cause, found + check_unqueued(case, resolved, cause, fix))
-    if is_let_through(case, choices):
-        warnings = [each for each in check_kueue(case, resolved).problems if each.reason == "IntegrationOff"]
-        return resolved.leave(found=found + Report(tuple(warnings)))
-    queue, searched = choose_queue(case, resolved)
-    found += doubt_claims(case) + searched + (Report(runtime.problems) if runtime.problems else CLEAN)
-    if not queue:
-        kind, fix = case.workload.kind.name, f"name one with {keys.PREFIX}queue"
-        held = check_unqueued(case, resolved, "no queue is set", fix)
-        text = f"no queue is set, so this {kind} is not queued; {fix}"
-        return resolved.leave(found=found + (held if held.problems else warn("NoQueue", text)))
+def _queue(case: Case, resolved: Resolved, runtime: Report) -> Decision:
+    # 1. Resolve: whether the settings queue it, and where to start from.
+    start = _resolve_queue(case, resolved, runtime)
+    if isinstance(start, Decision):
+        return start
+    queue, found = start
 
+    # 2. Group.
     group = form_group(case, resolved)
-    found += check_effect(case, resolved) + group.report
+    found += group.report
     if found.reaches(Severity.FAILURE):
         return resolved.leave(found=found)
-    route = choose_route(case, resolved, queue, describe_pods(case, resolved.steerings, group.copies))
-    found += check_kueue(case, resolved) + check_claims(case, choices) + route.report
-    if _is_for_other_nodes(case, resolved, route):
-        cause = "it cannot run on the nodes of tas.accelerator"
-        found += check_unqueued(case, resolved, cause, "name a queue for it")
-        return resolved.leave(cause, found + route.plan.doubts)
-    found += check_placed_claims(case, route.plan)
-    priority, checked = check_priority(case, choices.priority)
-    found += checked + route.handover.report + check_steering(resolved, route.plan)
-    found += check_writable(case, route.plan)
 
-    given = replace(
-        choices,
-        queue=route.plan.queue,
-        priority=priority,
-        group=group.name or choices.group,
-        group_size=group.size or choices.group_size,
-    )
-    found += check_rejections(case, choices, route.plan.pods) + check_member(case, given)
-    found += check_intent(case, choices, priority) + check_wrapped(case, choices)
-    edit = name_shape(case, given, build_edit(case, given, group, route))
-    edit, escaping = prevent_escape(case, resolved, given, edit, is_remote=route.plan.is_remote)
-    whole = write_runtime_patch(case.workload, edit)
+    # 3. Route, and 4. place: the choice of a queue depends on how the pods would fare in each.
+    route = choose_route(case, resolved, queue, describe_pods(case, resolved.steerings, group.copies))
+
+    # 5. Check.
+    draft = Draft(case, resolved, _settle(case, resolved.choices, group, route.plan), route.plan)
+    found += draft.check(_SETUP_CHECKS) + route.report
+    if _is_for_other_nodes(case, resolved, route.plan):
+        cause = "it cannot run on the nodes of tas.accelerator"
+        found += checks.check_unqueued(case, resolved, cause, "name a queue for it")
+        return resolved.leave(cause, found + route.plan.report.drop_problems())
+    found += draft.check(_RUN_CHECKS)
+
+    # 6. Build the edit.
+    edit, escaping = escapes.prevent_escape(draft, name_shape(draft, build_edit(draft, group, route.why)))
     return Decision(
         found + escaping,
-        given,
+        draft.given,
         resolved.layers,
-        edit,
-        whole,
+        edit.or_none(),
+        write_runtime_patch(case.workload, edit),
         placement=route.placement,
         claim=route.claim,
         pods=route.plan.pods,
@@ -119,22 +105,55 @@ def _queue(case: Case, resolved: Resolved, found: Report, runtime: Report = CLEA
 
 def _join(case: Case, resolved: Resolved, siblings: Siblings) -> Decision:
     """A pod takes what its siblings have, whatever the policy says by now: Kueue needs them alike."""
-    given, found, plan = siblings.choices, siblings.report, None
+    given, found = siblings.choices, siblings.report
+    # Only a pod that is like none of them has yet to be placed.
     if siblings.placement is None and given.queue:
         plan = plan_queue(case, resolved, given.queue, describe_pods(case, resolved.steerings, 1))
-        found += check_claims(case, resolved.choices) + check_steering(resolved, plan)
+        draft = Draft(case, resolved, given, plan)
+        found += draft.check(checks.PLACEMENT_CHECKS)
+    else:
+        draft = Draft(case, resolved, given, copy_plan(siblings))
+
     found += CLEAN if found.problems else check_together(case, resolved, siblings)
-    edit = name_shape(case, given, build_joining_edit(case, siblings, plan), siblings.first)
-    edit, escaping = prevent_escape(case, resolved, given, edit)
-    found += check_shapes(case, siblings) + check_member(case, given) + escaping
-    added = edit.pods.get("pod", NO_POD_EDIT) if edit else NO_POD_EDIT
-    found += check_rejections(case, given, [Placed(Demand(1, ()), added)])  # A pod's demand has no bearing.
+    found += check_shapes(case, siblings) + draft.check(_JOINING_CHECKS)
     found += soften(check_keys(resolved))  # It runs on its siblings' settings all the same.
-    layers = [siblings.layer, *resolved.layers]
-    mends = not siblings.report.reaches(Severity.REFUSAL)
-    return Decision(found, given, layers, edit, mends=mends, role=siblings.role)
+
+    edit = name_shape(draft, build_joining_edit(draft, siblings), siblings.first)
+    edit, escaping = escapes.prevent_escape(draft, edit)
+    layers, mends = [siblings.layer, *resolved.layers], not siblings.report.reaches(Severity.REFUSAL)
+    return Decision(found + escaping, given, layers, edit.or_none(), mends=mends, role=siblings.role)
 
 
-def _is_for_other_nodes(case: Case, resolved: Resolved, route: Route) -> bool:
+def _resolve_queue(case: Case, resolved: Resolved, runtime: Report) -> tuple[Choice[str], Report] | Decision:
+    """For a workload that the settings give no queue, return the decision to leave it alone."""
+    choices = resolved.choices
+    # A runtime's pods may bear on any setting, but its faults matter only in a queue.
+    found = runtime.drop_problems() + check_keys(resolved) + check_limits(case, resolved)
+    if not is_enabled(case, choices):
+        found += claims.check_unqueued_claims(case, choices)
+        cause = f"it is not enabled (from {choices.enabled.describe_source()})"
+        fix = f'set {keys.PREFIX}enabled: "true" on it'
+        return resolved.leave(cause, found + checks.check_unqueued(case, resolved, cause, fix))
+    if checks.is_let_through(case, choices):
+        return resolved.leave(found=found + checks.check_integration(case, choices))
+    queue, searched = choose_queue(case, resolved)
+    found += claims.doubt_claims(case) + searched + (Report(runtime.problems) if runtime.problems else CLEAN)
+    if queue:
+        return queue, found + intent.check_effect(case, resolved)
+    fix = f"name one with {keys.PREFIX}queue"
+    held = checks.check_unqueued(case, resolved, "no queue is set", fix)
+    text = f"no queue is set, so this {case.workload.kind.name} is not queued; {fix}"
+    return resolved.leave(found=found + (held if held.problems else warn("NoQueue", text)))
+
+
+def _settle(case: Case, choices: Choices, group: Group, plan: QueuePlan) -> Choices:
+    """Return the settings that the workload ends up with. A missing class is no priority."""
+    priority = None if checks.check_class(case, choices.priority).problems else choices.priority
+    name, size = group.name or choices.group, group.size or choices.group_size
+    return replace(choices, queue=plan.queue, priority=priority, group=name, group_size=size)
+
+
+def _is_for_other_nodes(case: Case, resolved: Resolved, plan: QueuePlan) -> bool:
     """With `tas` alone, nobody asked for a queue. What does not suit its nodes runs as it did before."""
-    return resolved.choices.enabled is case.policy.enabled_by_tas and route.plan.suits_no_flavor
+    is_unasked = resolved.choices.enabled is case.policy.enabled_by_tas
+    return is_unasked and any(each.reason is Reason.NO_MATCHING_FLAVOR for each in plan.report.problems)

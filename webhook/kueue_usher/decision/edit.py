@@ -49,8 +49,15 @@ class Edit(
     user: str = ""  # Who submitted it.
     self_declared: bool = False  # Whether that is only the word of a submitter behind a service account.
 
-    def adds_anything(self) -> bool:
-        return bool(self.labels or self.annotations or self.managed_by or self.pods)
+    def or_none(self) -> "Edit | None":
+        """None if it adds nothing."""
+        return self if self.labels or self.annotations or self.managed_by or self.pods else None
+
+    def annotate(self, annotations: dict[str, str]) -> "Edit":
+        return msgspec.structs.replace(self, annotations=self.annotations | annotations)
+
+
+NO_EDIT = Edit(FORMAT_VERSION)
 
 
 # Fields of a pod spec, by pod set, that an update gets back whole because their order matters.
@@ -77,6 +84,10 @@ def narrow_terms(terms: Sequence[Term], excluded: Sequence[Requirement]) -> tupl
 def list_common(terms: Sequence[Term], excluded: Sequence[Requirement]) -> tuple[Requirement, ...]:
     """Return those of the requirements that hold for every node which the affinity accepts."""
     return tuple(each for each in excluded if terms and all(each in it.match_expressions for it in terms))
+
+
+def pick_lacking(wanted: dict[str, str], present: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in wanted.items() if key not in present}
 
 
 def write_record(edit: Edit) -> str:

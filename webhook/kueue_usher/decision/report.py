@@ -10,7 +10,7 @@ from kueue_usher.jobs.groups import GroupKey
 from kueue_usher.scheduler.demand import Finding
 from kueue_usher.text import make_printable
 
-# The reasons that `capacity` finds come on top of these. Each has a row in docs/troubleshooting.md.
+# Those of `scheduler.demand.Reason` come on top of these. Each has a row in docs/troubleshooting.md.
 ProblemReason = Literal[
     "AcceleratorAmbiguous",
     "AcceleratorConflict",
@@ -83,6 +83,10 @@ class Report(msgspec.Struct, frozen=True, gc=False):
         return Report(
             self.problems + other.problems, self.doubts + other.doubts, self.unchecked + other.unchecked
         )
+
+    def drop_problems(self) -> "Report":
+        """What is left of a way that was not taken: fresh facts could still make it the better one."""
+        return Report((), self.doubts, self.unchecked) if self.problems else self
 
     def reaches(self, severity: Severity) -> bool:
         return bool(self.problems) and any(each.severity >= severity for each in self.problems)

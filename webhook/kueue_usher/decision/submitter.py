@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.api.meta import Meta
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.edit import FORMAT_VERSION, Edit, read_record, write_record
+from kueue_usher.decision.edit import FORMAT_VERSION, NO_EDIT, Edit, read_record, write_record
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.validation.checks import is_let_through
 
@@ -29,7 +29,7 @@ def record_submitter(case: Case, decision: Decision) -> Decision:
     if (record.user, record.self_declared) == (user, is_declared):
         return decision
     corrected = write_record(replace(record, user=user, self_declared=is_declared))
-    return replace(decision, edit=Edit(FORMAT_VERSION, annotations={keys.DECISION_ANNOTATION: corrected}))
+    return replace(decision, edit=NO_EDIT.annotate({keys.DECISION_ANNOTATION: corrected}))
 
 
 def keep_submitter(old: Meta, new: Meta) -> dict[str, str]:
@@ -39,7 +39,7 @@ def keep_submitter(old: Meta, new: Meta) -> dict[str, str]:
         return {} if after == before else {keys.DECISION_ANNOTATION: before}
     if not after or after == before:
         return {}
-    written = read_record(new) or Edit(FORMAT_VERSION)  # Others might read what we cannot.
+    written = read_record(new) or NO_EDIT  # Others might read what we cannot.
     nameless = write_record(replace(written, user="", self_declared=False))
     return {} if nameless == after else {keys.DECISION_ANNOTATION: nameless}
 

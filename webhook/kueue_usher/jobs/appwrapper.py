@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Raw, field
+from msgspec import Raw
 from msgspec.structs import replace
 
-from kueue_usher.api.meta import Json, Model, convert, decode
+from kueue_usher.api.meta import Json, Model, convert
 from kueue_usher.api.pods import PodTemplate
-from kueue_usher.jobs.layout import Factor, Layout, Path, Role
+from kueue_usher.jobs.layout import JOB_PODS, REPLICATED_JOBS, Factor, Layout, Path, Role, decode_spec
 from kueue_usher.jobs.podsets import MAX_POD_SETS, NO_META, JobPodSet
 from kueue_usher.text import quote
 
@@ -21,15 +21,12 @@ def _lay_out_ray(cluster: str) -> Layout:
     return Layout((Role(f"{cluster}headGroupSpec.template"), workers))
 
 
-_JOBS = (Factor("replicas"), Factor("template.spec.parallelism", at_most="template.spec.completions"))
 # Not the kinds' own layouts: a wrapped Ray has no submitter, and its `numOfHosts` is not counted.
 _INFERRED = {
     "apps/v1 Deployment": Layout((Role("template", count=_REPLICAS),)),
     "apps/v1 StatefulSet": Layout((Role("template", count=_REPLICAS),)),
-    "batch/v1 Job": Layout((Role("template", count=(Factor("parallelism", at_most="completions"),)),)),
-    "jobset.x-k8s.io/v1alpha2 JobSet": Layout(
-        (Role("template.spec.template", each="replicatedJobs", key="name", count=_JOBS),)
-    ),
+    "batch/v1 Job": Layout((JOB_PODS,)),
+    "jobset.x-k8s.io/v1alpha2 JobSet": Layout((REPLICATED_JOBS,)),
     "kubeflow.org/v1 PyTorchJob": Layout((Role("template", each="pytorchReplicaSpecs", count=_REPLICAS),)),
     "ray.io/v1 RayCluster": _lay_out_ray(""),
     "ray.io/v1 RayJob": _lay_out_ray("rayClusterSpec."),
@@ -51,13 +48,9 @@ class _WrapperSpec(Model, frozen=True):
     components: tuple[_Component, ...] = ()
 
 
-class _AppWrapper(Model, frozen=True):
-    spec: _WrapperSpec = field(default_factory=_WrapperSpec)
-
-
 def adapt_app_wrapper(data: bytes | Raw, pod_sets: list[JobPodSet]) -> list[JobPodSet]:
     found: list[JobPodSet] = []
-    for index, component in enumerate(decode(data, _AppWrapper).spec.components):
+    for index, component in enumerate(decode_spec(data, _WrapperSpec).components):
         if len(found) + len(component.pod_sets) > MAX_POD_SETS:
             raise ValueError(f"it has more than {MAX_POD_SETS} pod sets")
         for path, template, count in _list_templates(component):
@@ -73,7 +66,7 @@ def adapt_app_wrapper(data: bytes | Raw, pod_sets: list[JobPodSet]) -> list[JobP
 
 def list_uncounted(data: bytes | Raw) -> Iterator[tuple[str, str]]:
     """Yield the API group and the kind of each component in which Kueue finds no pod template."""
-    for each in decode(data, _AppWrapper).spec.components:
+    for each in decode_spec(data, _WrapperSpec).components:
         if not any(template for _, template, _ in _list_templates(each)):
             yield str(each.template.get("apiVersion")).rpartition("/")[0], str(each.template.get("kind"))
 

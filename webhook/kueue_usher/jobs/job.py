@@ -10,7 +10,7 @@ from kueue_usher.jobs.podsets import NO_META, JobPodSet, check_size
 from kueue_usher.jobs.submitters import detect_submitters
 from kueue_usher.memo import Memo
 
-NO_SPEC = Spec()
+_NO_SPEC = Spec()
 
 _measured = Memo()  # A cluster sees the same few shapes of pod again and again.
 
@@ -62,9 +62,9 @@ def read_workload(kind: Kind, data: bytes | msgspec.Raw) -> GenericJob:
     decoded = decode(data, kind.model)
     meta, layout = decoded.metadata or NO_META, kind.layout
     if decoded.spec is None:
-        pod_sets, spec = [], NO_SPEC
+        pod_sets, spec = [], _NO_SPEC
     elif layout is None:
-        pod_sets, spec = [JobPodSet("pod", (), meta, decoded.spec, 1)], NO_SPEC
+        pod_sets, spec = [JobPodSet("pod", (), meta, decoded.spec, 1)], _NO_SPEC
     else:
         spec = layout.read_spec(decoded.spec)
         pod_sets = [
@@ -75,11 +75,8 @@ def read_workload(kind: Kind, data: bytes | msgspec.Raw) -> GenericJob:
         if kind.adapt:
             pod_sets = kind.adapt(data, pod_sets)
     measure(pod_sets)
-    owner = (
-        next((each for each in meta.owner_references if each.controller), None)
-        if meta.owner_references
-        else None
-    )
+    owners = meta.owner_references
+    owner = next((each for each in owners if each.controller), None) if owners else None
     serving_owner = SERVING_OWNERS.get(owner.group_kind, "") if owner and kind is POD else ""
     return GenericJob(
         kind, meta, spec, pod_sets, kind is POD, owner, serving_owner, detect_submitters(meta), data

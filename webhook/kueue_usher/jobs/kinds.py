@@ -9,7 +9,16 @@ from msgspec import Raw
 from kueue_usher.api.pods import PodSpec
 from kueue_usher.api.trainer import TRAINER_API_VERSION
 from kueue_usher.jobs.appwrapper import adapt_app_wrapper
-from kueue_usher.jobs.layout import Decoded, Factor, Layout, Path, Role, build_object_model
+from kueue_usher.jobs.layout import (
+    JOB_PODS,
+    REPLICATED_JOBS,
+    Decoded,
+    Factor,
+    Layout,
+    Path,
+    Role,
+    build_object_model,
+)
 from kueue_usher.jobs.podsets import JobPodSet
 from kueue_usher.jobs.ray import SUBMITTER, adapt_ray
 from kueue_usher.jobs.spark import adapt_spark
@@ -49,7 +58,7 @@ class Kind:
 
     @cached_property
     def model(self) -> type[Decoded]:
-        return build_object_model(self.name, self.layout.build_spec_model() if self.layout else PodSpec)
+        return build_object_model(self.layout.build_spec_model() if self.layout else PodSpec)
 
 
 def _describe_kubeflow(
@@ -104,29 +113,6 @@ def _describe_server(name: str, layout: Layout) -> Kind:
     )
 
 
-def describe_external(name: str, api_version: str, resource: str, layout: Layout) -> Kind:
-    """Kueue names a kind that someone else's controller queues as `Kind.version.group`."""
-    group, _, version = api_version.partition("/")
-    framework = f"{name}.{version}.{group}"
-    return Kind(
-        name,
-        api_version,
-        resource,
-        framework,
-        layout,
-        integration_is_optional=True,
-        can_overflow=False,
-        is_external=True,
-    )
-
-
-_JOB_PODS = Role("template", name="main", count=(Factor("parallelism", at_most="completions"),))
-_REPLICATED_JOBS = Role(
-    "template.spec.template",
-    each="replicatedJobs",
-    key="name",
-    count=(Factor("replicas"), Factor("template.spec.parallelism", at_most="template.spec.completions")),
-)
 _LEADER = Role("leaderWorkerTemplate.leaderTemplate", name="leader")
 _WORKERS = Role(
     "leaderWorkerTemplate.workerTemplate",
@@ -143,7 +129,7 @@ _ENTRIES = (
         "batch/v1",
         "jobs",
         "batch/job",
-        Layout((_JOB_PODS,), suspend="suspend", managed_by="managedBy"),
+        Layout((JOB_PODS,), suspend="suspend", managed_by="managedBy"),
         controller="kubernetes.io/job-controller",
     ),
     JOB_SET := Kind(
@@ -151,7 +137,7 @@ _ENTRIES = (
         "jobset.x-k8s.io/v1alpha2",
         "jobsets",
         "jobset.x-k8s.io/jobset",
-        Layout((_REPLICATED_JOBS,), suspend="suspend", managed_by="managedBy"),
+        Layout((REPLICATED_JOBS,), suspend="suspend", managed_by="managedBy"),
         controller="jobset.sigs.k8s.io/jobset-controller",
     ),
     LEADER_WORKER_SET := Kind(

@@ -5,15 +5,16 @@ Places are dotted paths below `spec`. The decoder knows those fields alone, and 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from kueue_usher.api.meta import Meta, Model
+from kueue_usher.api.meta import Meta, Model, decode
 from kueue_usher.api.pods import PodTemplate
 
+M = TypeVar("M", bound=Model)
 Path = tuple[str | int, ...]
 Fields = dict[str, tuple[Any, Any]]  # A type and a default, by dotted path.
 PlacedTemplate = tuple[str, Path, PodTemplate | None, int]  # With its pod set's name, and its count.
@@ -78,6 +79,15 @@ class Role:
         return lambda spec: [place(name, (*outer, name), it) for name, it in get_items(spec).items()]
 
 
+JOB_PODS = Role("template", name="main", count=(Factor("parallelism", at_most="completions"),))
+REPLICATED_JOBS = Role(
+    "template.spec.template",
+    each="replicatedJobs",
+    key="name",
+    count=(Factor("replicas"), Factor("template.spec.parallelism", at_most="template.spec.completions")),
+)
+
+
 class Spec(msgspec.Struct, frozen=True, gc=False):
     """What an object of any kind says besides its pods."""
 
@@ -85,12 +95,6 @@ class Spec(msgspec.Struct, frozen=True, gc=False):
     managed_by: str = ""
     workloads: int = 1
     priority_class: str = ""
-
-    def is_suspended(self) -> bool:
-        return self.suspend
-
-    def count_workloads(self) -> int:
-        return self.workloads
 
 
 @dataclass(frozen=True)
@@ -110,10 +114,7 @@ class Layout:
         return _build_model("Spec", fields)
 
     def list_templates(self, decoded: Model) -> list[PlacedTemplate]:
-        templates: list[PlacedTemplate] = []
-        for read in self._role_readers:
-            templates += read(decoded)
-        return templates
+        return [each for read in self._role_readers for each in read(decoded)]
 
     def read_spec(self, decoded: Model) -> Spec:
         return Spec(*self._spec_reader(decoded))
@@ -141,8 +142,14 @@ class Decoded(Model, frozen=True):
     spec: Any = None
 
 
-def build_object_model(name: str, spec: type[Model]) -> type[Decoded]:
-    return msgspec.defstruct(name, [("spec", spec | None, None)], bases=(Decoded,), frozen=True)  # type: ignore[return-value]
+@cache
+def build_object_model(spec: type[Model]) -> type[Decoded]:
+    return msgspec.defstruct("Object", [("spec", spec | None, None)], bases=(Decoded,), frozen=True)  # type: ignore[return-value]
+
+
+def decode_spec(data: bytes | msgspec.Raw, model: type[M]) -> M:
+    spec: M | None = decode(data, build_object_model(model)).spec
+    return spec or model()
 
 
 def _build_model(name: str, fields: Fields) -> type[Model]:

@@ -3,9 +3,10 @@
 from msgspec import Raw, field
 from msgspec.structs import replace
 
-from kueue_usher.api.meta import Json, Model, Object, convert, decode
+from kueue_usher.api.meta import Json, Model, convert, decode
 from kueue_usher.api.pods import Container, PodSpec, Resources
 from kueue_usher.api.quantity import parse_quantity
+from kueue_usher.jobs.layout import build_object_model
 from kueue_usher.jobs.podsets import NO_META, JobPodSet
 
 SUBMITTER = "submitter"
@@ -37,14 +38,11 @@ class _RaySpec(_Cluster, frozen=True):
     submission_mode: str = ""
 
 
-class _Ray(Object, frozen=True):
-    spec: _RaySpec = field(default_factory=_RaySpec)
-
-
 def adapt_ray(data: bytes | Raw, pod_sets: list[JobPodSet]) -> list[JobPodSet]:
-    ray = decode(data, _Ray)
-    cluster = ray.spec.ray_cluster_spec or ray.spec.ray_cluster_config or ray.spec
-    mode = ray.spec.submission_mode or ("K8sJobMode" if ray.spec.ray_cluster_spec else "")
+    ray = decode(data, build_object_model(_RaySpec))
+    spec: _RaySpec = ray.spec
+    cluster = spec.ray_cluster_spec or spec.ray_cluster_config or spec
+    mode = spec.submission_mode or ("K8sJobMode" if spec.ray_cluster_spec else "")
     own_submitter = next((each for each in pod_sets if each.path[-1] == "submitterPodTemplate"), None)
     pod_sets = [each for each in pod_sets if each is not own_submitter]
     if not pod_sets or "headGroupSpec" not in pod_sets[0].path or not pod_sets[0].spec.containers:
@@ -52,7 +50,9 @@ def adapt_ray(data: bytes | Raw, pod_sets: list[JobPodSet]) -> list[JobPodSet]:
 
     head, *workers = pod_sets
     main, *sidecars = head.spec.containers
-    is_fault_tolerant = ray.metadata.annotations.get(_FAULT_TOLERANCE_ANNOTATION, "").lower() == "true"
+    is_fault_tolerant = (ray.metadata or NO_META).annotations.get(
+        _FAULT_TOLERANCE_ANNOTATION, ""
+    ).lower() == "true"
     if is_fault_tolerant or cluster.gcs_fault_tolerance_options is not None:
         main = _leave_room_for_cleanup(main)
     if cluster.enable_in_tree_autoscaling is True:

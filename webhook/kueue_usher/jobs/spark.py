@@ -4,9 +4,10 @@ import re
 
 from msgspec import Raw, field
 
-from kueue_usher.api.meta import Meta, Model, decode
+from kueue_usher.api.meta import Meta, Model
 from kueue_usher.api.pods import Affinity, Container, PodSpec, PodTemplate, Resources, Toleration
 from kueue_usher.api.quantity import Quantity
+from kueue_usher.jobs.layout import decode_spec
 from kueue_usher.jobs.podsets import NO_META, Form, JobPodSet
 
 
@@ -15,7 +16,7 @@ class _Gpu(Model, frozen=True):
     quantity: int = 0
 
 
-class _Role(Model, frozen=True):
+class _SparkPod(Model, frozen=True):
     """Kueue counts neither `cores`, nor `memoryOverhead`, nor the containers of a `template`."""
 
     instances: int = 0
@@ -36,17 +37,13 @@ class _Role(Model, frozen=True):
 
 
 class _SparkSpec(Model, frozen=True):
-    driver: _Role | None = None
-    executor: _Role | None = None
+    driver: _SparkPod | None = None
+    executor: _SparkPod | None = None
     node_selector: dict[str, str] = {}
 
 
-class _Application(Model, frozen=True):
-    spec: _SparkSpec = field(default_factory=_SparkSpec)
-
-
 def adapt_spark(data: bytes | Raw, pod_sets: list[JobPodSet]) -> list[JobPodSet]:
-    spec = decode(data, _Application).spec
+    spec = decode_spec(data, _SparkSpec)
     # The operator refuses a role's selector beside the application's.
     form = Form.FLAT_WITHOUT_SELECTOR if spec.node_selector else Form.FLAT
     return [
@@ -63,12 +60,12 @@ def adapt_spark(data: bytes | Raw, pod_sets: list[JobPodSet]) -> list[JobPodSet]
     ]
 
 
-def _build_meta(role: _Role) -> Meta:
+def _build_meta(role: _SparkPod) -> Meta:
     base = role.template.metadata or NO_META
     return Meta(labels=base.labels | role.labels, annotations=base.annotations | role.annotations)
 
 
-def _build_pod_spec(role: _Role, shared_selector: dict[str, str]) -> PodSpec:
+def _build_pod_spec(role: _SparkPod, shared_selector: dict[str, str]) -> PodSpec:
     requests = _list_amounts(role.core_request, role.memory)
     limits = _list_amounts(role.core_limit, role.memory_limit)
     if role.gpu.name and role.gpu.quantity > 0:

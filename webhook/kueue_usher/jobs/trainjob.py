@@ -6,9 +6,10 @@ from msgspec import Raw, field, to_builtins
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.api.meta import Json, Model, convert, decode
+from kueue_usher.api.meta import Json, Model, convert
 from kueue_usher.api.pods import PodTemplate, Resources
 from kueue_usher.api.trainer import ReplicatedJob, RuntimeSpec
+from kueue_usher.jobs.layout import decode_spec
 from kueue_usher.jobs.podsets import NO_META, Form, JobPodSet
 
 OUR_MANAGER = keys.STEERING_MANAGER
@@ -48,12 +49,8 @@ class TrainJobSpec(Model, frozen=True):
         ]
 
 
-class _TrainJob(Model, frozen=True):
-    spec: TrainJobSpec = field(default_factory=TrainJobSpec)
-
-
 def read_train_job(data: bytes | Raw) -> TrainJobSpec:
-    return decode(data, _TrainJob).spec
+    return decode_spec(data, TrainJobSpec)
 
 
 def adapt_train_job(data: bytes | Raw, pod_sets: list[JobPodSet]) -> list[JobPodSet]:

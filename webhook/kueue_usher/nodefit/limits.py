@@ -42,11 +42,11 @@ def add_defaults(spec: PodSpec, ranges: LimitRanges) -> PodSpec:
     )
 
 
-def list_resources(spec: PodSpec) -> list[Resources]:
+def _list_resources(spec: PodSpec) -> list[Resources]:
     return [each.resources or Resources() for each in spec.containers + spec.init_containers]
 
 
-def sum_limits(spec: PodSpec) -> dict[str, int]:
+def _sum_limits(spec: PodSpec) -> dict[str, int]:
     """Limits add up as requests do, but overhead counts only where there is one."""
 
     def keep(container: Container) -> Container:
@@ -61,9 +61,9 @@ def sum_limits(spec: PodSpec) -> dict[str, int]:
 
 def check_limit_ranges(spec: PodSpec, ranges: LimitRanges) -> Finding | None:
     """`spec` has its defaults."""
-    containers = [(_parse(each.requests), _parse(each.limits)) for each in list_resources(spec)]
+    containers = [(_parse(each.requests), _parse(each.limits)) for each in _list_resources(spec)]
     bare = replace(spec, overhead={})
-    for kind, parts in (("Container", containers), ("Pod", [(sum_requests(bare), sum_limits(bare))])):
+    for kind, parts in (("Container", containers), ("Pod", [(sum_requests(bare), _sum_limits(bare))])):
         for name, limit in _list_limits(ranges, kind):
             if breach := next((text for part in parts for text in _list_breaches(limit, *part)), ""):
                 message = (
@@ -144,13 +144,15 @@ def _measure(pod_set: Charged) -> Counter[str]:
     each = {"pods": ONE, "count/pods": ONE}
     for name, amount in sum_requests(pod_set.spec).items():
         each |= {f"requests.{name}": amount} | ({} if "/" in name else {name: amount})
-    each |= {f"limits.{name}": amount for name, amount in sum_limits(pod_set.spec).items() if "/" not in name}
+    each |= {
+        f"limits.{name}": amount for name, amount in _sum_limits(pod_set.spec).items() if "/" not in name
+    }
     return Counter({key: amount * pod_set.pods for key, amount in each.items()})
 
 
 def _states(spec: PodSpec, key: str) -> bool:
     side, _, resource = key.rpartition(".")
-    stated = (each.limits if side == "limits" else each.requests for each in list_resources(spec))
+    stated = (each.limits if side == "limits" else each.requests for each in _list_resources(spec))
     return bool(spec.resources) or all(resource in each for each in stated)
 
 
@@ -161,7 +163,7 @@ def _is_in(scope: ScopeRequirement, pod_set: Charged) -> bool:
         case "Terminating" | "NotTerminating":
             return traits.is_terminating == (scope.scope_name == "Terminating")
         case "BestEffort" | "NotBestEffort":
-            asked = sum_requests(pod_set.spec) | sum_limits(pod_set.spec)
+            asked = sum_requests(pod_set.spec) | _sum_limits(pod_set.spec)
             return asked.keys().isdisjoint(("cpu", "memory")) == (scope.scope_name == "BestEffort")
         case "PriorityClass" if name := traits.priority_class_name:  # With none, it may get a default one.
             is_named = name in scope.values

@@ -20,6 +20,7 @@ from kueue_usher.nodefit.shapes import (
     find_unmet,
     find_untolerated,
     list_requirements,
+    require_labels,
 )
 from kueue_usher.scheduler.demand import ONE, Demand, Reason
 from kueue_usher.text import quote
@@ -35,8 +36,8 @@ class Fit(NamedTuple):
     is_declared: bool = False  # It follows from a declared `node`, so no autoscaler can change it.
 
 
-HOLDS = Fit(True)
-UNKNOWN = Fit(None)
+_HOLDS = Fit(True)
+_UNKNOWN = Fit(None)
 
 
 class Assigned(NamedTuple):
@@ -91,20 +92,20 @@ def _assess(view: View, assigned: Sequence[Assigned]) -> Fit:
     if misfits := [each for each in fits if each.holds is False]:
         return max(misfits, key=lambda each: each.is_declared)
     # Pod sets of which nothing is known are left out. What is too much without them is too much with them.
-    gang = _Gang(view, [each for each, fit in zip(assigned, fits, strict=True) if fit.holds], asked)
-    fits += [*gang.assess_domains(), gang.assess_together(shapes)]
+    packer = _Packer(view, [each for each, fit in zip(assigned, fits, strict=True) if fit.holds], asked)
+    fits += [*packer.assess_domains(), packer.assess_together(shapes)]
     return min(fits, key=lambda each: (each.holds is not False, not each.cause, each.holds is True))
 
 
-def _list_levels(view: View, flavor: FlavorSpec) -> tuple[str, ...]:
+def list_levels(view: View, flavor: FlavorSpec) -> tuple[str, ...]:
     topology = view.topologies.get(flavor.topology_name)
     return tuple(level.node_label for level in topology.spec.levels) if topology else ()
 
 
 def _select(view: View, flavor: FlavorSpec) -> list[Requirement]:
     """Kueue places pods on a topology only where a node has every level's label."""
-    labelled = [Requirement(key, "In", (value,)) for key, value in flavor.node_labels.items()]
-    return labelled + [Requirement(level, "Exists") for level in _list_levels(view, flavor)]
+    levels = [Requirement(level, "Exists") for level in list_levels(view, flavor)]
+    return [*require_labels(flavor.node_labels), *levels]
 
 
 def _pick(view: View, flavor: FlavorSpec, shapes: Iterable[NodeShape]) -> list[NodeShape]:
@@ -113,9 +114,7 @@ def _pick(view: View, flavor: FlavorSpec, shapes: Iterable[NodeShape]) -> list[N
 
 
 def _list_open(pods: Assigned, shapes: Iterable[NodeShape]) -> list[NodeShape]:
-    tolerations = pods.demand.tolerations + pods.flavor.tolerations
-    selected = (each for each in shapes if not find_unmet(pods.demand, each.labels))
-    return [each for each in selected if not find_untolerated(tolerations, each.taints)]
+    return [each for each in shapes if each.admits(pods.demand, pods.flavor.tolerations)]
 
 
 def _assess_pod(pods: Assigned, shapes: Sequence[NodeShape]) -> Fit:
@@ -125,7 +124,7 @@ def _assess_pod(pods: Assigned, shapes: Sequence[NodeShape]) -> Fit:
     if any(all(each.allocatable.get(name, 0) < requests[name] for each in shapes) for name in beyond):
         return _report_size(requests, declared)._replace(is_declared=True)
     if not shapes:
-        return UNKNOWN
+        return _UNKNOWN
     if not (usable := _list_open(pods, shapes)):
         return Fit(False, Reason.NO_MATCHING_NODE, _explain_closed(pods, shapes))
 
@@ -135,12 +134,12 @@ def _assess_pod(pods: Assigned, shapes: Sequence[NodeShape]) -> Fit:
     best = max(usable, key=lambda shape: sorted(shape.measure(name) / n for name, n in asked.items()))
     if short := [name for name, amount in asked.items() if amount > best.measure(name)]:
         if all(declared.get(name, 0) > each.allocatable.get(name, 0) for name in short for each in shapes):
-            return UNKNOWN  # The pool's largest node is not among those that are up.
+            return _UNKNOWN  # The pool's largest node is not among those that are up.
         return _report_size(asked, {name: best.measure(name) for name in asked})
     if not absent:
-        return HOLDS
+        return _HOLDS
     if not pods.demand.exact or all(name in declared for name in absent):
-        return UNKNOWN
+        return _UNKNOWN
     cause = f"no node offers {quote(absent[0])}; remove that request, or ask an admin about its device plugin"
     return Fit(None, Reason.POD_TOO_LARGE, cause)
 
@@ -148,9 +147,8 @@ def _assess_pod(pods: Assigned, shapes: Sequence[NodeShape]) -> Fit:
 def _explain_closed(pods: Assigned, shapes: Sequence[NodeShape]) -> str:
     tolerations = pods.demand.tolerations + pods.flavor.tolerations
     for shape in shapes:
-        if not find_unmet(pods.demand, shape.labels) and (
-            taint := find_untolerated(tolerations, shape.taints)
-        ):
+        taint = find_untolerated(tolerations, shape.taints)
+        if taint and not find_unmet(pods.demand, shape.labels):
             name = f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
             return f"the nodes that the pods select have a taint such as {quote(name)}; add a toleration"
     # What most nodes fail is most likely the mistake.
@@ -185,7 +183,7 @@ def _list_amounts(amounts: Mapping[str, int]) -> str:
     return ", ".join(f"{format_quantity(amount, name)} {name}" for name, amount in amounts.items())
 
 
-class _Gang:
+class _Packer:
     """Pod sets of which each pod fits on some node."""
 
     def __init__(self, view: View, assigned: Sequence[Assigned], asked: Sequence[Requirement]) -> None:
@@ -213,7 +211,7 @@ class _Gang:
         for (_, level), sets in together.items():
             yield self._assess_within(sets, level)
         if len(together) > 1:
-            yield UNKNOWN  # They may need the same domain.
+            yield _UNKNOWN  # They may need the same domain.
 
     def _assess_within(self, sets: Mapping[int, Pods], level: str) -> Fit:
         domains = self._list_domains(min(sets), level)
@@ -226,10 +224,10 @@ class _Gang:
         is_open = not domains or len(roomy) > MAX_DOMAINS_TRIED
         for rooms in roomy[:MAX_DOMAINS_TRIED]:
             if holds := can_pack(sets, rooms):
-                return HOLDS
+                return _HOLDS
             is_open |= holds is None
         if is_open:
-            return UNKNOWN
+            return _UNKNOWN
         cause = f"one {quote(level)} holds {self._describe_most(sets, distinct)}, or require a wider level"
         return Fit(False, Reason.TOPOLOGY_TOO_SMALL, cause)
 
@@ -237,7 +235,7 @@ class _Gang:
         pods, domains = self._sets[index], self._list_domains(index, level)
         most = sum(count_places(index, pods.size, rooms) // size for rooms in domains)
         if not domains or most >= pods.number // size:
-            return HOLDS if domains else UNKNOWN
+            return _HOLDS if domains else _UNKNOWN
         cause = (
             f"at most {most} of the {pods.number // size} slices of {size} pods fit within a "
             f"{quote(level)} each; use fewer or smaller slices, or a wider level"
@@ -246,7 +244,7 @@ class _Gang:
 
     def _list_domains(self, index: int, level: str) -> list[Counter[Room]]:
         """Return none for a level that the pod set's flavor lacks."""
-        levels = _list_levels(self._view, self._assigned[index].flavor)
+        levels = list_levels(self._view, self._assigned[index].flavor)
         if level not in levels:
             return []
         # Racks of different blocks may share a name.
@@ -266,11 +264,10 @@ class _Gang:
         return domains
 
     def _describe_most(self, sets: Mapping[int, Pods], choices: Sequence[Mapping[Room, int]]) -> str:
+        fix = "use fewer or smaller pods"
         for index, pods in sets.items():
             if (most := max(count_places(index, pods.size, rooms) for rooms in choices)) < pods.number:
                 size = _list_amounts(dict(self._assigned[index].demand.requests)) or "any size"
-                return (
-                    f"at most {most} of the {pods.number} pods of {size} at once; use fewer or smaller pods"
-                )
+                return f"at most {most} of the {pods.number} pods of {size} at once; {fix}"
         total = sum(pods.number for pods in sets.values())
-        return f"each of the pod sets, but not all {total} pods at once; use fewer or smaller pods"
+        return f"each of the pod sets, but not all {total} pods at once; {fix}"

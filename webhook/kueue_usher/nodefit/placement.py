@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from kueue_usher.api.kueue import ClusterQueue, FlavorSpec
 from kueue_usher.api.view import View
 from kueue_usher.nodefit.nodes import Assigned, Fit, assess, has_nodes
-from kueue_usher.policy.accelerators import Catalog, Entry
+from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.scheduler.demand import Demand, Finding, Reason
 from kueue_usher.scheduler.needs import group_pod_sets, list_needs, read_config, shrink_fully
 from kueue_usher.scheduler.quota import map_queues
@@ -34,7 +34,7 @@ class Gang(NamedTuple):
     may_take_turns: bool = False  # Some pods can finish, and leave their nodes to the rest.
 
 
-class _Option(NamedTuple):
+class _Assignment(NamedTuple):
     """Some pod sets, with a flavor from each resource group that they use."""
 
     flavors: tuple[str, ...]
@@ -57,47 +57,35 @@ def check_placement(view: View, catalog: Catalog, queue: ClusterQueue, run: Gang
     return max(filter(None, findings), key=lambda each: each.certain, default=None)
 
 
-def _list_options(view: View, catalog: Catalog, queue: ClusterQueue, members: list[Demand]) -> list[_Option]:
+def _list_options(
+    view: View, catalog: Catalog, queue: ClusterQueue, members: list[Demand]
+) -> list[_Assignment]:
     """Return none where the choices are not all known."""
     member = map_queues(view)[queue.metadata.name]
     is_open = "Cohort" in view.unknown
-    choices = [
-        [
-            name
-            for name in need.flavors
-            if all(
-                member.can_ever_take((name, each), n, open_top=is_open) for each, n in need.amounts.items()
-            )
-        ]
-        for need in list_needs(view, queue, members).parts
-    ]
+
+    def has_quota(name: str, amounts: dict[str, int]) -> bool:
+        return all(member.can_ever_take((name, each), n, open_top=is_open) for each, n in amounts.items())
+
+    needs = list_needs(view, queue, members).parts
+    choices = [[name for name in need.flavors if has_quota(name, need.amounts)] for need in needs]
     if math.prod(map(len, choices)) > MAX_CHOICES or any(n not in view.flavors for c in choices for n in c):
         return []
     options = []
     for names in product(*choices):
         flavor = _merge(view, names)
-        assigned = [
-            Assigned(
-                _allow_for_dra(catalog, flavor, pods),
-                flavor,
-                catalog.find_node(dict(pods.node_selector) | flavor.node_labels, dict(pods.requests)),
+        assigned, autoscales = [], False
+        for pods in members:
+            labels, requests = dict(pods.node_selector) | flavor.node_labels, dict(pods.requests)
+            entry = (
+                catalog.entries[pool.accelerator] if (pool := catalog.find_pool(labels, requests)) else None
             )
-            for pods in members
-        ]
-        entries = filter(None, (_find_entry(catalog, flavor, pods) for pods in members))
-        options.append(_Option(names, tuple(assigned), any(each.autoscales for each in entries)))
+            # A DeviceClass can also serve a plain request, for a resource that no node then lists.
+            demand = replace(pods, exact=False) if entry and entry.device_class else pods
+            assigned.append(Assigned(demand, flavor, catalog.find_node(labels, requests)))
+            autoscales |= bool(entry and entry.autoscales)
+        options.append(_Assignment(names, tuple(assigned), autoscales))
     return options
-
-
-def _find_entry(catalog: Catalog, flavor: FlavorSpec, pods: Demand) -> Entry | None:
-    pool = catalog.find_pool(dict(pods.node_selector) | flavor.node_labels, dict(pods.requests))
-    return catalog.entries[pool.accelerator] if pool else None
-
-
-def _allow_for_dra(catalog: Catalog, flavor: FlavorSpec, pods: Demand) -> Demand:
-    """A DeviceClass can also serve a plain request, for a resource that no node then lists."""
-    entry = _find_entry(catalog, flavor, pods)
-    return replace(pods, exact=False) if entry and entry.device_class else pods
 
 
 def _merge(view: View, names: Sequence[str]) -> FlavorSpec:
@@ -111,13 +99,13 @@ def _merge(view: View, names: Sequence[str]) -> FlavorSpec:
     )
 
 
-def _join(options: Sequence[_Option]) -> _Option:
+def _join(options: Sequence[_Assignment]) -> _Assignment:
     names = dict.fromkeys(name for each in options for name in each.flavors)
     assigned = tuple(pods for each in options for pods in each.assigned)
-    return _Option(tuple(names), assigned, any(each.autoscales for each in options))
+    return _Assignment(tuple(names), assigned, any(each.autoscales for each in options))
 
 
-def _judge(view: View, run: Gang, option: _Option) -> Fit:
+def _judge(view: View, run: Gang, option: _Assignment) -> Fit:
     if len(option.flavors) > 1:
         specs, merged = [view.flavors[name].spec for name in option.flavors], option.assigned[0].flavor
         cause = "no node has the labels of all of them; ask an admin to cover these resources in one group"
@@ -129,7 +117,7 @@ def _judge(view: View, run: Gang, option: _Option) -> Fit:
     return _assess(view, run, option)
 
 
-def _assess(view: View, run: Gang, option: _Option) -> Fit:
+def _assess(view: View, run: Gang, option: _Assignment) -> Fit:
     fit = assess(view, option.assigned)
     if run.has_fixed_nodes and not option.autoscales and fit.holds is None:
         # No larger node will come, whatever is declared.
@@ -137,7 +125,7 @@ def _assess(view: View, run: Gang, option: _Option) -> Fit:
     return fit
 
 
-def _conclude(run: Gang, judged: Sequence[tuple[_Option, Fit]]) -> Finding | None:
+def _conclude(run: Gang, judged: Sequence[tuple[_Assignment, Fit]]) -> Finding | None:
     if not judged or not all(fit.reason for _, fit in judged):
         return None
     option, fit = min(
@@ -152,15 +140,12 @@ def _conclude(run: Gang, judged: Sequence[tuple[_Option, Fit]]) -> Finding | Non
     return Finding(fit.reason or "", message, certain=not doubt)
 
 
-def _name_doubt(run: Gang, option: _Option, fit: Fit) -> str:
+def _name_doubt(run: Gang, option: _Assignment, fit: Fit) -> str:
     if fit.is_declared:
         return ""
     if fit.holds is None:
-        return (
-            "Kueue keeps one of two values"
-            if fit.reason is Reason.FLAVORS_CONTRADICT
-            else "it may be starting"
-        )
+        is_clash = fit.reason is Reason.FLAVORS_CONTRADICT
+        return "Kueue keeps one of two values" if is_clash else "it may be starting"
     if not run.has_fixed_nodes or option.autoscales:
         return "an autoscaler may add other nodes"
     # On a topology, Kueue admits nothing until every pod has a node.

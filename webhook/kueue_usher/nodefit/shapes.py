@@ -12,7 +12,7 @@ from kueue_usher.scheduler.needs import may_tolerate
 from kueue_usher.text import quote
 
 # Every kubelet reports these, so a node without one has yet to say how much it has.
-ALWAYS_REPORTED = ("cpu", "memory", "ephemeral-storage", "pods")
+_ALWAYS_REPORTED = ("cpu", "memory", "ephemeral-storage", "pods")
 UNLIMITED = 2**80
 
 
@@ -30,7 +30,15 @@ class NodeShape(NamedTuple):
         return sum(self.domains.values())
 
     def measure(self, resource: str) -> int:
-        return self.free.get(resource, UNLIMITED if resource in ALWAYS_REPORTED else 0)
+        return self.free.get(resource, UNLIMITED if resource in _ALWAYS_REPORTED else 0)
+
+    def admits(self, pods: Demand, tolerations: tuple[Toleration, ...] = ()) -> bool:
+        """Whether the pods select these nodes, and tolerate them with the help of `tolerations`."""
+        is_selected = not find_unmet(pods, self.labels)
+        return is_selected and not find_untolerated(pods.tolerations + tolerations, self.taints)
+
+    def holds(self, pods: Demand) -> bool:
+        return all(amount <= self.measure(name) for name, amount in pods.requests)
 
 
 def count_shapes(view: View, asked: Iterable[Requirement], levels: tuple[str, ...] = ()) -> list[NodeShape]:
@@ -54,8 +62,12 @@ def count_shapes(view: View, asked: Iterable[Requirement], levels: tuple[str, ..
     return [_describe(machine, counts[machine], daemons) for machine in ordered]
 
 
+def require_labels(labels: dict[str, str]) -> tuple[Requirement, ...]:
+    return tuple(Requirement(key, "In", (value,)) for key, value in labels.items())
+
+
 def list_requirements(demand: Demand) -> Iterator[Requirement]:
-    yield from (Requirement(key, "In", (value,)) for key, value in demand.node_selector)
+    yield from require_labels(dict(demand.node_selector))
     for term in demand.terms:
         yield from _read_term(term)
 
@@ -104,10 +116,6 @@ def _describe(machine: Machine, domains: Mapping[Domain, int], daemons: Sequence
     amounts = dict(machine.allocatable)
     shape = NodeShape(dict(machine.labels), machine.taints, amounts, dict(amounts), dict(domains))
     for daemon in daemons:
-        if (
-            not find_unmet(daemon, shape.labels)
-            and not find_untolerated(daemon.tolerations, shape.taints)
-            and all(amount <= shape.measure(name) for name, amount in daemon.requests)
-        ):
+        if shape.admits(daemon) and shape.holds(daemon):
             shape.free.update({name: shape.free[name] - n for name, n in daemon.requests if name in amounts})
     return shape

@@ -29,7 +29,6 @@ if TYPE_CHECKING:  # A type checker cannot follow a Literal that is computed.
     KindName = str
 else:
     KindName = Literal[*(kind.name for kind in KINDS.values())]
-MatchedKind = KindName  # A pod of a Deployment or StatefulSet also matches its owner's kind.
 SubmitterName = Literal["skypilot", "metaflow", "flyte", "argo", "other"]
 TopologyMode = Literal["preferred", "required"]
 
@@ -84,7 +83,8 @@ class Match(Strict, kw_only=True):
 
     namespaces: Patterns | None = None
     submitters: SubmitterName | Annotated[list[SubmitterName], Meta(min_length=1)] | None = None
-    kinds: MatchedKind | Annotated[list[MatchedKind], Meta(min_length=1)] | None = None
+    # A pod of a Deployment or StatefulSet also matches its owner's kind.
+    kinds: KindName | Annotated[list[KindName], Meta(min_length=1)] | None = None
     accelerators: Patterns | None = None
     users: Patterns | None = None
     groups: Patterns | None = None

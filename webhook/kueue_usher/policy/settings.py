@@ -51,59 +51,13 @@ class Choice(NamedTuple, Generic[T]):
 Layer = dict[str, Choice[Any]]  # What one source says, by the setting's field.
 
 
-class Key(NamedTuple):
+class Setting(NamedTuple):
     """How a setting is read from its `kueue-usher.io/` key, and where that key counts."""
 
     parse: Callable[[str], Any]
     on_workload: bool = True
     on_namespace: bool = True
-
-
-def _build_in(value: T) -> Choice[T]:
-    return Choice(value, "built in", Level.BUILT_IN)
-
-
-def _one_of(*words: str, on_workload: bool = True) -> Key:
-    return Key(scalars.make_choice_parser(*words), on_workload)
-
-
-class Choices(msgspec.Struct, frozen=True, gc=False):
-    """The value of each setting for one workload. One with no `Key` can be set only in the policy."""
-
-    enabled: Annotated[Choice[bool], Key(scalars.parse_boolean)] = _build_in(True)
-    queue: Annotated[Choice[str] | None, Key(scalars.parse_name)] = None
-    priority: Annotated[Choice[str] | None, Key(scalars.parse_name)] = None
-    max_run_time: Annotated[Choice[int] | None, Key(scalars.parse_duration)] = None
-    accelerator: Annotated[Choice[str] | None, Key(str.strip)] = None
-    pool: Annotated[Choice[tuple[str, ...]] | None, Key(scalars.parse_names)] = None
-    topology: Annotated[Choice[str] | None, Key(scalars.parse_level)] = None
-    topology_mode: Annotated[Choice[str], _one_of("preferred", "required")] = _build_in("preferred")
-    remote_queue: Annotated[Choice[str] | None, Key(scalars.parse_name)] = None
-    placement: Annotated[Choice[str], _one_of("auto", "local", "remote")] = _build_in("auto")
-    on_problem: Annotated[Choice[str], _one_of("deny", "warn")] = _build_in("deny")
-    mode: Annotated[Choice[str], _one_of("enforce", "audit", on_workload=False)] = _build_in("enforce")
-    allowed_queues: Choice[list[str]] | None = None
-    allowed_priorities: Choice[list[str]] | None = None
-    allowed_run_time: Choice[int] | None = None
-    allow_opt_out: Choice[bool] = _build_in(True)
-    fixed_nodes: Choice[bool] = _build_in(False)
-    group: Annotated[Choice[str] | None, Key(scalars.parse_name, on_namespace=False)] = None
-    group_size: Annotated[Choice[int] | None, Key(scalars.parse_count, on_namespace=False)] = None
-    cluster_queue: Annotated[
-        Choice[str] | None, Key(partial(scalars.parse_name, limit=253), on_workload=False)
-    ] = None
-
-    def find(self, field: str) -> Choice[Any] | None:
-        """For code that treats several settings alike."""
-        choice: Choice[Any] | None = getattr(self, field)
-        return choice
-
-
-class Setting(NamedTuple):
-    field: str
-    parse: Callable[[str], Any]
-    on_workload: bool = True
-    on_namespace: bool = True
+    field: str = ""  # Of `Choices`.
 
     @property
     def name(self) -> str:
@@ -114,10 +68,50 @@ class Setting(NamedTuple):
         return keys.PREFIX + self.name
 
 
+def _build_in(value: T) -> Choice[T]:
+    return Choice(value, "built in", Level.BUILT_IN)
+
+
+def _one_of(*words: str, on_workload: bool = True) -> Setting:
+    return Setting(scalars.make_choice_parser(*words), on_workload)
+
+
+class Choices(msgspec.Struct, frozen=True, gc=False):
+    """The value of each setting for one workload. One with no `Setting` can be set only in the policy."""
+
+    enabled: Annotated[Choice[bool], Setting(scalars.parse_boolean)] = _build_in(True)
+    queue: Annotated[Choice[str] | None, Setting(scalars.parse_name)] = None
+    priority: Annotated[Choice[str] | None, Setting(scalars.parse_name)] = None
+    max_run_time: Annotated[Choice[int] | None, Setting(scalars.parse_duration)] = None
+    accelerator: Annotated[Choice[str] | None, Setting(str.strip)] = None
+    pool: Annotated[Choice[tuple[str, ...]] | None, Setting(scalars.parse_names)] = None
+    topology: Annotated[Choice[str] | None, Setting(scalars.parse_level)] = None
+    topology_mode: Annotated[Choice[str], _one_of("preferred", "required")] = _build_in("preferred")
+    remote_queue: Annotated[Choice[str] | None, Setting(scalars.parse_name)] = None
+    placement: Annotated[Choice[str], _one_of("auto", "local", "remote")] = _build_in("auto")
+    on_problem: Annotated[Choice[str], _one_of("deny", "warn")] = _build_in("deny")
+    mode: Annotated[Choice[str], _one_of("enforce", "audit", on_workload=False)] = _build_in("enforce")
+    allowed_queues: Choice[list[str]] | None = None
+    allowed_priorities: Choice[list[str]] | None = None
+    allowed_run_time: Choice[int] | None = None
+    allow_opt_out: Choice[bool] = _build_in(True)
+    fixed_nodes: Choice[bool] = _build_in(False)
+    group: Annotated[Choice[str] | None, Setting(scalars.parse_name, on_namespace=False)] = None
+    group_size: Annotated[Choice[int] | None, Setting(scalars.parse_count, on_namespace=False)] = None
+    cluster_queue: Annotated[
+        Choice[str] | None, Setting(partial(scalars.parse_name, limit=253), on_workload=False)
+    ] = None
+
+    def find(self, field: str) -> Choice[Any] | None:
+        """For code that treats several settings alike."""
+        choice: Choice[Any] | None = getattr(self, field)
+        return choice
+
+
 SETTINGS = tuple(
-    Setting(field, *key)
+    setting._replace(field=field)
     for field, hint in get_type_hints(Choices, include_extras=True).items()
-    for key in getattr(hint, "__metadata__", ())
+    for setting in getattr(hint, "__metadata__", ())
 )
 WORKLOAD_KEYS = {setting.key: setting for setting in SETTINGS if setting.on_workload}
 NAMESPACE_KEYS = {setting.key: setting for setting in SETTINGS if setting.on_namespace}

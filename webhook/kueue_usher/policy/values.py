@@ -6,7 +6,7 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from kueue_usher.api.meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN, Json, LabelSelector
-from kueue_usher.jobs.kinds import Kind, describe_external
+from kueue_usher.jobs.kinds import Kind
 from kueue_usher.jobs.layout import Factor, Layout, Role
 from kueue_usher.keys import HOSTNAME_LABEL
 from kueue_usher.policy.model import (
@@ -99,7 +99,10 @@ class ExternalKind(Strict, kw_only=True):
     def describe(self) -> Kind:
         count = (Factor(self.replicas),) if self.replicas else ()
         roles = (Role(self.pod_template, name="main", count=count),) if self.pod_template else ()
-        return describe_external(self.kind, self.api_version, self.resource, Layout(roles, self.suspend))
+        group, _, version = self.api_version.partition("/")
+        framework = f"{self.kind}.{version}.{group}"  # As Kueue names what someone else's controller queues.
+        names, layout = (self.kind, self.api_version, self.resource, framework), Layout(roles, self.suspend)
+        return Kind(*names, layout, integration_is_optional=True, can_overflow=False, is_external=True)
 
 
 class WebhookValues(Strict, kw_only=True):

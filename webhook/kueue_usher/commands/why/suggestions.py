@@ -48,7 +48,7 @@ def list_suggestions(facts: Facts, replay: Replay, run: Run) -> list[Suggestion]
         return []
     jobs = [job for each in run.stored if (job := read_original(policy, run, each)) and job.pod_sets]
     # Of several replicas, one is no measure.
-    if not jobs or jobs[0].spec.count_workloads() != 1:
+    if not jobs or jobs[0].spec.workloads != 1:
         return []
     if jobs[0].is_pod:
         counts = {each.name: each.count for each in workload.spec.pod_sets}

@@ -9,16 +9,15 @@ from kueue_usher import keys
 from kueue_usher.api.pods import PodSpec, Toleration
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import NO_POD_EDIT, PodEdit
-from kueue_usher.decision.placement.claims import read_claims
 from kueue_usher.decision.placement.selectors import Selection
 from kueue_usher.decision.report import Problem, Severity
 from kueue_usher.policy.accelerators import Catalog, Entry, NodePool
 from kueue_usher.policy.settings import Choice
 from kueue_usher.text import list_names, quote, suggest
 
-ANY_ACCELERATOR = Toleration(keys.ACCELERATOR_TAINT, "Exists", effect="NoSchedule")
+_ANY_ACCELERATOR = Toleration(keys.ACCELERATOR_TAINT, "Exists", effect="NoSchedule")
 UNTYPED = ("",)
-UNKNOWN = ("?",)
+_UNKNOWN = ("?",)
 
 
 class Steering(NamedTuple):
@@ -43,7 +42,7 @@ def steer_pods(case: Case, asked: Choice[str] | None) -> list[Steering]:
 
 def _steer_claims(case: Case, spec: PodSpec, requests: Iterable[str], asked: Choice[str] | None) -> Steering:
     """A claim of an entry's class is a request for its resource, which only that class's entries meet."""
-    catalog, claimed = case.policy.catalog, read_claims(case, spec)
+    catalog, claimed = case.policy.catalog, case.count_claims(spec)
     classes = {*claimed.classes}
     if claimed.lacks_template and asked and asked.is_own:  # Take the user's word for what it will ask for.
         classes |= {each.device_class for each in catalog.find(asked.value) if each.device_class}
@@ -84,7 +83,7 @@ def steer(
         return Steering(tuple(each.name for each in marked), only)
     if typed:
         if not entries:
-            return Steering(UNKNOWN, problem=_describe_stranded(catalog, selection))
+            return Steering(_UNKNOWN, problem=_describe_stranded(catalog, selection))
         return _steer_as_selected(spec, selection, entries, wider=wider)
     # Kueue ignores the labels that a flavor lacks, so it would pick one whose nodes the pods reject.
     pooled = selection.list_pooled(candidates)
@@ -96,7 +95,7 @@ def steer(
             return steering
     if 0 < len(pooled) < len(candidates):
         return _steer_as_selected(spec, selection, pooled, wider=False)
-    tolerations = [ANY_ACCELERATOR, *(each for entry in candidates for each in entry.tolerations)]
+    tolerations = [_ANY_ACCELERATOR, *(each for entry in candidates for each in entry.tolerations)]
     return Steering(UNTYPED, edit=PodEdit(tolerations=_list_lacking(spec, tolerations) if candidates else ()))
 
 

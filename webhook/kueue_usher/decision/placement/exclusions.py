@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from kueue_usher.api.meta import Requirement
 from kueue_usher.api.pods import PodSpec, Term
+from kueue_usher.nodefit.shapes import require_labels
 from kueue_usher.policy.spellings import ACCELERATOR_KEYS, PLATFORM_KEYS, SHARED_KEYS
 from kueue_usher.scheduler.demand import Demand
 
@@ -14,7 +15,7 @@ Label = tuple[str, str]
 
 def list_alternatives(pods: Demand | PodSpec) -> list[tuple[Requirement, ...]]:
     """Return the ways in which a node's labels can suit the pods: the selector, with any one term."""
-    selector = tuple(Requirement(key, "In", (value,)) for key, value in dict(pods.node_selector).items())
+    selector = require_labels(dict(pods.node_selector))
     terms = [term for term in pods.terms if term != Term()]  # An empty term matches no node.
     return [selector + term.match_expressions for term in terms or [Term()]]
 

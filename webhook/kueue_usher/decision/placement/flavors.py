@@ -17,7 +17,7 @@ from kueue_usher.chart.flavors import FlavorIdentity, identify_flavor
 from kueue_usher.decision.placement.exclusions import Labels, list_alternatives, list_required
 from kueue_usher.decision.placement.pods import Placed
 from kueue_usher.nodefit.nodes import assess_flavor, list_shapes
-from kueue_usher.nodefit.shapes import find_unmet, find_untolerated, list_requirements
+from kueue_usher.nodefit.shapes import list_requirements
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.spellings import SHARED_KEYS
 from kueue_usher.scheduler.checks import is_multikueue
@@ -241,12 +241,7 @@ def _list_usable(view: View, flavor: ResourceFlavor, demands: Sequence[Demand]) 
     return [
         shape.labels
         for shape in list_shapes(view, flavor, asked)
-        if any(
-            not find_unmet(each, shape.labels)
-            and not find_untolerated(each.tolerations + flavor.spec.tolerations, shape.taints)
-            and all(amount <= shape.measure(name) for name, amount in each.requests)
-            for each in demands
-        )
+        if any(shape.admits(each, flavor.spec.tolerations) and shape.holds(each) for each in demands)
     ]
 
 

@@ -11,7 +11,6 @@ from kueue_usher.api.pods import PodSpec
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import PodEdit
 from kueue_usher.decision.placement.accelerators import Steering
-from kueue_usher.decision.placement.claims import read_claims
 from kueue_usher.jobs.kinds import JOB
 from kueue_usher.jobs.podsets import Form
 from kueue_usher.policy.accelerators import NodePool
@@ -48,26 +47,16 @@ def describe_pods(case: Case, steerings: Sequence[Steering], copies: int) -> lis
     for pod_set, steering in zip(workload.pod_sets, steerings, strict=True):
         annotations = pod_set.meta.annotations
         topology, group = _read_topology(annotations), annotations.get(keys.PODSET_GROUP_ANNOTATION, "")
-        facts = (
-            pod_set.spec,
-            steering.edit,
-            pod_set.count * copies,
-            min_count,
-            topology,
-            group,
-            workload.is_pod,
-        )
+        count = pod_set.count * copies
+        facts = (pod_set.spec, steering.edit, count, min_count, topology, group, workload.is_pod)
         demand = case.policy.memo.recall(facts, _build_demand, pod_set.requests, *facts)
         if pod_set.spec.resource_claims:
-            demand = _add_claims(demand, read_claims(case, pod_set.spec), steering)
+            demand = _add_claims(demand, case.count_claims(pod_set.spec), steering)
         is_bare = topology is not None and pod_set.spec.names_no_resource and pod_set.form is Form.TEMPLATE
         edit = replace(steering.edit, zero_request=True) if is_bare else steering.edit
         is_auxiliary = not (pod_set.takes_topology or steering.names)
-        placed.append(
-            Placed(
-                demand, edit, steering.names, steering.pools, is_auxiliary, is_steered=not steering.problem
-            )
-        )
+        is_steered = not steering.problem
+        placed.append(Placed(demand, edit, steering.names, steering.pools, is_auxiliary, is_steered))
     return placed
 
 

@@ -10,6 +10,7 @@ from kueue_usher.api.kueue import ClusterQueue, LocalQueue, LocalQueueSpec
 from kueue_usher.api.meta import Meta
 from kueue_usher.api.view import Ref, View
 from kueue_usher.decision.case import Case
+from kueue_usher.decision.placement.nodes import check_nodes, foresee_creation
 from kueue_usher.decision.placement.placing import Wish, list_options
 from kueue_usher.decision.placement.pods import Placed
 from kueue_usher.decision.report import (
@@ -22,11 +23,9 @@ from kueue_usher.decision.report import (
     report_finding,
 )
 from kueue_usher.decision.settings.resolve import Resolved
-from kueue_usher.decision.validation.nodes import check_nodes, foresee_creation
 from kueue_usher.jobs.kinds import LEADER_WORKER_SET
 from kueue_usher.policy.settings import Choice, Choices, Level
 from kueue_usher.scheduler.checks import check_queue, is_multikueue
-from kueue_usher.scheduler.demand import Reason
 from kueue_usher.scheduler.ledger import Claim
 from kueue_usher.text import list_names, quote, suggest
 
@@ -40,18 +39,8 @@ class QueuePlan(NamedTuple):
     cluster_queue: ClusterQueue | None = None
     is_remote: bool = False
 
-    @property
-    def can_start(self) -> bool:
-        return not self.report.reaches(Severity.PROBLEM)
 
-    @property
-    def suits_no_flavor(self) -> bool:
-        return any(each.reason is Reason.NO_MATCHING_FLAVOR for each in self.report.problems)
-
-    @property
-    def doubts(self) -> Report:
-        """What is left of its report if it is not taken: fresh facts could still make it the better plan."""
-        return replace(self.report, problems=())
+NO_PLAN = QueuePlan(Choice("", "", Level.BUILT_IN), (), CLEAN)
 
 
 def choose_queue(case: Case, resolved: Resolved) -> tuple[Choice[str] | None, Report]:
@@ -95,7 +84,10 @@ def plan_queue(case: Case, resolved: Resolved, queue: Choice[str], pods: Sequenc
     is_remote = bool(cluster_queue and is_multikueue(view, cluster_queue))
     pods, creating = foresee_creation(case, pods) if cluster_queue and not is_remote else (pods, CLEAN)
     placed, placing = _place(case, resolved.choices, cluster_queue, pods)
-    found += placing + (_check(view, resolved, local_queue, placed) if local_queue else CLEAN)
+    found += placing
+    if local_queue:
+        labels, demands = resolved.scope.namespace.metadata.labels, tuple([each.demand for each in placed])
+        found += report_finding(check_queue(view, local_queue, labels, demands))
     if cluster_queue and not is_remote and not found.reaches(Severity.PROBLEM):
         found += creating
         found += check_nodes(case, cluster_queue, placed, has_fixed_nodes=resolved.choices.fixed_nodes.value)
@@ -122,7 +114,7 @@ def _place(
 
 def find_room(case: Case, queue: ClusterQueue, pods: Sequence[Placed]) -> Claim | None:
     """Return what the whole run would take, if it fits now."""
-    demands, workloads = [each.demand for each in pods], case.workload.spec.count_workloads()
+    demands, workloads = [each.demand for each in pods], case.workload.spec.workloads
     if case.workload.is_pod:
         # Each pod of a group comes by itself, and claims its own share.
         demands = [replace(each, count=1) for each in demands]
@@ -132,11 +124,6 @@ def find_room(case: Case, queue: ClusterQueue, pods: Sequence[Placed]) -> Claim 
     elif workloads != 1:
         demands = [replace(each, count=each.count * max(workloads, 0)) for each in demands]
     return case.ledger.find_room(case.view, queue, tuple(demands), case.now)
-
-
-def _check(view: View, resolved: Resolved, local_queue: LocalQueue, pods: Sequence[Placed]) -> Report:
-    labels = resolved.scope.namespace.metadata.labels
-    return report_finding(check_queue(view, local_queue, labels, tuple([each.demand for each in pods])))
 
 
 def _doubt_supply(view: View, target: str, queue: ClusterQueue | None, *, is_refused: bool) -> Report:

@@ -8,71 +8,18 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
+from kueue_usher.decision.placement.nodes import POD_REASONS
 from kueue_usher.decision.placement.pods import Placed
 from kueue_usher.decision.placement.queues import QueuePlan, find_room, plan_queue
-from kueue_usher.decision.report import CLEAN, Report, report, warn
+from kueue_usher.decision.report import CLEAN, Report, Severity, report, warn
 from kueue_usher.decision.result import Placement
 from kueue_usher.decision.settings.resolve import Resolved
-from kueue_usher.decision.validation.nodes import POD_REASONS
 from kueue_usher.jobs.kinds import JOB, SPARK_APPLICATION
-from kueue_usher.jobs.references import list_references
+from kueue_usher.jobs.options import list_references
 from kueue_usher.policy.settings import Choice, Choices
 from kueue_usher.scheduler.demand import Reason
 from kueue_usher.scheduler.ledger import Claim
 from kueue_usher.text import quote
-
-
-class Handover(NamedTuple):
-    managed_by: str = ""  # The value to add.
-    report: Report = CLEAN
-
-
-NO_HANDOVER = Handover()
-
-
-def hand_over(case: Case, plan: QueuePlan) -> Handover:
-    """Make a workload ready for MultiKueue. Kueue does that too, but not if its cache lacks the queue."""
-    workload, config = case.workload, case.view.kueue_config
-    if "skypilot" in workload.submitters:
-        text = (
-            f"queue {quote(plan.queue.value)} (from {plan.queue.describe_source()}) sends pods to another "
-            f"cluster, where SkyPilot cannot reach them; use a local queue, and no remote placement"
-        )
-        return Handover(report=report("RemoteImpossible", text))
-    if workload.kind is SPARK_APPLICATION:
-        text = f"MultiKueue would reject this kind in queue {quote(plan.queue.value)}; use a local queue"
-        return Handover(report=report("RemoteImpossible", text))
-    if workload.spec.managed_by not in ("", keys.MULTIKUEUE_CONTROLLER, workload.kind.controller):
-        text = (
-            f"managedBy is {quote(workload.spec.managed_by)}, so MultiKueue would reject it in queue "
-            f"{quote(plan.queue.value)}; remove managedBy, or use a local queue"
-        )
-        return Handover(report=report("RemoteImpossible", text))
-    # For a Job it takes a feature gate, which is off in the releases that serve only v1beta1.
-    gates = config.feature_gates if config else {}
-    usable = gates.get("MultiKueueBatchJobWithManagedBy", "v1beta2" in case.view.kueue_versions)
-    # With Kueue's integration off, nothing would ever run it. Unknown, it may well be off for a newer kind.
-    if not config.integrates(workload.kind.framework) if config else workload.kind.integration_is_optional:
-        return NO_HANDOVER
-    if (
-        workload.kind.managed_by_path
-        and not workload.spec.managed_by
-        and (usable or workload.kind is not JOB)
-    ):
-        return Handover(keys.MULTIKUEUE_CONTROLLER)
-    return NO_HANDOVER
-
-
-def check_dispatched(case: Case, plan: QueuePlan) -> Report:
-    """A local queue would admit work that is left to MultiKueue, and no controller would run it."""
-    queue = plan.cluster_queue
-    if not queue or any(name not in case.view.admission_checks for name in queue.spec.check_names):
-        return CLEAN
-    text = (
-        f"managedBy is {keys.MULTIKUEUE_CONTROLLER}, but queue {quote(plan.queue.value)} is not "
-        "MultiKueue's, so nothing would run it; remove managedBy, or use a remote queue"
-    )
-    return report("RemoteImpossible", text)
 
 
 class Route(NamedTuple):
@@ -81,10 +28,9 @@ class Route(NamedTuple):
     why: str = ""
     claim: Claim | None = None
     report: Report = CLEAN
-    handover: Handover = NO_HANDOVER
 
 
-class Prospect(IntEnum):
+class _Prospect(IntEnum):
     """A workload's chances in a queue, whatever else is in it. Lower is better."""
 
     OPEN = 0
@@ -94,9 +40,9 @@ class Prospect(IntEnum):
 
 
 _OBSTACLES = {
-    Prospect.HALTED: "is stopped or inactive",
-    Prospect.DOUBTFUL: "might never start it",
-    Prospect.NEVER: "could never start it",
+    _Prospect.HALTED: "is stopped or inactive",
+    _Prospect.DOUBTFUL: "might never start it",
+    _Prospect.NEVER: "could never start it",
 }
 
 
@@ -104,10 +50,8 @@ def choose_route(case: Case, resolved: Resolved, queue: Choice[str], pods: Seque
     if case.view.kueue_version is None:
         return Route(plan_queue(case, resolved, queue, pods))
     route = _route(case, resolved, queue, pods)
-    if route.plan.is_remote:
-        return route._replace(handover=hand_over(case, route.plan))
-    if case.workload.spec.managed_by == keys.MULTIKUEUE_CONTROLLER:
-        return route._replace(report=route.report + check_dispatched(case, route.plan))
+    if case.workload.spec.managed_by == keys.MULTIKUEUE_CONTROLLER and not route.plan.is_remote:
+        return route._replace(report=route.report + _check_dispatched(case, route.plan))
     return route
 
 
@@ -141,24 +85,25 @@ def _overflow(
     if not tie:
         plan = plan_queue(case, resolved, remote, pods)
         here, there = _foresee(local), _foresee(plan)
-        if there is Prospect.OPEN or there < here or here is Prospect.NEVER:
-            when = "at any time" if here is Prospect.NEVER else "now"
+        if there is _Prospect.OPEN or there < here or here is _Prospect.NEVER:
+            when = "at any time" if here is _Prospect.NEVER else "now"
             why = f"it does not fit in queue {local.queue.value} {when}"
-            return Route(_explain(plan, f"it overflows because {why}"), "overflow", why, report=local.doubts)
-        tie, found = f"queue {remote.value} {_OBSTACLES[there]}", plan.doubts
+            plan = _explain(plan, f"it overflows because {why}")
+            return Route(plan, "overflow", why, report=local.report.drop_problems())
+        tie, found = f"queue {remote.value} {_OBSTACLES[there]}", plan.report.drop_problems()
     plan = _explain(local, f"it cannot overflow because {tie}")
     return Route(plan, "local", f"it waits here because {tie}", report=found)
 
 
-def _foresee(plan: QueuePlan) -> Prospect:
-    if not plan.can_start:
-        return Prospect.NEVER
+def _foresee(plan: QueuePlan) -> _Prospect:
+    if plan.report.reaches(Severity.PROBLEM):
+        return _Prospect.NEVER
     # Too many pod sets are too many in any queue, and a run on mixed accelerators still starts.
     reasons = {each.reason for each in plan.report.problems} - {Reason.TOO_MANY_POD_SETS, "AcceleratorsMixed"}
     reasons -= POD_REASONS
     if reasons - {Reason.QUEUE_STOPPED, Reason.QUEUE_INACTIVE}:
-        return Prospect.DOUBTFUL
-    return Prospect.HALTED if reasons else Prospect.OPEN
+        return _Prospect.DOUBTFUL
+    return _Prospect.HALTED if reasons else _Prospect.OPEN
 
 
 def _explain(plan: QueuePlan, note: str) -> QueuePlan:
@@ -172,7 +117,7 @@ def _describe(placement: Choice[str]) -> str:
 
 
 def _find_room(case: Case, plan: QueuePlan) -> Claim | None:
-    if not plan.cluster_queue or _foresee(plan) in (Prospect.HALTED, Prospect.NEVER):
+    if not plan.cluster_queue or _foresee(plan) in (_Prospect.HALTED, _Prospect.NEVER):
         return None
     return find_room(case, plan.cluster_queue, plan.pods)
 
@@ -203,3 +148,46 @@ def _report_unsent(choices: Choices, queue: Choice[str]) -> Report:
         text = f"{asked}, but the queue in the {queue.source} is never rerouted; remove one of the two"
         return warn("KeyIgnored", text)
     return CLEAN
+
+
+def _check_dispatched(case: Case, plan: QueuePlan) -> Report:
+    """A local queue would admit work that is left to MultiKueue, and no controller would run it."""
+    queue = plan.cluster_queue
+    if not queue or any(name not in case.view.admission_checks for name in queue.spec.check_names):
+        return CLEAN
+    text = (
+        f"managedBy is {keys.MULTIKUEUE_CONTROLLER}, but queue {quote(plan.queue.value)} is not "
+        "MultiKueue's, so nothing would run it; remove managedBy, or use a remote queue"
+    )
+    return report("RemoteImpossible", text)
+
+
+def check_handover(case: Case, plan: QueuePlan) -> Report:
+    """Report a workload that MultiKueue's queue cannot run."""
+    workload, queue = case.workload, f"queue {quote(plan.queue.value)}"
+    if "skypilot" in workload.submitters:
+        text = (
+            f"{queue} (from {plan.queue.describe_source()}) sends pods to another cluster, where SkyPilot "
+            "cannot reach them; use a local queue, and no remote placement"
+        )
+    elif workload.kind is SPARK_APPLICATION:
+        text = f"MultiKueue would reject this kind in {queue}; use a local queue"
+    elif workload.spec.managed_by not in ("", keys.MULTIKUEUE_CONTROLLER, workload.kind.controller):
+        text = (
+            f"managedBy is {quote(workload.spec.managed_by)}, so MultiKueue would reject it in {queue}; "
+            "remove managedBy, or use a local queue"
+        )
+    else:
+        return CLEAN
+    return report("RemoteImpossible", text)
+
+
+def choose_manager(case: Case, plan: QueuePlan) -> str:
+    """Return the `managedBy` to add in MultiKueue's queue. Kueue adds none if its cache lacks the queue."""
+    kind, config = case.workload.kind, case.view.kueue_config
+    if not kind.managed_by_path or case.workload.spec.managed_by or check_handover(case, plan).problems:
+        return ""
+    # With Kueue's integration off, nothing would ever run it. Unknown, it may well be off for a newer kind.
+    is_on = config.integrates(kind.framework) if config else not kind.integration_is_optional
+    is_usable = kind is not JOB or case.is_gate_on("MultiKueueBatchJobWithManagedBy")
+    return keys.MULTIKUEUE_CONTROLLER if is_on and is_usable else ""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from kueue_usher.api.meta import Requirement
 from kueue_usher.api.pods import PodSpec, Term
+from kueue_usher.nodefit.shapes import require_labels
 from kueue_usher.policy import spellings
 from kueue_usher.policy.accelerators import Catalog, Entry
 
@@ -21,7 +22,7 @@ class Selection:
     def __init__(self, catalog: Catalog, spec: PodSpec) -> None:
         self._catalog = catalog
         self._spec = spec
-        self._selector = _require_labels(spec.node_selector)
+        self._selector = require_labels(spec.node_selector)
         self._alternatives = [self._selector + term.match_expressions for term in spec.terms or [Term()]]
 
     def recognise(self, candidates: Sequence[Entry]) -> Accepted:
@@ -99,7 +100,7 @@ class Selection:
             kept = tuple(each for each in term.match_expressions if each not in replaced)
             named = [entry for entry in entries if replaced and _all_name(replaced, entry)]
             terms += [
-                Term(kept + _require_labels(entry.node_labels), term.match_fields) for entry in named
+                Term(kept + require_labels(entry.node_labels), term.match_fields) for entry in named
             ] or [term]
         # The API reads an empty term as no node. Here it means any, which is to have no affinity.
         return () if Term() in terms and terms != list(self._spec.terms) else tuple(terms)
@@ -133,10 +134,6 @@ class Selection:
         return [each for each in self._list_types(requirements) if each.key in self._catalog.replaced_keys]
 
 
-def _require_labels(labels: dict[str, str]) -> tuple[Requirement, ...]:
-    return tuple(Requirement(key, "In", (value,)) for key, value in labels.items())
-
-
 def _pins(requirements: Iterable[Requirement], labels: dict[str, str], instead_of: dict[str, str]) -> bool:
     pinned = {each.key for each in requirements if each.matches(labels) and not each.matches(instead_of)}
     return labels.keys() <= pinned
@@ -153,4 +150,4 @@ def _all_name(requirements: Iterable[Requirement], entry: Entry) -> bool:
 
 def _is_entry(key: str, value: str, entry: Entry) -> bool:
     """An H100 Mega is an H100, but not a node of an entry whose label says otherwise."""
-    return entry.answers_to(value, key) and entry.could_meet(_require_labels({key: value}))
+    return entry.answers_to(value, key) and entry.could_meet(require_labels({key: value}))

@@ -9,12 +9,13 @@ from kueue_usher.api.kueue import ResourceFlavor
 from kueue_usher.api.view import View
 from kueue_usher.decision.placement.pods import Placed
 from kueue_usher.decision.report import CLEAN, Report, report
+from kueue_usher.nodefit.nodes import list_levels
 from kueue_usher.policy.settings import Choice
 from kueue_usher.policy.spellings import PLATFORM_KEYS
 from kueue_usher.scheduler.demand import Demand
 from kueue_usher.text import list_names, quote, suggest
 
-PAIR_NAME = "kueue-usher"
+_PAIR_NAME = "kueue-usher"
 _KEYS = {"required": keys.REQUIRED_TOPOLOGY_ANNOTATION, "preferred": keys.PREFERRED_TOPOLOGY_ANNOTATION}
 
 
@@ -44,7 +45,7 @@ def add_topology(
         leader, workers = pair
         levels[leader] = levels[workers]
         for i in pair:
-            result[i] = _annotate(result[i], keys.PODSET_GROUP_ANNOTATION, PAIR_NAME, group=PAIR_NAME)
+            result[i] = _annotate(result[i], keys.PODSET_GROUP_ANNOTATION, _PAIR_NAME, group=_PAIR_NAME)
     for i, each in enumerate(result):
         if levels[i]:
             within = levels[i] if mode == "required" else ""
@@ -59,7 +60,7 @@ def add_topology(
     ]
     if not (suitable and asked and asked.is_own and unplaced):
         return result, CLEAN
-    offered = {level for flavor in flavors[unplaced[0]] for level in _list_levels(view, flavor)}
+    offered = {level for flavor in flavors[unplaced[0]] for level in list_levels(view, flavor.spec)}
     text = (
         f"topology {quote(asked.value)} (from {asked.describe_source()}) is not a level of the flavors "
         f"that fit these pods{suggest(asked.value, (each.rpartition('/')[2] for each in offered))}; "
@@ -71,16 +72,11 @@ def add_topology(
 def _find_level(view: View, flavors: Sequence[ResourceFlavor], asked: Choice[str]) -> str:
     # A default must not push pods off the flavor that they would otherwise get.
     for flavor in flavors if asked.is_own else flavors[:1]:
-        levels = _list_levels(view, flavor)
+        levels = list_levels(view, flavor.spec)
         found = [each for each in levels if asked.value in (each, each.rpartition("/")[2])]
         if len(found) == 1:
             return found[0]
     return ""
-
-
-def _list_levels(view: View, flavor: ResourceFlavor) -> list[str]:
-    topology = view.topologies.get(flavor.spec.topology_name)
-    return [level.node_label for level in topology.spec.levels] if topology else []
 
 
 def _find_pair(

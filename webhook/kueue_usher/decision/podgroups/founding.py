@@ -16,13 +16,14 @@ from kueue_usher.decision.podgroups.siblings import (
 )
 from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, leave_unchecked, report, warn
 from kueue_usher.decision.settings.resolve import Resolved
+from kueue_usher.decision.settings.skipping import is_enabled
 from kueue_usher.jobs.groups import Founding, GroupFacts, GroupKey, find_place, measure_age, name_group
 from kueue_usher.policy.settings import Choice, Choices, Level
 
 # A launch makes its pods within a second of its Services. Older ones may be left from another launch.
 MAX_SERVICE_AGE = 300
-UPGRADE = "use SkyPilot 0.14 or later"
-RELAUNCH = "launch again, after sky down if it fails the same way"
+_UPGRADE = "use SkyPilot 0.14 or later"
+_RELAUNCH = "launch again, after sky down if it fails the same way"
 
 
 class Group(NamedTuple):
@@ -34,14 +35,14 @@ class Group(NamedTuple):
     report: Report = CLEAN
 
 
-ALONE = Group()
+_ALONE = Group()
 
 
 def form_group(case: Case, resolved: Resolved) -> Group:
     key, facts, choices = case.group_key, case.group, resolved.choices
     if not case.workload.is_pod:
         if "group" not in resolved.own.ours.layer:
-            return ALONE
+            return _ALONE
         kind = case.workload.kind.name
         text = f"{keys.PREFIX}group is ignored: it is for plain pods, and a {kind} is one Workload"
         return Group(report=warn("KeyIgnored", text))
@@ -67,6 +68,16 @@ def form_group(case: Case, resolved: Resolved) -> Group:
     return group._replace(report=group.report + doubt(key)) if group.report.problems else group
 
 
+def check_lookup(case: Case, choices: Choices) -> Report:
+    """Ask for the facts about a pod's group, without which even a pod that is not enabled may strand it."""
+    if not case.group_key or case.group is not None:
+        return CLEAN
+    if is_enabled(case, choices) or "Service" in case.view.unknown:
+        return doubt(case.group_key)
+    text = f"cannot look up {case.group_key.title} now, so if it is queued, this pod does not join it"
+    return doubt(case.group_key) + warn("Unavailable", f"{text}; in that case delete it, and try again")
+
+
 def describe_founding(case: Case, edit: Edit | None) -> Founding | None:
     """Say what a pod is stored with, if it sees no sibling: one may be on its way to being stored."""
     key, facts, meta = case.group_key, case.group, case.workload.meta
@@ -80,10 +91,8 @@ def describe_founding(case: Case, edit: Edit | None) -> Founding | None:
     if facts.workload and keys.GROUP_LABEL not in labels:  # The group was founded long ago, and has ended.
         return None
     annotations = meta.annotations | edit.annotations if edit else meta.annotations
-    terms = [
-        *[labels.get(each, "") for each in COPIED_LABELS.values()],
-        annotations.get(keys.GROUP_COUNT_ANNOTATION, ""),
-    ]
+    terms = [labels.get(each, "") for each in COPIED_LABELS.values()]
+    terms.append(annotations.get(keys.GROUP_COUNT_ANNOTATION, ""))
     # A name that a user chose may come again, as when a run is tried in an audit and then for real.
     is_binding = not key.name or (keys.GROUP_LABEL in labels and keys.QUEUE_LABEL in labels)
     return Founding(key.namespace, name, " ".join(terms), is_binding, case.workload.name if key.name else "")
@@ -95,7 +104,7 @@ def _check_old_launch(case: Case) -> Group | None:
         return None
     if keys.GROUP_LABEL in meta.labels | meta.annotations:
         return None
-    text = f"this SkyPilot is too old to make a group, so its pods are queued one by one; {UPGRADE}"
+    text = f"this SkyPilot is too old to make a group, so its pods are queued one by one; {_UPGRADE}"
     return Group(report=warn("QueuedAlone", text))
 
 
@@ -104,7 +113,7 @@ def _take_own(choices: Choices) -> Group:
     if name and size:
         return Group(name, size)
     if not (given := name or size):
-        return ALONE
+        return _ALONE
     lacking = f"{keys.PREFIX}group-size" if name else f"{keys.PREFIX}group"
     text = f"a pod group needs a name and a size; add {lacking} beside the {given.source}"
     return Group(report=report("GroupSizeUnknown", text))
@@ -132,7 +141,7 @@ def _measure_launch(case: Case, key: GroupKey, facts: GroupFacts) -> Group:
     if not services:
         cause = (
             f"its Service {key.launch}-head does not exist, or lacks the label {keys.SKYPILOT_CLUSTER_LABEL} "
-            f"as an old SkyPilot's does; {UPGRADE}"
+            f"as an old SkyPilot's does; {_UPGRADE}"
         )
     elif max(services) >= size:
         lacking = next(i for i in range(size + 1) if i not in services)
@@ -142,15 +151,13 @@ def _measure_launch(case: Case, key: GroupKey, facts: GroupFacts) -> Group:
     elif (find_place(key.launch, name) or 0) >= size:
         return _queue_alone(key, f"has Services for {size} nodes")
     elif size == 1:
-        return ALONE
+        return _ALONE
     else:
         source = "SkyPilot's Services"
-        return Group(
-            Choice(name_group(key, services), source, Level.BUILT_IN), Choice(size, source, Level.BUILT_IN)
-        )
-    return Group(
-        report=report("GroupSizeUnknown", f"cannot tell the size of {key.title}: {cause}; {RELAUNCH}")
-    )
+        named = Choice(name_group(key, services), source, Level.BUILT_IN)
+        return Group(named, Choice(size, source, Level.BUILT_IN))
+    text = f"cannot tell the size of {key.title}: {cause}; {_RELAUNCH}"
+    return Group(report=report("GroupSizeUnknown", text))
 
 
 def _has_ungrouped(key: GroupKey, facts: GroupFacts, name: str) -> bool:
@@ -161,7 +168,7 @@ def _has_ungrouped(key: GroupKey, facts: GroupFacts, name: str) -> bool:
 
 def _check_open(case: Case, key: GroupKey, facts: GroupFacts) -> Report:
     """Report a group that can take no more pods."""
-    meta, fix = case.workload.meta, RELAUNCH if key.launch else NEW_NAME
+    meta, fix = case.workload.meta, _RELAUNCH if key.launch else NEW_NAME
     if member := find_member(facts, meta.name):
         if stopping := next((each for each in facts.lingering if each.deletion_timestamp), None):
             fix = f"wait until {stopping.name} has stopped, or {fix}"
@@ -178,10 +185,9 @@ def _check_open(case: Case, key: GroupKey, facts: GroupFacts) -> Report:
 
 def _has_ended(pod: Meta, workload: Workload) -> bool:
     """For a group with no live member. Only one that the user left retriable outlives its pods."""
+    is_finished = workload.find_condition("Finished") is not None
     default = "true" if keys.GROUP_LABEL in pod.labels else "false"
-    return pod.annotations.get(keys.RETRIABLE_ANNOTATION, default) == "false" or any(
-        each.type == "Finished" and each.status == "True" for each in workload.status.conditions
-    )
+    return pod.annotations.get(keys.RETRIABLE_ANNOTATION, default) == "false" or is_finished
 
 
 def _queue_alone(key: GroupKey, cause: str) -> Group:

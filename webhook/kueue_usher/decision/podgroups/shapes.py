@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.api.meta import Meta
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.edit import FORMAT_VERSION, Edit, read_record
+from kueue_usher.decision.draft import Draft
+from kueue_usher.decision.edit import Edit, read_record
 from kueue_usher.decision.placement.pods import describe_pods, read_integer
 from kueue_usher.decision.placement.queues import plan_queue
 from kueue_usher.decision.podgroups.siblings import Siblings
 from kueue_usher.decision.report import CLEAN, Report, report, report_finding, soften
 from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.decision.validation.rejections import is_name
-from kueue_usher.policy.settings import Choices
 from kueue_usher.scheduler.checks import check_pod_set_count
 from kueue_usher.scheduler.demand import Reason
 from kueue_usher.text import quote
@@ -29,36 +29,31 @@ _TOO_MANY = (
 )
 
 
-def name_shape(case: Case, given: Choices, edit: Edit | None, first: Meta | None = None) -> Edit | None:
+def name_shape(draft: Draft, edit: Edit, first: Meta | None = None) -> Edit:
     """Keep a launch on the host's network, whose pods each have random ports, from being a pod set per pod.
 
     A replacement must get the name that its forerunner had. So what goes into the digest may never change,
     and a group whose `first` member was left to Kueue's own hash stays so.
     """
-    if not (case.group_key and case.group_key.launch and given.group):
+    if not (draft.given.group and draft.case.is_launch):
         return edit
-    pod = case.workload.pod_sets[0]
+    pod = draft.case.workload.pod_sets[0]
     if not pod.spec.host_network or keys.ROLE_HASH_ANNOTATION in pod.meta.annotations:
         return edit
     if first and not first.annotations.get(keys.ROLE_HASH_ANNOTATION, "").startswith(_PREFIX):
         return edit
-    spec, edit = pod.spec, edit or Edit(FORMAT_VERSION)
+    spec = pod.spec
     shape = (pod.requests, spec.node_selector, spec.terms, spec.tolerations, spec.runtime_class_name)
     name = f"{_PREFIX}{zlib.crc32(msgspec.json.encode(shape, order='sorted')):08x}"
-    return replace(edit, annotations=edit.annotations | {keys.ROLE_HASH_ANNOTATION: name})
+    return edit.annotate({keys.ROLE_HASH_ANNOTATION: name})
 
 
 def check_shapes(case: Case, siblings: Siblings) -> Report:
     """Report a joining pod with which its group has too many shapes. Kueue has named those of the others."""
     meta, group = case.workload.meta, siblings.first.labels[keys.GROUP_LABEL]
-    key = case.group_key
-    if not key or not case.group or meta.annotations.get(keys.FAST_ADMISSION_ANNOTATION) == "true":
+    if meta.annotations.get(keys.FAST_ADMISSION_ANNOTATION) == "true":
         return CLEAN
-    shapes = {
-        _read_shape(each, is_launch=bool(key.launch))
-        for each in case.group.pods
-        if each.labels.get(keys.GROUP_LABEL) == group and each.name != meta.name
-    }
+    shapes = {_read_shape(each, is_launch=case.is_launch) for each in siblings.members}
     own = meta.annotations.get(keys.ROLE_HASH_ANNOTATION)
     is_new = own not in shapes if own else siblings.placement is None
     if not (finding := check_pod_set_count(case.view, len(shapes) + is_new)):
@@ -73,16 +68,21 @@ def check_shapes(case: Case, siblings: Siblings) -> Report:
 def check_together(case: Case, resolved: Resolved, siblings: Siblings) -> Report:
     """A user's pods may differ, so each is checked alone. Warn when those that are alike are too many."""
     queue, is_running = siblings.choices.queue, keys.PODSET_LABEL in siblings.first.labels
-    if not (queue and siblings.alike) or is_running or (case.group_key and case.group_key.launch):
+    if not queue or is_running or case.is_launch:
         return CLEAN
-    plan = plan_queue(case, resolved, queue, describe_pods(case, resolved.steerings, siblings.alike + 1))
+    role = f'"role":"{siblings.role}"'
+    if not (
+        alike := sum(role in it.annotations.get(keys.DECISION_ANNOTATION, "") for it in siblings.members)
+    ):
+        return CLEAN
+    plan = plan_queue(case, resolved, queue, describe_pods(case, resolved.steerings, alike + 1))
     return soften(Report(tuple([each for each in plan.report.problems if each.reason in _TOO_MANY])))
 
 
-def check_member(case: Case, given: Choices) -> Report:
+def check_member(draft: Draft) -> Report:
     """Kueue makes no Workload for a group while a pod has a wrong rank, or a wrong name for its shape."""
-    meta, size = case.workload.meta, given.group_size
-    if not size or not case.workload.is_pod:
+    meta, size = draft.case.workload.meta, draft.given.group_size
+    if not size or not draft.case.workload.is_pod:
         return CLEAN
     if not is_name(meta.annotations.get(keys.ROLE_HASH_ANNOTATION, "any").lower()):
         text = (

@@ -9,13 +9,16 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.api.meta import Meta
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.edit import PodEdit, list_common, read_record
+from kueue_usher.decision.edit import NO_POD_EDIT, PodEdit, list_common, read_record
+from kueue_usher.decision.placement.pods import Placed
+from kueue_usher.decision.placement.queues import NO_PLAN, QueuePlan
 from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, report, warn
 from kueue_usher.decision.settings.resolve import Resolved
-from kueue_usher.decision.settings.skipping import is_enabled
 from kueue_usher.jobs.groups import GroupFacts, GroupKey, find_place
+from kueue_usher.jobs.podsets import JobPodSet
 from kueue_usher.policy.scalars import parse_count
 from kueue_usher.policy.settings import Choice, Choices, Layer, Level
+from kueue_usher.scheduler.demand import Demand
 from kueue_usher.text import quote
 
 SHARED_LABELS = {
@@ -29,13 +32,11 @@ NEW_NAME = "use a new group name for each run"
 
 class Siblings(NamedTuple):
     first: Meta
+    members: list[Meta]
     layer: Layer  # The settings that they have, and that this pod does not contradict.
     choices: Choices  # The pod's, with those in place of its own.
     role: str
-    alike: int  # How many of them have that role.
-    placement: (
-        dict[str, PodEdit] | None
-    )  # What the pod lacks of a sibling of its role. None: the role is new.
+    placement: PodEdit | None  # What the pod lacks of a sibling of its role. None: the role is new.
     report: Report
 
 
@@ -58,23 +59,16 @@ def find_siblings(case: Case, resolved: Resolved) -> Siblings | None:
     choices = replace(resolved.choices, **dict.fromkeys(COPIED_LABELS) | layer, group_size=size_choice)
     role = compute_role(case, resolved)
     placement = _find_placement([first, *members], role)
-    if placement and _is_placed(case, placement):
-        placement = {}
-    alike = sum(f'"role":"{role}"' in each.annotations.get(keys.DECISION_ANNOTATION, "") for each in members)
+    if placement and _is_placed(case.workload.pod_sets[0], placement):
+        placement = NO_POD_EDIT
     found = sized + compared
-    return Siblings(
-        first, layer, choices, role, alike, placement, found + doubt(key) if found.problems else found
-    )
+    found += doubt(key) if found.problems else CLEAN
+    return Siblings(first, members, layer, choices, role, placement, found)
 
 
-def check_lookup(case: Case, choices: Choices) -> Report:
-    """Ask for the facts about a pod's group, without which even a pod that is not enabled may strand it."""
-    if not case.group_key or case.group is not None:
-        return CLEAN
-    if is_enabled(case, choices) or "Service" in case.view.unknown:
-        return doubt(case.group_key)
-    text = f"cannot look up {case.group_key.title} now, so if it is queued, this pod does not join it"
-    return doubt(case.group_key) + warn("Unavailable", f"{text}; in that case delete it, and try again")
+def copy_plan(siblings: Siblings) -> QueuePlan:
+    """Return the plan of a pod that is placed as a sibling was. Its demand has no bearing."""
+    return NO_PLAN._replace(pods=[Placed(Demand(1, ()), siblings.placement or NO_POD_EDIT)])
 
 
 def compute_role(case: Case, resolved: Resolved) -> str:
@@ -85,7 +79,7 @@ def compute_role(case: Case, resolved: Resolved) -> str:
     asked = [own[field].value for field in ("accelerator", "topology", "pool") if field in own]
     (pod,) = case.workload.pod_sets
     # A launch's pods are checked as one. In a user's group, each new size has yet to be.
-    requests = sorted(pod.requests) if case.group_key and case.group_key.launch else pod.requests
+    requests = sorted(pod.requests) if case.is_launch else pod.requests
     facts = (asked, requests, pod.spec.node_selector, pod.spec.terms, *pod.spec.resource_claims)
     return f"{zlib.crc32(msgspec.json.encode(facts, order='sorted')):08x}"
 
@@ -131,28 +125,26 @@ def _compare_labels(pod: Meta, first: Meta) -> tuple[Layer, Report]:
     return layer, found
 
 
-def _find_placement(siblings: list[Meta], role: str) -> dict[str, PodEdit] | None:
+def _find_placement(siblings: list[Meta], role: str) -> PodEdit | None:
     """Return what was added to the spec of a sibling of this role, or None if the role is new."""
     for sibling in siblings:
         record = read_record(sibling)
         if record is None:  # Nothing was added to it.
-            return {}
+            return NO_POD_EDIT
         if record.role == role:
-            return record.pods
+            return record.pods.get("pod", NO_POD_EDIT)
     return None
 
 
-def _is_placed(case: Case, placement: dict[str, PodEdit]) -> bool:
+def _is_placed(pod: JobPodSet, added: PodEdit) -> bool:
     """Whether a pod has all this already, as one does that comes for a second time."""
-    return all(
-        added.annotations.keys() <= each.meta.annotations.keys()
-        and added.node_selector.items() <= each.spec.node_selector.items()
-        and added.replaced_selector.items().isdisjoint(each.spec.node_selector.items())
-        and all(toleration in each.spec.tolerations for toleration in added.tolerations)
-        and list_common(each.spec.terms, added.excluded) == added.excluded
-        and not (added.replaced_terms and added.replaced_terms == each.spec.terms)
-        for each in case.workload.pod_sets
-        if (added := placement.get(each.name))
+    return (
+        added.annotations.keys() <= pod.meta.annotations.keys()
+        and added.node_selector.items() <= pod.spec.node_selector.items()
+        and added.replaced_selector.items().isdisjoint(pod.spec.node_selector.items())
+        and all(toleration in pod.spec.tolerations for toleration in added.tolerations)
+        and list_common(pod.spec.terms, added.excluded) == added.excluded
+        and not (added.replaced_terms and added.replaced_terms == pod.spec.terms)
     )
 
 

@@ -1,4 +1,4 @@
-"""What a workload asks for itself, with Kueue's keys and with ours, and how long it may be given."""
+"""What a workload asks for itself, with Kueue's keys and with ours."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,10 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.api.meta import Meta
-from kueue_usher.decision.case import Case
-from kueue_usher.decision.report import CLEAN, Report, Severity, report
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.jobs.podsets import NO_META
 from kueue_usher.policy import scalars
-from kueue_usher.policy.scalars import format_duration, parse_count
-from kueue_usher.policy.settings import Choice, Choices, Layer, Level, Overrides, Setting
+from kueue_usher.policy.settings import Choice, Level, Overrides, Setting
 from kueue_usher.text import quote
 
 
@@ -26,20 +23,20 @@ def _parse_label_name(text: str) -> str:
 
 
 _KUEUE_LABELS = {
-    keys.QUEUE_LABEL: Setting("queue", _parse_label_name),
-    keys.PRIORITY_LABEL: Setting("priority", _parse_label_name),
-    keys.MAX_TIME_LABEL: Setting("max_run_time", scalars.parse_count),
-    keys.GROUP_LABEL: Setting("group", _parse_label_name),
+    keys.QUEUE_LABEL: Setting(_parse_label_name, field="queue"),
+    keys.PRIORITY_LABEL: Setting(_parse_label_name, field="priority"),
+    keys.MAX_TIME_LABEL: Setting(scalars.parse_count, field="max_run_time"),
+    keys.GROUP_LABEL: Setting(_parse_label_name, field="group"),
 }
 _KUEUE_ANNOTATIONS = _KUEUE_LABELS | {
-    keys.GROUP_LABEL: Setting("group", lambda text: scalars.parse_name(text, limit=253)),
-    keys.GROUP_COUNT_ANNOTATION: Setting("group_size", scalars.parse_count),
+    keys.GROUP_LABEL: Setting(lambda text: scalars.parse_name(text, limit=253), field="group"),
+    keys.GROUP_COUNT_ANNOTATION: Setting(scalars.parse_count, field="group_size"),
 }
 _TOPOLOGY_MODES = {
     keys.REQUIRED_TOPOLOGY_ANNOTATION: "required",
     keys.PREFERRED_TOPOLOGY_ANNOTATION: "preferred",
 }
-_TOPOLOGY = Setting("topology", scalars.parse_level)
+_TOPOLOGY = Setting(scalars.parse_level, field="topology")
 _SHARED_PREFIX = "kueue"  # Of Kueue's keys and of ours.
 
 
@@ -49,14 +46,14 @@ class OwnOverrides(NamedTuple):
     disagreements: dict[str, str]  # Complaints about pod templates, by setting.
 
 
-NO_OVERRIDES = OwnOverrides(Overrides(), Overrides(), {})
+_NO_OVERRIDES = OwnOverrides(Overrides(), Overrides(), {})
 
 
 def read_overrides(workload: GenericJob) -> OwnOverrides:
     """The object's keys come before its templates', and an annotation before a label."""
     templates = [] if workload.is_pod else [each for each in workload.pod_sets if _has_keys(each.meta)]
     if not templates and not _has_keys(workload.meta):
-        return NO_OVERRIDES
+        return _NO_OVERRIDES
     own = OwnOverrides(*_read_keys(workload.meta, ""), {})
     # What the object says settles a disagreement only if it outranks the templates' keys.
     settled = (set(own.kueue.layer), own.kueue.layer.keys() | own.ours.layer.keys())
@@ -118,54 +115,3 @@ def _read_keys(meta: Meta, where: str) -> tuple[Overrides, Overrides]:
     ours.read_ours(meta.annotations, where + "annotation", Level.WORKLOAD)
     ours.read_ours(meta.labels, where + "label", Level.WORKLOAD)
     return kueue, ours
-
-
-def cap_run_time(case: Case, settings: Layer, layers: list[Layer]) -> None:
-    """Put the cap in the place of no time limit, or of a longer one from no stronger a part of the policy."""
-    cap, limit = settings["allowed_run_time"], settings.get("max_run_time")
-    if limit:
-        first = next(each for each in layers if "allowed_run_time" in each or limit in each.values())
-        if limit.is_override or limit.value <= cap.value or "allowed_run_time" not in first:
-            return
-    elif _is_server(case, settings["allow_opt_out"]):
-        return
-    settings["max_run_time"] = cap._replace(source=f"allowedRunTime in {cap.source}")
-
-
-def check_run_time(limits: Choices, given: Layer, asked: Choice[int]) -> Report:
-    """Asking for no longer than the policy would give anyway is always fine."""
-    cap, usual = limits.allowed_run_time, given.get("max_run_time")
-    if not cap or asked.value <= max(cap.value, usual.value if usual else 0):
-        return CLEAN
-    return _refuse(cap, f"a run time of {format_duration(asked.value)} (from the {asked.source})", "ask for")
-
-
-def check_limit_label(case: Case, limits: Choices, label: str | None) -> Report:
-    """Refuse queued work whose label, which we will leave as it is, gives it no time limit."""
-    cap = limits.allowed_run_time
-    if not cap or read_seconds(label) or _is_server(case, limits.allow_opt_out):
-        return CLEAN
-    return _refuse(cap, "a run with no time limit", f"set the label {keys.MAX_TIME_LABEL} to the seconds in")
-
-
-def read_seconds(label: str | None) -> int | None:
-    """Return the time limit that Kueue takes from its label. It ignores one that is too large."""
-    try:
-        return parse_count(label or "")
-    except ValueError:
-        return None
-
-
-def _is_server(case: Case, allow_opt_out: Choice[bool]) -> bool:
-    """Anyone can say that a Deployment made a pod."""
-    if not case.workload.serving_owner:
-        return case.workload.is_serving
-    return case.is_trusted(allow_opt_out)
-
-
-def _refuse(cap: Choice[int], what: str, fix: str) -> Report:
-    text = (
-        f"{what} is not allowed here by allowedRunTime in the policy ({cap.source}); "
-        f"{fix} {format_duration(cap.value)} or less"
-    )
-    return report("NotAllowed", text, Severity.FORBIDDEN)

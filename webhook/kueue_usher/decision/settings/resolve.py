@@ -7,7 +7,7 @@ from kueue_usher.decision.case import Case
 from kueue_usher.decision.placement.accelerators import UNTYPED, Steering, keep_to_pools, steer_pods
 from kueue_usher.decision.report import CLEAN, Report, doubt, report, warn
 from kueue_usher.decision.result import Decision
-from kueue_usher.decision.settings.overrides import OwnOverrides, cap_run_time, read_overrides
+from kueue_usher.decision.settings.overrides import OwnOverrides, read_overrides
 from kueue_usher.jobs.kinds import POD
 from kueue_usher.jobs.submitters import describe_launcher
 from kueue_usher.policy.compiled import Scope
@@ -27,15 +27,6 @@ class Resolved(NamedTuple):
         return Decision(found, self.choices, self.layers, untouched=untouched)
 
 
-class _Settled(NamedTuple):
-    """The part of `Resolved` that alike runs share."""
-
-    choices: Choices
-    layers: list[Layer]
-    given: Layer
-    steerings: list[Steering]
-
-
 def resolve(case: Case) -> Resolved | Decision:
     """For a workload that the policy does not cover, return the decision to leave it alone."""
     namespace = case.view.namespaces.get(case.namespace)
@@ -51,22 +42,19 @@ def resolve(case: Case) -> Resolved | Decision:
     specs = [each.spec for each in workload.pod_sets]
     # The user bears on a server's pod, and the cluster on a claim.
     if workload.serving_owner or any(each.resource_claims for each in specs):
-        settled = _settle(case, scope, own, mask)
-    else:
-        role = (workload.is_serving, workload.is_pod and describe_launcher(workload.meta))
-        facts = ("resolve", own.kueue.layer, own.ours.layer, hex(mask), scope.overrides.layer, role, specs)
-        settled = case.policy.memo.recall(facts, _settle, case, scope, own, mask)
-    return Resolved(*settled, scope, own)
+        return _settle(case, scope, own, mask)
+    role = (workload.is_serving, workload.is_pod and describe_launcher(workload.meta))
+    facts = ("resolve", own.kueue.layer, own.ours.layer, hex(mask), scope.overrides.layer, role, specs)
+    alike = case.policy.memo.recall(facts, _settle, case, scope, own, mask)
+    return Resolved(alike.choices, alike.layers, alike.given, alike.steerings, scope, own)
 
 
-def _settle(case: Case, scope: Scope, own: OwnOverrides, mask: int) -> _Settled:
-    resolved = _stack_layers(case, scope, own, mask, steer_pods(case, own.ours.layer.get("accelerator")))
+def _settle(case: Case, scope: Scope, own: OwnOverrides, mask: int) -> Resolved:
+    resolved = _stack_layers(case, scope, own, mask, own.ours.layer.get("accelerator"))
     # Rules may ask about the accelerator and also set it, so the second case takes two rounds.
     accelerator = resolved.choices.accelerator
     if accelerator and not accelerator.is_own and any(each.names == UNTYPED for each in resolved.steerings):
-        resolved = _stack_layers(
-            case, scope, own, mask, steer_pods(case, accelerator), {"accelerator": accelerator}
-        )
+        resolved = _stack_layers(case, scope, own, mask, accelerator)
     if pool := resolved.choices.pool:
         return resolved._replace(steerings=keep_to_pools(case, resolved.steerings, pool))
     return resolved
@@ -85,14 +73,9 @@ def _select_rules(case: Case, scope: Scope) -> int:
 
 
 def _stack_layers(
-    case: Case,
-    scope: Scope,
-    own: OwnOverrides,
-    mask: int,
-    steerings: list[Steering],
-    settled: Layer | None = None,
-) -> _Settled:
-    policy, from_namespace = case.policy, scope.overrides.layer
+    case: Case, scope: Scope, own: OwnOverrides, mask: int, accelerator: Choice[str] | None
+) -> Resolved:
+    policy, from_namespace, steerings = case.policy, scope.overrides.layer, steer_pods(case, accelerator)
     steered = [each for each in steerings if each.names]
     if mask:
         mask &= policy.rules.select_by_accelerators([name for each in steered for name in each.names])
@@ -110,7 +93,8 @@ def _stack_layers(
     by_kind = _default_by_kind(case, uses_accelerator=bool(steered))
 
     base = policy.defaults | from_entry
-    merged = {**base, **from_namespace, **by_kind, **from_rules, **implied, **overridden, **(settled or {})}
+    merged = {**base, **from_namespace, **by_kind, **from_rules, **implied, **overridden}
+    merged |= {"accelerator": accelerator} if accelerator else {}
     if case.workload.is_serving and "max_run_time" not in overridden:
         merged.pop("max_run_time", None)
     layers = [own.kueue.layer, own.ours.layer, implied, *rule_layers, by_kind]
@@ -118,9 +102,21 @@ def _stack_layers(
     given = {**base, **by_kind, **from_rules}
     drop_forbidden_audit(merged, given)
     if "allowed_run_time" in given:
-        cap_run_time(case, merged, layers)
-        cap_run_time(case, given, layers)
-    return _Settled(Choices(**merged), layers, given, steerings)
+        _cap_run_time(case, merged, layers)
+        _cap_run_time(case, given, layers)
+    return Resolved(Choices(**merged), layers, given, steerings, scope, own)
+
+
+def _cap_run_time(case: Case, settings: Layer, layers: list[Layer]) -> None:
+    """Put the cap in the place of no time limit, or of a longer one from no stronger a part of the policy."""
+    cap, limit = settings["allowed_run_time"], settings.get("max_run_time")
+    if limit:
+        first = next(each for each in layers if "allowed_run_time" in each or limit in each.values())
+        if limit.is_override or limit.value <= cap.value or "allowed_run_time" not in first:
+            return
+    elif case.is_server(settings["allow_opt_out"]):
+        return
+    settings["max_run_time"] = cap._replace(source=f"allowedRunTime in {cap.source}")
 
 
 def _default_by_kind(case: Case, *, uses_accelerator: bool) -> Layer:
@@ -150,9 +146,8 @@ def check_keys(resolved: Resolved) -> Report:
                 found += report("InvalidValue", complaint.value)
     mode = resolved.scope.overrides.layer.get("mode")
     if mode and mode.value != resolved.choices.mode.value and mode.level < resolved.choices.mode.level:
-        found += warn(
-            "KeyIgnored", f"the {mode.source} is ignored: with allowOptOut: false, only the policy audits"
-        )
+        text = f"the {mode.source} is ignored: with allowOptOut: false, only the policy audits"
+        found += warn("KeyIgnored", text)
     for field, text in own.disagreements.items():
         if enabled or field == "enabled":
             found += report("TemplatesDisagree", text)

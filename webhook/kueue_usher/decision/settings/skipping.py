@@ -67,17 +67,14 @@ def is_enabled(case: Case, choices: Choices) -> bool:
     """Some pods are left out by default, where that is safe."""
     if choices.enabled.value or choices.enabled.level is not Level.KIND:
         return bool(choices.enabled.value)
-    if case.workload.serving_owner:
-        return not case.is_trusted(choices.allow_opt_out)  # Anyone can say that a Deployment made a pod.
-    return needs_queue(case)
+    return not case.is_server(choices.allow_opt_out) if case.workload.serving_owner else needs_queue(case)
 
 
 def needs_queue(case: Case) -> bool:
     """Whether Kueue would hold this workload back even with no queue, and so for ever."""
     config = case.view.kueue_config
-    if not config or not config.manage_jobs_without_queue_name:
-        return False
-    return config.integrates(case.workload.kind.framework) and is_namespace_managed(case)
+    takes_all = bool(config and config.manage_jobs_without_queue_name)
+    return takes_all and case.integrates(case.workload.kind) and is_namespace_managed(case)
 
 
 def is_namespace_managed(case: Case) -> bool:

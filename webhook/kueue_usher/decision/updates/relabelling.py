@@ -6,17 +6,17 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.api.meta import Model, decode
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, read_record, write_record
+from kueue_usher.decision.edit import NO_EDIT, NO_POD_EDIT, Edit, read_record, write_record
 from kueue_usher.decision.placement.pods import describe_pods
 from kueue_usher.decision.placement.queues import QueuePlan, plan_queue
-from kueue_usher.decision.placement.routing import hand_over
+from kueue_usher.decision.placement.routing import check_handover
 from kueue_usher.decision.placement.trainjob import add_runtime_pods
 from kueue_usher.decision.podgroups.siblings import read_size
 from kueue_usher.decision.report import CLEAN, Report, warn
 from kueue_usher.decision.settings.limits import check_overrides
 from kueue_usher.decision.settings.overrides import OwnOverrides
 from kueue_usher.decision.settings.resolve import Resolved, resolve
-from kueue_usher.decision.validation.checks import check_priority
+from kueue_usher.decision.validation.checks import check_class
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.policy.settings import Choice, Choices, Layer, Level
 from kueue_usher.text import quote
@@ -54,7 +54,7 @@ def follow_keys(
     case: Case, resolved: Resolved, old: GenericJob, changed: Layer, edit: Edit | None
 ) -> tuple[Edit | None, Report]:
     """Add the new labels, and their record, to `edit`, which holds what this update gets back."""
-    record, found = read_record(old.meta), CLEAN
+    found = CLEAN
     labels: dict[str, str] = {}
     sources: dict[str, str] = {}
     for field, key in LABELS.items():
@@ -73,18 +73,17 @@ def follow_keys(
             # Kueue's Workload has the pods as they were stored, so what an update drops still counts.
             can_follow, checked = _check_move(replace(case, workload=old) if edit else case, old, choice)
         else:
-            priority, checked = check_priority(case, choice)
-            can_follow = bool(priority)
+            checked = check_class(case, choice)
+            can_follow = not checked.problems
         found += checked
         if can_follow:
             labels[key], sources[field] = choice.value, choice.source
-    if not labels or not record:
+    if not labels or not (record := read_record(old.meta)):
         return edit, found
     why = "" if "queue" in sources else record.why
     record = replace(record, labels=record.labels | labels, sources=record.sources | sources, why=why)
-    edit = edit or Edit(FORMAT_VERSION)
-    annotations = edit.annotations | {keys.DECISION_ANNOTATION: write_record(record)}
-    return replace(edit, labels=edit.labels | labels, annotations=annotations), found + _warn_of_group(old)
+    edit = (edit or NO_EDIT).annotate({keys.DECISION_ANNOTATION: write_record(record)})
+    return replace(edit, labels=edit.labels | labels), found + _warn_of_group(old)
 
 
 def _find_obstacle(case: Case, resolved: Resolved, old: GenericJob, field: str, choice: Choice[str]) -> str:
@@ -113,7 +112,7 @@ def _is_waiting(old: GenericJob, new: GenericJob) -> bool:
     if old.is_pod:
         gate = {"name": keys.ADMISSION_GATE}
         return all(gate in it.spec.scheduling_gates for each in (old, new) for it in each.pod_sets)
-    return old.spec.is_suspended() and new.spec.is_suspended()
+    return old.spec.suspend and new.spec.suspend
 
 
 def _has_replicas(workload: GenericJob) -> bool:
@@ -134,20 +133,19 @@ def _check_move(case: Case, old: GenericJob, queue: Choice[str]) -> tuple[bool, 
     if not plan.cluster_queue:
         return True, found
     if plan.is_remote:
-        found += hand_over(case, plan).report
+        found += check_handover(case, plan)
     present = plan_queue(case, resolved, queue._replace(value=old.meta.labels[keys.QUEUE_LABEL]), pods)
     if obstacle := _compare_plans(workload, present, plan):
         text = f"queue {quote(queue.value)} {obstacle}; create this {workload.kind.name} again"
-        return False, replace(found, problems=()) + _warn_of_no_effect(queue, text)
+        return False, found.drop_problems() + _warn_of_no_effect(queue, text)
     return True, found
 
 
 def _compare_plans(workload: GenericJob, present: QueuePlan, wanted: QueuePlan) -> str:
     is_dispatched = workload.spec.managed_by == keys.MULTIKUEUE_CONTROLLER
     if wanted.is_remote != (is_dispatched or present.is_remote):
-        return (
-            f"runs work on {'another' if wanted.is_remote else 'this'} cluster, which is settled at creation"
-        )
+        where = "another" if wanted.is_remote else "this"
+        return f"runs work on {where} cluster, which is settled at creation"
     for before, after in zip(present.pods, wanted.pods, strict=True):
         if after.edit not in (before.edit, NO_POD_EDIT):
             return "has other flavors, and the pods' placement is settled at creation"

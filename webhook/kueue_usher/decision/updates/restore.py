@@ -6,13 +6,20 @@ from typing import Any
 
 from kueue_usher import keys
 from kueue_usher.api.pods import Toleration
-from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, PodEdit, Restored, list_common
+from kueue_usher.decision.edit import (
+    FORMAT_VERSION,
+    NO_POD_EDIT,
+    Edit,
+    PodEdit,
+    Restored,
+    list_common,
+)
 from kueue_usher.decision.placement.trainjob import restore_runtime_patches
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.jobs.podsets import JobPodSet
 
 
-def restore_additions(record: Edit, old: GenericJob, new: GenericJob) -> tuple[Edit | None, Restored]:
+def restore_additions(record: Edit, old: GenericJob, new: GenericJob) -> tuple[Edit, Restored]:
     """Values come from the old object, never from the record, so a forged record gains nothing."""
     edit = Edit(
         FORMAT_VERSION,
@@ -21,7 +28,7 @@ def restore_additions(record: Edit, old: GenericJob, new: GenericJob) -> tuple[E
         managed_by=old.spec.managed_by if record.managed_by and not new.spec.managed_by else "",
     )
     restored = restore_runtime_patches(old, new)
-    running = not (old.spec.is_suspended() or new.spec.is_suspended())
+    running = not (old.spec.suspend or new.spec.suspend)
     before = {each.name: each for each in old.pod_sets}
     for now in new.pod_sets:
         if not (was := before.get(now.name)):
@@ -40,7 +47,7 @@ def restore_additions(record: Edit, old: GenericJob, new: GenericJob) -> tuple[E
         }
         if fields := {name: value for name, value in lists.items() if value}:
             restored[now.name] = fields
-    return (edit if edit.adds_anything() or restored else None), restored
+    return edit, restored
 
 
 def _find_lost(

@@ -5,54 +5,63 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.api.view import Ref
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.placement.accelerators import UNTYPED
+from kueue_usher.decision.draft import Draft
 from kueue_usher.decision.placement.pods import Placed
-from kueue_usher.decision.placement.queues import QueuePlan, find_local_queue
+from kueue_usher.decision.placement.queues import find_local_queue
+from kueue_usher.decision.placement.routing import check_handover
 from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, leave_unchecked, report, warn
 from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.decision.settings.skipping import is_namespace_managed, needs_queue
+from kueue_usher.decision.validation.claims import check_claims, check_placed_claims
 from kueue_usher.decision.validation.escapes import is_queued_by_pods
 from kueue_usher.jobs.podsets import Form, JobPodSet
 from kueue_usher.jobs.signs import find_owning_pod
 from kueue_usher.policy.settings import Choice, Choices
-from kueue_usher.scheduler.claims import list_requests
 from kueue_usher.text import list_names, quote, suggest
 
-STRICT_SELECTOR_GATE = "ManagedJobsNamespaceSelectorAlwaysRespected"
 
-
-def check_kueue(case: Case, resolved: Resolved) -> Report:
+def check_kueue(draft: Draft) -> Report:
     """Report a workload that Kueue would not queue, whatever its labels."""
-    config, kind, found = case.view.kueue_config, case.workload.kind, CLEAN
+    case = draft.case
     if case.view.kueue_version is None:
-        return report(
-            "KueueMissing", "Kueue is not installed, so no queue exists; ask an admin to install it"
-        )
-    if not config:
-        return CLEAN
-    if not config.integrates(kind.framework):
-        is_tolerated = kind.integration_is_optional and resolved.choices.allow_opt_out.value
-        on_problem = resolved.choices.on_problem
-        # A namespace's own leniency must not serve it as an opt-out.
-        is_way_out = on_problem.is_override and not resolved.choices.allow_opt_out.value
-        is_admitted = is_tolerated or (on_problem.value == "warn" and not is_way_out)
-        fate = "is queued pod by pod" if is_admitted and is_queued_by_pods(case) else "would run unqueued"
-        field = "externalFrameworks" if kind.is_external else "frameworks"
+        text = "Kueue is not installed, so no queue exists; ask an admin to install it"
+        return report("KueueMissing", text)
+    found = check_integration(case, draft.given)
+    if is_namespace_managed(case):
+        return found
+    # Without this gate, the selector spares only pods and what has no queue.
+    if case.workload.is_pod or case.is_gate_on("ManagedJobsNamespaceSelectorAlwaysRespected"):
         text = (
-            f"Kueue's {quote(kind.framework)} integration is off, so this {kind.name} {fate}; "
-            f"ask an admin to add it to integrations.{field} in Kueue's configuration"
-        )
-        severity = Severity.WARNING if is_tolerated else Severity.PROBLEM
-        found += report("IntegrationOff", text, Severity.REFUSAL if is_way_out else severity)
-    # Up to 0.14, the last release without v1beta2, the selector spares only pods and what has no queue.
-    is_strict = config.feature_gates.get(STRICT_SELECTOR_GATE, "v1beta2" in case.view.kueue_versions)
-    if (is_strict or case.workload.is_pod) and not is_namespace_managed(case):
-        text = (
-            f"Kueue ignores namespace {quote(case.namespace)}, so it would never admit this {kind.name}; "
-            "ask an admin to widen managedJobsNamespaceSelector in Kueue's configuration"
+            f"Kueue ignores namespace {quote(case.namespace)}, so it would never admit this "
+            f"{case.workload.kind.name}; ask an admin to widen managedJobsNamespaceSelector in Kueue's "
+            "configuration"
         )
         found += report("NamespaceIgnored", text)
     return found
+
+
+def check_integration(case: Case, choices: Choices) -> Report:
+    kind, may_leave = case.workload.kind, choices.allow_opt_out.value
+    if case.integrates(kind) or case.view.kueue_version is None:
+        return CLEAN
+    is_tolerated = kind.integration_is_optional and may_leave
+    # A namespace's own leniency must not serve it as an opt-out.
+    is_way_out = choices.on_problem.is_override and not may_leave
+    is_admitted = is_tolerated or (choices.on_problem.value == "warn" and not is_way_out)
+    fate = "is queued pod by pod" if is_admitted and is_queued_by_pods(case) else "would run unqueued"
+    field = "externalFrameworks" if kind.is_external else "frameworks"
+    text = (
+        f"Kueue's {quote(kind.framework)} integration is off, so this {kind.name} {fate}; "
+        f"ask an admin to add it to integrations.{field} in Kueue's configuration"
+    )
+    severity = Severity.WARNING if is_tolerated else Severity.PROBLEM
+    return report("IntegrationOff", text, Severity.REFUSAL if is_way_out else severity)
+
+
+def is_let_through(case: Case, choices: Choices) -> bool:
+    """Whether to leave it as it is. Its operator may copy our labels to children, which Kueue would hold."""
+    is_off = case.workload.kind.integration_is_optional and not case.integrates(case.workload.kind)
+    return is_off and choices.allow_opt_out.value and not is_queued_by_pods(case)
 
 
 def check_unqueued(case: Case, resolved: Resolved, cause: str, fix: str) -> Report:
@@ -71,43 +80,45 @@ def check_unqueued(case: Case, resolved: Resolved, cause: str, fix: str) -> Repo
     return found + report("QueueRequired", text, Severity.WARNING if is_doubtful else Severity.PROBLEM)
 
 
-def check_priority(case: Case, priority: Choice[str] | None) -> tuple[Choice[str] | None, Report]:
-    """Return the priority to give. Kueue makes no Workload for a missing class, so that is none."""
+def check_priority(draft: Draft) -> Report:
+    return check_class(draft.case, draft.resolved.choices.priority)
+
+
+def check_class(case: Case, priority: Choice[str] | None) -> Report:
+    """Kueue makes no Workload for a class that is missing."""
     view = case.view
     if not priority or priority.value in view.priority_classes or view.kueue_version is None:
-        return priority, CLEAN
+        return CLEAN
     name, classes = priority.value, view.priority_classes
     if "WorkloadPriorityClass" in view.unknown:
-        return priority, leave_unchecked(f"whether priority {quote(name)} exists: no classes were given")
+        return leave_unchecked(f"whether priority {quote(name)} exists: no classes were given")
     text = (
         f"priority {quote(name)} (from {priority.describe_source()}) is not a WorkloadPriorityClass"
         f"{suggest(name, classes)}; create it, or use one that exists: {list_names(classes)}"
     )
-    return None, report("PriorityMissing", text) + doubt(Ref("WorkloadPriorityClass", name))
+    return report("PriorityMissing", text) + doubt(Ref("WorkloadPriorityClass", name))
 
 
-def check_steering(resolved: Resolved, plan: QueuePlan) -> Report:
+def check_remote(draft: Draft) -> Report:
+    return check_handover(draft.case, draft.plan) if draft.plan.is_remote else CLEAN
+
+
+def check_steering(draft: Draft) -> Report:
     """Return the plan's report. But pods that could not be steered fit no flavor, which is no news."""
-    mistakes = tuple(dict.fromkeys(each.problem for each in resolved.steerings if each.problem))
-    if not mistakes:
-        return plan.report
+    found = draft.plan.report
+    if not (problems := [each.problem for each in draft.resolved.steerings if each.problem]):
+        return found
+    mistakes = tuple(dict.fromkeys(problems))
     is_steered = not Report(mistakes).reaches(Severity.PROBLEM)
-    return replace(plan.report, problems=mistakes + plan.report.problems if is_steered else mistakes)
+    return replace(found, problems=mistakes + found.problems if is_steered else mistakes)
 
 
-def is_let_through(case: Case, choices: Choices) -> bool:
-    """Whether to leave it as it is. Its operator may copy our labels to children, which Kueue would hold."""
-    kind, config = case.workload.kind, case.view.kueue_config
-    is_off = kind.integration_is_optional and config and not config.integrates(kind.framework)
-    return bool(is_off and choices.allow_opt_out.value and not is_queued_by_pods(case))
-
-
-def check_writable(case: Case, plan: QueuePlan) -> Report:
+def check_writable(draft: Draft) -> Report:
     """Report what the plan counts on, and the object has no field for."""
-    found = CLEAN
-    for pod_set, placed in zip(case.workload.pod_sets, plan.pods, strict=True):
+    workload, found = draft.case.workload, CLEAN
+    for pod_set, placed in zip(workload.pod_sets, draft.plan.pods, strict=True):
         if pod_set.form is not Form.TEMPLATE:
-            found += _check_edit(case.workload.kind.name, pod_set, placed)
+            found += _check_edit(workload.kind.name, pod_set, placed)
     return found
 
 
@@ -128,23 +139,5 @@ def _check_edit(kind: str, pod_set: JobPodSet, placed: Placed) -> Report:
     return found
 
 
-def check_placed_claims(case: Case, plan: QueuePlan) -> Report:
-    for pod_set, pods in zip(case.workload.pod_sets, plan.pods, strict=True):
-        if not (pods.demand.has_claims and pods.uses_accelerator):
-            continue
-        if pods.demand.topology is not None:
-            text = (
-                "Kueue places these pods on a topology without counting their claims, so it may pick nodes "
-                "with no free device; request the pod's share of a node's cpu, or use no topology"
-            )
-            return warn("ClaimMiscounted", text)
-        is_open = pods.accelerators == UNTYPED or len(pods.accelerators) > 1
-        for name, request in list_requests(case.view, case.namespace, pod_set.spec) if is_open else ():
-            asked = request.exactly or request
-            if asked.selectors and asked.device_class_name in case.policy.catalog.device_classes:
-                text = (
-                    f"Kueue chooses an accelerator without regard to the selectors of ResourceClaimTemplate "
-                    f"{quote(name)}; name the one that they mean with {keys.PREFIX}accelerator"
-                )
-                return warn("AcceleratorAmbiguous", text)
-    return CLEAN
+# For pods that come after their run was queued: a group's new role, or a server's new template.
+PLACEMENT_CHECKS = (check_claims, check_placed_claims, check_steering)

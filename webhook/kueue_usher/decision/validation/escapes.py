@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.api.view import OWNING_POD, Ref
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit
+from kueue_usher.decision.draft import Draft
+from kueue_usher.decision.edit import NO_POD_EDIT, Edit, pick_lacking
 from kueue_usher.decision.podgroups.siblings import SHARED_LABELS
 from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, report, warn
 from kueue_usher.decision.settings.limits import check_pod_labels, refuse_unqueueing
@@ -24,7 +25,6 @@ from kueue_usher.text import quote
 
 _MARK_LABELS = {keys.KUEUE_MANAGED_LABEL: "true"}
 _MARK_ANNOTATIONS = {keys.SUSPENDING_PARENT_ANNOTATION: POD.framework}
-_NO_EDIT = Edit(FORMAT_VERSION)
 _ONE_BY_ONE = "one by one, and some may hold quota while the rest wait"
 
 
@@ -41,18 +41,16 @@ def is_counted_with_owner(case: Case) -> bool:
 
 def is_queued_by_pods(case: Case) -> bool:
     """For a kind whose integration is off: whether Kueue can still queue the pods of its templates."""
-    kind, config = case.workload.kind, case.view.kueue_config
-    if not config or kind.group not in ("kubeflow.org", "ray.io") or case.workload.is_serving:
-        return False
-    return not config.integrates(kind.framework) and config.integrates(POD.framework)
+    kind = case.workload.kind
+    is_batch = kind.group in ("kubeflow.org", "ray.io") and not case.workload.is_serving
+    return is_batch and not case.integrates(kind) and case.integrates(POD)
 
 
-def prevent_escape(
-    case: Case, resolved: Resolved, given: Choices, edit: Edit | None, *, is_remote: bool = False
-) -> tuple[Edit | None, Report]:
+def prevent_escape(draft: Draft, edit: Edit) -> tuple[Edit, Report]:
+    case, given, is_remote = draft.case, draft.given, draft.plan.is_remote
     workload, owner = case.workload, case.workload.owner
     if is_queued_by_pods(case) and not is_remote:
-        return _queue_pods(case, resolved, given, edit, {}, {})
+        return _queue_pods(draft, edit, {}, {})
     if not owner:
         return edit, CLEAN
     if owner.group_kind in PARENT_KINDS and not given.group:
@@ -63,7 +61,7 @@ def prevent_escape(
         return edit, warn("QueuedAlone", text)
     if owner.group_kind[0] == "apps" and not case.is_trusted(given.allow_opt_out):
         if workload.is_pod:
-            return _mark_pod(case, edit or _NO_EDIT), CLEAN
+            return _mark_pod(case, edit), CLEAN
         return edit, _refuse_owner(case, given)
     if not find_owning_pod(workload):
         return edit, CLEAN
@@ -75,17 +73,16 @@ def prevent_escape(
     if workload.is_pod:
         # The marks do no harm under an owner that turns out not to be queued.
         is_counted = is_queued is None and keys.PODSET_LABEL in workload.meta.labels
-        return edit if is_counted else _mark_pod(case, edit or _NO_EDIT), doubt(ref)
+        return edit if is_counted else _mark_pod(case, edit), doubt(ref)
     cause = f"Kueue does not queue a {workload.kind.name} whose owner, pod {quote(owner.name)}, is queued"
     fix = "to queue it whole, remove controller: true from its owner reference"
     if is_queued is None:
         return edit, warn("OwnerQueued", f"{cause}, and that pod cannot be looked up now; {fix}")
-    if workload.kind is JOB and _has_pod_integration(case) and not is_remote:
-        edit, found = _queue_pods(case, resolved, given, edit, _MARK_LABELS, _MARK_ANNOTATIONS)
+    if workload.kind is JOB and case.integrates(POD) and not is_remote:
+        edit, found = _queue_pods(draft, edit, _MARK_LABELS, _MARK_ANNOTATIONS)
         return edit, found + warn("OwnerQueued", f"{cause}, so its pods are queued {_ONE_BY_ONE}; {fix}")
-    return edit, report(
-        "OwnerQueued", f"{cause}, so it would run past its quota; {fix}", _weigh_escape(given)
-    )
+    text = f"{cause}, so it would run past its quota; {fix}"
+    return edit, report("OwnerQueued", text, _weigh_escape(given))
 
 
 def check_escaping_update(case: Case, resolved: Resolved, old: GenericJob) -> Report:
@@ -124,24 +121,10 @@ def _refuse_owner(case: Case, choices: Choices) -> Report:
     return refuse_unqueueing(choices, text, "remove controller: true from its owner reference")
 
 
-def check_relabelled_pods(case: Case, resolved: Resolved, old: GenericJob, edit: Edit | None) -> Report:
-    """Hold an update of work that is queued pod by pod to the limits. `edit` is what it gets back."""
-    new, found = case.workload, CLEAN
-    if not (is_queued_by_pods(case) or (new.kind is JOB and find_owning_pod(old))):
-        return CLEAN
-    before = {each.name: each.meta.labels for each in old.pod_sets}
-    for each in new.pod_sets:
-        restored = edit.pods.get(each.name, NO_POD_EDIT).labels if edit else {}
-        found += check_pod_labels(case, resolved, each.meta.labels | restored, before.get(each.name, {}))
-    return found
-
-
-def check_wrapped(case: Case, choices: Choices) -> Report:
+def check_wrapped(draft: Draft) -> Report:
     """Report an AppWrapper's component whose pods Kueue counts neither there nor when it is created."""
-    config = case.view.kueue_config
-    if case.workload.kind is not APP_WRAPPER or not choices.enabled.value:
-        return CLEAN
-    if config and not config.integrates(APP_WRAPPER.framework):
+    case, choices = draft.case, draft.given
+    if case.workload.kind is not APP_WRAPPER or not choices.enabled.value or not case.integrates(APP_WRAPPER):
         return CLEAN
     for group, kind in list_uncounted(case.workload.data):
         if (group, kind) in PARENT_KINDS or (group, kind) in case.policy.external_kinds:
@@ -157,10 +140,6 @@ def _weigh_escape(choices: Choices) -> Severity:
     return Severity.PROBLEM if choices.allow_opt_out.value else Severity.FORBIDDEN
 
 
-def _has_pod_integration(case: Case) -> bool:
-    return not case.view.kueue_config or case.view.kueue_config.integrates(POD.framework)
-
-
 def _is_owner_queued(case: Case, ref: Ref) -> bool | None:
     """Whether the owning pod is queued, by itself or as part of a job. None: it could not be read."""
     view, owner = case.view, case.workload.owner
@@ -170,7 +149,7 @@ def _is_owner_queued(case: Case, ref: Ref) -> bool | None:
     if keys.PODSET_LABEL in pod.labels or keys.WORKLOAD_ANNOTATION in pod.annotations:
         return True
     takes_all = view.kueue_config and view.kueue_config.manage_jobs_without_queue_name
-    return _has_pod_integration(case) and bool(pod.labels.get(keys.QUEUE_LABEL) or takes_all)
+    return case.integrates(POD) and bool(pod.labels.get(keys.QUEUE_LABEL) or takes_all)
 
 
 def _mark_pod(case: Case, edit: Edit) -> Edit:
@@ -179,32 +158,22 @@ def _mark_pod(case: Case, edit: Edit) -> Edit:
 
 
 def _queue_pods(
-    case: Case,
-    resolved: Resolved,
-    given: Choices,
-    edit: Edit | None,
-    labels: dict[str, str],
-    annotations: dict[str, str],
-) -> tuple[Edit | None, Report]:
+    draft: Draft, edit: Edit, labels: dict[str, str], annotations: dict[str, str]
+) -> tuple[Edit, Report]:
     """Give the pod templates the object's settings, so that each pod is a Workload with no call to us."""
-    edit = edit or _NO_EDIT
+    case, given = draft.case, draft.given
     settings = {
         key: str(choice.value) for field, key in SHARED_LABELS.items() if (choice := given.find(field))
     }
     pods, found = dict(edit.pods), CLEAN
     for pod_set in case.workload.pod_sets:
         added, meta = pods.get(pod_set.name, NO_POD_EDIT), pod_set.meta
-        found += check_pod_labels(case, resolved, settings | meta.labels, settings)
+        found += check_pod_labels(case, draft.resolved, settings | meta.labels, settings)
         added = replace(
             added,
-            labels=added.labels | _pick_lacking(settings | labels, meta.labels),
-            annotations=added.annotations | _pick_lacking(annotations, meta.annotations),
+            labels=added.labels | pick_lacking(settings | labels, meta.labels),
+            annotations=added.annotations | pick_lacking(annotations, meta.annotations),
         )
         if added != NO_POD_EDIT:
             pods[pod_set.name] = added
-    edit = replace(edit, pods=pods)
-    return edit if edit.adds_anything() else None, found
-
-
-def _pick_lacking(wanted: dict[str, str], present: dict[str, str]) -> dict[str, str]:
-    return {key: value for key, value in wanted.items() if key not in present}
+    return replace(edit, pods=pods), found

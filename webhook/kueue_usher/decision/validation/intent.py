@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
+from kueue_usher.decision.draft import Draft
 from kueue_usher.decision.report import CLEAN, Report, warn
 from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.jobs.job import GenericJob
-from kueue_usher.policy.settings import Choice, Choices
 from kueue_usher.text import quote
 
 
-def check_intent(case: Case, choices: Choices, priority: Choice[str] | None) -> Report:
-    workload, found = case.workload, CLEAN
-    name = workload.priority_class_name
+def check_intent(draft: Draft) -> Report:
+    workload, choices, found = draft.case.workload, draft.given, CLEAN
+    name, priority = workload.priority_class_name, choices.priority
     if name and priority and not priority.is_own and priority.value != name:
-        is_meant = priority.source in case.policy.rules.priority_class_sources
+        is_meant = priority.source in draft.case.policy.rules.priority_class_sources
         if not is_meant and _names_priority_class(workload):
             text = (
                 f"Kueue goes by priority {quote(priority.value)} (from {priority.describe_source()}), not by "
@@ -23,7 +23,7 @@ def check_intent(case: Case, choices: Choices, priority: Choice[str] | None) -> 
                 "for a rule that matches priorityClassNames"
             )
             found += warn("PriorityOverridden", text)
-    if workload.spec.is_suspended() and not choices.enabled.is_own:
+    if workload.spec.suspend and not choices.enabled.is_own:
         text = (
             f"this {workload.kind.name} is suspended, but Kueue will start it as soon as it has quota; "
             f'to keep it suspended, create it with the label {keys.PREFIX}enabled: "false"'

@@ -7,24 +7,24 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.decision.case import Case, offer_opt_out
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.draft import Draft
 from kueue_usher.decision.placement.pods import Placed, read_integer
 from kueue_usher.decision.report import CLEAN, Report, Severity, report, warn
 from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.jobs.kinds import JOB, LEADER_WORKER_SET
 from kueue_usher.jobs.options import JobOptions, RayOptions, SparkOptions, read_options
-from kueue_usher.policy.settings import Choices
 from kueue_usher.text import quote
 
-ELASTIC_GATE = "ElasticJobsViaWorkloadSlices"
-ELASTIC_KINDS = ("Job", "RayCluster", "RayJob", "RayService")
+_ELASTIC_GATE = "ElasticJobsViaWorkloadSlices"
+_ELASTIC_KINDS = ("Job", "RayCluster", "RayJob", "RayService")
 _is_path = re.compile(r"[-A-Za-z0-9/._~%!$&'()*+;=:]+").fullmatch
 
-TRUE = ("1", "t", "T", "true", "True", "TRUE")  # As Go reads them.
-FALSE = ("0", "f", "F", "false", "False", "FALSE")
-LEVELS = (keys.REQUIRED_TOPOLOGY_ANNOTATION, keys.PREFERRED_TOPOLOGY_ANNOTATION)
-_MODES = (*LEVELS, keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION)
+_TRUE = ("1", "t", "T", "true", "True", "TRUE")  # As Go reads them.
+_FALSE = ("0", "f", "F", "false", "False", "FALSE")
+_LEVELS = (keys.REQUIRED_TOPOLOGY_ANNOTATION, keys.PREFERRED_TOPOLOGY_ANNOTATION)
+_MODES = (*_LEVELS, keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION)
 _TOPOLOGY_KEYS = frozenset(
     (*keys.TOPOLOGY_ANNOTATIONS, keys.SLICE_SIZE_ANNOTATION, keys.PODSET_GROUP_ANNOTATION)
 )
@@ -42,15 +42,15 @@ def drop_unusable_topology(case: Case, resolved: Resolved) -> Resolved:
     return resolved._replace(choices=replace(resolved.choices, topology=None))
 
 
-def check_rejections(case: Case, choices: Choices, pods: Sequence[Placed]) -> Report:
-    workload, config, found = case.workload, case.view.kueue_config, CLEAN
-    kind = workload.kind
-    if kind.is_external or (config and not config.integrates(kind.framework)):
+def check_rejections(draft: Draft) -> Report:
+    case, pods, found = draft.case, draft.plan.pods, CLEAN
+    workload, kind = case.workload, case.workload.kind
+    if kind.is_external or not case.integrates(kind):
         return CLEAN
     for text in _list_unqueueable(case):
-        way_out = offer_opt_out(case, choices)
+        way_out = case.offer_opt_out(draft.given.allow_opt_out)
         found += report("KueueRejects", f"Kueue cannot queue a {kind.name} {text}{way_out}")
-    for text in (*_list_key_faults(workload), *list_pod_set_faults(case, pods)):
+    for text in (*_list_key_faults(workload), *_list_pod_set_faults(case, pods)):
         found += report("KueueRejects", text)
     return found + _check_elastic(case, pods) + _check_gates(case)
 
@@ -63,7 +63,7 @@ def _is_elastic(case: Case) -> bool | None:
     if not view.kueue_config:
         return None
     return view.kueue_config.feature_gates.get(
-        ELASTIC_GATE, None if "v1beta2" in view.kueue_versions else False
+        _ELASTIC_GATE, None if "v1beta2" in view.kueue_versions else False
     )
 
 
@@ -89,7 +89,7 @@ def _list_ray_faults(case: Case, ray: RayOptions) -> Iterator[str]:
     if ray.cluster.enable_in_tree_autoscaling and _is_elastic(case) is False:
         yield (
             f'that autoscales, unless it has the annotation {keys.ELASTIC_ANNOTATION}: "true" and '
-            f"Kueue's feature gate {ELASTIC_GATE} is on; see to both, or remove enableInTreeAutoscaling"
+            f"Kueue's feature gate {_ELASTIC_GATE} is on; see to both, or remove enableInTreeAutoscaling"
         )
     for group in ray.cluster.worker_group_specs:
         name = group.group_name.lower()
@@ -115,9 +115,9 @@ def _list_key_faults(workload: GenericJob) -> Iterator[str]:
             f"and it is {quote(least)}; correct it, or remove it"
         )
     synced = annotations.get(keys.EQUAL_COMPLETIONS_ANNOTATION, "false")
-    if synced not in FALSE and (job := read_options(workload, JobOptions)):
+    if synced not in _FALSE and (job := read_options(workload, JobOptions)):
         is_apt = job.completion_mode == "Indexed" and job.parallelism == job.completions
-        if synced not in TRUE or not is_apt:
+        if synced not in _TRUE or not is_apt:
             yield (
                 f'Kueue takes {keys.EQUAL_COMPLETIONS_ANNOTATION} only as "true", on an Indexed Job with as '
                 "many completions as its parallelism; make it so, or remove the annotation"
@@ -130,16 +130,14 @@ def _check_elastic(case: Case, pods: Sequence[Placed]) -> Report:
         return CLEAN
     workload = case.workload
     is_certain = bool(is_elastic) and "v1beta2" in case.view.kueue_versions
-    if workload.kind.name not in ELASTIC_KINDS:
+    if workload.kind.name not in _ELASTIC_KINDS:
         what, is_certain = f"{workload.kind.name}; remove {keys.ELASTIC_ANNOTATION}", False
     elif workload.kind is not JOB:
         return CLEAN
-    elif not pods[0].edit.annotations.keys().isdisjoint(LEVELS):
-        what, is_certain = (
-            f"Job in a topology; remove {keys.PREFIX}topology, or {keys.ELASTIC_ANNOTATION}",
-            True,
-        )
-    elif not workload.pod_sets[0].meta.annotations.keys().isdisjoint(LEVELS):
+    elif not pods[0].edit.annotations.keys().isdisjoint(_LEVELS):
+        what = f"Job in a topology; remove {keys.PREFIX}topology, or {keys.ELASTIC_ANNOTATION}"
+        is_certain = True
+    elif not workload.pod_sets[0].meta.annotations.keys().isdisjoint(_LEVELS):
         what = f"Job in a topology; remove the topology annotation, or {keys.ELASTIC_ANNOTATION}"
     elif keys.MIN_PARALLELISM_ANNOTATION in workload.meta.annotations:
         what = f"Job with {keys.MIN_PARALLELISM_ANNOTATION}; remove that, or {keys.ELASTIC_ANNOTATION}"
@@ -172,7 +170,7 @@ def _is_gate(name: str) -> bool:
     return len(name) < 64 and all(map(is_name, domain.split("."))) and bool(_is_path(path))
 
 
-def list_pod_set_faults(case: Case, placed: Sequence[Placed]) -> Iterator[str]:
+def _list_pod_set_faults(case: Case, placed: Sequence[Placed]) -> Iterator[str]:
     workload, config = case.workload, case.view.kueue_config
     # Kueue queues the pods of a Deployment or StatefulSet as pods, and does not validate an AppWrapper's.
     is_by_pod = workload.is_pod or workload.kind.is_on_request
@@ -196,7 +194,9 @@ def list_pod_set_faults(case: Case, placed: Sequence[Placed]) -> Iterator[str]:
         if fault := _find_topology_fault(annotations, None if is_by_pod else pod_set.count):
             yield f"Kueue rejects the topology annotations of pod set {quote(pod_set.name)}: {fault}"
         elif keys.PODSET_GROUP_ANNOTATION in own and not is_by_pod:
-            groups[own[keys.PODSET_GROUP_ANNOTATION]].append((pod_set.count, [*map(annotations.get, LEVELS)]))
+            groups[own[keys.PODSET_GROUP_ANNOTATION]].append(
+                (pod_set.count, [*map(annotations.get, _LEVELS)])
+            )
     for name, members in groups.items():
         counts, levels = zip(*members, strict=True)
         if len(members) != 2 or 1 not in counts or levels[0] != levels[1]:
@@ -212,13 +212,15 @@ def _find_topology_fault(annotations: dict[str, str], count: int | None) -> str:
     size, group = annotations.get(keys.SLICE_SIZE_ANNOTATION), annotations.get(keys.PODSET_GROUP_ANNOTATION)
     if len(modes) > 1:
         return f"keep only one of {' and '.join(modes)}"
-    if annotations.get(keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION, "true") not in TRUE + FALSE:
+    if annotations.get(keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION, "true") not in _TRUE + _FALSE:
         return f'make {keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION} "true" or "false"'
     if (size is not None) != (keys.SLICE_TOPOLOGY_ANNOTATION in annotations):
         return f"give both {keys.SLICE_TOPOLOGY_ANNOTATION} and {keys.SLICE_SIZE_ANNOTATION}, or neither"
     if size is not None and (read_integer(size) < 1 or (count is not None and read_integer(size) > count)):
         return f"make {keys.SLICE_SIZE_ANNOTATION} a number from 1 to that of its pods"
-    if group is not None and (group.isdecimal() or size is not None or annotations.keys().isdisjoint(LEVELS)):
+    if group is not None and (
+        group.isdecimal() or size is not None or annotations.keys().isdisjoint(_LEVELS)
+    ):
         return (
             f"give {keys.PODSET_GROUP_ANNOTATION} a name that is no number, beside a required or preferred "
             "topology and no slices"

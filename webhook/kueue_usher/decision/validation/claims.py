@@ -1,19 +1,19 @@
-"""A workload's claims on devices: what they ask for, and what Kueue would never admit of them."""
+"""What Kueue would never admit, or would miscount, of a workload's claims on devices."""
 
 from collections.abc import Iterator, Sequence
 
+from kueue_usher import keys
 from kueue_usher.api.devices import CLAIM_TEMPLATE, KUEUE_READS
 from kueue_usher.api.pods import PodSpec
 from kueue_usher.api.view import Ref
-from kueue_usher.decision.case import Case, offer_opt_out
-from kueue_usher.decision.report import CLEAN, Problem, Report, Severity, leave_unchecked, warn
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.draft import Draft
+from kueue_usher.decision.placement.accelerators import UNTYPED
+from kueue_usher.decision.report import CLEAN, Report, Severity, leave_unchecked, report, warn
 from kueue_usher.policy.settings import Choices
 from kueue_usher.scheduler.claims import (
     GATE,
-    NOTHING_CLAIMED,
-    Claimed,
     Treatment,
-    count_claims,
     find_mapping,
     find_treatment,
     find_unsupported,
@@ -21,13 +21,7 @@ from kueue_usher.scheduler.claims import (
 )
 from kueue_usher.text import quote
 
-MAPPINGS = "resources.deviceClassMappings in Kueue's configuration"
-
-
-def read_claims(case: Case, spec: PodSpec) -> Claimed:
-    if not spec.resource_claims:
-        return NOTHING_CLAIMED
-    return count_claims(case.view, case.namespace, spec, case.policy.catalog.device_classes)
+_MAPPINGS = "resources.deviceClassMappings in Kueue's configuration"
 
 
 def doubt_claims(case: Case) -> Report:
@@ -47,20 +41,21 @@ def check_unqueued_claims(case: Case, choices: Choices) -> Report:
     return doubt_claims(case) + _check_templates(case, _list_claiming(case), effect)
 
 
-def check_claims(case: Case, choices: Choices) -> Report:
+def check_claims(draft: Draft) -> Report:
+    case = draft.case
     if not (specs := _list_claiming(case)) or case.view.kueue_version is None:
         return CLEAN
     found, treatment = doubt_claims(case), find_treatment(case.view)
     if treatment is Treatment.IGNORED:
         return found + _check_uncounted(case, specs)
-    opt_out = offer_opt_out(case, choices)
+    opt_out = case.offer_opt_out(draft.given.allow_opt_out)
     # One cause is enough, and each message is long.
     if cause := next(_list_causes(case, specs, treatment is Treatment.REJECTED), ""):
         text = f"Kueue would never admit this {case.workload.kind.name}: {cause}{opt_out}"
         if treatment is Treatment.UNKNOWN:
             text += " (not certain: cannot tell whether this Kueue ignores claims, as those before 0.18 do)"
         severity = Severity.WARNING if treatment is Treatment.UNKNOWN else Severity.PROBLEM
-        return found + Report((Problem("ClaimInadmissible", text, severity),))
+        return found + report("ClaimInadmissible", text, severity)
     if case.view.devices.api_version != KUEUE_READS:
         text = f"Kueue reads templates as {KUEUE_READS}, which is not served here; that takes Kubernetes 1.34"
         return found + warn("ClaimInadmissible", text + opt_out)
@@ -68,12 +63,35 @@ def check_claims(case: Case, choices: Choices) -> Report:
     return found + _check_classes(case, specs)
 
 
+def check_placed_claims(draft: Draft) -> Report:
+    case = draft.case
+    for pod_set, pods in zip(case.workload.pod_sets, draft.plan.pods, strict=True):
+        if not (pods.demand.has_claims and pods.uses_accelerator):
+            continue
+        if pods.demand.topology is not None:
+            text = (
+                "Kueue places these pods on a topology without counting their claims, so it may pick nodes "
+                "with no free device; request the pod's share of a node's cpu, or use no topology"
+            )
+            return warn("ClaimMiscounted", text)
+        is_open = pods.accelerators == UNTYPED or len(pods.accelerators) > 1
+        for name, request in list_requests(case.view, case.namespace, pod_set.spec) if is_open else ():
+            asked = request.exactly or request
+            if asked.selectors and asked.device_class_name in case.policy.catalog.device_classes:
+                text = (
+                    f"Kueue chooses an accelerator without regard to the selectors of ResourceClaimTemplate "
+                    f"{quote(name)}; name the one that they mean with {keys.PREFIX}accelerator"
+                )
+                return warn("AcceleratorAmbiguous", text)
+    return CLEAN
+
+
 def _list_claiming(case: Case) -> list[PodSpec]:
     return [each.spec for each in case.workload.pod_sets if each.spec.resource_claims]
 
 
 def _list_classes(case: Case, specs: Sequence[PodSpec]) -> list[str]:
-    return [*dict.fromkeys(name for spec in specs for name in read_claims(case, spec).classes)]
+    return [*dict.fromkeys(name for spec in specs for name in case.count_claims(spec).classes)]
 
 
 def _list_causes(case: Case, specs: Sequence[PodSpec], is_rejected: bool) -> Iterator[str]:
@@ -94,7 +112,7 @@ def _list_causes(case: Case, specs: Sequence[PodSpec], is_rejected: bool) -> Ite
     if view.kueue_config and not view.devices.is_config_assumed:
         for name in _list_classes(case, specs):
             if not find_mapping(view, name):
-                yield f"DeviceClass {quote(name)} is not mapped; ask an admin to add it to {MAPPINGS}"
+                yield f"DeviceClass {quote(name)} is not mapped; ask an admin to add it to {_MAPPINGS}"
 
 
 def _check_templates(case: Case, specs: Sequence[PodSpec], effect: str) -> Report:
@@ -119,7 +137,7 @@ def _check_classes(case: Case, specs: Sequence[PodSpec]) -> Report:
         if mapping and intended.get(name, mapping.name) != mapping.name:
             text = (
                 f"Kueue counts DeviceClass {quote(name)} as {mapping.name}, but its accelerator's quota is "
-                f"of {intended[name]}; ask an admin to correct {MAPPINGS}"
+                f"of {intended[name]}; ask an admin to correct {_MAPPINGS}"
             )
             found += warn("ClaimMiscounted", text)
     return found

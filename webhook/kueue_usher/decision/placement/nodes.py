@@ -76,10 +76,8 @@ def _add_domains(pods: Placed, annotations: dict[str, str]) -> Placed:
 def _read_creation(case: Case, pods: Sequence[Placed]) -> _Creation | None:
     """Return None where the pods will be just as their templates say."""
     inventory, workload = case.view.inventory, case.workload
-    ranges, quotas = (
-        inventory.find("LimitRange", case.namespace),
-        inventory.find("ResourceQuota", case.namespace),
-    )
+    ranges = inventory.find("LimitRange", case.namespace)
+    quotas = inventory.find("ResourceQuota", case.namespace)
     specs = [each.spec for each in workload.pod_sets]
     if not (ranges or quotas or any(each.runtime_class_name for each in specs)):
         return None
@@ -94,16 +92,8 @@ def _read_creation(case: Case, pods: Sequence[Placed]) -> _Creation | None:
             for each in written
         ]
     counts = [each.count for each in shrink_fully(case.view, [each.demand for each in pods])]
-    return _Creation(
-        specs,
-        ranges,
-        quotas,
-        classes,
-        traits,
-        counts,
-        workload.spec.count_workloads(),
-        sorted(inventory.known),
-    )
+    known = sorted(inventory.known)
+    return _Creation(specs, ranges, quotas, classes, traits, counts, workload.spec.workloads, known)
 
 
 def _create(pods: Sequence[Placed], creation: _Creation) -> tuple[Sequence[Placed], Report]:
@@ -118,13 +108,9 @@ def _create(pods: Sequence[Placed], creation: _Creation) -> tuple[Sequence[Place
             if spec.runtime_class_name and "RuntimeClass" in creation.known:
                 findings.append(_check_runtime_class(spec.runtime_class_name, runtime, demand))
         runtime = runtime or RuntimeClass()
-        spec, scheduling = (
-            replace(spec, overhead=spec.overhead or runtime.overhead.pod_fixed),
-            runtime.scheduling,
-        )
-        created = Created(
-            tuple(sum_requests(spec).items()), tuple(scheduling.node_selector.items()), scheduling.tolerations
-        )
+        spec = replace(spec, overhead=spec.overhead or runtime.overhead.pod_fixed)
+        selector, tolerations = runtime.scheduling.node_selector, runtime.scheduling.tolerations
+        created = Created(tuple(sum_requests(spec).items()), tuple(selector.items()), tolerations)
         completed.append(replace(each, demand=replace(demand, created=created)))
         # The pods of all a LeaderWorkerSet's replicas exist, admitted or not.
         charged.append(Charged(count * max(creation.workloads, 0), spec, traits))

@@ -1,17 +1,38 @@
-"""The last step: from what was decided, to what the object lacks."""
+"""A workload as it would be queued: what the checks judge, and what the edit is built from."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec import Struct
 
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, PodEdit
-from kueue_usher.decision.placement.queues import QueuePlan
-from kueue_usher.decision.placement.routing import Route
+from kueue_usher.decision.placement.queues import NO_PLAN, QueuePlan
+from kueue_usher.decision.placement.routing import choose_manager
 from kueue_usher.decision.podgroups.founding import Group
 from kueue_usher.decision.podgroups.siblings import COPIED_LABELS, SHARED_LABELS, Siblings
+from kueue_usher.decision.report import CLEAN, Report
+from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.policy.settings import Choices, Level
 
 
-def build_edit(case: Case, given: Choices, group: Group, route: Route) -> Edit | None:
-    meta = case.workload.meta
+class Draft(Struct, frozen=True, gc=False):
+    case: Case
+    resolved: Resolved
+    given: Choices  # The settings that it ends up with.
+    plan: QueuePlan = NO_PLAN
+
+    def check(self, checks: Iterable[Callable[["Draft"], Report]]) -> Report:
+        found = CLEAN
+        for check in checks:
+            if (more := check(self)) is not CLEAN:
+                found += more
+        return found
+
+
+def build_edit(draft: Draft, group: Group, why: str) -> Edit:
+    """Return what the object lacks. `why` is the reason for its route."""
+    meta, given = draft.case.workload.meta, draft.given
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     sources: dict[str, str] = {}
@@ -25,35 +46,29 @@ def build_edit(case: Case, given: Choices, group: Group, route: Route) -> Edit |
     for field, key in SHARED_LABELS.items():
         if (choice := given.find(field)) and key not in meta.labels:
             labels[key], sources[field.replace("_", "-")] = str(choice.value), choice.source
-    pods = _list_pod_edits(case, route.plan)
+    pods = _list_pod_edits(draft)
     sources |= _list_placing_sources(given, pods)
-    edit = Edit(FORMAT_VERSION, labels, annotations, route.handover.managed_by, pods, sources, route.why)
-    return edit if edit.adds_anything() else None
+    managed_by = choose_manager(draft.case, draft.plan) if draft.plan.is_remote else ""
+    return Edit(FORMAT_VERSION, labels, annotations, managed_by, pods, sources, why)
 
 
-def build_joining_edit(case: Case, siblings: Siblings, plan: QueuePlan | None) -> Edit | None:
-    """There is a plan for a pod that no sibling was placed like."""
-    meta, first = case.workload.meta, siblings.first
-    copied = {field: key for field, key in COPIED_LABELS.items() if field in siblings.layer}
-    labels = {key: first.labels[key] for key in copied.values() if key not in meta.labels}
-    sources = {
-        field.replace("_", "-"): siblings.layer[field].source
-        for field, key in copied.items()
-        if key in labels
-    }
+def build_joining_edit(draft: Draft, siblings: Siblings) -> Edit:
+    meta, first, pods = draft.case.workload.meta, siblings.first, _list_pod_edits(draft)
+    labels, sources = {}, {}
+    for field, key in COPIED_LABELS.items():
+        if field in siblings.layer and key not in meta.labels:
+            labels[key], sources[field.replace("_", "-")] = first.labels[key], siblings.layer[field].source
     annotations = {
         key: first.annotations[key]
         for key in (keys.GROUP_COUNT_ANNOTATION, keys.RETRIABLE_ANNOTATION)
         if key in first.annotations and key not in meta.annotations
     }
-    pods = _list_pod_edits(case, plan) if plan else siblings.placement or {}
-    sources |= _list_placing_sources(siblings.choices, pods) if plan else {}
-    edit = Edit(FORMAT_VERSION, labels, annotations, pods=pods, sources=sources)
-    return edit if edit.adds_anything() else None
+    sources |= _list_placing_sources(draft.given, pods) if siblings.placement is None else {}
+    return Edit(FORMAT_VERSION, labels, annotations, pods=pods, sources=sources)
 
 
-def _list_pod_edits(case: Case, plan: QueuePlan) -> dict[str, PodEdit]:
-    pairs = zip(case.workload.pod_sets, plan.pods, strict=True)
+def _list_pod_edits(draft: Draft) -> dict[str, PodEdit]:
+    pairs = zip(draft.case.workload.pod_sets, draft.plan.pods, strict=True)
     return {pod_set.name: placed.edit for pod_set, placed in pairs if placed.edit != NO_POD_EDIT}
 
 
