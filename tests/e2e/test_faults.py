@@ -265,7 +265,7 @@ class TestOneInstallation:
         with under_load(title) as trial:
             with fault(proxy):
                 # It is not in the cache, so we try to ask. The refusal is ours, not the API server's timeout.
-                with pytest.raises(ApiError, match=r"kueue-usher: queue .* is not a LocalQueue"):
+                with pytest.raises(ApiError, match=r"kueue-usher: cannot look up LocalQueue"):
                     cluster.create(manifests.pod(labels=manifests.ours(queue="absent")), trial.namespace)
                 eventually(lambda: trial.failures, 60)
                 trial.wait_for_success(FROM_CACHE)

@@ -67,6 +67,16 @@ def test_a_failed_pod_can_be_replaced(runs):
     runs.assert_started([first, runs.create(member("c"))], workloads=[2])
 
 
+@pytest.mark.real_kueue
+def test_a_replacement_of_another_size_is_refused(runs):
+    first, second = [runs.create(member(name, cpu=1)) for name in "ab"]
+    runs.assert_started([first, second], workloads=[2])
+    runs.fail(second)
+
+    with pytest.raises(ApiError, match="no pod set of this group's Workload has these requests"):
+        runs.create(member("c", cpu=2))
+
+
 def test_a_pod_that_succeeded_keeps_its_place(cluster, runs):
     pods = [runs.create(member(name)) for name in "ab"]
     runs.assert_started(pods, workloads=[2])

@@ -148,3 +148,22 @@ def test_an_object_that_cannot_be_read_is_refused_in_our_words(manifest, cause):
     result = Offline().create(manifest)
     assert result.reasons == ["InvalidObject"]
     assert cause in result.message
+
+
+@pytest.mark.parametrize("fail_open", [False, True])
+@pytest.mark.parametrize("key", [{"queue": "new"}, {"priority": "new"}, {"queue": "early"}], ids=str)
+def test_what_could_not_be_looked_up_is_not_said_to_be_missing(key, fail_open):
+    usher = Offline(objects=[queues.local_queue("early", "new")], fail_open=fail_open)
+    assert usher.create(job(labels=ours(**key))).answer.response.status.code == 400
+
+    async def fail(view, refs, *_):
+        return view, refs
+
+    usher.source.confirm = fail
+    result = usher.create(job(labels=ours(**key)))
+    assert (result.allowed, result.answer.response.status.code, result.reasons) == (
+        False,
+        503,
+        ["Unavailable"],
+    )
+    assert '"new" now' in result.message

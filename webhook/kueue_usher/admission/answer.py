@@ -40,9 +40,7 @@ def answer_decision(request: Request, workload: GenericJob | None, decision: Dec
     if decision.is_audit:
         return _answer_audit(request, workload, decision, warnings)
     if objections:
-        is_forbidden = objections[0].severity is Severity.FORBIDDEN
-        code, reason = (403, "Forbidden") if is_forbidden else (400, "BadRequest")
-        status = Status(code, reason, _join(objections).message)
+        status = Status(*_choose_code(objections), _join(objections).message)
         return Answer(Response(request.uid, False, status, warnings=warnings), "denied", decision, workload)
     response = _allow(request, workload, decision, warnings)
     outcome: Outcome = "warned" if warnings else "patched" if response.patch else "unchanged"
@@ -83,6 +81,12 @@ def _allow(
     has_record = decision.edit and keys.DECISION_ANNOTATION in decision.edit.annotations
     patch = build_patch(patched, decision, record=is_new and not has_record) if patched else None
     return Response(request.uid, True, None, patch, "JSONPatch" if patch else None, warnings)
+
+
+def _choose_code(objections: list[Problem]) -> tuple[int, str]:
+    if all(each.reason == "Unavailable" for each in objections):
+        return 503, "ServiceUnavailable"  # Workflow engines retry this one, and give up on the others.
+    return (403, "Forbidden") if objections[0].severity is Severity.FORBIDDEN else (400, "BadRequest")
 
 
 def _join(problems: list[Problem]) -> Problem:

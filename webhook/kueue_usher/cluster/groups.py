@@ -61,8 +61,10 @@ async def read_groups(
         live = {each.uid for each in facts[key].pods}
         facts[key] = facts[key]._replace(lingering=tuple(each for each in counted if each.uid not in live))
 
-    empty = [key for key in unread if not has_members(facts[key].pods) and len(facts[key].services) != 1]
-    names = {key: name for key in empty if (name := name_group(key, facts[key].services))}
+    # A launch's pods are all alike, so its members say all that its Workload would.
+    wanted = [key for key in unread if not (key.launch and has_members(facts[key].pods))]
+    wanted = [key for key in wanted if len(facts[key].services) != 1]
+    names = {key: name for key in wanted if (name := name_group(key, facts[key].services))}
     workloads = await _find_workloads(api, search, set(names.values()))
     return facts | {key: facts[key]._replace(workload=workloads.get(name)) for key, name in names.items()}
 

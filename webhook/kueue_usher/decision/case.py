@@ -5,6 +5,7 @@ import msgspec
 from kueue_usher import keys
 from kueue_usher.api.pods import PodSpec
 from kueue_usher.api.view import Ref, View
+from kueue_usher.decision.report import Report, report
 from kueue_usher.jobs.groups import GroupFacts, GroupKey
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.jobs.kinds import Kind
@@ -12,6 +13,7 @@ from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.settings import Choice
 from kueue_usher.scheduler.claims import Claimed, count_claims
 from kueue_usher.scheduler.ledger import Ledger
+from kueue_usher.text import quote
 
 
 class User(msgspec.Struct, frozen=True, gc=False):
@@ -45,6 +47,13 @@ class Case(msgspec.Struct, frozen=True, gc=False):
     def is_server(self, allow_opt_out: Choice[bool]) -> bool:
         """Anyone can say that a Deployment made a pod."""
         return self.is_trusted(allow_opt_out) if self.workload.serving_owner else self.workload.is_serving
+
+    def confirm_absence(self, ref: Ref, found: Report) -> Report:
+        """Return a report that an object is missing, unless the look-up that would prove it has failed."""
+        if ref not in self.unread or not found.problems:
+            return found
+        name = quote(ref.key.rpartition("/")[2])
+        return report("Unavailable", f"cannot look up {ref.kind} {name} now; check its name, and try again")
 
     def offer_opt_out(self, allow_opt_out: Choice[bool]) -> str:
         """Return the end of a message, where opting out is allowed and would help."""

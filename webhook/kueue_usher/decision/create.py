@@ -9,8 +9,8 @@ from kueue_usher.decision.placement.pods import describe_pods
 from kueue_usher.decision.placement.queues import QueuePlan, choose_queue, plan_queue
 from kueue_usher.decision.placement.routing import choose_route
 from kueue_usher.decision.placement.trainjob import add_runtime_pods, write_runtime_patch
+from kueue_usher.decision.podgroups import shapes
 from kueue_usher.decision.podgroups.founding import Group, check_lookup, describe_founding, form_group
-from kueue_usher.decision.podgroups.shapes import check_member, check_shapes, check_together, name_shape
 from kueue_usher.decision.podgroups.siblings import Siblings, compute_role, copy_plan, find_siblings
 from kueue_usher.decision.report import CLEAN, Report, Severity, soften, warn
 from kueue_usher.decision.result import Decision
@@ -30,11 +30,12 @@ _RUN_CHECKS = (
     checks.check_steering,
     checks.check_writable,
     rejections.check_rejections,
-    check_member,
+    shapes.check_member,
+    shapes.check_replacement,
     intent.check_intent,
     escapes.check_wrapped,
 )
-_JOINING_CHECKS = (check_member, rejections.check_rejections)
+_JOINING_CHECKS = (shapes.check_member, shapes.check_replacement, rejections.check_rejections)
 
 
 def decide_create(case: Case) -> Decision:
@@ -55,6 +56,8 @@ def decide_create(case: Case) -> Decision:
     # A pod joins its siblings even if the policy has since switched it off.
     if siblings := find_siblings(case, resolved):
         return _join(case, resolved, siblings)
+    if case.group and case.group.orphan:
+        resolved, _ = shapes.share_accelerator(case, resolved)
     decision = _queue(case, resolved, runtime)
     return replace(
         decision,
@@ -90,7 +93,9 @@ def _queue(case: Case, resolved: Resolved, runtime: Report) -> Decision:
     found += draft.check(_RUN_CHECKS)
 
     # 6. Build the edit.
-    edit, escaping = escapes.prevent_escape(draft, name_shape(draft, build_edit(draft, group, route.why)))
+    edit, escaping = escapes.prevent_escape(
+        draft, shapes.name_shape(draft, build_edit(draft, group, route.why))
+    )
     return Decision(
         found + escaping,
         draft.given,
@@ -98,7 +103,7 @@ def _queue(case: Case, resolved: Resolved, runtime: Report) -> Decision:
         edit.or_none(),
         write_runtime_patch(case.workload, edit),
         placement=route.placement,
-        claim=route.claim,
+        claim=route.claim or route.plan.claim,
         pods=route.plan.pods,
     )
 
@@ -108,17 +113,19 @@ def _join(case: Case, resolved: Resolved, siblings: Siblings) -> Decision:
     given, found = siblings.choices, siblings.report
     # Only a pod that is like none of them has yet to be placed.
     if siblings.placement is None and given.queue:
+        resolved, mixed = shapes.share_accelerator(case, resolved)
         plan = plan_queue(case, resolved, given.queue, describe_pods(case, resolved.steerings, 1))
         draft = Draft(case, resolved, given, plan)
         found += draft.check(checks.PLACEMENT_CHECKS)
+        found += CLEAN if found.reaches(Severity.PROBLEM) else mixed
     else:
         draft = Draft(case, resolved, given, copy_plan(siblings))
 
-    found += CLEAN if found.problems else check_together(case, resolved, siblings)
-    found += check_shapes(case, siblings) + draft.check(_JOINING_CHECKS)
+    found += CLEAN if found.problems else shapes.check_together(case, resolved, siblings)
+    found += shapes.check_shapes(case, siblings) + draft.check(_JOINING_CHECKS)
     found += soften(check_keys(resolved))  # It runs on its siblings' settings all the same.
 
-    edit = name_shape(draft, build_joining_edit(draft, siblings), siblings.first)
+    edit = shapes.name_shape(draft, build_joining_edit(draft, siblings), siblings.first)
     edit, escaping = escapes.prevent_escape(draft, edit)
     layers, mends = [siblings.layer, *resolved.layers], not siblings.report.reaches(Severity.REFUSAL)
     return Decision(found + escaping, given, layers, edit.or_none(), mends=mends, role=siblings.role)
@@ -150,7 +157,7 @@ def _settle(case: Case, choices: Choices, group: Group, plan: QueuePlan) -> Choi
     """Return the settings that the workload ends up with. A missing class is no priority."""
     priority = None if checks.check_class(case, choices.priority).problems else choices.priority
     name, size = group.name or choices.group, group.size or choices.group_size
-    return replace(choices, queue=plan.queue, priority=priority, group=name, group_size=size)
+    return replace(choices, queue=plan.queue, priority=priority, group=name, group_size=size, **group.terms)
 
 
 def _is_for_other_nodes(case: Case, resolved: Resolved, plan: QueuePlan) -> bool:

@@ -38,9 +38,14 @@ class GroupKey(NamedTuple):
 class GroupFacts(NamedTuple):
     services: dict[int, Meta] = {}  # The launch's, by place.
     pods: tuple[Meta, ...] = ()  # Those that have not ended and are not being deleted.
-    workload: workloads.Workload | None = None  # Looked up only when none of those is in a group.
+    workload: workloads.Workload | None = None  # Not looked up for a launch that has members.
     # Pods that have succeeded or are still stopping keep their place. Not for a launch, which reuses names.
     lingering: tuple[Meta, ...] = ()
+
+    @property
+    def orphan(self) -> workloads.Workload | None:
+        """The Workload, if it has outlived all its pods."""
+        return None if has_members(self.pods) else self.workload
 
 
 class Founding(NamedTuple):

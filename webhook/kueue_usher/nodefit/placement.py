@@ -26,6 +26,10 @@ _NEAREST_FIRST = (
     Reason.NO_MATCHING_NODE,
     Reason.FLAVORS_CONTRADICT,
 )
+_DOUBTS: dict[Reason | None, str] = {
+    Reason.FLAVORS_CONTRADICT: "Kueue keeps one of two values",
+    Reason.NO_MATCHING_NODE: "nodes may be on their way",
+}
 
 
 class Gang(NamedTuple):
@@ -48,7 +52,7 @@ def check_placement(view: View, catalog: Catalog, queue: ClusterQueue, run: Gang
     viable, findings = [], []
     for members in group_pod_sets(run.demands):
         options = _list_options(view, catalog, queue, members)
-        judged = [(each, _judge(view, run, each)) for each in options]
+        judged = [(each, _judge(view, queue, run, each)) for each in options]
         findings.append(_conclude(run, judged))
         viable.append([each for each, fit in judged if fit.holds is not False])
     if len(viable) > 1 and 0 < math.prod(map(len, viable)) <= MAX_CHOICES:
@@ -105,7 +109,7 @@ def _join(options: Sequence[_Assignment]) -> _Assignment:
     return _Assignment(tuple(names), assigned, any(each.autoscales for each in options))
 
 
-def _judge(view: View, run: Gang, option: _Assignment) -> Fit:
+def _judge(view: View, queue: ClusterQueue, run: Gang, option: _Assignment) -> Fit:
     if len(option.flavors) > 1:
         specs, merged = [view.flavors[name].spec for name in option.flavors], option.assigned[0].flavor
         cause = "no node has the labels of all of them; ask an admin to cover these resources in one group"
@@ -114,7 +118,16 @@ def _judge(view: View, run: Gang, option: _Assignment) -> Fit:
             return Fit(None, Reason.FLAVORS_CONTRADICT, cause)
         if all(has_nodes(view, each) for each in specs) and not has_nodes(view, merged):
             return Fit(False, Reason.FLAVORS_CONTRADICT, cause)
-    return _assess(view, run, option)
+    fit, flavor = _assess(view, run, option), option.assigned[0].flavor
+    # An admission check may be one that provisions nodes.
+    awaits_nodes = flavor.topology_name and not queue.spec.check_names
+    if awaits_nodes and not fit.reason and not has_nodes(view, flavor) and has_nodes(view, FlavorSpec()):
+        cause = (
+            "no node has its labels and levels, and work that waits for a topology triggers no autoscaler; "
+            "ask an admin to add nodes, or to set autoscales: true on its accelerator"
+        )
+        return Fit(None, Reason.NO_MATCHING_NODE, cause)
+    return fit
 
 
 def _assess(view: View, run: Gang, option: _Assignment) -> Fit:
@@ -144,8 +157,7 @@ def _name_doubt(run: Gang, option: _Assignment, fit: Fit) -> str:
     if fit.is_declared:
         return ""
     if fit.holds is None:
-        is_clash = fit.reason is Reason.FLAVORS_CONTRADICT
-        return "Kueue keeps one of two values" if is_clash else "it may be starting"
+        return _DOUBTS.get(fit.reason, "it may be starting")
     if not run.has_fixed_nodes or option.autoscales:
         return "an autoscaler may add other nodes"
     # On a topology, Kueue admits nothing until every pod has a node.

@@ -1,6 +1,7 @@
 import pytest
 
 from kueue_usher import keys
+from tests.harness.inventory import node
 from tests.harness.manifests import BUILDERS, GKE, job, lws, ours, require, sky_pod, sky_services
 from tests.harness.offline import Offline
 
@@ -146,3 +147,39 @@ def test_a_leader_with_no_accelerator_tolerates_its_workers_flavor():
 def test_a_leader_with_no_workers_is_in_no_podset_group():
     annotations = annotate(install(topology="rack"), lws(size=1, gpus=8, leader={"gpus": 8}))
     assert annotations["leader"] == PREFERRED
+
+
+def mix_pools(objects=()):
+    """Fixed H100s, which have a topology, and two autoscaled L4s, which have none."""
+    accelerators = {
+        "H100": {"nodeLabels": H100, "quota": 64},
+        "L4": {"nodeLabels": L4, "quota": 2, "autoscales": True},
+    }
+    kueue = {"topologyLevels": [keys.HOSTNAME_LABEL], "clusterQueues": {"shared": {}}}
+    return Offline({"defaults": {"queue": "main"}, "accelerators": accelerators}, objects, kueue=kueue)
+
+
+def test_untyped_work_takes_fixed_gpus_once_the_autoscaled_ones_are_taken():
+    usher = mix_pools()
+    first, second, third = (usher.create(job(gpus=1)) for _ in range(3))
+    placed = [each.record["pods"]["main"].get("annotations") for each in (first, second, third)]
+    assert placed == [None, None, UNCONSTRAINED]
+    assert [usher.create(each.object).patch for each in (first, third)] == [[], []]
+
+
+def test_the_pods_of_a_launch_get_one_type_whatever_is_taken_meanwhile():
+    usher = mix_pools(sky_services("train", 2))
+    head = usher.create(sky_pod("train", 0, gpus=1))  # Not stored yet.
+    assert usher.create(job(gpus=2)).allowed
+    assert usher.create(sky_pod("train", 1, gpus=1)).record["pods"] == head.record["pods"]
+
+
+def test_a_flavor_with_a_topology_and_no_node_is_warned_of():
+    usher, fixed = mix_pools([node("cpu", {keys.HOSTNAME_LABEL: "cpu"})]), ours(accelerator="H100")
+    result = usher.create(job(gpus=1, labels=fixed))
+    assert (result.allowed, result.reasons) == (True, ["NoMatchingNode"])
+    assert "autoscales: true" in result.warnings[0]
+    assert usher.create(job(gpus=1, labels=ours(accelerator="L4"))).reasons == []
+    assert mix_pools().create(job(gpus=1, labels=fixed)).reasons == []  # The nodes are not known.
+    with_node = mix_pools([node("gpu", H100 | {keys.HOSTNAME_LABEL: "gpu"})])
+    assert with_node.create(job(gpus=1, labels=fixed)).reasons == []

@@ -93,9 +93,12 @@ def test_running_work_may_change_a_priority_that_it_has():
     assert change(usher, usher.create(job()).object, priority="low").labels[PRIORITY_LABEL] == "low"
 
 
-def test_waiting_work_may_be_given_its_first_priority():
+def test_waiting_work_may_be_given_its_first_priority_and_hears_what_could_outrank_it():
     usher = Offline()
-    assert change(usher, submit(usher, job()), priority="low").labels[PRIORITY_LABEL] == "low"
+    bumped = change(usher, submit(usher, job()), priority="low")
+    assert (bumped.labels[PRIORITY_LABEL], bumped.reasons) == ("low", ["KeyIgnored"])
+    assert "default PriorityClass" in bumped.warnings[0]
+    assert change(usher, submit(usher, pod()), priority="low").reasons == []  # It would name that class.
 
 
 def as_it_is(manifest):

@@ -42,7 +42,7 @@ class Option(NamedTuple):
 
 
 def list_options(view: View, catalog: Catalog, queue: ClusterQueue | None, wish: Wish) -> list[Option]:
-    """Return the ways to place the pods, in Kueue's order. There are several if a type is ours to choose."""
+    """Return the ways to place the pods, the best first. There are several if a type is ours to choose."""
     is_remote = bool(queue and is_multikueue(view, queue))
     wish = wish._replace(pods=[_keep_to_pools(catalog, each, is_remote=is_remote) for each in wish.pods])
     if not queue:
@@ -51,11 +51,14 @@ def list_options(view: View, catalog: Catalog, queue: ClusterQueue | None, wish:
     option = _place(judge, wish)
     if not all(each.is_steered for each in wish.pods):  # Choosing a type would be a guess at what was meant.
         return [option]
-    if _has_quota(judge, option):
-        return _choose_type(judge, wish, option)
     # Kueue gives flavors with a topology or without, never both, so one type alone may open more.
     suitable = (it for each in wish.pods for one in judge.judge([each], topology=False) for it in one.wanted)
-    if able := _list_able(judge, wish, dict.fromkeys(each.identity.accelerators for each in suitable)):
+    types = dict.fromkeys(each.identity.accelerators for each in suitable)
+    if _has_quota(judge, option):
+        offered = {it.identity.accelerators for each in option.verdicts for it in each.wanted}
+        others = _list_able(judge, wish, [each for each in types if offered and each and each not in offered])
+        return _choose_type(judge, wish, option) + [each for each in others if not each.report.problems]
+    if able := _list_able(judge, wish, types):
         return able
     # What nodes say today, or a guess, is no ground for a refusal.
     cautious = _place(amend(judge, infers=False), wish)

@@ -11,7 +11,7 @@ from kueue_usher.api.meta import Meta
 from kueue_usher.api.view import Ref, View
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.placement.nodes import check_nodes, foresee_creation
-from kueue_usher.decision.placement.placing import Wish, list_options
+from kueue_usher.decision.placement.placing import Option, Wish, list_options
 from kueue_usher.decision.placement.pods import Placed
 from kueue_usher.decision.report import (
     CLEAN,
@@ -38,6 +38,7 @@ class QueuePlan(NamedTuple):
     report: Report
     cluster_queue: ClusterQueue | None = None
     is_remote: bool = False
+    claim: Claim | None = None  # The room for which its accelerator was chosen.
 
 
 NO_PLAN = QueuePlan(Choice("", "", Level.BUILT_IN), (), CLEAN)
@@ -83,22 +84,23 @@ def plan_queue(case: Case, resolved: Resolved, queue: Choice[str], pods: Sequenc
 
     is_remote = bool(cluster_queue and is_multikueue(view, cluster_queue))
     pods, creating = foresee_creation(case, pods) if cluster_queue and not is_remote else (pods, CLEAN)
-    placed, placing = _place(case, resolved.choices, cluster_queue, pods)
+    (placed, placing, _), claim = _choose_option(case, resolved.choices, cluster_queue, pods)
     found += placing
     if local_queue:
         labels, demands = resolved.scope.namespace.metadata.labels, tuple([each.demand for each in placed])
-        found += report_finding(check_queue(view, local_queue, labels, demands))
+        checked = report_finding(check_queue(view, local_queue, labels, demands))
+        found += checked if cluster_queue else case.confirm_absence(Ref("ClusterQueue", target), checked)
     if cluster_queue and not is_remote and not found.reaches(Severity.PROBLEM):
         found += creating
         found += check_nodes(case, cluster_queue, placed, has_fixed_nodes=resolved.choices.fixed_nodes.value)
     if found.problems and target:
         found += _doubt_supply(view, target, cluster_queue, is_refused=found.reaches(Severity.PROBLEM))
-    return QueuePlan(queue, placed, found, cluster_queue, is_remote)
+    return QueuePlan(queue, placed, found, cluster_queue, is_remote, claim)
 
 
-def _place(
+def _choose_option(
     case: Case, choices: Choices, queue: ClusterQueue | None, pods: Sequence[Placed]
-) -> tuple[list[Placed], Report]:
+) -> tuple[Option, Claim | None]:
     view, catalog = case.view, case.policy.catalog
     wish = Wish(pods, choices.topology, choices.topology_mode.value, case.workload.kind is LEADER_WORKER_SET)
     known = None if "ResourceFlavor" in view.unknown else queue
@@ -106,10 +108,13 @@ def _place(
         ("place", catalog.digest, known and known.metadata.name, wish),
         lambda: list_options(view, catalog, known, wish),
     )
-    chosen = options[0]
-    if known and len(options) > 1:
-        chosen = next((each for each in options if find_room(case, known, each.pods)), chosen)
-    return chosen.pods, chosen.report
+    # Room comes and goes, but a group's pods must be placed alike, and what was placed must stay so.
+    is_placed = keys.DECISION_ANNOTATION in case.workload.meta.annotations
+    if known and len(options) > 1 and not case.group_key and not is_placed:
+        for each in options:
+            if claim := find_room(case, known, each.pods):
+                return each, claim
+    return options[0], None
 
 
 def find_room(case: Case, queue: ClusterQueue, pods: Sequence[Placed]) -> Claim | None:
@@ -148,4 +153,4 @@ def report_missing_queue(case: Case, resolved: Resolved, queue: Choice[str]) -> 
         f"{quote(case.namespace)}{suggest(queue.value, names)}; "
         f"create it, or use one that exists: {list_names(names)}"
     )
-    return report("QueueMissing", text)
+    return case.confirm_absence(Ref("LocalQueue", prefix + queue.value), report("QueueMissing", text))

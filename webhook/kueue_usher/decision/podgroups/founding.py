@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from kueue_usher import keys
 from kueue_usher.api.meta import Meta
 from kueue_usher.api.workloads import Workload
@@ -11,6 +13,7 @@ from kueue_usher.decision.podgroups.siblings import (
     COPIED_LABELS,
     NEW_NAME,
     SHARED_LABELS,
+    check_overruled,
     find_member,
     read_size,
 )
@@ -18,6 +21,7 @@ from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, leave_un
 from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.decision.settings.skipping import is_enabled
 from kueue_usher.jobs.groups import Founding, GroupFacts, GroupKey, find_place, measure_age, name_group
+from kueue_usher.policy.scalars import format_duration
 from kueue_usher.policy.settings import Choice, Choices, Level
 
 # A launch makes its pods within a second of its Services. Older ones may be left from another launch.
@@ -33,6 +37,7 @@ class Group(NamedTuple):
     size: Choice[int] | None = None
     copies: int = 1  # How many pods this one stands for.
     report: Report = CLEAN
+    terms: dict[str, Choice[int] | None] = {}  # Settings that its Workload has fixed already.
 
 
 _ALONE = Group()
@@ -60,10 +65,10 @@ def form_group(case: Case, resolved: Resolved) -> Group:
         found = _check_open(case, key, facts)
         if found.reaches(Severity.PROBLEM):
             group = Group(report=found)
-        elif key.launch:
-            group = Group(group.name, size, size.value, found)
         else:
-            group = Group(group.name, size, 1, found + _warn_of_own_settings(choices, key))
+            found += CLEAN if key.launch else _warn_of_own_settings(choices, key)
+            group = Group(group.name, size, size.value if key.launch else 1, found)
+            group = _resume(key, choices, group, facts.orphan) if facts.orphan else group
     # These conclusions are too grave to draw from facts that were shared with another pod.
     return group._replace(report=group.report + doubt(key)) if group.report.problems else group
 
@@ -88,7 +93,7 @@ def describe_founding(case: Case, edit: Edit | None) -> Founding | None:
     if is_alone or find_member(facts, meta.name) or (not key.name and _has_ungrouped(key, facts, meta.name)):
         return None
     labels = meta.labels | edit.labels if edit else meta.labels
-    if facts.workload and keys.GROUP_LABEL not in labels:  # The group was founded long ago, and has ended.
+    if facts.orphan and keys.GROUP_LABEL not in labels:  # The group was founded long ago, and has ended.
         return None
     annotations = meta.annotations | edit.annotations if edit else meta.annotations
     terms = [labels.get(each, "") for each in COPIED_LABELS.values()]
@@ -96,6 +101,27 @@ def describe_founding(case: Case, edit: Edit | None) -> Founding | None:
     # A name that a user chose may come again, as when a run is tried in an audit and then for real.
     is_binding = not key.name or (keys.GROUP_LABEL in labels and keys.QUEUE_LABEL in labels)
     return Founding(key.namespace, name, " ".join(terms), is_binding, case.workload.name if key.name else "")
+
+
+def _resume(key: GroupKey, choices: Choices, group: Group, workload: Workload) -> Group:
+    """Kueue deletes a group for which a replacement comes with another time limit than the Workload's."""
+    seconds, own, cap = (
+        workload.spec.maximum_execution_time_seconds,
+        choices.max_run_time,
+        choices.allowed_run_time,
+    )
+    if seconds == (own and own.value):
+        return group
+    # We may not change Kueue's label, and a Workload of this name is no way around the cap.
+    if (own and own.source == f"label {keys.MAX_TIME_LABEL}") or (
+        cap and not 0 < (seconds or 0) <= cap.value
+    ):
+        has = f"a time limit of {format_duration(seconds)}" if seconds else "no time limit"
+        text = f"the Workload of {key.title} has {has}, so Kueue would delete the group for this pod's"
+        return Group(report=report("GroupMismatch", f"{text}; make them equal, or {NEW_NAME}"))
+    limit = Choice(seconds, "group's Workload", Level.KUEUE) if seconds else None
+    found = check_overruled(key, choices, replace(choices, max_run_time=limit))
+    return group._replace(report=group.report + found, terms={"max_run_time": limit})
 
 
 def _check_old_launch(case: Case) -> Group | None:
@@ -174,7 +200,7 @@ def _check_open(case: Case, key: GroupKey, facts: GroupFacts) -> Report:
             fix = f"wait until {stopping.name} has stopped, or {fix}"
         text = f"{key.title} already has its {read_size(member)} pods, so Kueue would delete this one"
         return report("GroupFull", f"{text}; {fix}")
-    if facts.workload and _has_ended(meta, facts.workload):
+    if facts.orphan and _has_ended(meta, facts.orphan):
         text = f"the Workload of {key.title} has ended, and Kueue would never start a new pod of it"
         return report("GroupEnded", f"{text}; {fix}")
     if key.name and (stray := next((each for each in facts.pods if each.name != meta.name), None)):

@@ -7,15 +7,19 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.api.meta import Meta
+from kueue_usher.api.pods import PodSpec, sum_requests
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.draft import Draft
-from kueue_usher.decision.edit import Edit, read_record
+from kueue_usher.decision.edit import Edit, PodEdit, read_record
+from kueue_usher.decision.placement.accelerators import UNTYPED, keep_to_pools, steer_pods
 from kueue_usher.decision.placement.pods import describe_pods, read_integer
 from kueue_usher.decision.placement.queues import plan_queue
-from kueue_usher.decision.podgroups.siblings import Siblings
-from kueue_usher.decision.report import CLEAN, Report, report, report_finding, soften
+from kueue_usher.decision.podgroups.siblings import NEW_NAME, Siblings, compute_role, digest_role
+from kueue_usher.decision.report import CLEAN, Report, report, report_finding, soften, warn
 from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.decision.validation.rejections import is_name
+from kueue_usher.jobs.groups import GroupFacts
+from kueue_usher.policy.settings import Choice, Level
 from kueue_usher.scheduler.checks import check_pod_set_count
 from kueue_usher.scheduler.demand import Reason
 from kueue_usher.text import quote
@@ -77,6 +81,55 @@ def check_together(case: Case, resolved: Resolved, siblings: Siblings) -> Report
         return CLEAN
     plan = plan_queue(case, resolved, queue, describe_pods(case, resolved.steerings, alike + 1))
     return soften(Report(tuple([each for each in plan.report.problems if each.reason in _TOO_MANY])))
+
+
+def check_replacement(draft: Draft) -> Report:
+    """Kueue starts only a pod that has the shape of a pod set, and evicts a group that stays short of one."""
+    case, is_named = draft.case, keys.ROLE_HASH_ANNOTATION in draft.case.workload.meta.annotations
+    if not case.group or not draft.given.group_size or is_named:
+        return CLEAN
+    shapes = [sum_requests(each) for each in _list_specs(case.group)]
+    if not shapes or case.workload.pod_sets[0].requests in shapes:
+        return CLEAN
+    roles = {record.role for each in case.group.pods if (record := read_record(each))}
+    if compute_role(case, draft.resolved) in roles:
+        return CLEAN
+    text = (
+        "no pod set of this group's Workload has these requests, so Kueue would never start this pod; "
+        f"give it those of the pod that it replaces, or {NEW_NAME}"
+    )
+    # Another webhook may change requests, unless a sibling was stored with just those that we saw.
+    if any(digest_role(case, draft.resolved, each) in roles for each in shapes):
+        return report("GroupMismatch", text)
+    return warn("GroupMismatch", f"{text} (not certain: another webhook may change them)")
+
+
+def share_accelerator(case: Case, resolved: Resolved) -> tuple[Resolved, Report]:
+    """Kueue gives each shape a flavor on its own, so a pod that names no accelerator takes its group's."""
+    (steering,), (pod,), catalog = resolved.steerings, case.workload.pod_sets, case.policy.catalog
+    able = {name for name, each in catalog.entries.items() if each.resource in pod.requests}
+    if not case.group or case.is_launch or len(able) < 2 or steering.problem:
+        return resolved, CLEAN
+    # A replacement must be steered as its forerunner was, which only the Workload remembers.
+    specs = _list_specs(case.group)
+    records = (record for each in case.group.pods if (record := read_record(each)))
+    peers: list[PodSpec] | list[PodEdit] = [it for it in specs if sum_requests(it) == pod.requests] or specs
+    peers = peers or [added for each in records for added in each.pods.values()]
+    names = {it.value for each in peers for it in each.tolerations if it.key == keys.ACCELERATOR_TAINT}
+    if "" in names and not specs:
+        text = "some pods of this group name no accelerator, and its pods differ, so Kueue may give them"
+        fix = f"set {keys.PREFIX}accelerator on every pod"
+        return resolved, warn("AcceleratorsMixed", f"{text} different ones; {fix}")
+    if steering.names != UNTYPED or len(names) != 1 or not names <= able:
+        return resolved, CLEAN
+    steerings = steer_pods(case, Choice(names.pop(), "group", Level.BUILT_IN))
+    pool = resolved.choices.pool
+    return resolved._replace(steerings=keep_to_pools(case, steerings, pool) if pool else steerings), CLEAN
+
+
+def _list_specs(facts: GroupFacts) -> list[PodSpec]:
+    pod_sets = facts.workload.spec.pod_sets if facts.workload else ()
+    return [each.template.spec for each in pod_sets if each.template.spec]
 
 
 def check_member(draft: Draft) -> Report:

@@ -16,7 +16,7 @@ from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, report, 
 from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.jobs.groups import GroupFacts, GroupKey, find_place
 from kueue_usher.jobs.podsets import JobPodSet
-from kueue_usher.policy.scalars import parse_count
+from kueue_usher.policy.scalars import format_duration, parse_count
 from kueue_usher.policy.settings import Choice, Choices, Layer, Level
 from kueue_usher.scheduler.demand import Demand
 from kueue_usher.text import quote
@@ -61,7 +61,9 @@ def find_siblings(case: Case, resolved: Resolved) -> Siblings | None:
     placement = _find_placement([first, *members], role)
     if placement and _is_placed(case.workload.pod_sets[0], placement):
         placement = NO_POD_EDIT
-    found = sized + compared
+    found = (
+        sized + compared + (CLEAN if compared.problems else check_overruled(key, resolved.choices, choices))
+    )
     found += doubt(key) if found.problems else CLEAN
     return Siblings(first, members, layer, choices, role, placement, found)
 
@@ -71,15 +73,33 @@ def copy_plan(siblings: Siblings) -> QueuePlan:
     return NO_PLAN._replace(pods=[Placed(Demand(1, ()), siblings.placement or NO_POD_EDIT)])
 
 
+def check_overruled(key: GroupKey, asked: Choices, given: Choices) -> Report:
+    """Warn of a pod's own keys that give way to its group's terms."""
+    found = CLEAN
+    for field in SHARED_LABELS:
+        own, kept = asked.find(field), given.find(field)
+        if own and own.is_own and not (kept and kept.value == own.value):
+            value = kept.value if kept else "none"
+            has = format_duration(value) if isinstance(value, int) else value
+            text = f"the {own.source} is ignored, since {key.title} already has {has}"
+            found += warn("GroupMismatch", f"{text}; give every pod of a group the same")
+    return found
+
+
 def compute_role(case: Case, resolved: Resolved) -> str:
     """Digest what decides a pod's placement, as its user wrote it."""
     if (record := read_record(case.workload.meta)) and record.role:
         return record.role
+    return digest_role(case, resolved, case.workload.pod_sets[0].requests)
+
+
+def digest_role(case: Case, resolved: Resolved, amounts: dict[str, int]) -> str:
+    """Return the role that the pod would have with these requests."""
     own = resolved.own.ours.layer
     asked = [own[field].value for field in ("accelerator", "topology", "pool") if field in own]
     (pod,) = case.workload.pod_sets
     # A launch's pods are checked as one. In a user's group, each new size has yet to be.
-    requests = sorted(pod.requests) if case.is_launch else pod.requests
+    requests = sorted(amounts) if case.is_launch else amounts
     facts = (asked, requests, pod.spec.node_selector, pod.spec.terms, *pod.spec.resource_claims)
     return f"{zlib.crc32(msgspec.json.encode(facts, order='sorted')):08x}"
 

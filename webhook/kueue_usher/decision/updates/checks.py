@@ -173,7 +173,7 @@ def _check_rollout(update: Update) -> Report:
     pod_sets = [_restore(each, update.edit, update.restored) for each in new.pod_sets]
     if [*map(_describe, pod_sets)] == [*map(_describe, update.old.pod_sets)]:
         return CLEAN
-    meta = replace(new.meta, labels=update.labels)
+    meta = replace(new.meta, labels=update.labels, annotations=new.meta.annotations | update.edit.annotations)
     case = replace(case, workload=replace(new, meta=meta, pod_sets=pod_sets))
     resolved = resolve(case)
     if not isinstance(resolved, Resolved) or not (queue := resolved.choices.queue):

@@ -75,6 +75,7 @@ def follow_keys(
         else:
             checked = check_class(case, choice)
             can_follow = not checked.problems
+            checked += _warn_of_default_class(old) if can_follow else CLEAN
         found += checked
         if can_follow:
             labels[key], sources[field] = choice.value, choice.source
@@ -154,6 +155,17 @@ def _compare_plans(workload: GenericJob, present: QueuePlan, wanted: QueuePlan) 
 
 def _warn_of_no_effect(choice: Choice[str], why: str) -> Report:
     return warn("KeyIgnored", f"the {choice.source} has no effect: {why}")
+
+
+def _warn_of_default_class(old: GenericJob) -> Report:
+    """A pod names the cluster's default PriorityClass, and a server's are replaced. A template shows none."""
+    if keys.PRIORITY_LABEL in old.meta.labels or old.is_pod or old.kind.is_on_request:
+        return CLEAN
+    text = (
+        f"this {old.kind.name} had no priority, so if the cluster has a default PriorityClass, Kueue keeps "
+        "to that; if the priority of its Workload does not change, create it again"
+    )
+    return warn("KeyIgnored", text)
 
 
 def _warn_of_group(pod: GenericJob) -> Report:

@@ -96,7 +96,8 @@ def check_class(case: Case, priority: Choice[str] | None) -> Report:
         f"priority {quote(name)} (from {priority.describe_source()}) is not a WorkloadPriorityClass"
         f"{suggest(name, classes)}; create it, or use one that exists: {list_names(classes)}"
     )
-    return report("PriorityMissing", text) + doubt(Ref("WorkloadPriorityClass", name))
+    ref = Ref("WorkloadPriorityClass", name)
+    return case.confirm_absence(ref, report("PriorityMissing", text)) + doubt(ref)
 
 
 def check_remote(draft: Draft) -> Report:
