@@ -161,9 +161,5 @@ def test_what_could_not_be_looked_up_is_not_said_to_be_missing(key, fail_open):
 
     usher.source.confirm = fail
     result = usher.create(job(labels=ours(**key)))
-    assert (result.allowed, result.answer.response.status.code, result.reasons) == (
-        False,
-        503,
-        ["Unavailable"],
-    )
+    assert (result.answer.response.status.code, result.reasons) == (503, ["Unavailable"])
     assert '"new" now' in result.message

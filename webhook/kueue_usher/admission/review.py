@@ -7,7 +7,7 @@ import msgspec
 from kueue_usher.api.meta import Model
 from kueue_usher.decision.case import User
 
-ABSENT = msgspec.Raw(b"null")
+_ABSENT = msgspec.Raw(b"null")
 
 
 class GroupKind(Model, frozen=True):
@@ -25,8 +25,8 @@ class Request(Model, frozen=True):
     user_info: User = msgspec.field(default_factory=User)
     dry_run: bool | None = False
     # Left as JSON until the kind says which few fields to read.
-    object: msgspec.Raw = ABSENT
-    old_object: msgspec.Raw = ABSENT
+    object: msgspec.Raw = _ABSENT
+    old_object: msgspec.Raw = _ABSENT
 
 
 class Review(Model, frozen=True):

@@ -43,28 +43,15 @@ def decide_create(case: Case) -> Decision:
     resolved = resolve(case)
     if isinstance(resolved, Decision):
         return resolved
-    if skipped := skip(case, resolved):
-        draft = Draft(case, resolved, resolved.choices)
-        unseen = CLEAN if case.workload.pod_sets else escapes.check_wrapped(draft)
-        return resolved.leave(found=unseen) if unseen.problems else skipped
-    if escapes.is_counted_with_owner(case):
-        return resolved.leave("it is part of its driver's Workload")
+    if skipped := _skip(case, resolved):
+        return skipped
     resolved = rejections.drop_unusable_topology(case, resolved)
     enabled = resolved.choices.enabled
     if not case.group_key or (enabled.is_own and not enabled.value):
         return _queue(case, resolved, runtime)
     # A pod joins its siblings even if the policy has since switched it off.
-    if siblings := find_siblings(case, resolved):
-        return _join(case, resolved, siblings)
-    if case.group and case.group.orphan:
-        resolved, _ = shapes.share_accelerator(case, resolved)
-    decision = _queue(case, resolved, runtime)
-    return replace(
-        decision,
-        report=check_lookup(case, resolved.choices) + decision.report,
-        founding=describe_founding(case, None if decision.is_audit else decision.edit),
-        role="" if decision.untouched else compute_role(case, resolved),
-    )
+    siblings = find_siblings(case, resolved)
+    return _join(case, resolved, siblings) if siblings else _found(case, resolved)
 
 
 def _queue(case: Case, resolved: Resolved, runtime: Report) -> Decision:
@@ -93,9 +80,8 @@ def _queue(case: Case, resolved: Resolved, runtime: Report) -> Decision:
     found += draft.check(_RUN_CHECKS)
 
     # 6. Build the edit.
-    edit, escaping = escapes.prevent_escape(
-        draft, shapes.name_shape(draft, build_edit(draft, group, route.why))
-    )
+    edit = shapes.name_shape(draft, build_edit(draft, group, route.why))
+    edit, escaping = escapes.prevent_escape(draft, edit)
     return Decision(
         found + escaping,
         draft.given,
@@ -129,6 +115,29 @@ def _join(case: Case, resolved: Resolved, siblings: Siblings) -> Decision:
     edit, escaping = escapes.prevent_escape(draft, edit)
     layers, mends = [siblings.layer, *resolved.layers], not siblings.report.reaches(Severity.REFUSAL)
     return Decision(found + escaping, given, layers, edit.or_none(), mends=mends, role=siblings.role)
+
+
+def _found(case: Case, resolved: Resolved) -> Decision:
+    """A pod that sees no sibling sets its group's terms, on which the replicas have yet to agree."""
+    if case.group and case.group.orphan:
+        resolved, _ = shapes.share_accelerator(case, resolved)
+    decision = _queue(case, resolved, CLEAN)
+    return replace(
+        decision,
+        report=check_lookup(case, resolved.choices) + decision.report,
+        founding=describe_founding(case, None if decision.is_audit else decision.edit),
+        role="" if decision.untouched else compute_role(case, resolved),
+    )
+
+
+def _skip(case: Case, resolved: Resolved) -> Decision | None:
+    if not (skipped := skip(case, resolved)):
+        is_counted = escapes.is_counted_with_owner(case)
+        return resolved.leave("it is part of its driver's Workload") if is_counted else None
+    if case.workload.pod_sets:
+        return skipped
+    unseen = escapes.check_wrapped(Draft(case, resolved, resolved.choices))
+    return resolved.leave(found=unseen) if unseen.problems else skipped
 
 
 def _resolve_queue(case: Case, resolved: Resolved, runtime: Report) -> tuple[Choice[str], Report] | Decision:

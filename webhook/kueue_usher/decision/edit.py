@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.api.meta import Meta, Requirement
-from kueue_usher.api.pods import Term, Toleration
+from kueue_usher.api.pods import Affinity, NodeAffinity, NodeSelector, PodSpec, Term, Toleration
 
 FORMAT_VERSION = 1
 
@@ -25,6 +26,17 @@ class PodEdit(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True, g
     replaced_terms: tuple[Term, ...] = ()
     terms: tuple[Term, ...] = ()
     excluded: tuple[Requirement, ...] = ()  # For every term of the required node affinity.
+
+    def apply(self, spec: PodSpec) -> PodSpec:
+        """Return the spec with this placement."""
+        kept = {key: value for key, value in spec.node_selector.items() if key not in self.replaced_selector}
+        terms = narrow_terms(self.terms if self.replaced_terms else spec.terms, self.excluded)
+        return replace(
+            spec,
+            node_selector=kept | self.node_selector,
+            affinity=spec.affinity if terms == spec.terms else Affinity(NodeAffinity(NodeSelector(terms))),
+            tolerations=spec.tolerations + self.tolerations,
+        )
 
 
 NO_POD_EDIT = PodEdit()
@@ -54,7 +66,7 @@ class Edit(
         return self if self.labels or self.annotations or self.managed_by or self.pods else None
 
     def annotate(self, annotations: dict[str, str]) -> "Edit":
-        return msgspec.structs.replace(self, annotations=self.annotations | annotations)
+        return replace(self, annotations=self.annotations | annotations)
 
 
 NO_EDIT = Edit(FORMAT_VERSION)

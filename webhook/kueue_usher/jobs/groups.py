@@ -15,7 +15,7 @@ from kueue_usher.api.meta import LABEL_VALUE_PATTERN, Meta
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.text import quote
 
-GROUP_KEY = keys.PREFIX + "group"
+_GROUP_KEY = keys.PREFIX + "group"
 _is_label_value = re.compile(LABEL_VALUE_PATTERN).fullmatch
 _match_role = re.compile(r"head|worker([1-9][0-9]{0,5})").fullmatch
 
@@ -65,7 +65,7 @@ def find_group_key(namespace: str, workload: GenericJob) -> GroupKey | None:
     if keys.GROUP_LABEL in annotations and keys.GROUP_LABEL not in labels:
         return None  # An annotation cannot be searched for.
     launch = "" if workload.owner else labels.get(keys.SKYPILOT_CLUSTER_LABEL, "")
-    if own := (annotations.get(GROUP_KEY, "").strip() or labels.get(GROUP_KEY)):
+    if own := (annotations.get(_GROUP_KEY, "").strip() or labels.get(_GROUP_KEY)):
         key = GroupKey(namespace, labels.get(keys.GROUP_LABEL) or own, "")
     else:
         key = GroupKey(namespace, labels.get(keys.GROUP_LABEL, ""), launch)

@@ -37,28 +37,6 @@ class _JobSetOptions(Model, frozen=True):
     replicated_jobs: tuple[JobStep, ...] = ()
 
 
-class _WorkerGroup(Model, frozen=True):
-    group_name: str = ""
-
-
-class RayClusterOptions(Model, frozen=True):
-    enable_in_tree_autoscaling: bool = False
-    worker_group_specs: tuple[_WorkerGroup, ...] = ()
-
-
-class RayOptions(RayClusterOptions, frozen=True):
-    """Of a RayCluster, a RayJob or a RayService."""
-
-    shutdown_after_job_finishes: bool = False
-    cluster_selector: dict[str, str] = {}
-    ray_cluster_spec: RayClusterOptions | None = None
-    ray_cluster_config: RayClusterOptions | None = None
-
-    @property
-    def cluster(self) -> RayClusterOptions:
-        return self.ray_cluster_spec or self.ray_cluster_config or self
-
-
 class _DynamicAllocation(Model, frozen=True):
     enabled: bool = False
 

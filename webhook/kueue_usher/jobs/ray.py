@@ -30,18 +30,23 @@ class _Cluster(Model, frozen=True):
     gcs_fault_tolerance_options: Json | None = None
 
 
-class _RaySpec(_Cluster, frozen=True):
+class RaySpec(_Cluster, frozen=True):
     """Of a RayCluster, RayJob or RayService."""
 
     ray_cluster_spec: _Cluster | None = None
     ray_cluster_config: _Cluster | None = None
     submission_mode: str = ""
+    shutdown_after_job_finishes: object = False
+    cluster_selector: object = None
+
+    @property
+    def cluster(self) -> _Cluster:
+        return self.ray_cluster_spec or self.ray_cluster_config or self
 
 
 def adapt_ray(data: bytes | Raw, pod_sets: list[JobPodSet]) -> list[JobPodSet]:
-    ray = decode(data, build_object_model(_RaySpec))
-    spec: _RaySpec = ray.spec
-    cluster = spec.ray_cluster_spec or spec.ray_cluster_config or spec
+    ray = decode(data, build_object_model(RaySpec))
+    spec: RaySpec = ray.spec
     mode = spec.submission_mode or ("K8sJobMode" if spec.ray_cluster_spec else "")
     own_submitter = next((each for each in pod_sets if each.path[-1] == "submitterPodTemplate"), None)
     pod_sets = [each for each in pod_sets if each is not own_submitter]
@@ -53,15 +58,15 @@ def adapt_ray(data: bytes | Raw, pod_sets: list[JobPodSet]) -> list[JobPodSet]:
     is_fault_tolerant = (ray.metadata or NO_META).annotations.get(
         _FAULT_TOLERANCE_ANNOTATION, ""
     ).lower() == "true"
-    if is_fault_tolerant or cluster.gcs_fault_tolerance_options is not None:
+    if is_fault_tolerant or spec.cluster.gcs_fault_tolerance_options is not None:
         main = _leave_room_for_cleanup(main)
-    if cluster.enable_in_tree_autoscaling is True:
-        sidecars.append(Container(cluster.autoscaler_options.resources or _AUTOSCALER_RESOURCES))
+    if spec.cluster.enable_in_tree_autoscaling is True:
+        sidecars.append(Container(spec.cluster.autoscaler_options.resources or _AUTOSCALER_RESOURCES))
     if mode == "SidecarMode":
         sidecars.append(Container(convert(_SUBMITTER_RESOURCES, Resources)))
     pod_sets = [replace(head, spec=replace(head.spec, containers=(main, *sidecars))), *workers]
     if mode == "K8sJobMode":
-        pod_sets.append(replace(own_submitter or _build_submitter(cluster), is_auxiliary=True))
+        pod_sets.append(replace(own_submitter or _build_submitter(spec.cluster), is_auxiliary=True))
     return pod_sets
 
 

@@ -18,7 +18,7 @@ _STEP_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
 _NODE = "node"  # The name of the container that trains, and of MPI's workers.
 
 
-class RuntimeRef(Model, frozen=True):
+class _RuntimeRef(Model, frozen=True):
     name: str = ""
     kind: str = "ClusterTrainingRuntime"
 
@@ -34,7 +34,7 @@ class _Patch(Model, frozen=True):
 
 
 class TrainJobSpec(Model, frozen=True):
-    runtime_ref: RuntimeRef = field(default_factory=RuntimeRef)
+    runtime_ref: _RuntimeRef = field(default_factory=_RuntimeRef)
     trainer: _Trainer = field(default_factory=_Trainer)
     runtime_patches: tuple[Json, ...] = ()  # Whole, since they are written back.
 

@@ -81,9 +81,8 @@ def _list_options(
         assigned, autoscales = [], False
         for pods in members:
             labels, requests = dict(pods.node_selector) | flavor.node_labels, dict(pods.requests)
-            entry = (
-                catalog.entries[pool.accelerator] if (pool := catalog.find_pool(labels, requests)) else None
-            )
+            pool = catalog.find_pool(labels, requests)
+            entry = catalog.entries[pool.accelerator] if pool else None
             # A DeviceClass can also serve a plain request, for a resource that no node then lists.
             demand = replace(pods, exact=False) if entry and entry.device_class else pods
             assigned.append(Assigned(demand, flavor, catalog.find_node(labels, requests)))

@@ -47,6 +47,14 @@ def parse_count(text: str) -> int:
     return int(text)
 
 
+def read_count(text: str | None) -> int:
+    """Return the time limit or the size that Kueue takes from one of its keys, or 0 if it takes none."""
+    try:
+        return parse_count(text) if text else 0
+    except ValueError:
+        return 0
+
+
 def parse_name(text: str, limit: int = 63) -> str:
     """Return an object's name. The usual limit is that of the label that has to hold it."""
     name = text.strip()

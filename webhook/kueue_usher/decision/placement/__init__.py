@@ -1,1 +1,1 @@
-"""Where pods go: their accelerator, flavors, topology, queue and cluster."""
+"""Where pods go: their accelerator, flavors, topology, nodes, queue and cluster."""

@@ -11,6 +11,7 @@ from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import NO_POD_EDIT, PodEdit
 from kueue_usher.decision.placement.selectors import Selection
 from kueue_usher.decision.report import Problem, Severity
+from kueue_usher.jobs.podsets import JobPodSet
 from kueue_usher.policy.accelerators import Catalog, Entry, NodePool
 from kueue_usher.policy.settings import Choice
 from kueue_usher.text import list_names, quote, suggest
@@ -52,7 +53,7 @@ def _steer_claims(case: Case, spec: PodSpec, requests: Iterable[str], asked: Cho
     if steering.names == UNTYPED and able and not steering.problem:
         others = (each for each in catalog.entries.values() if each not in able)
         if len(able) == 1 or any(each.resource in resources for each in others):
-            steering = _steer_as_selected(spec, Selection(catalog, spec), able, wider=False)
+            steering = _steer_as_selected(Selection(catalog, spec), able, wider=False)
             return steering._replace(source="claim's DeviceClass")
     return steering
 
@@ -69,7 +70,7 @@ def steer(
     candidates = [each for each in able or catalog.entries.values() if each.resource in resources]
     selection = Selection(catalog, spec)
     if asked and asked.is_own:
-        return _steer_as_asked(catalog, spec, selection, resources, asked, able)
+        return _steer_as_asked(selection, resources, asked, able)
     if not resources:
         return Steering()
 
@@ -84,29 +85,25 @@ def steer(
     if typed:
         if not entries:
             return Steering(_UNKNOWN, problem=_describe_stranded(catalog, selection))
-        return _steer_as_selected(spec, selection, entries, wider=wider)
+        return _steer_as_selected(selection, entries, wider=wider)
     # Kueue ignores the labels that a flavor lacks, so it would pick one whose nodes the pods reject.
     pooled = selection.list_pooled(candidates)
     if asked:
-        steering = _steer_as_asked(catalog, spec, selection, resources, asked, able)
+        steering = _steer_as_asked(selection, resources, asked, able)
         # A default gives way to the pod, but a misspelt one is still worth a word.
         is_misspelt = len(catalog.find(asked.value)) != 1
         if is_misspelt or (steering.entry and (steering.entry in pooled or not pooled)):
             return steering
     if 0 < len(pooled) < len(candidates):
-        return _steer_as_selected(spec, selection, pooled, wider=False)
+        return _steer_as_selected(selection, pooled, wider=False)
     tolerations = [_ANY_ACCELERATOR, *(each for entry in candidates for each in entry.tolerations)]
     return Steering(UNTYPED, edit=PodEdit(tolerations=_list_lacking(spec, tolerations) if candidates else ()))
 
 
 def _steer_as_asked(
-    catalog: Catalog,
-    spec: PodSpec,
-    selection: Selection,
-    resources: Sequence[str],
-    asked: Choice[str],
-    able: Sequence[Entry],
+    selection: Selection, resources: Sequence[str], asked: Choice[str], able: Sequence[Entry]
 ) -> Steering:
+    catalog = selection.catalog
     found = catalog.find(asked.value)
     subject = f"accelerator {quote(asked.value)} (from {asked.describe_source()})"
     offer = f"on offer: {list_names(catalog.entries)}"
@@ -128,19 +125,19 @@ def _steer_as_asked(
         text = f"{subject} contradicts the pods' node selector or affinity; remove one of the two; {offer}"
         problem = Problem("AcceleratorConflict", text)
     else:
-        return Steering((found[0].name,), found[0], edit=_build_edit(spec, selection, found, found[0]))
+        return Steering((found[0].name,), found[0], edit=_build_edit(selection, found, found[0]))
     return Steering(UNTYPED if resources else (), problem=problem)
 
 
-def _steer_as_selected(spec: PodSpec, selection: Selection, entries: list[Entry], *, wider: bool) -> Steering:
+def _steer_as_selected(selection: Selection, entries: list[Entry], *, wider: bool) -> Steering:
     names = tuple(each.name for each in entries)
     if ambiguity := selection.find_ambiguity(entries):
         key, value = ambiguity
         text = f"{key}={quote(value)} could be {' or '.join(names)}; name one with {keys.PREFIX}accelerator"
         return Steering(names, problem=Problem("AcceleratorAmbiguous", text))
     only = entries[0] if len(entries) == 1 and not wider else None
-    source = "node affinity" if spec.terms else "node selector"
-    return Steering(names, only, source, _build_edit(spec, selection, entries, only))
+    source = "node affinity" if selection.spec.terms else "node selector"
+    return Steering(names, only, source, _build_edit(selection, entries, only))
 
 
 def _describe_stranded(catalog: Catalog, selection: Selection) -> Problem | None:
@@ -154,10 +151,10 @@ def _describe_stranded(catalog: Catalog, selection: Selection) -> Problem | None
     return Problem("AcceleratorUnknown", text)
 
 
-def _build_edit(spec: PodSpec, selection: Selection, entries: Sequence[Entry], only: Entry | None) -> PodEdit:
+def _build_edit(selection: Selection, entries: Sequence[Entry], only: Entry | None) -> PodEdit:
     tolerations = [each for entry in entries for each in (entry.marker, *entry.tolerations)]
     replaced = selection.list_replaced_selector(entries[0])
-    labels = only.node_labels if only else {}
+    spec, labels = selection.spec, only.node_labels if only else {}
     terms = selection.translate_terms(entries)
     translated = terms != spec.terms
     return PodEdit(
@@ -179,22 +176,17 @@ def keep_to_pools(
     case: Case, steerings: Sequence[Steering], asked: Choice[tuple[str, ...]]
 ) -> list[Steering]:
     return [
-        _keep(case.policy.catalog, each.spec, each.requests, it, asked) if it.names and not it.problem else it
+        _keep(case.policy.catalog, each, it, asked) if it.names and not it.problem else it
         for each, it in zip(case.workload.pod_sets, steerings, strict=True)
     ]
 
 
-def _keep(
-    catalog: Catalog,
-    spec: PodSpec,
-    requests: dict[str, int],
-    steering: Steering,
-    asked: Choice[tuple[str, ...]],
-) -> Steering:
+def _keep(catalog: Catalog, pods: JobPodSet, steering: Steering, asked: Choice[tuple[str, ...]]) -> Steering:
+    spec = pods.spec
     entries = [
         entry
         for entry in catalog.entries.values()
-        if (entry.resource in requests or (entry.device_class and spec.resource_claims))
+        if (entry.resource in pods.requests or (entry.device_class and spec.resource_claims))
         and (steering.names == UNTYPED or entry.name in steering.names)
     ]
     offered = [pool for entry in entries for pool in entry.node_pools]

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.api.pods import PodSpec
+from kueue_usher.api.pods import PodSpec, sum_requests
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import PodEdit
 from kueue_usher.decision.placement.accelerators import Steering
@@ -49,7 +49,7 @@ def describe_pods(case: Case, steerings: Sequence[Steering], copies: int) -> lis
         topology, group = _read_topology(annotations), annotations.get(keys.PODSET_GROUP_ANNOTATION, "")
         count = pod_set.count * copies
         facts = (pod_set.spec, steering.edit, count, min_count, topology, group, workload.is_pod)
-        demand = case.policy.memo.recall(facts, _build_demand, pod_set.requests, *facts)
+        demand = case.policy.memo.recall(facts, _build_demand, *facts)
         if pod_set.spec.resource_claims:
             demand = _add_claims(demand, case.count_claims(pod_set.spec), steering)
         is_bare = topology is not None and pod_set.spec.names_no_resource and pod_set.form is Form.TEMPLATE
@@ -78,7 +78,6 @@ def _read_topology(annotations: dict[str, str]) -> str | None:
 
 
 def _build_demand(
-    requests: dict[str, int],
     spec: PodSpec,
     edit: PodEdit,
     count: int,
@@ -87,13 +86,13 @@ def _build_demand(
     group: str,
     is_pod: bool,
 ) -> Demand:
-    kept = {key: value for key, value in spec.node_selector.items() if key not in edit.replaced_selector}
+    spec = edit.apply(spec)
     return Demand(
         count=count,
-        requests=tuple(requests.items()),
-        node_selector=tuple((kept | edit.node_selector).items()),
-        terms=edit.terms if edit.replaced_terms else spec.terms,
-        tolerations=spec.tolerations + edit.tolerations,
+        requests=tuple(sum_requests(spec).items()),
+        node_selector=tuple(spec.node_selector.items()),
+        terms=spec.terms,
+        tolerations=spec.tolerations,
         min_count=min_count,
         topology=topology,
         group=group,

@@ -20,8 +20,8 @@ class Selection:
     """A pod's alternatives: its selector, together with any one term of its affinity."""
 
     def __init__(self, catalog: Catalog, spec: PodSpec) -> None:
-        self._catalog = catalog
-        self._spec = spec
+        self.catalog = catalog
+        self.spec = spec
         self._selector = require_labels(spec.node_selector)
         self._alternatives = [self._selector + term.match_expressions for term in spec.terms or [Term()]]
 
@@ -37,7 +37,7 @@ class Selection:
             unmapped = (
                 not any(_is_entry(each.key, value, entry) for entry in named)
                 for each in types
-                if each.key not in self._catalog.replaced_keys
+                if each.key not in self.catalog.replaced_keys
                 for value in each.values
             )
             wider = wider or not named or any(unmapped)
@@ -95,7 +95,7 @@ class Selection:
     def translate_terms(self, entries: Sequence[Entry]) -> tuple[Term, ...]:
         """Return the affinity with the entries' own labels in place of the keys that these nodes lack."""
         terms: list[Term] = []
-        for term in self._spec.terms:
+        for term in self.spec.terms:
             replaced = self._list_replaced(term.match_expressions)
             kept = tuple(each for each in term.match_expressions if each not in replaced)
             named = [entry for entry in entries if replaced and _all_name(replaced, entry)]
@@ -103,7 +103,7 @@ class Selection:
                 Term(kept + require_labels(entry.node_labels), term.match_fields) for entry in named
             ] or [term]
         # The API reads an empty term as no node. Here it means any, which is to have no affinity.
-        return () if Term() in terms and terms != list(self._spec.terms) else tuple(terms)
+        return () if Term() in terms and terms != list(self.spec.terms) else tuple(terms)
 
     def _names(self, requirements: Sequence[Requirement], entry: Entry) -> bool:
         if not self._fits(requirements, entry):
@@ -120,18 +120,16 @@ class Selection:
                 sizes = {size for size, model in spellings.A100_BY_MEMORY.items() if model in entry.models}
                 if sizes and sizes.isdisjoint(each.values):
                     return False
-        return entry.could_meet(each for each in requirements if each.key not in self._catalog.replaced_keys)
+        return entry.could_meet(each for each in requirements if each.key not in self.catalog.replaced_keys)
 
     def _knows(self, key: str, value: str) -> bool:
-        return bool(spellings.find_models(value, key) or self._catalog.find(value))
+        return bool(spellings.find_models(value, key) or self.catalog.find(value))
 
     def _list_types(self, requirements: Iterable[Requirement]) -> list[Requirement]:
-        return [
-            each for each in requirements if each.operator == "In" and each.key in self._catalog.type_keys
-        ]
+        return [each for each in requirements if each.operator == "In" and each.key in self.catalog.type_keys]
 
     def _list_replaced(self, requirements: Iterable[Requirement]) -> list[Requirement]:
-        return [each for each in self._list_types(requirements) if each.key in self._catalog.replaced_keys]
+        return [each for each in self._list_types(requirements) if each.key in self.catalog.replaced_keys]
 
 
 def _pins(requirements: Iterable[Requirement], labels: dict[str, str], instead_of: dict[str, str]) -> bool:

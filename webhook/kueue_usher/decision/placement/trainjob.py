@@ -4,10 +4,10 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from kueue_usher.api.meta import Json, Meta
-from kueue_usher.api.pods import Affinity, NodeAffinity, NodeSelector, PodSpec, PodTemplate
+from kueue_usher.api.pods import PodSpec, PodTemplate
 from kueue_usher.api.view import RUNTIME_KINDS, Ref
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.edit import OWN_SPEC, Edit, PodEdit, Restored, narrow_terms
+from kueue_usher.decision.edit import OWN_SPEC, Edit, PodEdit, Restored
 from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, leave_unchecked, report
 from kueue_usher.jobs.job import GenericJob, measure
 from kueue_usher.jobs.kinds import TRAIN_JOB
@@ -61,11 +61,11 @@ def write_runtime_patch(workload: GenericJob, edit: Edit | None) -> Restored:
 
 def _describe(spec: PodSpec, added: PodEdit) -> Json:
     """A list in a patch replaces the runtime's, so it repeats what that has."""
-    terms = narrow_terms(added.terms if added.replaced_terms else spec.terms, added.excluded)
+    placed = added.apply(spec)
     placement = PodSpec(
         node_selector=added.node_selector,
-        affinity=Affinity(NodeAffinity(NodeSelector(terms))) if terms and terms != spec.terms else None,
-        tolerations=spec.tolerations + added.tolerations if added.tolerations else (),
+        affinity=placed.affinity if placed.terms not in ((), spec.terms) else None,
+        tolerations=placed.tolerations if added.tolerations else (),
     )
     meta = Meta(labels=added.labels, annotations=added.annotations)
     described: Json = to_builtins(PodTemplate(meta if meta != Meta() else None, placement))

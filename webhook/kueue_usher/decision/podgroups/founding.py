@@ -105,17 +105,13 @@ def describe_founding(case: Case, edit: Edit | None) -> Founding | None:
 
 def _resume(key: GroupKey, choices: Choices, group: Group, workload: Workload) -> Group:
     """Kueue deletes a group for which a replacement comes with another time limit than the Workload's."""
-    seconds, own, cap = (
-        workload.spec.maximum_execution_time_seconds,
-        choices.max_run_time,
-        choices.allowed_run_time,
-    )
+    seconds = workload.spec.maximum_execution_time_seconds
+    own, cap = choices.max_run_time, choices.allowed_run_time
     if seconds == (own and own.value):
         return group
     # We may not change Kueue's label, and a Workload of this name is no way around the cap.
-    if (own and own.source == f"label {keys.MAX_TIME_LABEL}") or (
-        cap and not 0 < (seconds or 0) <= cap.value
-    ):
+    is_labelled = own and own.source == f"label {keys.MAX_TIME_LABEL}"
+    if is_labelled or (cap and not 0 < (seconds or 0) <= cap.value):
         has = f"a time limit of {format_duration(seconds)}" if seconds else "no time limit"
         text = f"the Workload of {key.title} has {has}, so Kueue would delete the group for this pod's"
         return Group(report=report("GroupMismatch", f"{text}; make them equal, or {NEW_NAME}"))

@@ -1,4 +1,4 @@
-"""A group as Kueue sees it: a pod set for each shape of pod, of which it allows only a few."""
+"""A group as Kueue sees it: a pod set for each shape of pod. It allows few, and later no new one."""
 
 import zlib
 
@@ -75,9 +75,8 @@ def check_together(case: Case, resolved: Resolved, siblings: Siblings) -> Report
     if not queue or is_running or case.is_launch:
         return CLEAN
     role = f'"role":"{siblings.role}"'
-    if not (
-        alike := sum(role in it.annotations.get(keys.DECISION_ANNOTATION, "") for it in siblings.members)
-    ):
+    alike = sum(role in each.annotations.get(keys.DECISION_ANNOTATION, "") for each in siblings.members)
+    if not alike:
         return CLEAN
     plan = plan_queue(case, resolved, queue, describe_pods(case, resolved.steerings, alike + 1))
     return soften(Report(tuple([each for each in plan.report.problems if each.reason in _TOO_MANY])))
@@ -127,11 +126,6 @@ def share_accelerator(case: Case, resolved: Resolved) -> tuple[Resolved, Report]
     return resolved._replace(steerings=keep_to_pools(case, steerings, pool) if pool else steerings), CLEAN
 
 
-def _list_specs(facts: GroupFacts) -> list[PodSpec]:
-    pod_sets = facts.workload.spec.pod_sets if facts.workload else ()
-    return [each.template.spec for each in pod_sets if each.template.spec]
-
-
 def check_member(draft: Draft) -> Report:
     """Kueue makes no Workload for a group while a pod has a wrong rank, or a wrong name for its shape."""
     meta, size = draft.case.workload.meta, draft.given.group_size
@@ -159,3 +153,8 @@ def _read_shape(pod: Meta, *, is_launch: bool) -> str:
         return name
     record = None if is_launch else read_record(pod)
     return record.role if record else ""
+
+
+def _list_specs(facts: GroupFacts) -> list[PodSpec]:
+    pod_sets = facts.workload.spec.pod_sets if facts.workload else ()
+    return [each.template.spec for each in pod_sets if each.template.spec]

@@ -16,7 +16,7 @@ from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, report, 
 from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.jobs.groups import GroupFacts, GroupKey, find_place
 from kueue_usher.jobs.podsets import JobPodSet
-from kueue_usher.policy.scalars import format_duration, parse_count
+from kueue_usher.policy.scalars import format_duration, read_count
 from kueue_usher.policy.settings import Choice, Choices, Layer, Level
 from kueue_usher.scheduler.demand import Demand
 from kueue_usher.text import quote
@@ -61,9 +61,8 @@ def find_siblings(case: Case, resolved: Resolved) -> Siblings | None:
     placement = _find_placement([first, *members], role)
     if placement and _is_placed(case.workload.pod_sets[0], placement):
         placement = NO_POD_EDIT
-    found = (
-        sized + compared + (CLEAN if compared.problems else check_overruled(key, resolved.choices, choices))
-    )
+    found = sized + compared
+    found += CLEAN if compared.problems else check_overruled(key, resolved.choices, choices)
     found += doubt(key) if found.problems else CLEAN
     return Siblings(first, members, layer, choices, role, placement, found)
 
@@ -175,9 +174,5 @@ def find_member(facts: GroupFacts, name: str) -> Meta | None:
 
 def read_size(pod: Meta) -> int:
     """Return the size of the pod's group, or 0. A pod with no queue has none: joining it would escape."""
-    if keys.GROUP_LABEL not in pod.labels or not pod.labels.get(keys.QUEUE_LABEL):
-        return 0
-    try:
-        return parse_count(pod.annotations[keys.GROUP_COUNT_ANNOTATION])
-    except (KeyError, ValueError):
-        return 0
+    is_member = keys.GROUP_LABEL in pod.labels and pod.labels.get(keys.QUEUE_LABEL)
+    return read_count(pod.annotations.get(keys.GROUP_COUNT_ANNOTATION)) if is_member else 0

@@ -7,7 +7,7 @@ from kueue_usher.decision.settings.overrides import read_template_labels
 from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.jobs.signs import SETTING_LABELS
 from kueue_usher.policy.rules import compile_patterns
-from kueue_usher.policy.scalars import format_duration, parse_count
+from kueue_usher.policy.scalars import format_duration, read_count
 from kueue_usher.policy.settings import Choice, Choices, Layer, Level
 from kueue_usher.text import list_names, quote
 
@@ -99,18 +99,10 @@ def check_run_time(limits: Choices, given: Layer, asked: Choice[int]) -> Report:
 def check_limit_label(case: Case, limits: Choices, label: str | None) -> Report:
     """Refuse queued work whose label, which we will leave as it is, gives it no time limit."""
     cap = limits.allowed_run_time
-    if not cap or read_seconds(label) or case.is_server(limits.allow_opt_out):
+    if not cap or read_count(label) or case.is_server(limits.allow_opt_out):
         return CLEAN
     fix = f"set the label {keys.MAX_TIME_LABEL} to the seconds in"
     return _refuse_run_time(cap, "a run with no time limit", fix)
-
-
-def read_seconds(label: str | None) -> int | None:
-    """Return the time limit that Kueue takes from its label. It ignores one that is too large."""
-    try:
-        return parse_count(label or "")
-    except ValueError:
-        return None
 
 
 def _refuse_run_time(cap: Choice[int], what: str, fix: str) -> Report:

@@ -1,4 +1,4 @@
-"""Each setting's value: the first source that has it wins."""
+"""Each setting's value: the first source that has it wins. Keys that had no effect are reported."""
 
 from typing import NamedTuple
 

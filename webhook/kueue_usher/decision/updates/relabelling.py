@@ -1,10 +1,9 @@
 """A change of our `queue` or `priority` key on queued work. Kueue's label follows, if Kueue would heed it."""
 
-import msgspec
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.api.meta import Model, decode
+from kueue_usher.api.meta import Json, decode
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import NO_EDIT, NO_POD_EDIT, Edit, read_record, write_record
 from kueue_usher.decision.placement.pods import describe_pods
@@ -22,14 +21,6 @@ from kueue_usher.policy.settings import Choice, Choices, Layer, Level
 from kueue_usher.text import quote
 
 LABELS = {"queue": keys.QUEUE_LABEL, "priority": keys.PRIORITY_LABEL}
-
-
-class _ServerStatus(Model, frozen=True):
-    ready_replicas: int = 0
-
-
-class _Server(Model, frozen=True):
-    status: _ServerStatus = msgspec.field(default_factory=_ServerStatus)
 
 
 def pick_news(old: GenericJob, was: OwnOverrides, written: OwnOverrides) -> Layer:
@@ -109,7 +100,7 @@ def _find_obstacle(case: Case, resolved: Resolved, old: GenericJob, field: str, 
 def _is_waiting(old: GenericJob, new: GenericJob) -> bool:
     """As Kueue's validating webhooks have it."""
     if _has_replicas(old):
-        return not decode(old.data, _Server).status.ready_replicas
+        return not (decode(old.data, Json).get("status") or {}).get("readyReplicas")
     if old.is_pod:
         gate = {"name": keys.ADMISSION_GATE}
         return all(gate in it.spec.scheduling_gates for each in (old, new) for it in each.pod_sets)

@@ -1,4 +1,4 @@
-"""What would keep a workload from starting although its queue could admit it, and what is out of reach."""
+"""What would keep a workload from starting: Kueue's set-up, its priority, and faults in its steering."""
 
 from msgspec.structs import replace
 

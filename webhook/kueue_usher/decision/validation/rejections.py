@@ -14,7 +14,8 @@ from kueue_usher.decision.report import CLEAN, Report, Severity, report, warn
 from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.jobs.kinds import JOB, LEADER_WORKER_SET
-from kueue_usher.jobs.options import JobOptions, RayOptions, SparkOptions, read_options
+from kueue_usher.jobs.options import JobOptions, SparkOptions, read_options
+from kueue_usher.jobs.ray import RaySpec
 from kueue_usher.text import quote
 
 _ELASTIC_GATE = "ElasticJobsViaWorkloadSlices"
@@ -70,7 +71,7 @@ def _is_elastic(case: Case) -> bool | None:
 def _list_unqueueable(case: Case) -> Iterator[str]:
     """Yield what is fine outside a queue, each with its fix."""
     workload = case.workload
-    if workload.kind.group == "ray.io" and (ray := read_options(workload, RayOptions)):
+    if workload.kind.group == "ray.io" and (ray := read_options(workload, RaySpec)):
         yield from _list_ray_faults(case, ray)
     elif workload.kind.name == "SparkApplication" and (spark := read_options(workload, SparkOptions)):
         if spark.mode != "cluster":
@@ -79,23 +80,23 @@ def _list_unqueueable(case: Case) -> Iterator[str]:
             yield "with dynamicAllocation; give it a fixed number of executors"
 
 
-def _list_ray_faults(case: Case, ray: RayOptions) -> Iterator[str]:
+def _list_ray_faults(case: Case, ray: RaySpec) -> Iterator[str]:
     taken = {"head", *[each.name for each in case.workload.pod_sets if each.is_auxiliary]}
     if case.workload.kind.name == "RayJob":
         if ray.cluster_selector:
             yield "that has both a clusterSelector and a rayClusterSpec; remove one of them"
         elif not ray.shutdown_after_job_finishes:
             yield "whose cluster outlives it; set spec.shutdownAfterJobFinishes: true"
-    if ray.cluster.enable_in_tree_autoscaling and _is_elastic(case) is False:
+    if ray.cluster.enable_in_tree_autoscaling is True and _is_elastic(case) is False:
         yield (
             f'that autoscales, unless it has the annotation {keys.ELASTIC_ANNOTATION}: "true" and '
             f"Kueue's feature gate {_ELASTIC_GATE} is on; see to both, or remove enableInTreeAutoscaling"
         )
-    for group in ray.cluster.worker_group_specs:
-        name = group.group_name.lower()
+    for group in (each for each in case.workload.pod_sets if "workerGroupSpecs" in each.path):
+        name = group.name.lower()
         if name in taken or not is_name(name):
             yield (
-                f"with a worker group named {quote(group.group_name)}; give each group a name of its own, "
+                f"with a worker group named {quote(group.name)}; give each group a name of its own, "
                 'of letters, digits and "-", other than "head" and "submitter"'
             )
             return
