@@ -35,8 +35,7 @@ Reviewed = tuple[Request, Answer, float]  # With the seconds that it took.
 
 def answer_decision(request: Request, workload: GenericJob | None, decision: Decision) -> Answer:
     objections = decision.list_objections()[:MAX_PROBLEMS]
-    others = [each for each in decision.problems if each not in objections][:MAX_PROBLEMS]
-    warnings = tuple([each.message for each in others])
+    warnings = tuple([each.message for each in decision.problems if each not in objections][:MAX_PROBLEMS])
     if decision.is_audit:
         return _answer_audit(request, workload, decision, warnings)
     if objections:

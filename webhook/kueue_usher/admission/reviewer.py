@@ -69,10 +69,8 @@ class Reviewer:
 
         key = None if old else find_group_key(request.namespace, workload)
         group = await self._source.recall_group(key, workload.meta.name, deadline) if key else None
-        source, user = self._source, request.user_info
-        case = Case(
-            workload, request.namespace, user, source.policy, source.view, self._ledger, 0, key, group
-        )
+        policy, view, user = self._source.policy, self._source.view, request.user_info
+        case = Case(workload, request.namespace, user, policy, view, self._ledger, self._clock(), key, group)
         decision = await self._decide(case, old, deadline)
         if key and decision.founding and not request.dry_run:
             decision = await self._found_group(case, key, decision, deadline)
@@ -89,22 +87,25 @@ class Reviewer:
         source, key, namespace = self._source, case.group_key, case.namespace
         settled: set[Ref | GroupKey] = set()
         while True:
-            case = replace(case, policy=source.policy, now=self._clock())
             decision = decide_update(case, old) if old else record_submitter(case, decide_create(case))
-            doubts = [each for each in dict.fromkeys(decision.report.doubts) if each not in settled]
-            if not doubts:
+            if settled.issuperset(decision.report.doubts):
                 return decision
+            doubts = [each for each in dict.fromkeys(decision.report.doubts) if each not in settled]
             if key and key in doubts:
                 settled.add(key)
-                case = replace(case, group=await source.read_group(key, deadline))
+                case = self._refresh(case, group=await source.read_group(key, deadline))
                 continue
             settled.update(doubts)
             refs = [each for each in doubts if isinstance(each, Ref)]
             view, failed = await source.confirm(case.view, refs, deadline, namespace)
-            case = replace(case, view=view, unread=case.unread.union(failed))
+            case = self._refresh(case, view=view, unread=case.unread.union(failed))
             if Ref("Namespace", namespace) in failed:
                 text = f"cannot read namespace {quote(namespace)} now; try again"
                 return Decision(report("Unavailable", text, Severity.FAILURE))
+
+    def _refresh(self, case: Case, **facts: object) -> Case:
+        """The policy may have changed while these facts were read."""
+        return replace(case, policy=self._source.policy, now=self._clock(), **facts)
 
     async def _found_group(self, case: Case, key: GroupKey, decision: Decision, deadline: float) -> Decision:
         """Hold a pod back while a sibling is on its way on other terms. Once that is stored, it is copied."""
@@ -116,7 +117,7 @@ class Reviewer:
                 return replace(decision, report=decision.report + found)
             await asyncio.sleep(RETRY_SECONDS)
             if group := await self._source.read_group(key, deadline):
-                decision = await self._decide(replace(case, group=group), None, deadline)
+                decision = await self._decide(self._refresh(case, group=group), None, deadline)
         return decision
 
     def _refuse_unreadable(self, request: Request, error: Exception) -> Decision:

@@ -107,7 +107,8 @@ def _join(case: Case, resolved: Resolved, siblings: Siblings) -> Decision:
     else:
         draft = Draft(case, resolved, given, copy_plan(siblings))
 
-    found += CLEAN if found.problems else shapes.check_together(case, resolved, siblings)
+    if not found.problems:
+        found += shapes.check_together(case, resolved, siblings)
     found += shapes.check_shapes(case, siblings) + draft.check(_JOINING_CHECKS)
     found += soften(check_keys(resolved))  # It runs on its siblings' settings all the same.
 

@@ -109,6 +109,6 @@ def write_record(edit: Edit) -> str:
 def read_record(meta: Meta) -> Edit | None:
     """Return what the annotation says that we added. Anyone can write one, so trust it with nothing."""
     try:
-        return _decode(meta.annotations[keys.DECISION_ANNOTATION])
-    except (KeyError, msgspec.DecodeError, RecursionError):
+        return _decode(text) if (text := meta.annotations.get(keys.DECISION_ANNOTATION)) else None
+    except (msgspec.DecodeError, RecursionError):
         return None

@@ -80,7 +80,8 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
 
     record = read_record(old.meta)
     lost, restored = restore_additions(record, old, new) if record else (NO_EDIT, {})
-    lost = lost.annotate(keep_submitter(old.meta, new.meta))
+    if kept := keep_submitter(old.meta, new.meta):
+        lost = lost.annotate(kept)
     was, written = read_overrides(old), read_written(old, new)
     changed = pick_news(old, was, written)
     edit, found = follow_keys(case, resolved, old, changed, lost if restored else lost.or_none())
@@ -97,7 +98,8 @@ def _check_changed_keys(update: _Update) -> Report:
     ours = {field: choice for field, choice in update.changed.items() if field not in LABELS}
     kueues = Choices(**_pick_changed(was.layer, now.layer))
     kueues = replace(kueues, max_run_time=None)  # `_check_time_limit` judges the label itself.
-    found = limits.check_overrides(resolved, kueues) + limits.check_overrides(resolved, Choices(**ours))
+    found = limits.check_overrides(resolved, kueues)
+    found += limits.check_overrides(resolved, Choices(**ours)) if ours else CLEAN
     if not found.problems and case.view.kueue_version:
         # Moving work to a mistyped queue or class would leave it waiting, as at creation.
         if kueues.queue:

@@ -109,11 +109,12 @@ def _choose_option(
         lambda: list_options(view, catalog, known, wish),
     )
     # Room comes and goes, but a group's pods must be placed alike, and what was placed must stay so.
-    is_placed = keys.DECISION_ANNOTATION in case.workload.meta.annotations
-    if known and len(options) > 1 and not case.group_key and not is_placed:
+    is_free = not case.group_key and keys.DECISION_ANNOTATION not in case.workload.meta.annotations
+    if known and len(options) > 1 and is_free:
         for each in options:
             if claim := find_room(case, known, each.pods):
-                return each, claim
+                # Holding it costs the ledger a recount, which pays off for a sweep's many small runs.
+                return each, claim if len(pods) == 1 else None
     return options[0], None
 
 

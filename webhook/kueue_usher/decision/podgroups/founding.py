@@ -68,7 +68,7 @@ def form_group(case: Case, resolved: Resolved) -> Group:
         else:
             found += CLEAN if key.launch else _warn_of_own_settings(choices, key)
             group = Group(group.name, size, size.value if key.launch else 1, found)
-            group = _resume(key, choices, group, facts.orphan) if facts.orphan else group
+            group = _resume(key, resolved, group, facts.orphan) if facts.orphan else group
     # These conclusions are too grave to draw from facts that were shared with another pod.
     return group._replace(report=group.report + doubt(key)) if group.report.problems else group
 
@@ -103,9 +103,9 @@ def describe_founding(case: Case, edit: Edit | None) -> Founding | None:
     return Founding(key.namespace, name, " ".join(terms), is_binding, case.workload.name if key.name else "")
 
 
-def _resume(key: GroupKey, choices: Choices, group: Group, workload: Workload) -> Group:
+def _resume(key: GroupKey, resolved: Resolved, group: Group, workload: Workload) -> Group:
     """Kueue deletes a group for which a replacement comes with another time limit than the Workload's."""
-    seconds = workload.spec.maximum_execution_time_seconds
+    choices, seconds = resolved.choices, workload.spec.maximum_execution_time_seconds
     own, cap = choices.max_run_time, choices.allowed_run_time
     if seconds == (own and own.value):
         return group
@@ -116,7 +116,7 @@ def _resume(key: GroupKey, choices: Choices, group: Group, workload: Workload) -
         text = f"the Workload of {key.title} has {has}, so Kueue would delete the group for this pod's"
         return Group(report=report("GroupMismatch", f"{text}; make them equal, or {NEW_NAME}"))
     limit = Choice(seconds, "group's Workload", Level.KUEUE) if seconds else None
-    found = check_overruled(key, choices, replace(choices, max_run_time=limit))
+    found = check_overruled(key, resolved.own.ours.layer, replace(choices, max_run_time=limit))
     return group._replace(report=group.report + found, terms={"max_run_time": limit})
 
 

@@ -84,11 +84,11 @@ def check_together(case: Case, resolved: Resolved, siblings: Siblings) -> Report
 
 def check_replacement(draft: Draft) -> Report:
     """Kueue starts only a pod that has the shape of a pod set, and evicts a group that stays short of one."""
-    case, is_named = draft.case, keys.ROLE_HASH_ANNOTATION in draft.case.workload.meta.annotations
-    if not case.group or not draft.given.group_size or is_named:
+    case = draft.case
+    if not (case.group and case.group.workload and draft.given.group_size):
         return CLEAN
-    shapes = [sum_requests(each) for each in _list_specs(case.group)]
-    if not shapes or case.workload.pod_sets[0].requests in shapes:
+    pod, shapes = case.workload.pod_sets[0], [sum_requests(each) for each in _list_specs(case.group)]
+    if not shapes or pod.requests in shapes or keys.ROLE_HASH_ANNOTATION in pod.meta.annotations:
         return CLEAN
     roles = {record.role for each in case.group.pods if (record := read_record(each))}
     if compute_role(case, draft.resolved) in roles:

@@ -57,27 +57,27 @@ def find_siblings(case: Case, resolved: Resolved) -> Siblings | None:
     layer, compared = _compare_labels(case.workload.meta, first)
     size_choice = own_size or Choice(size, f"sibling {first.name}", Level.KUEUE)
     choices = replace(resolved.choices, **dict.fromkeys(COPIED_LABELS) | layer, group_size=size_choice)
-    role = compute_role(case, resolved)
+    role, own = compute_role(case, resolved), resolved.own.ours.layer
     placement = _find_placement([first, *members], role)
     if placement and _is_placed(case.workload.pod_sets[0], placement):
         placement = NO_POD_EDIT
-    found = sized + compared
-    found += CLEAN if compared.problems else check_overruled(key, resolved.choices, choices)
-    found += doubt(key) if found.problems else CLEAN
+    found = sized + (compared if compared.problems else check_overruled(key, own, choices))
+    if found.problems:
+        found += doubt(key)
     return Siblings(first, members, layer, choices, role, placement, found)
 
 
 def copy_plan(siblings: Siblings) -> QueuePlan:
     """Return the plan of a pod that is placed as a sibling was. Its demand has no bearing."""
-    return NO_PLAN._replace(pods=[Placed(Demand(1, ()), siblings.placement or NO_POD_EDIT)])
+    return QueuePlan(NO_PLAN.queue, [Placed(Demand(1, ()), siblings.placement or NO_POD_EDIT)], CLEAN)
 
 
-def check_overruled(key: GroupKey, asked: Choices, given: Choices) -> Report:
+def check_overruled(key: GroupKey, asked: Layer, given: Choices) -> Report:
     """Warn of a pod's own keys that give way to its group's terms."""
     found = CLEAN
-    for field in SHARED_LABELS:
-        own, kept = asked.find(field), given.find(field)
-        if own and own.is_own and not (kept and kept.value == own.value):
+    for field in filter(asked.__contains__, SHARED_LABELS):
+        own, kept = asked[field], given.find(field)
+        if not kept or kept.value != own.value:
             value = kept.value if kept else "none"
             has = format_duration(value) if isinstance(value, int) else value
             text = f"the {own.source} is ignored, since {key.title} already has {has}"
@@ -129,7 +129,7 @@ def _check_size(
 
 def _compare_labels(pod: Meta, first: Meta) -> tuple[Layer, Report]:
     layer: Layer = {}
-    found = CLEAN
+    found, source = CLEAN, f"sibling {first.name}"
     for field, key in COPIED_LABELS.items():
         theirs, own = first.labels.get(key), pod.labels.get(key)
         if own is not None and own != theirs:
@@ -140,7 +140,7 @@ def _compare_labels(pod: Meta, first: Meta) -> tuple[Layer, Report]:
             found += report("GroupMismatch", text, Severity.REFUSAL)
         elif theirs:
             is_number = key == keys.MAX_TIME_LABEL and theirs.isdecimal()
-            layer[field] = Choice(int(theirs) if is_number else theirs, f"sibling {first.name}", Level.KUEUE)
+            layer[field] = Choice(int(theirs) if is_number else theirs, source, Level.KUEUE)
     return layer, found
 
 

@@ -15,6 +15,9 @@ from kueue_usher.text import list_names, quote
 def check_limits(case: Case, resolved: Resolved) -> Report:
     """Refuse a new object for what it or its namespace may not override."""
     choices = resolved.choices
+    is_listed = choices.allowed_queues or choices.allowed_priorities or choices.allowed_run_time
+    if choices.allow_opt_out.value and not is_listed:
+        return CLEAN
     found = check_overrides(resolved, choices)
     # We may not replace Kueue's label, and Kueue takes an empty one for none.
     if (complaint := resolved.own.kueue.invalid.get("queue")) and choices.on_problem.value == "warn":
