@@ -35,14 +35,11 @@ Reviewed = tuple[Request, Answer, float]  # With the seconds that it took.
 
 def answer_decision(request: Request, workload: GenericJob | None, decision: Decision) -> Answer:
     objections = decision.list_objections()[:MAX_PROBLEMS]
-    others = [each for each in decision.problems if each not in objections][:MAX_PROBLEMS]
-    warnings = tuple([each.message for each in others])
+    warnings = tuple([each.message for each in decision.problems if each not in objections][:MAX_PROBLEMS])
     if decision.is_audit:
-        return _answer_audit(request, workload, decision, objections, warnings)
+        return _answer_audit(request, workload, decision, warnings)
     if objections:
-        is_forbidden = objections[0].severity is Severity.FORBIDDEN
-        code, reason = (403, "Forbidden") if is_forbidden else (400, "BadRequest")
-        status = Status(code, reason, _join(objections).message)
+        status = Status(*_choose_code(objections), _join(objections).message)
         return Answer(Response(request.uid, False, status, warnings=warnings), "denied", decision, workload)
     response = _allow(request, workload, decision, warnings)
     outcome: Outcome = "warned" if warnings else "patched" if response.patch else "unchanged"
@@ -61,17 +58,13 @@ def answer_failure(request: Request, workload: GenericJob | None, text: str, *, 
 
 
 def _answer_audit(
-    request: Request,
-    workload: GenericJob | None,
-    decision: Decision,
-    objections: list[Problem],
-    warnings: tuple[str, ...],
+    request: Request, workload: GenericJob | None, decision: Decision, warnings: tuple[str, ...]
 ) -> Answer:
     mended = workload if decision.mends else None
-    if objections:
+    if objections := decision.list_objections()[:MAX_PROBLEMS]:
         verdict = whole = WOULD_DENY + _join(objections).text
     elif workload and decision.choices and decision.edit and not decision.mends:
-        verdict = describe_edit(workload.kind.name, decision.choices, decision.edit)
+        verdict = _describe_edit(workload.kind.name, decision.choices, decision.edit)
         whole = WOULD_ADD + write_record(decision.edit)
     else:
         return Answer(_allow(request, mended, decision, warnings), "audited", decision, workload)
@@ -89,11 +82,17 @@ def _allow(
     return Response(request.uid, True, None, patch, "JSONPatch" if patch else None, warnings)
 
 
+def _choose_code(objections: list[Problem]) -> tuple[int, str]:
+    if all(each.reason == "Unavailable" for each in objections):
+        return 503, "ServiceUnavailable"  # Workflow engines retry this one, and give up on the others.
+    return (403, "Forbidden") if objections[0].severity is Severity.FORBIDDEN else (400, "BadRequest")
+
+
 def _join(problems: list[Problem]) -> Problem:
     return problems[0]._replace(text=". Also, ".join(each.text for each in problems))
 
 
-def describe_edit(kind: str, choices: Choices, edit: Edit) -> str:
+def _describe_edit(kind: str, choices: Choices, edit: Edit) -> str:
     """Name what a user would notice. The log and the API server's audit log have the whole edit."""
     extras = []
     if choices.priority:
@@ -104,9 +103,8 @@ def describe_edit(kind: str, choices: Choices, edit: Edit) -> str:
         extras.append(f"accelerator {quote(choices.accelerator.value)}")
     if choices.topology and "topology" in edit.sources:
         extras.append(f"topology {quote(choices.topology.value)}")
-    text = f"{WOULD_ADD}this {kind} to " + (
-        f"queue {quote(choices.queue.value)}" if choices.queue else "a queue"
-    )
+    queue = f"queue {quote(choices.queue.value)}" if choices.queue else "a queue"
+    text = f"{WOULD_ADD}this {kind} to {queue}"
     if choices.group and choices.group_size:
         text += f" as one of a group of {choices.group_size.value}"
     if extras:

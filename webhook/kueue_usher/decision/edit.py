@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.api.meta import Meta, Requirement
-from kueue_usher.api.pods import Term, Toleration
+from kueue_usher.api.pods import Affinity, NodeAffinity, NodeSelector, PodSpec, Term, Toleration
 
 FORMAT_VERSION = 1
 
@@ -25,6 +26,17 @@ class PodEdit(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True, g
     replaced_terms: tuple[Term, ...] = ()
     terms: tuple[Term, ...] = ()
     excluded: tuple[Requirement, ...] = ()  # For every term of the required node affinity.
+
+    def apply(self, spec: PodSpec) -> PodSpec:
+        """Return the spec with this placement."""
+        kept = {key: value for key, value in spec.node_selector.items() if key not in self.replaced_selector}
+        terms = narrow_terms(self.terms if self.replaced_terms else spec.terms, self.excluded)
+        return replace(
+            spec,
+            node_selector=kept | self.node_selector,
+            affinity=spec.affinity if terms == spec.terms else Affinity(NodeAffinity(NodeSelector(terms))),
+            tolerations=spec.tolerations + self.tolerations,
+        )
 
 
 NO_POD_EDIT = PodEdit()
@@ -49,8 +61,15 @@ class Edit(
     user: str = ""  # Who submitted it.
     self_declared: bool = False  # Whether that is only the word of a submitter behind a service account.
 
-    def adds_anything(self) -> bool:
-        return bool(self.labels or self.annotations or self.managed_by or self.pods)
+    def or_none(self) -> "Edit | None":
+        """None if it adds nothing."""
+        return self if self.labels or self.annotations or self.managed_by or self.pods else None
+
+    def annotate(self, annotations: dict[str, str]) -> "Edit":
+        return replace(self, annotations=self.annotations | annotations)
+
+
+NO_EDIT = Edit(FORMAT_VERSION)
 
 
 # Fields of a pod spec, by pod set, that an update gets back whole because their order matters.
@@ -79,6 +98,10 @@ def list_common(terms: Sequence[Term], excluded: Sequence[Requirement]) -> tuple
     return tuple(each for each in excluded if terms and all(each in it.match_expressions for it in terms))
 
 
+def pick_lacking(wanted: dict[str, str], present: dict[str, str]) -> dict[str, str]:
+    return {key: value for key, value in wanted.items() if key not in present}
+
+
 def write_record(edit: Edit) -> str:
     return _encode(edit).decode()
 
@@ -86,6 +109,6 @@ def write_record(edit: Edit) -> str:
 def read_record(meta: Meta) -> Edit | None:
     """Return what the annotation says that we added. Anyone can write one, so trust it with nothing."""
     try:
-        return _decode(meta.annotations[keys.DECISION_ANNOTATION])
-    except (KeyError, msgspec.DecodeError, RecursionError):
+        return _decode(text) if (text := meta.annotations.get(keys.DECISION_ANNOTATION)) else None
+    except (msgspec.DecodeError, RecursionError):
         return None

@@ -3,9 +3,10 @@
 from msgspec import Raw, field
 from msgspec.structs import replace
 
-from kueue_usher.api.meta import Json, Model, Object, convert, decode
+from kueue_usher.api.meta import Json, Model, convert, decode
 from kueue_usher.api.pods import Container, PodSpec, Resources
 from kueue_usher.api.quantity import parse_quantity
+from kueue_usher.jobs.layout import build_object_model
 from kueue_usher.jobs.podsets import NO_META, JobPodSet
 
 SUBMITTER = "submitter"
@@ -29,22 +30,24 @@ class _Cluster(Model, frozen=True):
     gcs_fault_tolerance_options: Json | None = None
 
 
-class _RaySpec(_Cluster, frozen=True):
+class RaySpec(_Cluster, frozen=True):
     """Of a RayCluster, RayJob or RayService."""
 
     ray_cluster_spec: _Cluster | None = None
     ray_cluster_config: _Cluster | None = None
     submission_mode: str = ""
+    shutdown_after_job_finishes: object = False
+    cluster_selector: object = None
 
-
-class _Ray(Object, frozen=True):
-    spec: _RaySpec = field(default_factory=_RaySpec)
+    @property
+    def cluster(self) -> _Cluster:
+        return self.ray_cluster_spec or self.ray_cluster_config or self
 
 
 def adapt_ray(data: bytes | Raw, pod_sets: list[JobPodSet]) -> list[JobPodSet]:
-    ray = decode(data, _Ray)
-    cluster = ray.spec.ray_cluster_spec or ray.spec.ray_cluster_config or ray.spec
-    mode = ray.spec.submission_mode or ("K8sJobMode" if ray.spec.ray_cluster_spec else "")
+    ray = decode(data, build_object_model(RaySpec))
+    spec: RaySpec = ray.spec
+    mode = spec.submission_mode or ("K8sJobMode" if spec.ray_cluster_spec else "")
     own_submitter = next((each for each in pod_sets if each.path[-1] == "submitterPodTemplate"), None)
     pod_sets = [each for each in pod_sets if each is not own_submitter]
     if not pod_sets or "headGroupSpec" not in pod_sets[0].path or not pod_sets[0].spec.containers:
@@ -52,16 +55,18 @@ def adapt_ray(data: bytes | Raw, pod_sets: list[JobPodSet]) -> list[JobPodSet]:
 
     head, *workers = pod_sets
     main, *sidecars = head.spec.containers
-    is_fault_tolerant = ray.metadata.annotations.get(_FAULT_TOLERANCE_ANNOTATION, "").lower() == "true"
-    if is_fault_tolerant or cluster.gcs_fault_tolerance_options is not None:
+    is_fault_tolerant = (ray.metadata or NO_META).annotations.get(
+        _FAULT_TOLERANCE_ANNOTATION, ""
+    ).lower() == "true"
+    if is_fault_tolerant or spec.cluster.gcs_fault_tolerance_options is not None:
         main = _leave_room_for_cleanup(main)
-    if cluster.enable_in_tree_autoscaling is True:
-        sidecars.append(Container(cluster.autoscaler_options.resources or _AUTOSCALER_RESOURCES))
+    if spec.cluster.enable_in_tree_autoscaling is True:
+        sidecars.append(Container(spec.cluster.autoscaler_options.resources or _AUTOSCALER_RESOURCES))
     if mode == "SidecarMode":
         sidecars.append(Container(convert(_SUBMITTER_RESOURCES, Resources)))
     pod_sets = [replace(head, spec=replace(head.spec, containers=(main, *sidecars))), *workers]
     if mode == "K8sJobMode":
-        pod_sets.append(replace(own_submitter or _build_submitter(cluster), is_auxiliary=True))
+        pod_sets.append(replace(own_submitter or _build_submitter(spec.cluster), is_auxiliary=True))
     return pod_sets
 
 

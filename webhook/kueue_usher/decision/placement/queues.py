@@ -10,7 +10,8 @@ from kueue_usher.api.kueue import ClusterQueue, LocalQueue, LocalQueueSpec
 from kueue_usher.api.meta import Meta
 from kueue_usher.api.view import Ref, View
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.placement.placing import Wish, list_options
+from kueue_usher.decision.placement.nodes import check_nodes, foresee_creation
+from kueue_usher.decision.placement.placing import Option, Wish, list_options
 from kueue_usher.decision.placement.pods import Placed
 from kueue_usher.decision.report import (
     CLEAN,
@@ -22,11 +23,9 @@ from kueue_usher.decision.report import (
     report_finding,
 )
 from kueue_usher.decision.settings.resolve import Resolved
-from kueue_usher.decision.validation.nodes import check_nodes, foresee_creation
 from kueue_usher.jobs.kinds import LEADER_WORKER_SET
 from kueue_usher.policy.settings import Choice, Choices, Level
 from kueue_usher.scheduler.checks import check_queue, is_multikueue
-from kueue_usher.scheduler.demand import Reason
 from kueue_usher.scheduler.ledger import Claim
 from kueue_usher.text import list_names, quote, suggest
 
@@ -39,19 +38,10 @@ class QueuePlan(NamedTuple):
     report: Report
     cluster_queue: ClusterQueue | None = None
     is_remote: bool = False
+    claim: Claim | None = None  # The room for which its accelerator was chosen.
 
-    @property
-    def can_start(self) -> bool:
-        return not self.report.reaches(Severity.PROBLEM)
 
-    @property
-    def suits_no_flavor(self) -> bool:
-        return any(each.reason is Reason.NO_MATCHING_FLAVOR for each in self.report.problems)
-
-    @property
-    def doubts(self) -> Report:
-        """What is left of its report if it is not taken: fresh facts could still make it the better plan."""
-        return replace(self.report, problems=())
+NO_PLAN = QueuePlan(Choice("", "", Level.BUILT_IN), (), CLEAN)
 
 
 def choose_queue(case: Case, resolved: Resolved) -> tuple[Choice[str] | None, Report]:
@@ -94,19 +84,23 @@ def plan_queue(case: Case, resolved: Resolved, queue: Choice[str], pods: Sequenc
 
     is_remote = bool(cluster_queue and is_multikueue(view, cluster_queue))
     pods, creating = foresee_creation(case, pods) if cluster_queue and not is_remote else (pods, CLEAN)
-    placed, placing = _place(case, resolved.choices, cluster_queue, pods)
-    found += placing + (_check(view, resolved, local_queue, placed) if local_queue else CLEAN)
+    (placed, placing, _), claim = _choose_option(case, resolved.choices, cluster_queue, pods)
+    found += placing
+    if local_queue:
+        labels, demands = resolved.scope.namespace.metadata.labels, tuple([each.demand for each in placed])
+        checked = report_finding(check_queue(view, local_queue, labels, demands))
+        found += checked if cluster_queue else case.confirm_absence(Ref("ClusterQueue", target), checked)
     if cluster_queue and not is_remote and not found.reaches(Severity.PROBLEM):
         found += creating
         found += check_nodes(case, cluster_queue, placed, has_fixed_nodes=resolved.choices.fixed_nodes.value)
     if found.problems and target:
         found += _doubt_supply(view, target, cluster_queue, is_refused=found.reaches(Severity.PROBLEM))
-    return QueuePlan(queue, placed, found, cluster_queue, is_remote)
+    return QueuePlan(queue, placed, found, cluster_queue, is_remote, claim)
 
 
-def _place(
+def _choose_option(
     case: Case, choices: Choices, queue: ClusterQueue | None, pods: Sequence[Placed]
-) -> tuple[list[Placed], Report]:
+) -> tuple[Option, Claim | None]:
     view, catalog = case.view, case.policy.catalog
     wish = Wish(pods, choices.topology, choices.topology_mode.value, case.workload.kind is LEADER_WORKER_SET)
     known = None if "ResourceFlavor" in view.unknown else queue
@@ -114,15 +108,19 @@ def _place(
         ("place", catalog.digest, known and known.metadata.name, wish),
         lambda: list_options(view, catalog, known, wish),
     )
-    chosen = options[0]
-    if known and len(options) > 1:
-        chosen = next((each for each in options if find_room(case, known, each.pods)), chosen)
-    return chosen.pods, chosen.report
+    # Room comes and goes, but a group's pods must be placed alike, and what was placed must stay so.
+    is_free = not case.group_key and keys.DECISION_ANNOTATION not in case.workload.meta.annotations
+    if known and len(options) > 1 and is_free:
+        for each in options:
+            if claim := find_room(case, known, each.pods):
+                # Holding it costs the ledger a recount, which pays off for a sweep's many small runs.
+                return each, claim if len(pods) == 1 else None
+    return options[0], None
 
 
 def find_room(case: Case, queue: ClusterQueue, pods: Sequence[Placed]) -> Claim | None:
     """Return what the whole run would take, if it fits now."""
-    demands, workloads = [each.demand for each in pods], case.workload.spec.count_workloads()
+    demands, workloads = [each.demand for each in pods], case.workload.spec.workloads
     if case.workload.is_pod:
         # Each pod of a group comes by itself, and claims its own share.
         demands = [replace(each, count=1) for each in demands]
@@ -132,11 +130,6 @@ def find_room(case: Case, queue: ClusterQueue, pods: Sequence[Placed]) -> Claim 
     elif workloads != 1:
         demands = [replace(each, count=each.count * max(workloads, 0)) for each in demands]
     return case.ledger.find_room(case.view, queue, tuple(demands), case.now)
-
-
-def _check(view: View, resolved: Resolved, local_queue: LocalQueue, pods: Sequence[Placed]) -> Report:
-    labels = resolved.scope.namespace.metadata.labels
-    return report_finding(check_queue(view, local_queue, labels, tuple([each.demand for each in pods])))
 
 
 def _doubt_supply(view: View, target: str, queue: ClusterQueue | None, *, is_refused: bool) -> Report:
@@ -161,4 +154,4 @@ def report_missing_queue(case: Case, resolved: Resolved, queue: Choice[str]) -> 
         f"{quote(case.namespace)}{suggest(queue.value, names)}; "
         f"create it, or use one that exists: {list_names(names)}"
     )
-    return report("QueueMissing", text)
+    return case.confirm_absence(Ref("LocalQueue", prefix + queue.value), report("QueueMissing", text))
