@@ -88,7 +88,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Some LocalQueues cannot be brought in line with the policy.
-          description: A queue is replaced only when it is not stopped and holds no workloads. Each has a QueueBusy Event.
+          description: A queue is not replaced while it is stopped, or holds work that cannot follow it. Each has a QueueBusy Event.
       # The chart leaves out the rest if the controller is off.
       - alert: KueueUsherControllerDown
         expr: absent(usher_controller_ready{job="kueue-usher-controller"} == 1)

@@ -62,11 +62,11 @@ def discover(
         documents = read_files([values] if values else [])
     if values and not documents:
         fail(f"{values}: no values; if the output goes to the same file, the shell has emptied it first")
-    installed = None
+    installed, has_autoscaler = None, False
     if not files:
         from kueue_usher.cli.session import ask_cluster
 
-        nodes, installed = ask_cluster(
+        nodes, installed, has_autoscaler = ask_cluster(
             lambda loader: _read_nodes(loader, selector), kubeconfig, context, outlives_faults=True
         )
         if selector and not nodes:
@@ -85,7 +85,7 @@ def discover(
         warn(
             "kueue-usher is installed, and this keeps only its pools' names; to keep your edits, use --values"
         )
-    text = propose_values(nodes, installed)
+    text = propose_values(nodes, installed, has_autoscaler=has_autoscaler)
     if refusal := find_refusal(text):
         warn(refusal)
     if output == "json":
@@ -94,15 +94,18 @@ def discover(
         typer.echo(text, nl=False)
 
 
-async def _read_nodes(loader: "Loader", selector: str) -> "tuple[list[Node], Catalog | None]":
-    """Also return the installed accelerators, if there are any and we may read them."""
+async def _read_nodes(loader: "Loader", selector: str) -> "tuple[list[Node], Catalog | None, bool]":
+    """Also return the installed accelerators and whether an autoscaler runs, as far as we may read them."""
     from kueue_usher.cluster import needs
     from kueue_usher.cluster.lists import Query
     from kueue_usher.cluster.snapshot import known, need
 
-    found = await loader.read(needs.nodes, needs.policy, query=Query(node_selector=selector))
+    found = await loader.read(
+        needs.nodes, needs.policy, needs.has_autoscaler, query=Query(node_selector=selector)
+    )
     policy = known(found.policy, None)
-    return [*need(found.nodes)], policy.catalog if policy and policy.source.accelerators else None
+    installed = policy.catalog if policy and policy.source.accelerators else None
+    return [*need(found.nodes)], installed, known(found.has_autoscaler, False)
 
 
 def _print_update(documents: "list[Document]", nodes: "list[Node]", output: Format) -> None:

@@ -19,7 +19,7 @@ from kueue_usher.cluster.kueue import locate
 from kueue_usher.cluster.manifests import Manifest
 from kueue_usher.cluster.snapshot import Snapshot
 from kueue_usher.documents import read_documents
-from kueue_usher.jobs.groups import GroupFacts, GroupKey, has_members, name_group, place_services
+from kueue_usher.jobs.groups import GroupFacts, GroupKey, name_group, place_services
 from kueue_usher.jobs.kinds import KINDS
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.values import Values
@@ -106,7 +106,7 @@ class FileSource:
             return None
         workload = known.workload or self._workloads.get(f"{key.namespace}/{name_group(key, services)}")
         members = tuple(pods.values())
-        return GroupFacts(services, members, None if has_members(members) else workload, known.lingering)
+        return GroupFacts(services, members, workload, known.lingering)
 
     async def confirm(
         self, view: View, refs: Sequence[Ref], deadline: float, namespace: str = ""

@@ -201,6 +201,11 @@ async def nodes(loader: Loader) -> list[Node]:
     return await loader.list(NODES, Node, labelSelector=loader.query.node_selector)
 
 
+async def has_autoscaler(loader: Loader) -> bool:
+    """Whether Cluster Autoscaler runs here. Most of its nodes look like fixed ones."""
+    return bool(await loader.api.find(CONFIG_MAPS.path("kube-system", "cluster-autoscaler-status"), Object))
+
+
 async def pod_priorities(loader: Loader) -> list[PriorityClass]:
     return await loader.list(Resource("scheduling.k8s.io/v1", "priorityclasses"), PriorityClass)
 

@@ -101,6 +101,7 @@ class Snapshot:
     workloads: Sequence[Workload] | UnknownError = NOT_READ
     positions: Mapping[str, Mapping[str, int] | UnknownError] | UnknownError = NOT_READ
     nodes: Sequence[Node] | UnknownError = NOT_READ
+    has_autoscaler: bool | UnknownError = NOT_READ
     pods: Sequence[Pod] | UnknownError = NOT_READ
     queued_pods: Sequence[Pod] | UnknownError = NOT_READ
     unqueued_pods: Sequence[Pod] | UnknownError = NOT_READ

@@ -14,7 +14,7 @@ from kueue_usher.api.meta import Json, Meta, Object, convert
 from kueue_usher.api.view import OWNING_POD, Ref, View
 from kueue_usher.cluster.kueue import KUEUE_KINDS
 from kueue_usher.cluster.snapshot import Snapshot, known
-from kueue_usher.decision.case import User
+from kueue_usher.decision.case import Case, User
 from kueue_usher.decision.result import Decision
 from kueue_usher.jobs.groups import GroupFacts, GroupKey, place_services
 from kueue_usher.jobs.job import GenericJob
@@ -45,8 +45,8 @@ class Rehearsal(Reviewer):
 
     async def try_job(self, namespace: str, user: User, job: GenericJob) -> Decision:
         """Like `review`, for one that has no manifest. A pod's count stands for its siblings."""
-        request = build_request(job.kind, namespace, user, {})
-        return await self._decide(request, job, None, None, None, time.monotonic() + TIMEOUT)
+        case = Case(job, namespace, user, self.policy, self.view, self._ledger, 0)
+        return await self._decide(case, None, time.monotonic() + TIMEOUT)
 
     async def recall_group(self, key: GroupKey, pod: str, deadline: float) -> GroupFacts | None:
         return await self.read_group(key, deadline)

@@ -214,11 +214,6 @@ def _write_topology(fleets: list[Fleet], has_autoscaler: bool) -> Iterator[str]:
         return
     for paragraph in _ABOUT_TOPOLOGY:
         yield from _comment(paragraph)
-    if len(fixed) < len(fleets):
-        yield from _comment(
-            f"Work that names no accelerator goes to those that autoscale, so for "
-            f"{list_names(fleet.name for fleet in fixed)} it has to name one."
-        )
     levels = find_levels(nodes)
     if lacking := [node for node in nodes if len(node.pick(*levels[:-1])) < len(levels[:-1])]:
         yield from _comment(

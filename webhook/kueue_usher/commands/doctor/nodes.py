@@ -17,7 +17,9 @@ from kueue_usher.scheduler.demand import Demand
 from kueue_usher.scheduler.needs import list_flavors
 from kueue_usher.text import list_names
 
-_COMPARE = "compare the labels with `kueue-usher discover`; no change is needed if the nodes scale from zero"
+_COMPARE = (
+    "compare the labels with `kueue-usher discover`; if the nodes scale from zero, set `autoscales: true`"
+)
 
 
 def check_accelerator_nodes(facts: Checkup) -> Iterator[Diagnosis]:
