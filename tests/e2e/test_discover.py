@@ -69,3 +69,12 @@ def test_a_selector_narrows_the_nodes(cluster, discover):
     values = cluster.usher("discover", "-l", "cloud.google.com/gke-spot=true").stdout
     assert read_document(values, "values")["policy"]["accelerators"]["H100"]["quota"] == 8
     assert "no node matches" in cluster.usher("discover", "-l", "absent", check=False).stderr
+
+
+def test_no_topology_is_proposed_where_cluster_autoscaler_runs(cluster, discover):
+    assert "topologyLevels" in read_document(discover("gke"), "values")["kueue"]
+    status = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "cluster-autoscaler-status"}}
+    status = cluster.create(status, "kube-system")
+    values = cluster.usher("discover").stdout
+    cluster.delete(status)
+    assert "topologyLevels" not in read_document(values, "values")["kueue"]
