@@ -17,7 +17,7 @@ from kueue_usher.jobs.kinds import JOB
 from tests.harness import queues
 from tests.harness.manifests import GKE, GPU, job, template
 from tests.unit.cluster.stored import HUGE, MISSPELT, OBJECTS, POLICY, build, serve, stored_job, workload
-from tests.unit.kube.fake import FakeApi, running, until
+from tests.unit.kube.fake import FakeApi, refuse, running, until
 
 _GROUPS = queues.cluster_queue(flavors={"h100": HUGE})["spec"]["resourceGroups"]
 _ALL, _NODES = "why explain plan top doctor", "why explain plan"
@@ -31,7 +31,10 @@ ODD = [
     (queues.kueue_object("Cohort", "odd", spec={"parentName": "all", "resourceGroups": _GROUPS}), _ALL),
     (workload("odd", "other", affinity=MISSPELT), _ALL),
     (workload("odd-too", "other", requests=HUGE), _ALL),
-    (build("Pod", "huge", "other", spec=template(gpus=1, requests=HUGE, nodeName="gpu-1")["spec"]), ""),
+    (
+        build("Pod", "huge", "other", spec=template(gpus=1, requests=HUGE, nodeName="gpu-1")["spec"]),
+        "plan top doctor",
+    ),
 ]
 WITH_ODD = [*OBJECTS, *(each for each, _ in ODD)]
 COMMANDS = {
@@ -93,6 +96,22 @@ async def test_plan_names_the_work_that_no_review_could_read(fake):
     done = await run(fake, "plan", serve([*OBJECTS, stored_job("huge", requests=HUGE)]))
     found = json.loads(done.stdout)
     assert "these cannot be read: Job team/huge" in [each["message"] for each in found["problems"]]
+
+
+@pytest.mark.parametrize(
+    ("command", "ending", "status", "is_fatal"),
+    [
+        ("plan", "/services", 403, True),
+        ("doctor", "/kueue.x-k8s.io/v1beta2", 503, False),
+        ("discover", "/configmaps", 429, False),
+        ("discover", "/nodes", 503, True),
+    ],
+)
+async def test_a_failed_read_ends_only_a_command_that_needs_it(fake, command, ending, status, is_fatal):
+    usual = serve(OBJECTS)
+    done = await run(fake, command, lambda it: refuse(status) if it.path.endswith(ending) else usual(it))
+    assert (done.exit_code == 2, bool(done.stdout)) == (is_fatal, not is_fatal), done.stderr
+    assert "Kueue is not installed" not in done.output
 
 
 async def test_the_webhook_reviews_on(fake, caplog):

@@ -1,5 +1,6 @@
 """The commands for those who install the chart: `discover`, `plan` and `doctor`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -99,10 +100,11 @@ async def _read_nodes(loader: "Loader", selector: str) -> "tuple[list[Node], Cat
     from kueue_usher.cluster import needs
     from kueue_usher.cluster.lists import Query
     from kueue_usher.cluster.snapshot import known, need
+    from kueue_usher.kube.api import ApiError
 
-    found = await loader.read(
-        needs.nodes, needs.policy, needs.has_autoscaler, query=Query(node_selector=selector)
-    )
+    found = await loader.read(needs.nodes, query=Query(node_selector=selector))
+    with suppress(ApiError):
+        found = await loader.read(needs.policy, needs.has_autoscaler)
     policy = known(found.policy, None)
     installed = policy.catalog if policy and policy.source.accelerators else None
     return [*need(found.nodes)], installed, known(found.has_autoscaler, False)

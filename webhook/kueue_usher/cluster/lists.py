@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from kueue_usher.api.meta import Object
-from kueue_usher.api.view import View
+from kueue_usher.api.view import TABLES, View
 from kueue_usher.cluster.lookups import Lookups
 from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot, UnknownError, need
 from kueue_usher.jobs.kinds import Kind
@@ -46,14 +46,19 @@ class Loader:
         self._reads: dict[Need[Any], asyncio.Task[Any]] = {}
 
     async def read(self, *needs: Need[Any], query: Query | None = None) -> Snapshot:
-        """Return these with all that was read before. `query` holds until another is given."""
+        """Return these with all that was read before. `query` holds for new needs until another is given.
+
+        Nothing is read twice, so a command that wants news takes a new loader.
+        """
         self.query = query or self.query
         await asyncio.gather(*map(self.fetch, needs), return_exceptions=True)  # `result` raises the first.
         facts = {each.__name__: task.result() for each, task in self._reads.items()}
         parts = {name: need(facts.pop(name)) for name in ("inventory", "devices") if name in facts}
-        view = replace(need(facts.pop("view", View())), derived=Memo(), **parts)
+        view = facts.pop("view", View())
+        if isinstance(view, UnknownError) and self._outlives_faults:
+            self.hidden, view = dict.fromkeys(TABLES, view), View(unknown=frozenset(TABLES))
         return Snapshot(
-            view=view,
+            view=replace(need(view), derived=Memo(), **parts),
             hidden={**self.hidden},
             narrowed={**self.narrowed},
             left_out={**self.left_out},
@@ -77,7 +82,7 @@ class Loader:
             if error.status == 403:
                 return ForbiddenError(str(error).rpartition("is forbidden: ")[2].rstrip("."))
             if error.status >= 500 and self._outlives_faults:
-                return UnknownError(str(error))
+                return UnknownError(str(error), f"{error}; try again")
             raise
 
     async def list(

@@ -19,7 +19,8 @@ from kueue_usher.api.inventory import STOCKS, Inventory
 from kueue_usher.api.kueue import KueueConfig, LocalQueue
 from kueue_usher.api.meta import ConfigMap, Json, Meta, Object, convert
 from kueue_usher.api.nodes import Node
-from kueue_usher.api.pods import Pod
+from kueue_usher.api.pods import Pod, sum_requests
+from kueue_usher.api.quantity import QuantityError
 from kueue_usher.api.view import TABLES, View
 from kueue_usher.api.webhooks import MutatingWebhookConfiguration
 from kueue_usher.api.workloads import PriorityClass, Work, Workload
@@ -72,7 +73,7 @@ from kueue_usher.kube.throttle import call_each
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import POLICY_KEY, parse_config_map
 from kueue_usher.policy.values import Values
-from kueue_usher.scheduler.usage import is_countable, read_requests
+from kueue_usher.scheduler.usage import is_countable
 from kueue_usher.text import list_names
 
 T = TypeVar("T")
@@ -297,7 +298,11 @@ async def unqueued_pods(loader: Loader) -> list[Pod]:
     """The others, if they may hold some kind of device."""
 
     def keep(pod: Pod) -> object:
-        return pod.spec.node_name and dict(read_requests(pod.spec)).keys() - {"cpu", "memory"}
+        try:
+            return pod.spec.node_name and sum_requests(pod.spec).keys() - {"cpu", "memory"}
+        except QuantityError:
+            loader.left_out[f"Pod {pod.key}"] = UNCOUNTABLE
+            return False
 
     others = f"!{keys.PODSET_LABEL},!{keys.KUEUE_MANAGED_LABEL}"
     return await loader.list(

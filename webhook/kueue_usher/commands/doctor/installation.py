@@ -117,7 +117,7 @@ def _measure_margin(pem: bytes) -> timedelta:
 
 
 def check_kueue(facts: Checkup) -> Iterator[Diagnosis]:
-    if not facts.view.kueue_version:
+    if not facts.need_view("Namespace").kueue_version:
         yield fault("Kueue is not installed, so no queue exists", "install it: see https://kueue.sigs.k8s.io")
     elif not facts.list_kueue_webhooks():
         yield warning(

@@ -28,7 +28,7 @@ _CRON_JOB = Kind("CronJob", "batch/v1", "cronjobs", "", None)
 async def look_ahead(
     loader: Loader, values: Values, release_name: str, namespace: str, opt_in: Sequence[str]
 ) -> Plan:
-    """With a `namespace`, only its work is read. An installed release outranks the one that is named."""
+    """With a `namespace`, only its runs are tried again. An installed release outranks the one that is named."""
     present = await loader.read(needs.policy)
     release = Release(release_name, loader.release_namespace or USUAL_NAMESPACE)
     if not isinstance(present.config_map, NotInstalledError):
@@ -45,6 +45,7 @@ async def look_ahead(
     )
     for refusal in (*present.narrowed.values(), *present.hidden.values()):
         raise refusal
+    need(present.services)  # Without them no launch has a size, and a denial would be missed.
     if namespace and namespace not in present.view.namespaces:
         hint = suggest(namespace, present.view.namespaces)
         raise InputError("--namespace", f"there is no namespace {quote(namespace)}{hint}")
