@@ -116,31 +116,47 @@ def test_what_a_waiting_run_asked_for_holds_when_a_pool_is_added(cluster, releas
         assert [find_pool(name) for name in ("named", "selected", "plain")] == ["spot"] * 3
 
 
-def test_a_wrong_admission_is_turned_down_unless_the_webhook_is_down(cluster, release, namespace):
-    """The test plays Kueue. Its Workload is in no queue, so a real Kueue leaves it alone."""
-    created = cluster.create(job(labels=ours(pool="spot"), gpus=1), namespace, dry_run=True)
-    spec = {
-        "queueName": "none",
-        "podSets": [{"name": "main", "count": 1, "template": list_templates(created)[0]}],
+def test_a_new_flavor_is_ruled_out_and_a_wrong_admission_turned_down(cluster, release, namespace):
+    """The test plays Kueue. Its Workloads are too large for a real one to admit."""
+    apart = {
+        "podAntiAffinity": {
+            "preferredDuringSchedulingIgnoredDuringExecution": [
+                {"weight": 1, "podAffinityTerm": {"topologyKey": "a"}}
+            ]
+        }
     }
-    release.upgrade(add_pool())
+    release.upgrade(VALUES)
+    created = cluster.create(job(labels=ours(pool="spot"), gpus=1, affinity=apart), namespace, dry_run=True)
+    spec = {
+        "queueName": "main",
+        "podSets": [{"name": "main", "count": 99, "template": list_templates(created)[0]}],
+    }
 
     def submit(name):
         head = {"apiVersion": cluster.kueue.api_version, "kind": "Workload", "metadata": {"name": name}}
         return cluster.create(head | {"spec": spec}, namespace)
 
+    def read_affinity(workload):
+        return cluster.get(workload)["spec"]["podSets"][0]["template"]["spec"]["affinity"]
+
     def admit(workload, pool):
         flavors = {GPU: f"usher-h100-{pool}"}
-        assignment = {"name": "main", "count": 1, "flavors": flavors, "resourceUsage": {GPU: "1"}}
+        assignment = {"name": "main", "count": 99, "flavors": flavors, "resourceUsage": {GPU: "99"}}
         cluster.set_status(
             workload, {"admission": {"clusterQueue": "shared", "podSetAssignments": [assignment]}}
         )
 
-    workload = submit("first")
+    eventually(lambda: cluster.find("LocalQueue", "main", namespace))
+    early = submit("early")
+    release.upgrade(add_pool())
+    eventually(lambda: "r2" in str(read_affinity(early)))
+    assert apart.items() <= read_affinity(early).items()
+
+    workload = submit("late")
     for _ in range(2):  # Kueue may try again before it has seen the change.
         with pytest.raises(ApiError, match="did not ask for that flavor"):
             admit(workload, "winter")
-    assert "r2" in str(cluster.get(workload)["spec"]["podSets"][0]["template"]["spec"]["affinity"])
+    assert "r2" in str(read_affinity(workload))
 
     token = cluster.as_user(release.user)
     for path, value in {"priority": 9, "podSets/0/count": 2, "podSets/0/template/spec/hostPID": True}.items():

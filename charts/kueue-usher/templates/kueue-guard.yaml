@@ -1,7 +1,7 @@
 {{- /*
 The API server refuses values that would give a pool out twice, whoever applies them. It compares the annotations of
 `usher.layout` with each of the release's ClusterQueues. Every object that has them is refused alike, so the queues
-and the policy stay as they were.
+and the policy stay as they were. Only a gain that comes before another queue's loss is refused by itself.
 */}}
 {{- if include "usher.layout" . }}
 {{- $name := include "usher.fullname" . }}

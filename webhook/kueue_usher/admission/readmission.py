@@ -1,31 +1,37 @@
-"""Turns down Kueue's admission of a Workload to a flavor that its run did not ask for, and rules it out.
+"""Keeps a waiting Workload off flavors that its run did not ask for, by ruling them out in its affinity.
 
-Whatever goes wrong here, the admission goes through: work must not wait for us.
+Kueue preempts for a run before it admits it, so a new flavor is ruled out as soon as it is seen. Kueue may be
+quicker, so each admission is checked too. If that fails it goes through: work must not wait for us.
 """
 
+import asyncio
 import logging
 import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NoReturn
 
 from msgspec import to_builtins
-from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.admission.review import Request, Response, Status
 from kueue_usher.api.meta import Json, decode
-from kueue_usher.api.pods import Affinity, NodeAffinity, NodeSelector, Term
-from kueue_usher.api.view import Ref
-from kueue_usher.api.workloads import Workload, WorkloadStatus
+from kueue_usher.api.pods import Affinity, NodeAffinity, NodeSelector, PodSpec, Term
+from kueue_usher.api.view import Ref, View
+from kueue_usher.api.workloads import Workload
+from kueue_usher.cluster.kueue import locate_workloads
 from kueue_usher.cluster.source import Source
-from kueue_usher.decision.placement.readmission import correct_admission
-from kueue_usher.kube.api import Api, Resource
-from kueue_usher.policy.parse import merge_values
-from kueue_usher.scheduler.usage import list_demands
+from kueue_usher.decision.placement.readmission import correct_flavors
+from kueue_usher.kube.api import Api, ApiError
+from kueue_usher.scheduler.usage import find_cluster_queue, is_countable, is_waiting, read_requests
 
 log = logging.getLogger(__name__)
 
-REFUSAL = Status(
-    403, "Forbidden", "kueue-usher: this run did not ask for that flavor, which is now ruled out"
-)
+POLL_SECONDS = 1
+PAGE_SIZE = 50  # Each of SkyPilot's Workloads is 60 kB.
+REFUSAL = Status(403, "Forbidden", "kueue-usher: this run did not ask for that flavor, now ruled out")
+
+Offers = set[tuple[str, str]]  # Each a ClusterQueue and one of its flavors.
 
 
 class Readmission:
@@ -34,53 +40,108 @@ class Readmission:
         self._source = source
 
     async def review(self, request: Request, timeout: float) -> Response:
-        """Never raises."""
+        """Answer for an admission. Never raises."""
         allowed = Response(request.uid, allowed=True)
         try:
-            workload = decode(request.object, Workload)
-            if not (terms := await self._judge(workload, time.monotonic() + timeout)):
+            workload, view = decode(request.object, Workload), self._source.view
+            if not (admission := workload.status.admission):
+                return allowed
+            queue = admission.cluster_queue
+            assigned = {each.name: each.flavors for each in admission.pod_set_assignments}
+            offers = {(queue, name) for each in assigned.values() for name in each.values()}
+            if unseen := offers - _list_offers(view):  # Kueue may hear of a flavor a moment before we do.
+                refs = [Ref("ClusterQueue", queue), *(Ref("ResourceFlavor", name) for _, name in unseen)]
+                view, _ = await self._source.confirm(
+                    view, refs, time.monotonic() + timeout, request.namespace
+                )
+            given = [assigned.get(each.name, {}) for each in workload.spec.pod_sets]
+            if not (terms := self._judge(view, queue, workload, given)):
                 return allowed
             if not request.dry_run:
-                await self._narrow(decode(request.object, Json), terms, timeout)
-                log.info("ruled out a flavor that Workload %s did not ask for", workload.key)
+                await self._narrow(workload, terms)
         except Exception as error:
-            log.warning(
-                "cannot check the flavors of Workload %s/%s: %r", request.namespace, request.name, error
-            )
+            log.warning("cannot check Workload %s/%s: %r", request.namespace, request.name, error)
             return allowed
         return Response(request.uid, False, REFUSAL)
 
-    async def _judge(self, workload: Workload, deadline: float) -> list[tuple[Term, ...]]:
-        view, policy, admission = self._source.view, self._source.policy, workload.status.admission
-        namespace = view.namespaces.get(workload.metadata.namespace)
-        is_copy = keys.MULTIKUEUE_ORIGIN_LABEL in workload.metadata.labels
-        if not admission or not namespace or is_copy or policy.is_audited(policy.scope(namespace)):
-            return []
-        # Kueue may hear of a new flavor a moment before we do.
-        queue = view.cluster_queues.get(admission.cluster_queue)
-        listed = {it.name for group in queue.resource_groups for it in group.flavors} if queue else set()
-        given = {name for each in admission.pod_set_assignments for name in each.flavors.values()}
-        if unseen := given - (listed & view.flavors.keys()):
-            refs = [
-                Ref("ClusterQueue", admission.cluster_queue),
-                *(Ref("ResourceFlavor", it) for it in unseen),
-            ]
-            view, _ = await self._source.confirm(view, refs, deadline, namespace.key)
-        demands = list_demands(replace(workload, status=WorkloadStatus()))
-        return correct_admission(view, policy.catalog, workload, demands, admission)
+    async def run(self) -> NoReturn:
+        """Call once the view is full."""
+        seen = _list_offers(self._source.view)
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            seen, before = _list_offers(self._source.view), seen
+            if new := seen - before:
+                try:
+                    await self._sweep(new)
+                except Exception as error:
+                    log.warning("cannot rule new flavors out for waiting runs: %r", error)
 
-    async def _narrow(self, workload: Json, terms: list[tuple[Term, ...]], timeout: float) -> None:
+    async def _sweep(self, new: Offers) -> None:
+        view, catalog = self._source.view, self._source.policy.catalog
+        path = locate_workloads(view.kueue_version or "").path()
+        async for page in self._api.list_pages(path, Workload, limit=str(PAGE_SIZE)):
+            for workload in (each for each in page.items if is_waiting(each) and is_countable(each)):
+                await asyncio.sleep(0)  # Reviews go first.
+                queue, pod_sets = find_cluster_queue(view, workload), workload.spec.pod_sets
+                devices = [
+                    [*filter(catalog.is_accelerator, dict(read_requests(it.template.spec)))]
+                    for it in pod_sets
+                ]
+                tries = ([dict.fromkeys(it, name) for it in devices] for each, name in new if each == queue)
+                found = (self._judge(view, queue, workload, given) for given in tries)
+                had = [(each.template.spec or PodSpec()).terms for each in pod_sets]
+                if terms := next((each for each in found if each and each != had), None):
+                    with suppress(ApiError):  # It may have been admitted or deleted since.
+                        await self._narrow(workload, terms)
+
+    def _judge(
+        self, view: View, queue: str, workload: Workload, given: Sequence[Mapping[str, str]]
+    ) -> list[tuple[Term, ...]]:
+        policy, namespace = self._source.policy, view.namespaces.get(workload.metadata.namespace)
+        scope = namespace and policy.scope(namespace)
+        is_copy = keys.MULTIKUEUE_ORIGIN_LABEL in workload.metadata.labels
+        if (
+            is_copy
+            or not (scope and scope.selected)
+            or policy.is_audited(scope)
+            or queue not in view.cluster_queues
+        ):
+            return []
+        return correct_flavors(view, policy.catalog, view.cluster_queues[queue], workload, given)
+
+    async def _narrow(self, workload: Workload, terms: Sequence[tuple[Term, ...]]) -> None:
         """Kueue reads the affinity from the Workload, and does not compare it with the job's."""
-        meta = workload["metadata"]
-        patch = [{"op": "test", "path": "/metadata/uid", "value": meta["uid"]}]
-        for index, (pod_set, required) in enumerate(zip(workload["spec"]["podSets"], terms, strict=True)):
+        meta = workload.metadata
+        patch: list[Json] = [{"op": "test", "path": "/metadata/uid", "value": meta.uid}]
+        for index, (pod_set, required) in enumerate(zip(workload.spec.pod_sets, terms, strict=True)):
             if required:
-                ours = to_builtins(Affinity(NodeAffinity(NodeSelector(required))))
-                affinity = merge_values(pod_set["template"]["spec"].get("affinity"), ours)
-                patch.append(
-                    {"op": "add", "path": f"/spec/podSets/{index}/template/spec/affinity", "value": affinity}
-                )
-        path = Resource(workload["apiVersion"], "workloads").path(meta["namespace"], meta["name"])
-        await self._api.request(
-            "PATCH", path, patch, content_type="application/json-patch+json", timeout=timeout
-        )
+                patch.append(_require(index, pod_set.template.spec or PodSpec(), required))
+        path = locate_workloads(self._source.view.kueue_version or "").path(meta.namespace, meta.name)
+        await self._api.request("PATCH", path, patch, content_type="application/json-patch+json")
+        log.info("ruled out a flavor that Workload %s did not ask for", workload.key)
+
+
+def _require(index: int, spec: PodSpec, terms: tuple[Term, ...]) -> Json:
+    """Return the operation that sets a pod set's required node affinity, and keeps any other."""
+    path, value = (
+        f"/spec/podSets/{index}/template/spec/affinity",
+        to_builtins(Affinity(NodeAffinity(NodeSelector(terms)))),
+    )
+    for parent in (spec.affinity, spec.affinity and spec.affinity.node_affinity):
+        if parent:
+            ((field, value),) = value.items()
+            path += f"/{field}"
+    return {"op": "add", "path": path, "value": value}
+
+
+def _list_offers(view: View) -> Offers:
+    return view.derive(
+        "offers",
+        lambda: {
+            (name, flavor.name)
+            for name, queue in view.cluster_queues.items()
+            for group in queue.resource_groups
+            for flavor in group.flavors
+            if flavor.name in view.flavors
+        },
+    )

@@ -57,6 +57,7 @@ class Replica(Process):
         self._serving = ServingContext(options.client_ca)
         self._keeper = CertificateKeeper(WatchingClient(api), options.certificates, self._serving)
         self._reachability = Reachability(api, options.certificates, self._keeper.paths)
+        self._readmission = Readmission(api, cluster)
         metrics = Metrics()
         self._registry.register(metrics.registry)
         self._webhook = ReviewServer(
@@ -65,7 +66,7 @@ class Replica(Process):
             self._keeper.paths,
             (log_reviews, self._record_problems),
             options.client_names,
-            Readmission(api, cluster),
+            self._readmission,
         )
         self._has_started = False
         self._parts += [it.run for it in (cluster, self._keeper, last_good, self._local_queues, self._events)]
@@ -73,6 +74,7 @@ class Replica(Process):
     async def _work(self) -> None:
         options = self._options
         self._start(self._reachability.run())
+        self._start(self._readmission.run())
         gc.collect()
         gc.freeze()  # Otherwise each full collection walks every module and cache, and reviews wait.
         async with self._webhook.listen(options.host, options.port, self._serving.context):

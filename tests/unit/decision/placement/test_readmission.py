@@ -1,15 +1,17 @@
 """A run is submitted under some values, and Kueue offers it a flavor under others."""
 
+from functools import partial
+
 import pytest
 
 from kueue_usher.api.meta import convert
-from kueue_usher.api.workloads import Admission, Workload
-from kueue_usher.decision.placement.readmission import correct_admission
+from kueue_usher.api.workloads import Workload
+from kueue_usher.decision.placement.readmission import correct_flavors
 from kueue_usher.policy.parse import merge_values
 from kueue_usher.scheduler.usage import list_demands
 from tests.e2e.scheduling import list_templates
 from tests.harness.manifests import job, lws, ours
-from tests.unit.decision.pools import A100, H100, NODES, POLICY, SPOT, make_usher, node
+from tests.unit.decision.pools import A100, H100, NODES, POLICY, SPOT, list_nodes, make_usher, node
 
 RESERVED_POOL, SPOT_POOL = POLICY["accelerators"]["H100"]["pools"]
 WINTER = {"name": "winter", "nodeLabels": {"season": "winter"}, "quota": 16}
@@ -30,19 +32,18 @@ HOPPER = {"A100": POLICY["accelerators"]["A100"], "Hopper": ADDED["H100"]}
 ON_SPOT = job(labels=ours(pool="spot"), gpus=1)
 
 
-def offer(manifest, accelerators, flavors, nodes=(*NODES, *NEW_NODES)):
+def offer(manifest, accelerators, flavors, nodes=(*NODES, *NEW_NODES), *, created=None, is_steered=True):
     """Return the pod sets' new affinity if these flavors, one for each, are turned down."""
-    templates = list_templates(make_usher().create(manifest).object)
+    templates = list_templates(make_usher().create(manifest).object if is_steered else manifest)
     pod_sets = [{"name": str(i), "template": each} for i, each in enumerate(templates)]
-    workload = convert({"spec": {"podSets": pod_sets}}, Workload)
-    demands = list_demands(workload)
-    assignments = [
-        {"name": str(i), "flavors": dict.fromkeys(dict(each.requests), f"usher-{flavor}")}
-        for i, (each, flavor) in enumerate(zip(demands, flavors.split(), strict=True))
+    workload = convert({"metadata": {"creationTimestamp": created}, "spec": {"podSets": pod_sets}}, Workload)
+    given = [
+        dict.fromkeys(dict(each.requests), f"usher-{flavor}")
+        for each, flavor in zip(list_demands(workload), flavors.split(), strict=True)
     ]
-    admission = convert({"clusterQueue": "shared", "podSetAssignments": assignments}, Admission)
     source = make_usher(nodes, accelerators=accelerators).source
-    return correct_admission(source.view, source.policy.catalog, workload, demands, admission)
+    view = source.view
+    return correct_flavors(view, source.policy.catalog, view.cluster_queues["shared"], workload, given)
 
 
 CASES = {
@@ -55,6 +56,13 @@ CASES = {
     "its pool, relabelled": (ON_SPOT, RELABELLED, "h100-spot", True),
     "another, relabelled": (ON_SPOT, RELABELLED, "h100-reserved", False),
     "its pool has gone": (ON_SPOT, with_pools(RESERVED_POOL, WINTER), "h100-winter", False),
+    "its pool has gone, and a type with none has come": (
+        ON_SPOT,
+        with_pools(RESERVED_POOL) | L4,
+        "l4",
+        False,
+    ),
+    "CPU work": (job(cpu=1), ADDED, "cpu", True),
     "any pool of its accelerator": (job(labels=ours(accelerator="H100"), gpus=1), ADDED, "h100-winter", True),
     "another accelerator": (job(labels=ours(accelerator="H100"), gpus=1), ADDED, "l4", False),
     "its accelerator, renamed": (job(labels=ours(accelerator="H100"), gpus=1), HOPPER, "hopper-winter", True),
@@ -79,3 +87,24 @@ def test_the_correction_keeps_the_pool_that_was_asked_for():
         for each in ADDED["H100"]["pools"]
     ]
     assert suited == [False, True, False]
+
+
+def test_what_ails_an_older_flavors_nodes_does_not_rule_it_out():
+    nodes = [*list_nodes("spot"), *list_nodes("reserved")]
+    for each in nodes[2:]:
+        each["spec"]["taints"] = [{"key": "maintenance", "effect": "NoSchedule"}]
+    asked = job(labels=ours(accelerator="H100"), gpus=1), POLICY["accelerators"], "h100-reserved", nodes
+    assert offer(*asked)
+    assert not offer(*asked, created="2030-01-01T00:00:00Z")
+
+
+@pytest.mark.parametrize(
+    ("make", "flavors"), [(job, "a100"), (partial(lws, leader={"gpus": 4}, gpus=4), "a100 l4")]
+)
+def test_work_that_we_never_steered_is_left_alone(make, flavors):
+    rule = {"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["bad"]}
+    required = {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}
+    manifest = make(
+        cpu=1, affinity={"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+    )
+    assert not offer(manifest, ADDED, flavors, is_steered=False)

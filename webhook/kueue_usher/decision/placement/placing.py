@@ -41,13 +41,15 @@ class Option(NamedTuple):
     verdicts: Sequence[FlavorVerdict] = ()
 
 
-def list_options(view: View, catalog: Catalog, queue: ClusterQueue | None, wish: Wish) -> list[Option]:
+def list_options(
+    view: View, catalog: Catalog, queue: ClusterQueue | None, wish: Wish, *, infers: bool = True
+) -> list[Option]:
     """Return the ways to place the pods, the best first. There are several if a type is ours to choose."""
     is_remote = bool(queue and is_multikueue(view, queue))
     wish = wish._replace(pods=[_keep_to_pools(catalog, each, is_remote=is_remote) for each in wish.pods])
     if not queue:
         return [Option(*add_topology(view, None, *wish))]
-    judge = Judge(view, catalog, queue, is_sole=_move_as_one(wish.pods))
+    judge = Judge(view, catalog, queue, is_sole=_move_as_one(wish.pods), infers=infers)
     option = _place(judge, wish)
     if not all(each.is_steered for each in wish.pods):  # Choosing a type would be a guess at what was meant.
         return [option]

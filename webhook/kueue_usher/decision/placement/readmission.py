@@ -1,59 +1,74 @@
-"""Whether the flavors that Kueue is about to give a Workload suit what its run asked for.
+"""Whether the flavors that Kueue could give a Workload suit what its run asked for.
 
 Kueue tests pods only against the label keys that a flavor has, so nothing written at submission can rule out
 a flavor that is added later. The run is therefore placed again, among today's flavors.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.api.kueue import FlavorSpec
+from kueue_usher.api.kueue import ClusterQueue, FlavorSpec, ResourceFlavor
 from kueue_usher.api.pods import PodSpec, Term
 from kueue_usher.api.view import View
-from kueue_usher.api.workloads import Admission, Workload
+from kueue_usher.api.workloads import Workload, WorkloadStatus
 from kueue_usher.decision.edit import NO_POD_EDIT, narrow_terms
 from kueue_usher.decision.placement.accelerators import UNTYPED, steer
+from kueue_usher.decision.placement.exclusions import choose_exclusions
 from kueue_usher.decision.placement.placing import Wish, list_options
 from kueue_usher.decision.placement.pods import Placed
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.scheduler.demand import ONE, Demand
 from kueue_usher.scheduler.needs import check_nodes
+from kueue_usher.scheduler.usage import list_demands
 
 
-def correct_admission(
-    view: View, catalog: Catalog, workload: Workload, demands: Sequence[Demand], admission: Admission
+def correct_flavors(
+    view: View, catalog: Catalog, queue: ClusterQueue, workload: Workload, given: Sequence[Mapping[str, str]]
 ) -> list[tuple[Term, ...]]:
-    """If it was given a wrong flavor, return for each pod set an affinity that rules the wrong ones out."""
-    assigned = {each.name: each.flavors for each in admission.pod_set_assignments}
-    given = [assigned.get(each.name, {}) for each in workload.spec.pod_sets]
+    """`given` has each pod set's flavors, by resource. If one is wrong, return affinities that rule it out."""
+    demands = list_demands(replace(workload, status=WorkloadStatus()))
     pods = [
-        _recall(catalog, each.template.spec or PodSpec(), demand, flavors)
-        for each, demand, flavors in zip(workload.spec.pod_sets, demands, given, strict=True)
+        _recall(catalog, each.template.spec or PodSpec(), demand, names)
+        for each, demand, names in zip(workload.spec.pod_sets, demands, given, strict=True)
     ]
-    if not any(map(_was_steered, demands)) or not (queue := view.cluster_queues.get(admission.cluster_queue)):
+    if not _was_steered(view, pods):
         return []
-
-    def is_right(terms: tuple[Term, ...], flavors: dict[str, str]) -> bool:
-        labels = (view.flavors[name].spec.node_labels for name in flavors.values() if name in view.flavors)
-        return not any(check_nodes(FlavorSpec(each), Demand(1, (), terms=terms)) for each in labels)
-
-    choices = [
-        [narrow_terms(was.terms, now.edit.excluded) for was, now in zip(demands, option.pods, strict=True)]
-        for option in list_options(view, catalog, queue, Wish(pods, None, "", has_leader=False))
-    ]
-    return [] if any(all(map(is_right, each, given)) for each in choices) else choices[0]
-
-
-def _was_steered(demand: Demand) -> bool:
-    """Work with no accelerator has no toleration of ours, only what rules flavors out."""
-    rules = (rule for term in demand.terms for rule in term.match_expressions)
-    is_marked = any(each.key == keys.ACCELERATOR_TAINT for each in demand.tolerations)
-    return is_marked or any(each.operator == "NotIn" for each in rules)
+    flavors = [[view.flavors[name] for name in each.values() if name in view.flavors] for each in given]
+    if any(_has_marker(each.demand, keys.POOL_TAINT) and not each.pools for each in pods):
+        # Its pool has gone, and no other stands in for it.
+        labels = [it.spec.node_labels for each in flavors for it in each]
+        exclusions = [[choose_exclusions(labels, [], [each]) for each in demands]]
+    else:
+        # The nodes of an older flavor were judged at submission. What ails them now may pass.
+        since = workload.metadata.creation_timestamp or ""
+        is_new = any((it.metadata.creation_timestamp or "") >= since for each in flavors for it in each)
+        options = list_options(view, catalog, queue, Wish(pods, None, "", has_leader=False), infers=is_new)
+        exclusions = [[each.edit.excluded for each in option.pods] for option in options]
+    choices = [[*map(narrow_terms, (it.terms for it in demands), each)] for each in exclusions]
+    return [] if any(all(map(_allows, each, flavors)) for each in choices) else choices[0]
 
 
-def _recall(catalog: Catalog, spec: PodSpec, demand: Demand, flavors: dict[str, str]) -> Placed:
+def _allows(terms: tuple[Term, ...], flavors: Sequence[ResourceFlavor]) -> bool:
+    demand = Demand(1, (), terms=terms)
+    return not any(check_nodes(FlavorSpec(each.spec.node_labels), demand) for each in flavors)
+
+
+def _has_marker(demand: Demand, key: str) -> bool:
+    return any(each.key == key for each in demand.tolerations)
+
+
+def _was_steered(view: View, pods: Sequence[Placed]) -> bool:
+    if any(each.uses_accelerator for each in pods):
+        return any(_has_marker(each.demand, keys.ACCELERATOR_TAINT) for each in pods)
+    # Other work has no toleration of ours, only what rules a flavor out.
+    rules = [rule for each in pods for term in each.demand.terms for rule in term.match_expressions]
+    labels = [each.spec.node_labels for each in view.flavors.values()]
+    return any(rule.operator == "NotIn" and not all(map(rule.matches, labels)) for rule in rules)
+
+
+def _recall(catalog: Catalog, spec: PodSpec, demand: Demand, flavors: Mapping[str, str]) -> Placed:
     """Our tolerations say which accelerators and pools the pods were steered to."""
     if spec.resource_claims:
         claimed = [
@@ -71,6 +86,4 @@ def _recall(catalog: Catalog, spec: PodSpec, demand: Demand, flavors: dict[str, 
         if it.name in names or (names == UNTYPED and it.resource in flavors)
     ]
     pools = [pool for each in entries for pool in each.node_pools if any(map(pool.answers_to, markers))]
-    if markers and not pools:  # Its pool has gone, and no other stands in for it.
-        pools = [each.whole._replace(name="?") for each in entries]
     return Placed(demand, NO_POD_EDIT, names, tuple(pools))
