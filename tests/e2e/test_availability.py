@@ -142,8 +142,8 @@ def enforce_as_aks(cluster, release):
     configuration = release.find("MutatingWebhookConfiguration")
     if configuration.annotations.get("admissions.enforcer/disabled") != "true":
         for each in configuration["webhooks"]:
-            selector = each["namespaceSelector"]
-            selector["matchExpressions"].append({"key": "control-plane", "operator": "DoesNotExist"})
+            rules = each["namespaceSelector"].setdefault("matchExpressions", [])
+            rules.append({"key": "control-plane", "operator": "DoesNotExist"})
         cluster.replace(configuration)
 
 

@@ -32,7 +32,7 @@ def test_bad_input_exits_with_2(items, args, message):
 
 
 def test_values_that_the_chart_would_refuse_come_with_a_warning():
-    nodes = build_nodes("a", taints=[f"t{number}=a:NoSchedule" for number in range(9)])
+    nodes = build_nodes("a", taints=[f"gpu{number}=a:NoSchedule" for number in range(9)])
     cause = "policy.accelerators.GPU.tolerations: gives"
     assert discover(nodes).stdout.startswith("# WARNING: the chart refuses these values")
     assert cause in discover(nodes, "-o", "json").stderr

@@ -33,7 +33,7 @@ ODD = [
     (workload("odd-too", "other", requests=HUGE), _ALL),
     (
         build("Pod", "huge", "other", spec=template(gpus=1, requests=HUGE, nodeName="gpu-1")["spec"]),
-        "plan top doctor",
+        "top doctor",
     ),
 ]
 WITH_ODD = [*OBJECTS, *(each for each, _ in ODD)]

@@ -303,8 +303,7 @@ async def _read_refusal(response: aiohttp.ClientResponse) -> ApiError:
     message = f"{response.status} {response.reason}"
     with suppress(ApiError):
         message = read_answer(await response.read(), FailureStatus).message or message
-    message = re.sub(
-        r"(?<=/mutate/)[\w-]+", "SECRET", message
-    )  # A failed call to the webhook quotes its path.
+    # A failed call to the webhook quotes its path.
+    message = re.sub(r"(?<=/mutate/)[\w-]+", "SECRET", message)
     retry_after = response.headers.get("Retry-After", "")
     return ApiError(response.status, message, int(retry_after) if retry_after.isdecimal() else 0)

@@ -18,8 +18,6 @@ from kueue_usher.policy.compiled import Scope
 from kueue_usher.text import quote
 
 _DENIAL = "denied the request: kueue-usher: "
-# Ours is a secret, and the API server's errors quote it.
-_URL_PATH = re.compile(r'(https://[^/"\s]+)/[^"\s]*')
 _AUDITED_QUEUE = re.compile(WOULD_ADD + r'this \w+ to queue "(.+?)"')
 
 # It has to pass the restricted Pod Security Standard, and a ResourceQuota that wants limits.
@@ -61,7 +59,7 @@ async def submit_probe(loader: Loader, facts: Checkup) -> DryRun:
     if queue := _AUDITED_QUEUE.match(verdict):  # Do as enforcing would, to see what Kueue does.
         meta["labels"] = {keys.QUEUE_LABEL: queue[1]}
         reply = await try_create(loader, kind, namespace, probe)
-    if not (refusal := _URL_PATH.sub(r"\1", reply.refusal)):
+    if not (refusal := reply.refusal):
         return DryRun(kind.name, namespace, must_be_queued, reply.stored, audit=verdict)
     if _DENIAL in refusal or "failed calling webhook" in refusal:
         return DryRun(kind.name, namespace, must_be_queued, {}, refusal, reply.status >= 500)

@@ -28,7 +28,7 @@ _CRON_JOB = Kind("CronJob", "batch/v1", "cronjobs", "", None)
 async def look_ahead(
     loader: Loader, values: Values, release_name: str, namespace: str, opt_in: Sequence[str]
 ) -> Plan:
-    """With a `namespace`, only its runs are tried again. An installed release outranks the one that is named."""
+    """With a `namespace`, only its runs are tried again. An installed release outranks a named one."""
     present = await loader.read(needs.policy)
     release = Release(release_name, loader.release_namespace or USUAL_NAMESPACE)
     if not isinstance(present.config_map, NotInstalledError):

@@ -27,7 +27,7 @@ from kueue_usher.scheduler.usage import list_demands
 def correct_flavors(
     view: View, catalog: Catalog, queue: ClusterQueue, workload: Workload, given: Sequence[Mapping[str, str]]
 ) -> list[tuple[Term, ...]]:
-    """`given` has each pod set's flavors, by resource. If one is wrong, return affinities that rule it out."""
+    """`given` has each pod set's flavors, by resource. If one is wrong, return affinities without it."""
     demands = list_demands(replace(workload, status=WorkloadStatus()))
     pods = [
         _recall(catalog, each.template.spec or PodSpec(), demand, names)
