@@ -50,7 +50,7 @@ kueue:
   clusterQueues: {}
   # Keeps a pool on the flavor that counts its running work, such as {H100/reserved: usher-h100}.
   flavorNames: {}
-  # Keeps the first release's taint on the accelerators' flavors, which only work that passes the webhook tolerates.
+  # Keeps 0.1.0's taint on the accelerators' flavors, which only work that passes the webhook tolerates.
   flavorTaints: false
   # Lets through a change of these values that could give a pool out twice.
   allowUnsafeChanges: false

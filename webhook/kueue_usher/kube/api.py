@@ -304,6 +304,6 @@ async def _read_refusal(response: aiohttp.ClientResponse) -> ApiError:
     with suppress(ApiError):
         message = read_answer(await response.read(), FailureStatus).message or message
     # A failed call to the webhook quotes its path.
-    message = re.sub(r"(?<=/mutate/)[\w-]+", "SECRET", message)
+    message = re.sub(r'(Post "https://[^/"]+(?:/mutate)?)/[^"?]*', r"\1/SECRET", message)
     retry_after = response.headers.get("Retry-After", "")
     return ApiError(response.status, message, int(retry_after) if retry_after.isdecimal() else 0)
