@@ -255,7 +255,7 @@ def test_bad_input_is_one_line(cluster, release, args, words):
 
 def test_what_a_tenant_stores_hides_nothing_from_any_command(cluster, team, make_namespace):
     research, elsewhere = team(), make_namespace(managed=False)
-    daemons = server("Deployment", "odd", requests=HUGE) | {"kind": "DaemonSet"}
+    daemons = server("Deployment", "odd", requests=HUGE, nodeSelector={"no": "node"}) | {"kind": "DaemonSet"}
     del daemons["spec"]["replicas"]
     cluster.create(daemons, elsewhere)
     pods = [{"name": "main", "count": 1, "template": template(affinity=MISSPELT)}]
