@@ -7,9 +7,9 @@ import pytest
 
 from kueue_usher.chart.checks import build_installable_values
 from kueue_usher.documents import InputError, read_documents
+from kueue_usher.policy.accelerators import ACCELERATOR_KEYS, MODEL_BY_SPELLING
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import digest_config_map, parse_config_map
-from kueue_usher.policy.spellings import ACCELERATOR_KEYS, MODEL_BY_SPELLING
 from tests.chart.rendering import RenderError
 
 _WORDS = "y N yes On oFF true null ~ = .inf -.INF .nan 12:30 1:2:3.5 2026-01-01 --- ... !a *a | %a {a}"

@@ -6,7 +6,7 @@ import pytest
 
 from kueue_usher import keys
 from kueue_usher.chart.flavors import list_node_flavors, spell_flavor_name
-from kueue_usher.policy import spellings
+from kueue_usher.policy import accelerators
 from kueue_usher.policy.parse import parse_config_map
 from kueue_usher.policy.values import REMOTE_QUEUE, TAS_QUEUE
 from tests.chart.rendering import EXAMPLES
@@ -193,7 +193,7 @@ def test_tas_covers_and_tolerates_every_known_accelerator(render):
     assert flavor["spec"]["nodeLabels"] == {"nvidia.com/gpu.present": "true"}
     assert flavor["spec"]["topologyName"] == rendered.find("Topology")["metadata"]["name"]
     assert own in flavor["spec"]["tolerations"]
-    for resource in spellings.RESOURCES:
+    for resource in accelerators.RESOURCES:
         assert {"key": resource, "operator": "Exists"} in flavor["spec"]["tolerations"]
         assert read_quota(rendered.list("ClusterQueue")[TAS_QUEUE], resource) == [
             (flavor["metadata"]["name"], "1G")

@@ -18,8 +18,7 @@ from typer.testing import CliRunner
 from kueue_usher import keys
 from kueue_usher.api.meta import Meta
 from kueue_usher.cli.main import app
-from kueue_usher.commands.doctor.checks import run_checks
-from kueue_usher.commands.doctor.table import print_table
+from kueue_usher.commands.doctor.checks import print_table, run_checks
 from kueue_usher.documents import read_document
 from kueue_usher.policy.parse import parse_values
 from kueue_usher.policy.settings import NAMESPACE_KEYS, WORKLOAD_KEYS

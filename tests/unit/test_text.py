@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from kueue_usher.cli.main import app
-from kueue_usher.server.logs import configure_logging
+from kueue_usher.server.process import configure_logging
 from kueue_usher.text import make_json_printable
 from tests.harness.manifests import job, ours
 

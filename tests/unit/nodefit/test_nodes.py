@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from kueue_usher.api.inventory import STOCKS
 from kueue_usher.api.meta import Requirement, convert
 from kueue_usher.api.pods import Term
-from kueue_usher.nodefit.nodes import assess_flavor, list_shapes
-from kueue_usher.nodefit.packing import Pods, Room, can_pack
+from kueue_usher.nodefit.nodes import Pods, Room, assess_flavor, can_pack, list_shapes
 from tests.harness.inventory import daemon_set, node
 from tests.unit.scheduler.builders import GPU, flavor, make_view, pods, thing
 

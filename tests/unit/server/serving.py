@@ -14,8 +14,8 @@ import uvloop
 
 from kueue_usher import keys
 from kueue_usher.admission.patch import apply_patch
-from kueue_usher.server.logs import log_reviews
 from kueue_usher.server.metrics import Metrics
+from kueue_usher.server.process import log_reviews
 from kueue_usher.server.webhook import ReviewServer
 from kueue_usher_certs import Paths, ServingContext, issue_standalone
 from tests.harness import manifests

@@ -6,7 +6,7 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from kueue_usher.kube.api import ApiError
-from kueue_usher.server.reachability import Reachability
+from kueue_usher.server.webhook import Reachability
 from tests.harness import eventually, manifests
 from tests.harness.offline import build_review
 from tests.unit.certs.builders import build_settings

@@ -7,8 +7,7 @@ import logging
 import pytest
 
 from kueue_usher.admission import reviewer
-from kueue_usher.server.logs import configure_logging
-from kueue_usher.server.process import report_loop_error
+from kueue_usher.server.process import configure_logging, report_loop_error
 from tests.harness import eventually, manifests
 from tests.harness.offline import Offline, build_review
 from tests.unit.server.serving import Served, build_head, build_post, is_hung_up, read_reply

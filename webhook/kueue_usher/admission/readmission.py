@@ -15,12 +15,12 @@ from msgspec import to_builtins
 
 from kueue_usher import keys
 from kueue_usher.admission.review import Request, Response, Status
+from kueue_usher.admission.reviewer import Source
 from kueue_usher.api.meta import Json, decode
 from kueue_usher.api.pods import Affinity, NodeAffinity, NodeSelector, PodSpec, Term
 from kueue_usher.api.view import Ref, View
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.kueue import locate_workloads
-from kueue_usher.cluster.source import Source
 from kueue_usher.decision.placement.readmission import correct_flavors
 from kueue_usher.kube.api import Api, ApiError
 from kueue_usher.scheduler.usage import find_cluster_queue, is_countable, is_waiting, read_requests

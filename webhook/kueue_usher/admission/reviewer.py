@@ -3,26 +3,51 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol
 
 from msgspec.structs import replace
 
-from kueue_usher.admission.answer import Answer, answer_decision, answer_failure
-from kueue_usher.admission.review import Request
-from kueue_usher.api.view import Ref
-from kueue_usher.cluster.source import Source
+from kueue_usher.admission.review import Answer, Request, answer_decision, answer_failure
+from kueue_usher.api.view import Ref, View
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.create import decide_create
 from kueue_usher.decision.report import Report, Severity, report
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.submitter import record_submitter
 from kueue_usher.decision.update import decide_update
-from kueue_usher.jobs.groups import Founding, GroupKey, find_group_key
+from kueue_usher.jobs.groups import Founding, GroupFacts, GroupKey, find_group_key
 from kueue_usher.jobs.job import GenericJob, read_workload
 from kueue_usher.jobs.kinds import KINDS, UNQUEUEABLE
+from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.settings import Choices
 from kueue_usher.scheduler.ledger import Ledger
 from kueue_usher.text import quote
+
+
+class Source(Protocol):
+    """A deadline is a `time.monotonic()`. No method raises because the cluster is away."""
+
+    @property
+    def policy(self) -> CompiledPolicy: ...
+
+    @property
+    def view(self) -> View: ...
+
+    async def recall_group(self, key: GroupKey, pod: str, deadline: float) -> GroupFacts | None:
+        """Return facts that were just read, or are being read, if they are good enough for this pod."""
+
+    async def read_group(self, key: GroupKey, deadline: float) -> GroupFacts | None:
+        """Return facts that are no older than this call, or None if they cannot be had."""
+
+    async def confirm(
+        self, view: View, refs: Sequence[Ref], deadline: float, namespace: str = ""
+    ) -> tuple[View, list[Ref]]:
+        """Return the view with those of these objects that do exist, and the ones that could not be read.
+
+        The reads count against the limit of `namespace`.
+        """
+
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
 from kueue_usher.api import kueue
-from kueue_usher.api.devices import DeviceFacts
-from kueue_usher.api.inventory import Inventory
+from kueue_usher.api.inventory import DeviceFacts, Inventory
 from kueue_usher.api.kueue import KueueConfig
 from kueue_usher.api.meta import Meta, Object
 from kueue_usher.api.trainer import TrainingRuntime

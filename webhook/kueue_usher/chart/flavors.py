@@ -12,9 +12,8 @@ from kueue_usher import keys
 from kueue_usher.api.meta import Json
 from kueue_usher.api.quantity import Quantity
 from kueue_usher.documents import FieldPath
-from kueue_usher.policy.accelerators import Catalog, Entry
+from kueue_usher.policy.accelerators import ACCELERATOR_KEYS, RESOURCES, Catalog, Entry, find_models
 from kueue_usher.policy.model import Pool
-from kueue_usher.policy.spellings import ACCELERATOR_KEYS, RESOURCES, find_models
 from kueue_usher.policy.values import Values
 
 NAME = "usher"

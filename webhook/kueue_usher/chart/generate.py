@@ -16,7 +16,7 @@ from kueue_usher.jobs import signs
 from kueue_usher.jobs.kinds import KINDS, PARENT_KINDS, SERVING_OWNERS, Kind
 from kueue_usher.jobs.submitters import MARKS
 from kueue_usher.jobs.trainjob import KUEUE_MANAGER, OUR_MANAGER
-from kueue_usher.policy import model, spellings
+from kueue_usher.policy import accelerators, model
 from kueue_usher.policy.values import TAS_KINDS, Values
 
 DRAFT = "http://json-schema.org/draft-07/schema#"  # The newest that every Helm 3 reads.
@@ -39,7 +39,7 @@ _KEYS = {
     "lws": keys.LWS_NAME_LABEL,
     "copy": signs.COPY_LABEL,
     "defaultResource": model.Accelerator().resource,
-    "skypilotAccelerator": spellings.SKYPILOT_KEY,
+    "skypilotAccelerator": accelerators.SKYPILOT_KEY,
 }
 
 
@@ -119,13 +119,13 @@ def _collect_facts() -> Json:
         "addedKeys": signs.ADDED_KEYS,
         "submitters": _describe_submitters(),
         "baseResources": flavors.COVERED,
-        "acceleratorResources": spellings.RESOURCES,
-        "acceleratorPrefixes": [spellings.MIG_PREFIX],
-        "acceleratorKeys": spellings.ACCELERATOR_KEYS,
+        "acceleratorResources": accelerators.RESOURCES,
+        "acceleratorPrefixes": [accelerators.MIG_PREFIX],
+        "acceleratorKeys": accelerators.ACCELERATOR_KEYS,
         # What a spelling can mean alone, and what it means where it has to be one model.
         "models": {
-            name: {"alone": spellings.find_models(name), "exact": meant}
-            for name, meant in spellings.MODEL_BY_SPELLING.items()
+            name: {"alone": accelerators.find_models(name), "exact": meant}
+            for name, meant in accelerators.MODEL_BY_SPELLING.items()
         },
         "caseFolds": _list_case_folds(),
     }

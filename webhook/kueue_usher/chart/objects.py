@@ -20,8 +20,8 @@ from kueue_usher.chart.flavors import (
     spell_fullname,
     spell_topology_name,
 )
+from kueue_usher.policy.accelerators import RESOURCES
 from kueue_usher.policy.parse import merge_values
-from kueue_usher.policy.spellings import RESOURCES
 from kueue_usher.policy.values import REMOTE_QUEUE, TAS_QUEUE, Values
 
 

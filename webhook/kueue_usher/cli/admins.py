@@ -167,7 +167,7 @@ def plan(
     from kueue_usher.cli.session import ask_cluster
     from kueue_usher.cli.terminal import fail, print_report, read_files, report_errors
     from kueue_usher.commands.plan.compare import look_ahead
-    from kueue_usher.commands.plan.table import print_table
+    from kueue_usher.commands.plan.report import print_table
 
     with report_errors():
         if not (documents := read_files(files)):
@@ -204,9 +204,8 @@ def doctor(
     from kueue_usher.cli.session import ask_cluster
     from kueue_usher.cli.terminal import fail, print_report
     from kueue_usher.cluster.snapshot import SeveralReleasesError, UnknownError
-    from kueue_usher.commands.doctor.checks import CHECKS, run_checks, take_checkup
+    from kueue_usher.commands.doctor.checks import CHECKS, print_table, run_checks, take_checkup
     from kueue_usher.commands.doctor.facts import Verdict
-    from kueue_usher.commands.doctor.table import print_table
     from kueue_usher.policy.scalars import parse_duration
     from kueue_usher.text import quote, suggest
 

@@ -162,8 +162,7 @@ def demo() -> None:
     import asyncio
 
     from kueue_usher.cli.terminal import make_console
-    from kueue_usher.commands.demo.report import print_report
-    from kueue_usher.commands.demo.stage import ask_why, build_source, submit_runs
+    from kueue_usher.commands.demo import ask_why, build_source, print_report, submit_runs
 
     source = build_source()
     runs = asyncio.run(submit_runs(source))

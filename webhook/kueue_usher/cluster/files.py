@@ -7,8 +7,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.api.devices import CLAIM_TEMPLATE, RESOURCE_GROUP, DeviceFacts, ResourceClaimTemplate
-from kueue_usher.api.inventory import STOCKS, Inventory
+from kueue_usher.api.inventory import (
+    CLAIM_TEMPLATE,
+    RESOURCE_GROUP,
+    STOCKS,
+    DeviceFacts,
+    Inventory,
+    ResourceClaimTemplate,
+)
 from kueue_usher.api.kueue import CONFIG_KEY, Integrations, KueueConfig
 from kueue_usher.api.meta import ConfigMap, LabelSelector, Meta, Object, convert
 from kueue_usher.api.pods import Pod

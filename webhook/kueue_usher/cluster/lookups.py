@@ -10,7 +10,7 @@ from functools import lru_cache, reduce
 from typing import TypeVar
 
 from kueue_usher import keys
-from kueue_usher.api.devices import CLAIM_TEMPLATE, RESOURCE_GROUP, DeviceFacts, ResourceClaimTemplate
+from kueue_usher.api.inventory import CLAIM_TEMPLATE, RESOURCE_GROUP, DeviceFacts, ResourceClaimTemplate
 from kueue_usher.api.meta import Json, Object
 from kueue_usher.api.view import OWNING_POD, TABLES, Ref, View
 from kueue_usher.cluster.groups import Search, read_groups

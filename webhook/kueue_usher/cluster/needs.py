@@ -13,9 +13,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from kueue_usher import keys
-from kueue_usher.api.devices import DeviceFacts
 from kueue_usher.api.events import Event
-from kueue_usher.api.inventory import STOCKS, Inventory
+from kueue_usher.api.inventory import STOCKS, DeviceFacts, Inventory
 from kueue_usher.api.kueue import KueueConfig, LocalQueue
 from kueue_usher.api.meta import ConfigMap, Json, Meta, Object, convert
 from kueue_usher.api.nodes import Node

@@ -2,9 +2,8 @@
 
 from msgspec.structs import replace
 
-from kueue_usher import keys
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.draft import Draft, build_edit, build_joining_edit
+from kueue_usher.decision.draft import Draft, JoiningDraft, build_edit, build_joining_edit
 from kueue_usher.decision.placement.pods import describe_pods
 from kueue_usher.decision.placement.queues import QueuePlan, choose_queue, plan_queue
 from kueue_usher.decision.placement.routing import choose_route
@@ -12,16 +11,17 @@ from kueue_usher.decision.placement.trainjob import add_runtime_pods, write_runt
 from kueue_usher.decision.podgroups import shapes
 from kueue_usher.decision.podgroups.founding import Group, check_lookup, describe_founding, form_group
 from kueue_usher.decision.podgroups.siblings import Siblings, compute_role, copy_plan, find_siblings
-from kueue_usher.decision.report import CLEAN, Report, Severity, soften, warn
+from kueue_usher.decision.report import CLEAN, Report, Severity
 from kueue_usher.decision.result import Decision
-from kueue_usher.decision.settings.limits import check_limits
-from kueue_usher.decision.settings.resolve import Resolved, check_keys, resolve
+from kueue_usher.decision.settings.resolve import Resolved, resolve
 from kueue_usher.decision.settings.skipping import is_enabled, skip
-from kueue_usher.decision.validation import checks, claims, escapes, intent, rejections
+from kueue_usher.decision.validation import checks, claims, escapes, rejections
 from kueue_usher.policy.settings import Choice, Choices
 from kueue_usher.scheduler.demand import Reason
 
 # The user reads the problems in the order of these lists.
+_SETTING_CHECKS = (checks.check_keys, checks.check_limits)  # These hold with or without a queue.
+_DISABLED_CHECKS = (claims.check_unqueued_claims, checks.check_disabled)
 _SETUP_CHECKS = (checks.check_kueue, claims.check_claims)  # These hold in any queue.
 _RUN_CHECKS = (
     claims.check_placed_claims,
@@ -32,10 +32,16 @@ _RUN_CHECKS = (
     rejections.check_rejections,
     shapes.check_member,
     shapes.check_replacement,
-    intent.check_intent,
+    checks.check_intent,
     escapes.check_wrapped,
 )
-_JOINING_CHECKS = (shapes.check_member, shapes.check_replacement, rejections.check_rejections)
+_JOINING_CHECKS = (
+    shapes.check_shapes,
+    shapes.check_member,
+    shapes.check_replacement,
+    rejections.check_rejections,
+    checks.warn_of_keys,
+)
 
 
 def decide_create(case: Case) -> Decision:
@@ -75,7 +81,7 @@ def _queue(case: Case, resolved: Resolved, runtime: Report) -> Decision:
     found += draft.check(_SETUP_CHECKS) + route.report
     if _is_for_other_nodes(case, resolved, route.plan):
         cause = "it cannot run on the nodes of tas.accelerator"
-        found += checks.check_unqueued(case, resolved, cause, "name a queue for it")
+        found += checks.check_unqueued(draft, cause, "name a queue for it")
         return resolved.leave(cause, found + route.plan.report.drop_problems())
     found += draft.check(_RUN_CHECKS)
 
@@ -96,26 +102,30 @@ def _queue(case: Case, resolved: Resolved, runtime: Report) -> Decision:
 
 def _join(case: Case, resolved: Resolved, siblings: Siblings) -> Decision:
     """A pod takes what its siblings have, whatever the policy says by now: Kueue needs them alike."""
-    given, found = siblings.choices, siblings.report
-    # Only a pod that is like none of them has yet to be placed.
-    if siblings.placement is None and given.queue:
-        resolved, mixed = shapes.share_accelerator(case, resolved)
-        plan = plan_queue(case, resolved, given.queue, describe_pods(case, resolved.steerings, 1))
-        draft = Draft(case, resolved, given, plan)
-        found += draft.check(checks.PLACEMENT_CHECKS)
-        found += CLEAN if found.reaches(Severity.PROBLEM) else mixed
-    else:
-        draft = Draft(case, resolved, given, copy_plan(siblings))
+    # 1. Place.
+    draft, found = _place_member(case, resolved, siblings)
 
-    if not found.problems:
-        found += shapes.check_together(case, resolved, siblings)
-    found += shapes.check_shapes(case, siblings) + draft.check(_JOINING_CHECKS)
-    found += soften(check_keys(resolved))  # It runs on its siblings' settings all the same.
+    # 2. Check.
+    found += CLEAN if found.problems else shapes.check_together(draft)
+    found += draft.check(_JOINING_CHECKS)
 
-    edit = shapes.name_shape(draft, build_joining_edit(draft, siblings), siblings.first)
+    # 3. Build the edit.
+    edit = shapes.name_shape(draft, build_joining_edit(draft), siblings.first)
     edit, escaping = escapes.prevent_escape(draft, edit)
     layers, mends = [siblings.layer, *resolved.layers], not siblings.report.reaches(Severity.REFUSAL)
-    return Decision(found + escaping, given, layers, edit.or_none(), mends=mends, role=siblings.role)
+    return Decision(found + escaping, draft.given, layers, edit.or_none(), mends=mends, role=siblings.role)
+
+
+def _place_member(case: Case, resolved: Resolved, siblings: Siblings) -> tuple[JoiningDraft, Report]:
+    """A pod is placed as a sibling like it was. Only one that is like none of them is placed afresh."""
+    given = siblings.choices
+    if siblings.placement is not None or not given.queue:
+        return JoiningDraft(case, resolved, given, copy_plan(siblings), siblings=siblings), siblings.report
+    resolved, mixed = shapes.share_accelerator(case, resolved)
+    plan = plan_queue(case, resolved, given.queue, describe_pods(case, resolved.steerings, 1))
+    draft = JoiningDraft(case, resolved, given, plan, siblings=siblings)
+    found = siblings.report + draft.check(checks.PLACEMENT_CHECKS)
+    return draft, found if found.reaches(Severity.PROBLEM) else found + mixed
 
 
 def _found(case: Case, resolved: Resolved) -> Decision:
@@ -143,24 +153,22 @@ def _skip(case: Case, resolved: Resolved) -> Decision | None:
 
 def _resolve_queue(case: Case, resolved: Resolved, runtime: Report) -> tuple[Choice[str], Report] | Decision:
     """For a workload that the settings give no queue, return the decision to leave it alone."""
-    choices = resolved.choices
+    draft = Draft(case, resolved, resolved.choices)
     # A runtime's pods may bear on any setting, but its faults matter only in a queue.
-    found = runtime.drop_problems() + check_keys(resolved) + check_limits(case, resolved)
-    if not is_enabled(case, choices):
-        found += claims.check_unqueued_claims(case, choices)
-        cause = f"it is not enabled (from {choices.enabled.describe_source()})"
-        fix = f'set {keys.PREFIX}enabled: "true" on it'
-        return resolved.leave(cause, found + checks.check_unqueued(case, resolved, cause, fix))
-    if checks.is_let_through(case, choices):
-        return resolved.leave(found=found + checks.check_integration(case, choices))
+    found = runtime.drop_problems() + draft.check(_SETTING_CHECKS)
+
+    # Is it to be queued, and can Kueue queue its kind?
+    if not is_enabled(case, draft.given):
+        return resolved.leave(checks.describe_disabled(draft.given), found + draft.check(_DISABLED_CHECKS))
+    if checks.is_let_through(case, draft.given):
+        return resolved.leave(found=found + checks.check_integration(case, draft.given))
+
+    # In which queue?
     queue, searched = choose_queue(case, resolved)
     found += claims.doubt_claims(case) + searched + (Report(runtime.problems) if runtime.problems else CLEAN)
-    if queue:
-        return queue, found + intent.check_effect(case, resolved)
-    fix = f"name one with {keys.PREFIX}queue"
-    held = checks.check_unqueued(case, resolved, "no queue is set", fix)
-    text = f"no queue is set, so this {case.workload.kind.name} is not queued; {fix}"
-    return resolved.leave(found=found + (held if held.problems else warn("NoQueue", text)))
+    if not queue:
+        return resolved.leave(found=found + checks.check_no_queue(draft))
+    return queue, found + checks.check_effect(draft)
 
 
 def _settle(case: Case, choices: Choices, group: Group, plan: QueuePlan) -> Choices:

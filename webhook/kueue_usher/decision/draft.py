@@ -1,6 +1,7 @@
 """A workload as it would be queued: what the checks judge, and what the edit is built from."""
 
 from collections.abc import Callable, Iterable
+from typing import Self
 
 from msgspec import Struct
 
@@ -22,12 +23,18 @@ class Draft(Struct, frozen=True, gc=False):
     given: Choices  # The settings that it ends up with.
     plan: QueuePlan = NO_PLAN
 
-    def check(self, checks: Iterable[Callable[["Draft"], Report]]) -> Report:
+    def check(self, checks: Iterable[Callable[[Self], Report]]) -> Report:
         found = CLEAN
         for check in checks:
             if (more := check(self)) is not CLEAN:
                 found += more
         return found
+
+
+class JoiningDraft(Draft, frozen=True, kw_only=True):
+    """A pod that joins a group."""
+
+    siblings: Siblings
 
 
 def build_edit(draft: Draft, group: Group, why: str) -> Edit:
@@ -52,7 +59,8 @@ def build_edit(draft: Draft, group: Group, why: str) -> Edit:
     return Edit(FORMAT_VERSION, labels, annotations, managed_by, pods, sources, why)
 
 
-def build_joining_edit(draft: Draft, siblings: Siblings) -> Edit:
+def build_joining_edit(draft: JoiningDraft) -> Edit:
+    siblings = draft.siblings
     meta, first, pods = draft.case.workload.meta, siblings.first, _list_pod_edits(draft)
     labels, sources = {}, {}
     for field, key in COPIED_LABELS.items():

@@ -26,8 +26,13 @@ from kueue_usher.decision.placement.queues import find_local_queue, plan_queue, 
 from kueue_usher.decision.report import CLEAN, Report, Severity, report, soften, warn
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.settings import limits
-from kueue_usher.decision.settings.overrides import OwnOverrides, read_overrides, read_written
-from kueue_usher.decision.settings.resolve import Resolved, resolve
+from kueue_usher.decision.settings.resolve import (
+    OwnOverrides,
+    Resolved,
+    read_overrides,
+    read_written,
+    resolve,
+)
 from kueue_usher.decision.settings.skipping import check_trust
 from kueue_usher.decision.submitter import keep_submitter, record_submitter
 from kueue_usher.decision.updates.relabelling import LABELS, follow_keys, pick_news

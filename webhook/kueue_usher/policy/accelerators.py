@@ -1,5 +1,6 @@
-"""The accelerator map, ready to be asked which entry a name or a node label means."""
+"""How clouds and submitters spell accelerators, and which entry of the map a name or a node label means."""
 
+import re
 from collections.abc import Container, Iterable, Mapping
 from hashlib import sha256
 from typing import NamedTuple
@@ -10,10 +11,92 @@ from kueue_usher import keys
 from kueue_usher.api.meta import Requirement
 from kueue_usher.api.pods import Toleration
 from kueue_usher.api.quantity import parse_quantity
-from kueue_usher.policy import spellings
 from kueue_usher.policy.model import Accelerator, Policy, Pool
 from kueue_usher.policy.settings import Level, build_layer
-from kueue_usher.policy.spellings import find_models, normalize
+
+# The node labels whose value names an accelerator, the most specific first.
+SKYPILOT_KEY = "skypilot.co/accelerator"
+KARPENTER_KEYS = (
+    "karpenter.k8s.aws/instance-gpu-name",
+    "eks.amazonaws.com/instance-gpu-name",  # EKS Auto Mode.
+    "karpenter.azure.com/sku-gpu-name",
+)
+ACCELERATOR_KEYS = (
+    "cloud.google.com/gke-accelerator",
+    "cloud.google.com/gke-tpu-accelerator",
+    "gpu.nvidia.com/class",
+    "nvidia.com/gpu.product",
+    "amd.com/gpu.product-name",
+    *KARPENTER_KEYS,
+    "nebius.com/gpu-name",
+    "k8s.amazonaws.com/accelerator",
+    SKYPILOT_KEY,
+)
+# Karpenter has one name for both sizes of A100. On EKS these labels tell them apart.
+GPU_MEMORY_KEY = "karpenter.k8s.aws/instance-gpu-memory"
+GPU_MEMORY_KEYS = (GPU_MEMORY_KEY, "eks.amazonaws.com/instance-gpu-memory")
+A100_BY_MEMORY = {"40960": "A100", "81920": "A100-80GB"}
+
+# Labels that nodes of any kind share, so they say nothing of the accelerator.
+PLATFORM_KEYS = ("kubernetes.io/os", "kubernetes.io/arch")
+SHARED_KEYS = (
+    *PLATFORM_KEYS,
+    "topology.kubernetes.io/region",
+    "topology.kubernetes.io/zone",
+    "cloud.google.com/gke-provisioning",
+    "cloud.google.com/gke-spot",
+    "eks.amazonaws.com/capacityType",
+    "eks.amazonaws.com/compute-type",
+    "karpenter.sh/capacity-type",
+    "kubernetes.azure.com/priority",
+    "kubernetes.azure.com/scalesetpriority",
+    "nebius.com/preemptible",
+)
+
+RESOURCES = ("nvidia.com/gpu", "amd.com/gpu", "google.com/tpu")
+MIG_PREFIX = "nvidia.com/mig-"
+
+# Besides these, each model is known by its own name, with or without its vendor in front.
+MODELS = {
+    "K80": ("tesla-k80",),
+    "M60": ("tesla-m60",),
+    "P4": ("tesla-p4",),
+    "P100": ("tesla-p100",),
+    "V100": ("tesla-v100",),
+    "T4": ("tesla-t4",),
+    "L4": (),
+    "A10": (),
+    "A10G": (),
+    "L40S": (),
+    "A100": ("tesla-a100", "a100-40gb", "a100-sxm4-40gb", "a100-nvlink", "a100-pcie-40gb"),
+    "A100-80GB": ("a100-sxm4-80gb", "a100-80gb-pcie", "a100-nvlink-80gb", "a100-pcie-80gb"),
+    "H100": ("tesla-h100", "h100-80gb", "h100-mega-80gb", "h100-80gb-hbm3", "h100-nvlink-80gb", "h100-pcie"),
+    "H200": ("h200-141gb",),
+    "B200": (),
+    "RTX-PRO-6000": ("rtx-pro-6000-blackwell-server-edition",),
+    "MI300X": ("instinct-mi300x-oam",),
+    "tpu-v5-lite-podslice": ("tpu-v5-lite-device", "tpu-v5e"),
+}
+
+
+def normalize(spelling: str) -> str:
+    """Drop what never tells two accelerators apart: case, the kind of separator and the vendor."""
+    return re.sub(r"^(nvidia|amd)-", "", re.sub(r"[\s_]+", "-", spelling.strip().casefold()))
+
+
+MODEL_BY_SPELLING = {normalize(name): model for model, names in MODELS.items() for name in (model, *names)}
+
+
+def find_models(spelling: str, key: str = "") -> tuple[str, ...]:
+    """Return the well-known models that a spelling can mean, as the value of `key` if there is one."""
+    name = normalize(spelling)
+    if name == "a100" and key != SKYPILOT_KEY:
+        return tuple(A100_BY_MEMORY.values())
+    return (MODEL_BY_SPELLING[name],) if name in MODEL_BY_SPELLING else ()
+
+
+def is_accelerator(resource: str) -> bool:
+    return resource in RESOURCES or resource.startswith(MIG_PREFIX)
 
 
 class NodePool(NamedTuple):
@@ -60,12 +143,10 @@ class Entry:
         ]
         self.pools = [pool.labels for pool in self.node_pools]
         self.names = {normalize(each) for each in (name, *accelerator.aliases)}
-        labels = [
-            (key, pool[key]) for pool in self.pools for key in spellings.ACCELERATOR_KEYS if key in pool
-        ]
+        labels = [(key, pool[key]) for pool in self.pools for key in ACCELERATOR_KEYS if key in pool]
         self.label_values = {normalize(value) for _, value in labels}
         # An entry that is called A100 is the 40 GB one, as in SkyPilot.
-        meanings = [find_models(each, spellings.SKYPILOT_KEY) for each in self.names]
+        meanings = [find_models(each, SKYPILOT_KEY) for each in self.names]
         meanings += [find_models(value, key) for key, value in labels]
         self.models = {models[0] for models in meanings if len(models) == 1}
 
@@ -90,7 +171,7 @@ class Catalog:
         }
         self.digest = hash(msgspec.json.encode(policy.accelerators))  # For keys of caches that outlive it.
         self.replaced_keys = frozenset(policy.replace_labels)
-        self.type_keys = self.replaced_keys | frozenset(spellings.ACCELERATOR_KEYS)
+        self.type_keys = self.replaced_keys | frozenset(ACCELERATOR_KEYS)
         # The resource that Kueue is meant to count each DeviceClass as.
         self.device_classes = {
             it.device_class: it.resource for it in self.entries.values() if it.device_class
@@ -98,7 +179,7 @@ class Catalog:
         self._resources = {entry.resource for entry in self.entries.values()}
 
     def is_accelerator(self, resource: str) -> bool:
-        return resource in self._resources or spellings.is_accelerator(resource)
+        return resource in self._resources or is_accelerator(resource)
 
     def find_pool(self, labels: Mapping[str, str], resources: Container[str]) -> NodePool | None:
         """Return the narrowest pool that has every node with these labels, for one of these resources."""

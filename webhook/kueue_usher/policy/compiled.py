@@ -1,12 +1,17 @@
 """The policy in the form that a review uses: all that can be worked out beforehand is."""
 
+import fnmatch
+import re
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from kueue_usher import keys
 from kueue_usher.api.meta import LabelSelector, Object
 from kueue_usher.memo import Memo
 from kueue_usher.policy.accelerators import Catalog
-from kueue_usher.policy.rules import RuleIndex, compile_patterns
+from kueue_usher.policy.model import Match, Rule
 from kueue_usher.policy.settings import (
     BUILT_IN,
     NAMESPACE_KEYS,
@@ -17,6 +22,128 @@ from kueue_usher.policy.settings import (
     drop_forbidden_audit,
 )
 from kueue_usher.policy.values import Values, expand_policy
+
+Globs = str | Sequence[str]
+ALL = -1
+
+
+def compile_patterns(patterns: Globs) -> Callable[[str], object]:
+    """Return a test for any of these names, in which only `*` is special."""
+    return _compile_patterns((patterns,) if isinstance(patterns, str) else tuple(patterns))
+
+
+@lru_cache(maxsize=1024)
+def _compile_patterns(patterns: tuple[str, ...]) -> Callable[[str], object]:
+    escaped = (re.sub(r"([?[])", r"[\1]", pattern) for pattern in patterns)
+    return re.compile("|".join(map(fnmatch.translate, escaped)) or "(?!)").match
+
+
+class _Field:
+    """One fact that rules may ask about, such as the user or one label."""
+
+    def __init__(self, patterns: Iterable[Globs | None]) -> None:
+        self._tests = {1 << i: compile_patterns(each) for i, each in enumerate(patterns) if each is not None}
+        self._indifferent = ~sum(self._tests)
+        self._memo = Memo()
+
+    def select(self, values: Sequence[str]) -> int:
+        """Return the rules that accept one of these values, or do not ask."""
+        if not self._tests or not values:
+            return self._indifferent
+        return self._memo.recall(
+            values,
+            lambda: (
+                self._indifferent | sum(bit for bit, test in self._tests.items() if any(map(test, values)))
+            ),
+        )
+
+
+class _Entries:
+    """Labels or annotations that rules may ask about."""
+
+    def __init__(self, wanted: Sequence[Mapping[str, Globs]]) -> None:
+        asked = {key for entries in wanted for key in entries}
+        self._fields = {key: _Field(entries.get(key) for entries in wanted) for key in asked}
+        self._memo = Memo()
+
+    def select(self, entries: Mapping[str, str]) -> int:
+        if not self._fields:
+            return ALL
+        known = {key: value for key, value in entries.items() if key in self._fields}
+        return self._memo.recall(known, lambda: self._select(known))
+
+    def _select(self, entries: Mapping[str, str]) -> int:
+        mask = ALL
+        for key, field in self._fields.items():
+            mask &= field.select((entries[key],) if key in entries else ())
+        return mask
+
+
+class RuleIndex:
+    def __init__(self, rules: Sequence[Rule], spell_accelerator: Callable[[str], list[str]]) -> None:
+        matches = [rule.match for rule in rules]
+        self._layers = [
+            build_layer(rule, f"rule {rule.name or position}", Level.RULE)
+            for position, rule in enumerate(rules, 1)
+        ]
+        self._namespaces = _Field(match.namespaces for match in matches)
+        self._namespace_labels = _Entries([match.namespace_labels for match in matches])
+        self._kinds = _Field(match.kinds for match in matches)
+        self._submitters = _Field(match.submitters for match in matches)
+        self._users = _Field(match.users for match in matches)
+        self._groups = _Field(match.groups for match in matches)
+        self._priority_classes = _Field(match.priority_class_names for match in matches)
+        # The rules whose priority is meant to stand for the pods' own class.
+        self.priority_class_sources = {
+            layer["priority"].source
+            for layer, match in zip(self._layers, matches, strict=True)
+            if match.priority_class_names and "priority" in layer
+        }
+        self._labels = _Entries([match.labels for match in matches])
+        self._annotations = _Entries([match.annotations for match in matches])
+        self.reads_metadata = any(match.labels or match.annotations for match in matches)
+        self._accelerators = _Field(_spell_all(match, spell_accelerator) for match in matches)
+        self.stack_layers = lru_cache(maxsize=1024)(self._stack_layers)
+
+    def select_by_namespace(self, name: str, labels: Mapping[str, str]) -> int:
+        everything = (1 << len(self._layers)) - 1
+        return everything & self._namespaces.select((name,)) & self._namespace_labels.select(labels)
+
+    def select_by_workload(
+        self,
+        kinds: Sequence[str] = (),
+        submitters: Sequence[str] = (),
+        labels: Mapping[str, str] = {},
+        annotations: Mapping[str, str] = {},
+        priority_class_name: str = "",
+    ) -> int:
+        return (
+            self._kinds.select(kinds)
+            & self._submitters.select(submitters)
+            & self._labels.select(labels)
+            & self._annotations.select(annotations)
+            & self._priority_classes.select((priority_class_name,) if priority_class_name else ())
+        )
+
+    def select_by_user(self, name: str = "", groups: Sequence[str] = ()) -> int:
+        return self._users.select((name,) if name else ()) & self._groups.select(groups)
+
+    def select_by_accelerators(self, names: Sequence[str] = ()) -> int:
+        """The name of a request with no type is empty, which only `*` matches."""
+        return self._accelerators.select([name.casefold() for name in names])
+
+    def _stack_layers(self, mask: int) -> tuple[tuple[Layer, ...], Layer]:
+        """Return what each of these rules says, and what they say together."""
+        layers = tuple(layer for i, layer in enumerate(self._layers) if mask >> i & 1)
+        return layers, dict(ChainMap(*layers))
+
+
+def _spell_all(match: Match, spell: Callable[[str], list[str]]) -> list[str] | None:
+    if match.accelerators is None:
+        return None
+    patterns = [match.accelerators] if isinstance(match.accelerators, str) else match.accelerators
+    return [name.casefold() for pattern in patterns for name in spell(pattern) or [pattern]]
+
 
 MAX_SCOPES = 50_000
 

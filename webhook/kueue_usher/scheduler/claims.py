@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
-from kueue_usher.api.devices import DeviceRequest, ExactRequest
+from kueue_usher.api.inventory import DeviceRequest, ExactRequest
 from kueue_usher.api.kueue import DeviceClassMapping
 from kueue_usher.api.pods import PodSpec
 from kueue_usher.api.view import View

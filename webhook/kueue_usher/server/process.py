@@ -1,15 +1,18 @@
-"""What `serve` and `controller` share: start and stop, and probes and metrics on a plain HTTP port."""
+"""What `serve` and `controller` share: logs, start and stop, and probes and metrics on a plain HTTP port."""
 
 import asyncio
 import logging
 import signal
+import sys
 import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
 import uvloop
 from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector
@@ -17,16 +20,85 @@ from prometheus_client.aiohttp import make_aiohttp_handler
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
+from kueue_usher.admission.review import Answer, Request, Reviewed
 from kueue_usher.cluster.live import ObjectName
 from kueue_usher.cluster.policy import PolicyHolder
 from kueue_usher.kube.api import Api, ApiError, connect
 from kueue_usher.kube.library import skip_generated_code
 from kueue_usher.kube.watch import Watch
-from kueue_usher.server.logs import configure_logging
 from kueue_usher.server.metrics import gauge
+from kueue_usher.text import make_json_printable
 from kueue_usher_certs import CertificateError
 
 log = logging.getLogger(__name__)
+review_log = logging.getLogger("kueue_usher.review")
+MAX_NAME = 320
+
+_encode = msgspec.json.Encoder().encode_lines
+
+
+def configure_logging(level: str) -> None:
+    logging.basicConfig(level=logging.WARNING, handlers=[_JsonHandler()], force=True)
+    for package in ("kueue_usher", "kueue_usher_certs"):
+        logging.getLogger(package).setLevel(level.upper())
+    logging.captureWarnings(True)
+
+
+def log_reviews(batch: Sequence[Reviewed]) -> None:
+    """Log the decision, never the object. A LogRecord would cost as much as deciding, so there is none."""
+    if review_log.isEnabledFor(logging.INFO):
+        now = datetime.now(UTC)
+        _write([_describe_review(now, *each) for each in batch])
+
+
+def _describe_review(now: datetime, request: Request, answer: Answer, seconds: float) -> dict[str, Any]:
+    decision = answer.decision
+    line: dict[str, Any] = {
+        "time": now,
+        "level": "info",
+        "message": "review",
+        "uid": request.uid[:MAX_NAME],
+        "operation": request.operation[:MAX_NAME],
+        "kind": request.kind.kind[:MAX_NAME],
+        "namespace": request.namespace[:MAX_NAME],
+        "name": (answer.workload.name if answer.workload else request.name)[:MAX_NAME],
+        "user": request.user_info.username[:MAX_NAME],
+        "outcome": answer.outcome,
+        "microseconds": int(seconds * 1e6),
+    }
+    if request.dry_run:
+        line["dryRun"] = True
+    if decision.edit:
+        line["decision"] = decision.edit
+    if decision.untouched:
+        line["untouched"] = decision.untouched
+    if decision.problems:
+        line["problems"] = [{"reason": each.reason, "message": each.text} for each in decision.problems[:10]]
+    return line
+
+
+class _JsonHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "message": record.getMessage().encode(errors="replace").decode(),
+            "logger": record.name,
+        }
+        if record.exc_info:
+            line["exception"] = (
+                logging.Formatter().formatException(record.exc_info).encode(errors="replace").decode()
+            )
+        _write([line])
+
+
+def _write(lines: list[dict[str, Any]]) -> None:
+    try:
+        sys.stderr.buffer.write(make_json_printable(_encode(lines)))
+        sys.stderr.buffer.flush()
+    except OSError:
+        return  # A full disk is no reason to refuse a pod.
+
 
 COMPLAIN_SECONDS = 10
 CHECKS_PER_SECOND = 20

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from prometheus_client.core import Metric
 
 from kueue_usher import keys
-from kueue_usher.admission.answer import AUDIT_PREFIX, MAX_PROBLEMS, WOULD_DENY, Answer, Reviewed
 from kueue_usher.admission.leases import GroupLeases
 from kueue_usher.admission.readmission import Readmission
-from kueue_usher.admission.review import Request
+from kueue_usher.admission.review import AUDIT_PREFIX, MAX_PROBLEMS, WOULD_DENY, Answer, Request, Reviewed
 from kueue_usher.admission.reviewer import Reviewer
 from kueue_usher.api.meta import Owner
 from kueue_usher.cluster.live import LiveCluster
@@ -21,11 +20,9 @@ from kueue_usher.controllers.lastgood import LastGoodPolicyKeeper
 from kueue_usher.controllers.localqueues import LocalQueueController
 from kueue_usher.kube.api import Api
 from kueue_usher.kube.watch import WatchingClient
-from kueue_usher.server.logs import log_reviews
 from kueue_usher.server.metrics import Metrics, counter, gauge
-from kueue_usher.server.process import Process, ProcessOptions, measure_ages
-from kueue_usher.server.reachability import Reachability
-from kueue_usher.server.webhook import ReviewServer
+from kueue_usher.server.process import Process, ProcessOptions, log_reviews, measure_ages
+from kueue_usher.server.webhook import Reachability, ReviewServer
 from kueue_usher_certs import CertificateKeeper, CertificateSettings, ServingContext
 
 log = logging.getLogger(__name__)

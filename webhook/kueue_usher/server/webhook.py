@@ -1,25 +1,30 @@
 """The HTTPS endpoint that answers reviews, for callers that know its path."""
 
 import asyncio
+import logging
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
 from functools import lru_cache
+from typing import NoReturn
 from urllib.parse import parse_qs
 
 from aiohttp import web
 
-from kueue_usher.admission.answer import Reviewed
+from kueue_usher.admission.leases import LEASES
 from kueue_usher.admission.readmission import Readmission
-from kueue_usher.admission.review import Request, Response, read_request, write_response
+from kueue_usher.admission.review import Request, Response, Reviewed, read_request, write_response
 from kueue_usher.admission.reviewer import Reviewer
+from kueue_usher.api.webhooks import PROBE_ENTRY
+from kueue_usher.kube.api import Api, ApiError
 from kueue_usher.policy.scalars import parse_duration
 from kueue_usher.server.intake import BadRequestError, BodyReader, GuardedServer
 from kueue_usher.server.metrics import Metrics
-from kueue_usher.server.reachability import PROBE_KIND
 from kueue_usher.text import make_printable
-from kueue_usher_certs import Paths
+from kueue_usher_certs import CertificateSettings, Paths
+
+log = logging.getLogger(__name__)
 
 Observer = Callable[[Sequence[Reviewed]], None]
 
@@ -29,6 +34,51 @@ SHUTDOWN_SECONDS = 10
 CATCH_UP_SECONDS = 0.5
 MAX_CATCHING_UP = 64
 _HEADERS = {"Content-Type": "application/json"}
+PROBE_KIND = "Lease"
+PROBE_TIMEOUT = 40.0  # Longer than the API server waits for a webhook.
+
+
+class Reachability:
+    """Whether the API server's calls get through, learnt from a dry run that it must send to a replica.
+
+    A new path is the remedy for both results of a failure: the API server has quoted the old one to users,
+    and it may be stuck on an outdated webhook configuration, which any write makes it load again.
+    """
+
+    def __init__(self, api: Api, settings: CertificateSettings, paths: Paths) -> None:
+        self.failures = 0  # In a row.
+        self._api = api
+        self._settings = settings
+        self._paths = paths
+        self._was_reached = False  # A replica often starts because calls were failing.
+
+    async def run(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(self._settings.propagation.total_seconds())
+            await self.probe()
+
+    async def probe(self) -> None:
+        home = self._settings.namespace
+        lease = {"metadata": {"name": f"{self._settings.service}.{home}"}}
+        try:
+            await self._api.request(
+                "POST", LEASES.path(home), lease, query={"dryRun": "All"}, timeout=PROBE_TIMEOUT
+            )
+        except ApiError as error:
+            if f'failed calling webhook "{PROBE_ENTRY}"' in str(error):  # Any other says nothing of us.
+                self._note_failure(error)
+            return
+        if not self._was_reached:
+            self._paths.suspect()
+        self._was_reached, self.failures = True, 0
+
+    def _note_failure(self, error: ApiError) -> None:
+        self._was_reached = False
+        self.failures += 1
+        if self.failures.bit_count() == 1:  # Ever more seldom, since most causes are not ours to mend.
+            self._paths.suspect()
+            level = logging.INFO if self.failures == 1 else logging.WARNING
+            log.log(level, "the API server is not getting through: %s", error)
 
 
 class ReviewServer:

@@ -7,8 +7,8 @@ from kueue_usher.api.nodes import Node
 from kueue_usher.commands.discover.nodes import INSTANCE_TYPE_KEY, SHAPE_KEYS, ZONE_KEY
 from kueue_usher.commands.discover.proposal import find_refusal, propose_values
 from kueue_usher.documents import read_document
+from kueue_usher.policy.accelerators import ACCELERATOR_KEYS
 from kueue_usher.policy.parse import parse_values
-from kueue_usher.policy.spellings import ACCELERATOR_KEYS
 from tests.unit.commands.discover.nodes import CLUSTERS, CPU, GPU_TAINT, build_nodes, gke, instance, karpenter
 
 L4 = gke(gke_accelerator="nvidia-l4")

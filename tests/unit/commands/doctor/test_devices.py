@@ -2,7 +2,7 @@
 
 import pytest
 
-from kueue_usher.api.devices import DeviceFacts
+from kueue_usher.api.inventory import DeviceFacts
 from kueue_usher.commands.doctor.checks import run_check
 from tests.unit.commands.doctor.builders import build_facts, node
 

@@ -14,8 +14,7 @@ from kueue_usher.cluster.snapshot import (
     InvalidPolicyError,
     UnknownError,
 )
-from kueue_usher.commands.doctor.checks import CHECKS, run_check, run_checks
-from kueue_usher.commands.doctor.table import print_table
+from kueue_usher.commands.doctor.checks import CHECKS, print_table, run_check, run_checks
 from tests.unit.commands.doctor.builders import build_facts, dry_run, namespace, our_webhooks
 
 NO = UnknownError("you may not")

@@ -13,7 +13,7 @@ from kueue_usher import keys
 from kueue_usher.chart.transition import HazardReason
 from kueue_usher.cluster.snapshot import ForbiddenError
 from kueue_usher.commands.plan import problems
-from kueue_usher.commands.plan.table import print_table
+from kueue_usher.commands.plan.report import print_table
 from tests.docs.pages import find_block, read_column
 from tests.harness import queues
 from tests.harness.manifests import GPU, job, pod

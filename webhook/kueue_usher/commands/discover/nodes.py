@@ -4,8 +4,17 @@ import re
 from typing import NamedTuple
 
 from kueue_usher.api.nodes import Node
-from kueue_usher.policy import spellings
-from kueue_usher.policy.spellings import KARPENTER_KEYS, RESOURCES
+from kueue_usher.policy.accelerators import (
+    A100_BY_MEMORY,
+    ACCELERATOR_KEYS,
+    GPU_MEMORY_KEYS,
+    KARPENTER_KEYS,
+    MIG_PREFIX,
+    RESOURCES,
+    find_models,
+    is_accelerator,
+    normalize,
+)
 
 INSTANCE_TYPE_KEY = "node.kubernetes.io/instance-type"
 # By the start of the instance type. Most of Azure's sizes have the model in their name and need no entry.
@@ -105,16 +114,16 @@ def identify(node: Node, resource: str) -> Device:
     """Say which accelerator stands behind a resource of the node."""
     device = _identify_card(node, _UNNAMED.get(resource, "GPU"))
     labels = device.labels | node.pick(*SHAPE_KEYS)
-    if resource.startswith(spellings.MIG_PREFIX):
-        return Device(f"{device.name}-{resource.removeprefix(spellings.MIG_PREFIX)}", labels)
+    if resource.startswith(MIG_PREFIX):
+        return Device(f"{device.name}-{resource.removeprefix(MIG_PREFIX)}", labels)
     return device._replace(labels=labels)
 
 
 def awaits_devices(node: Node) -> bool:
     """Whether it seems to have accelerators but offers none, as before its device plugin has started."""
-    return not any(map(spellings.is_accelerator, node.resources)) and bool(
-        node.pick(*spellings.ACCELERATOR_KEYS)
-        or any(spellings.is_accelerator(taint.key) for taint in node.taints)
+    return not any(map(is_accelerator, node.resources)) and bool(
+        node.pick(*ACCELERATOR_KEYS)
+        or any(is_accelerator(taint.key) for taint in node.taints)
         or _find_instance_model(node.metadata.labels.get(INSTANCE_TYPE_KEY, ""))
     )
 
@@ -127,22 +136,22 @@ def find_autoscaler_sign(node: Node) -> str:
 
 
 def _identify_card(node: Node, fallback: str) -> Device:
-    named = node.pick(*spellings.KARPENTER_KEYS, *spellings.ACCELERATOR_KEYS)
+    named = node.pick(*KARPENTER_KEYS, *ACCELERATOR_KEYS)
     instance = node.pick(INSTANCE_TYPE_KEY)
     instance_type = instance.get(INSTANCE_TYPE_KEY, "")
     built_with = _find_instance_model(instance_type)
     if not named:
         return Device(built_with or instance_type or fallback, instance)
     key, value = next(iter(named.items()))
-    models = spellings.find_models(value, key)
+    models = find_models(value, key)
     comes_late = key in LATE_KEYS and node.pick(*KARPENTER_SIGNS)
     labels = instance if comes_late and instance else {key: value}
     if not models:
-        name = spellings.normalize(value)
+        name = normalize(value)
         return Device(name if name.startswith("tpu") else name.upper(), labels, tuple(named.values()))
     if len(models) > 1:
-        memory = node.pick_first(*spellings.GPU_MEMORY_KEYS)
-        if model := spellings.A100_BY_MEMORY.get(next(iter(memory.values()), "")):
+        memory = node.pick_first(*GPU_MEMORY_KEYS)
+        if model := A100_BY_MEMORY.get(next(iter(memory.values()), "")):
             return Device(model, labels | memory)
         if built_with in models:
             return Device(built_with, labels | instance)
@@ -152,5 +161,5 @@ def _identify_card(node: Node, fallback: str) -> Device:
 def _find_instance_model(instance_type: str) -> str:
     text = instance_type.casefold()
     listed = [model for start, model in MODEL_BY_INSTANCE_TYPE.items() if text.startswith(start)]
-    spelled = [model for word in re.split("[-_.]", text) for model in spellings.find_models(word)]
+    spelled = [model for word in re.split("[-_.]", text) for model in find_models(word)]
     return next(iter(listed + spelled), "")

@@ -28,9 +28,8 @@ from kueue_usher.commands.discover.survey import (
     measure_largest,
 )
 from kueue_usher.documents import InputError, read_documents, type_scalar
-from kueue_usher.policy.accelerators import Catalog
+from kueue_usher.policy.accelerators import Catalog, is_accelerator
 from kueue_usher.policy.model import Accelerator
-from kueue_usher.policy.spellings import is_accelerator
 from kueue_usher.text import list_names, make_printable
 
 QUEUE = "main"

@@ -24,8 +24,7 @@ from kueue_usher.commands.discover.nodes import (
     find_autoscaler_sign,
     identify,
 )
-from kueue_usher.policy.accelerators import Catalog
-from kueue_usher.policy.spellings import is_accelerator, normalize
+from kueue_usher.policy.accelerators import Catalog, is_accelerator, normalize
 
 NodeLabels = dict[str, str]
 MAX_NAME = 40  # Of an accelerator in the policy.

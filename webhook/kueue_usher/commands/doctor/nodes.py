@@ -9,7 +9,7 @@ from kueue_usher.api.view import View
 from kueue_usher.cluster.snapshot import UnknownError, need
 from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
 from kueue_usher.commands.doctor.installation import need_config
-from kueue_usher.commands.doctor.namespaces import describe_choice, list_named
+from kueue_usher.commands.doctor.queues import describe_choice, list_named
 from kueue_usher.policy.accelerators import Entry
 from kueue_usher.scheduler.checks import is_multikueue
 from kueue_usher.scheduler.claims import GATE, Treatment, find_mapping, find_treatment

@@ -8,9 +8,8 @@ from typing import Any
 import msgspec
 
 from kueue_usher import keys
-from kueue_usher.admission.answer import Answer
 from kueue_usher.admission.patch import apply_patch
-from kueue_usher.admission.review import Request
+from kueue_usher.admission.review import Answer, Request
 from kueue_usher.admission.reviewer import Reviewer
 from kueue_usher.api.inventory import STOCKS
 from kueue_usher.api.meta import Json, Object, convert

@@ -10,8 +10,15 @@ from kueue_usher.api.meta import Meta, Object
 from kueue_usher.api.view import TABLES
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.manifests import Manifest, list_manifests
-from kueue_usher.commands.explain.argo import CONTROLLER, WORKFLOW_KINDS, Made, Workflow
-from kueue_usher.commands.explain.placeholders import is_open, leave_out, list_open
+from kueue_usher.commands.explain.argo import (
+    CONTROLLER,
+    WORKFLOW_KINDS,
+    Made,
+    Workflow,
+    is_open,
+    leave_out,
+    list_open,
+)
 from kueue_usher.commands.explain.subjects import MAKERS, Subject, Unjudged, find_subjects, resubmit
 from kueue_usher.documents import Document, FieldPath, InputError, format_path
 from kueue_usher.jobs.kinds import KINDS, Kind

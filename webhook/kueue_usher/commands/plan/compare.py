@@ -13,12 +13,11 @@ from kueue_usher.cluster.release import USUAL_NAMESPACE, Release
 from kueue_usher.cluster.snapshot import NotInstalledError, Snapshot, known, need
 from kueue_usher.commands.plan.answers import Handling, Stage, foresee, name_pools
 from kueue_usher.commands.plan.problems import Outlook, list_problems, try_writes
-from kueue_usher.commands.plan.result import Affected, Change, Plan, PlanProblem, QueueChange, QuotaChange
+from kueue_usher.commands.plan.report import Affected, Change, Plan, PlanProblem, QueueChange, QuotaChange
 from kueue_usher.commands.plan.runs import Submission, Title, list_runs
 from kueue_usher.documents import InputError
 from kueue_usher.jobs.kinds import KINDS, POD, Kind
-from kueue_usher.policy.compiled import CompiledPolicy
-from kueue_usher.policy.rules import compile_patterns
+from kueue_usher.policy.compiled import CompiledPolicy, compile_patterns
 from kueue_usher.policy.values import Values
 from kueue_usher.text import quote, suggest
 

@@ -25,7 +25,7 @@ from kueue_usher.cluster.snapshot import (
 )
 from kueue_usher.commands.plan.answers import name_pools
 from kueue_usher.commands.plan.overlap import find_overlaps
-from kueue_usher.commands.plan.result import PlanProblem
+from kueue_usher.commands.plan.report import PlanProblem
 from kueue_usher.controllers.localqueues import can_move_busy
 from kueue_usher.diagnosis.cause import count_noun
 from kueue_usher.diagnosis.forecast import list_stopped

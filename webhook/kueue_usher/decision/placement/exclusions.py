@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from kueue_usher.api.meta import Requirement
 from kueue_usher.api.pods import PodSpec, Term
 from kueue_usher.nodefit.shapes import require_labels
-from kueue_usher.policy.spellings import ACCELERATOR_KEYS, PLATFORM_KEYS, SHARED_KEYS
+from kueue_usher.policy.accelerators import ACCELERATOR_KEYS, PLATFORM_KEYS, SHARED_KEYS
 from kueue_usher.scheduler.demand import Demand
 
 Labels = Mapping[str, str]

@@ -18,8 +18,7 @@ from kueue_usher.decision.placement.exclusions import Labels, list_alternatives,
 from kueue_usher.decision.placement.pods import Placed
 from kueue_usher.nodefit.nodes import assess_flavor, list_shapes
 from kueue_usher.nodefit.shapes import list_requirements
-from kueue_usher.policy.accelerators import Catalog
-from kueue_usher.policy.spellings import SHARED_KEYS
+from kueue_usher.policy.accelerators import SHARED_KEYS, Catalog
 from kueue_usher.scheduler.checks import is_multikueue
 from kueue_usher.scheduler.demand import ONE, Demand
 from kueue_usher.scheduler.needs import list_needs

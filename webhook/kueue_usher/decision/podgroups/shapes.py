@@ -9,12 +9,12 @@ from kueue_usher import keys
 from kueue_usher.api.meta import Meta
 from kueue_usher.api.pods import PodSpec, sum_requests
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.draft import Draft
+from kueue_usher.decision.draft import Draft, JoiningDraft
 from kueue_usher.decision.edit import Edit, PodEdit, read_record
 from kueue_usher.decision.placement.accelerators import UNTYPED, keep_to_pools, steer_pods
 from kueue_usher.decision.placement.pods import describe_pods, read_integer
 from kueue_usher.decision.placement.queues import plan_queue
-from kueue_usher.decision.podgroups.siblings import NEW_NAME, Siblings, compute_role, digest_role
+from kueue_usher.decision.podgroups.siblings import NEW_NAME, compute_role, digest_role
 from kueue_usher.decision.report import CLEAN, Report, report, report_finding, soften, warn
 from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.decision.validation.rejections import is_name
@@ -52,8 +52,9 @@ def name_shape(draft: Draft, edit: Edit, first: Meta | None = None) -> Edit:
     return edit.annotate({keys.ROLE_HASH_ANNOTATION: name})
 
 
-def check_shapes(case: Case, siblings: Siblings) -> Report:
+def check_shapes(draft: JoiningDraft) -> Report:
     """Report a joining pod with which its group has too many shapes. Kueue has named those of the others."""
+    case, siblings = draft.case, draft.siblings
     meta, group = case.workload.meta, siblings.first.labels[keys.GROUP_LABEL]
     if meta.annotations.get(keys.FAST_ADMISSION_ANNOTATION) == "true":
         return CLEAN
@@ -69,8 +70,9 @@ def check_shapes(case: Case, siblings: Siblings) -> Report:
     return report_finding(replace(finding, message=text))
 
 
-def check_together(case: Case, resolved: Resolved, siblings: Siblings) -> Report:
+def check_together(draft: JoiningDraft) -> Report:
     """A user's pods may differ, so each is checked alone. Warn when those that are alike are too many."""
+    case, resolved, siblings = draft.case, draft.resolved, draft.siblings
     queue, is_running = siblings.choices.queue, keys.PODSET_LABEL in siblings.first.labels
     if not queue or is_running or case.is_launch:
         return CLEAN

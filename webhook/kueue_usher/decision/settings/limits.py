@@ -3,31 +3,12 @@
 from kueue_usher import keys
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.report import CLEAN, Report, Severity, report
-from kueue_usher.decision.settings.overrides import read_template_labels
-from kueue_usher.decision.settings.resolve import Resolved
+from kueue_usher.decision.settings.resolve import Resolved, read_template_labels
 from kueue_usher.jobs.signs import SETTING_LABELS
-from kueue_usher.policy.rules import compile_patterns
+from kueue_usher.policy.compiled import compile_patterns
 from kueue_usher.policy.scalars import format_duration, read_count
 from kueue_usher.policy.settings import Choice, Choices, Layer, Level
 from kueue_usher.text import list_names, quote
-
-
-def check_limits(case: Case, resolved: Resolved) -> Report:
-    """Refuse a new object for what it or its namespace may not override."""
-    choices = resolved.choices
-    is_listed = choices.allowed_queues or choices.allowed_priorities or choices.allowed_run_time
-    if choices.allow_opt_out.value and not is_listed:
-        return CLEAN
-    found = check_overrides(resolved, choices)
-    # We may not replace Kueue's label, and Kueue takes an empty one for none.
-    if (complaint := resolved.own.kueue.invalid.get("queue")) and choices.on_problem.value == "warn":
-        found += refuse_unqueueing(choices, f"the {complaint.source} names no queue", "correct it")
-    if choices.allowed_run_time and not found.problems:
-        labels = case.workload.meta.labels
-        label = labels.get(keys.MAX_TIME_LABEL)
-        if label is not None if choices.enabled.value else labels.get(keys.QUEUE_LABEL):
-            found += check_limit_label(case, choices, label)
-    return found
 
 
 def check_overrides(resolved: Resolved, asked: Choices) -> Report:

@@ -13,8 +13,7 @@ from kueue_usher.decision.placement.trainjob import add_runtime_pods
 from kueue_usher.decision.podgroups.siblings import read_size
 from kueue_usher.decision.report import CLEAN, Report, warn
 from kueue_usher.decision.settings.limits import check_overrides
-from kueue_usher.decision.settings.overrides import OwnOverrides
-from kueue_usher.decision.settings.resolve import Resolved, resolve
+from kueue_usher.decision.settings.resolve import OwnOverrides, Resolved, resolve
 from kueue_usher.decision.validation.checks import check_class
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.policy.settings import Choice, Choices, Layer, Level

@@ -1,4 +1,6 @@
-"""What would keep a workload from starting: Kueue's set-up, its priority, and faults in its steering."""
+"""What would keep a workload from starting, and what its owner wrote in vain."""
+
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -9,15 +11,62 @@ from kueue_usher.decision.draft import Draft
 from kueue_usher.decision.placement.pods import Placed
 from kueue_usher.decision.placement.queues import find_local_queue
 from kueue_usher.decision.placement.routing import check_handover
-from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, leave_unchecked, report, warn
+from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, leave_unchecked, report, soften, warn
+from kueue_usher.decision.settings.limits import check_limit_label, check_overrides, refuse_unqueueing
 from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.decision.settings.skipping import is_namespace_managed, needs_queue
 from kueue_usher.decision.validation.claims import check_claims, check_placed_claims
 from kueue_usher.decision.validation.escapes import is_queued_by_pods
+from kueue_usher.jobs.job import GenericJob
 from kueue_usher.jobs.podsets import Form, JobPodSet
 from kueue_usher.jobs.signs import find_owning_pod
 from kueue_usher.policy.settings import Choice, Choices
 from kueue_usher.text import list_names, quote, suggest
+
+
+def check_keys(draft: Draft) -> Report:
+    """Report the keys that would have counted, had they been right."""
+    resolved = draft.resolved
+    own, enabled, found = resolved.own, resolved.choices.enabled.value, CLEAN
+    for overrides in (own.kueue, own.ours, resolved.scope.overrides):
+        for text in overrides.ignored:
+            found += warn("KeyIgnored", text)
+        for field, complaint in overrides.invalid.items():
+            winner = resolved.choices.find(field)
+            would_count = not winner or complaint.level <= winner.level
+            if would_count and (enabled or field == "enabled" or (field == "queue" and complaint.is_own)):
+                found += report("InvalidValue", complaint.value)
+    mode = resolved.scope.overrides.layer.get("mode")
+    if mode and mode.value != resolved.choices.mode.value and mode.level < resolved.choices.mode.level:
+        text = f"the {mode.source} is ignored: with allowOptOut: false, only the policy audits"
+        found += warn("KeyIgnored", text)
+    for field, text in own.disagreements.items():
+        if enabled or field == "enabled":
+            found += report("TemplatesDisagree", text)
+    return found
+
+
+def warn_of_keys(draft: Draft) -> Report:
+    """A pod that joins a group runs on its siblings' settings, whatever its own keys say."""
+    return soften(check_keys(draft))
+
+
+def check_limits(draft: Draft) -> Report:
+    """Refuse a new object for what it or its namespace may not override."""
+    case, resolved, choices = draft.case, draft.resolved, draft.resolved.choices
+    is_listed = choices.allowed_queues or choices.allowed_priorities or choices.allowed_run_time
+    if choices.allow_opt_out.value and not is_listed:
+        return CLEAN
+    found = check_overrides(resolved, choices)
+    # We may not replace Kueue's label, and Kueue takes an empty one for none.
+    if (complaint := resolved.own.kueue.invalid.get("queue")) and choices.on_problem.value == "warn":
+        found += refuse_unqueueing(choices, f"the {complaint.source} names no queue", "correct it")
+    if choices.allowed_run_time and not found.problems:
+        labels = case.workload.meta.labels
+        label = labels.get(keys.MAX_TIME_LABEL)
+        if label is not None if choices.enabled.value else labels.get(keys.QUEUE_LABEL):
+            found += check_limit_label(case, choices, label)
+    return found
 
 
 def check_kueue(draft: Draft) -> Report:
@@ -64,12 +113,12 @@ def is_let_through(case: Case, choices: Choices) -> bool:
     return is_off and choices.allow_opt_out.value and not is_queued_by_pods(case)
 
 
-def check_unqueued(case: Case, resolved: Resolved, cause: str, fix: str) -> Report:
+def check_unqueued(draft: Draft, cause: str, fix: str) -> Report:
     """Report a workload that we leave without a queue, where Kueue would never let it start."""
-    workload, config = case.workload, case.view.kueue_config
+    case, workload, config = draft.case, draft.case.workload, draft.case.view.kueue_config
     if not config or not needs_queue(case) or workload.meta.labels.get(keys.QUEUE_LABEL):
         return CLEAN
-    default, found = find_local_queue(case, resolved, keys.DEFAULT_QUEUE)
+    default, found = find_local_queue(case, draft.resolved, keys.DEFAULT_QUEUE)
     if default or find_owning_pod(workload):
         return found
     text = (
@@ -78,6 +127,22 @@ def check_unqueued(case: Case, resolved: Resolved, cause: str, fix: str) -> Repo
     )
     is_doubtful = workload.serving_owner or (workload.is_pod and config.integrations.pod_options)
     return found + report("QueueRequired", text, Severity.WARNING if is_doubtful else Severity.PROBLEM)
+
+
+def describe_disabled(choices: Choices) -> str:
+    return f"it is not enabled (from {choices.enabled.describe_source()})"
+
+
+def check_disabled(draft: Draft) -> Report:
+    fix = f'set {keys.PREFIX}enabled: "true" on it'
+    return check_unqueued(draft, describe_disabled(draft.given), fix)
+
+
+def check_no_queue(draft: Draft) -> Report:
+    fix = f"name one with {keys.PREFIX}queue"
+    held = check_unqueued(draft, "no queue is set", fix)
+    text = f"no queue is set, so this {draft.case.workload.kind.name} is not queued; {fix}"
+    return held if held.problems else warn("NoQueue", text)
 
 
 def check_priority(draft: Draft) -> Report:
@@ -142,3 +207,72 @@ def _check_edit(kind: str, pod_set: JobPodSet, placed: Placed) -> Report:
 
 # For pods that come after their run was queued: a group's new role, or a server's new template.
 PLACEMENT_CHECKS = (check_claims, check_placed_claims, check_steering)
+
+
+def check_intent(draft: Draft) -> Report:
+    workload, choices, found = draft.case.workload, draft.given, CLEAN
+    name, priority = workload.priority_class_name, choices.priority
+    if name and priority and not priority.is_own and priority.value != name:
+        is_meant = priority.source in draft.case.policy.rules.priority_class_sources
+        if not is_meant and _names_priority_class(workload):
+            text = (
+                f"Kueue goes by priority {quote(priority.value)} (from {priority.describe_source()}), not by "
+                f"the pods' priorityClassName {quote(name)}; set {keys.PREFIX}priority, or ask an admin "
+                "for a rule that matches priorityClassNames"
+            )
+            found += warn("PriorityOverridden", text)
+    if workload.spec.suspend and not choices.enabled.is_own:
+        text = (
+            f"this {workload.kind.name} is suspended, but Kueue will start it as soon as it has quota; "
+            f'to keep it suspended, create it with the label {keys.PREFIX}enabled: "false"'
+        )
+        can_leave = choices.allow_opt_out.value
+        found += warn("SuspendOverridden", text if can_leave else text.partition(";")[0])
+    return found
+
+
+def _names_priority_class(workload: GenericJob) -> bool:
+    """The API server gives a pod the cluster's default class, after it has noted what the user wrote."""
+    if not workload.is_pod:
+        return True
+    data = bytes(workload.data)
+    return b'"f:priorityClassName"' in data or b'"managedFields"' not in data
+
+
+def check_effect(draft: Draft) -> Report:
+    case, resolved = draft.case, draft.resolved
+    own, found = resolved.own.ours.layer, CLEAN
+    for field, why in dict(_list_causes(case, resolved)).items() if own else ():
+        if field in own and field not in resolved.own.disagreements:
+            found += warn("KeyIgnored", f"the {own[field].source} is ignored: {why}")
+    return found
+
+
+def _list_causes(case: Case, resolved: Resolved) -> Iterator[tuple[str, str]]:
+    """Yield settings, each with why it would do nothing. A later cause is the more basic."""
+    choices, own, workload = resolved.choices, resolved.own, case.workload
+    if not any(each.names or each.problem for each in resolved.steerings):
+        for field in ("accelerator", "pool"):
+            yield field, "the pods request no accelerator; add one to their resources, or remove the key"
+    if not choices.topology or choices.topology.value == "none":
+        yield "topology_mode", f"no topology is set; add {keys.PREFIX}topology"
+    # On a second pass, Kueue's keys are those that we added.
+    is_new = keys.DECISION_ANNOTATION not in workload.meta.annotations
+    annotated = (
+        key in each.meta.annotations for each in workload.pod_sets for key in keys.TOPOLOGY_ANNOTATIONS
+    )
+    if is_new and any(annotated):
+        for field in ("topology", "topology_mode"):
+            yield field, "the pods have a topology annotation of Kueue's; remove one of the two"
+    if choices.placement.value == "local":
+        yield "remote_queue", f"placement is local (from {choices.placement.describe_source()})"
+    queue, remote = choices.queue, choices.remote_queue
+    if is_new and queue and queue.is_own and remote and remote.value != queue.value:
+        yield "remote_queue", f"the queue in the {queue.source} is never rerouted; remove one of the two"
+    if workload.kind.name == "Deployment":
+        yield "max_run_time", f"Kueue takes none from a Deployment; put {keys.MAX_TIME_LABEL} on its pods"
+    if not workload.is_pod and "group" not in own.ours.layer:
+        yield "group_size", f"it is for plain pods, and a {workload.kind.name} is one Workload"
+    for field, theirs in own.kueue.layer.items():
+        if (ours := own.ours.layer.get(field)) and ours.value != theirs.value and "topology" not in field:
+            yield field, f"the {theirs.source} outranks it; remove one of the two"

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from kueue_usher import keys
-from kueue_usher.api.devices import CLAIM_TEMPLATE, KUEUE_READS
+from kueue_usher.api.inventory import CLAIM_TEMPLATE, KUEUE_READS
 from kueue_usher.api.pods import PodSpec
 from kueue_usher.api.view import Ref
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.draft import Draft
 from kueue_usher.decision.placement.accelerators import UNTYPED
 from kueue_usher.decision.report import CLEAN, Report, Severity, leave_unchecked, report, warn
-from kueue_usher.policy.settings import Choices
 from kueue_usher.scheduler.claims import (
     GATE,
     Treatment,
@@ -33,9 +32,10 @@ def doubt_claims(case: Case) -> Report:
     return Report(doubts=tuple(Ref(CLAIM_TEMPLATE, f"{case.namespace}/{name}") for name in names))
 
 
-def check_unqueued_claims(case: Case, choices: Choices) -> Report:
+def check_unqueued_claims(draft: Draft) -> Report:
     """What the templates ask for may be just what would have had this workload queued."""
-    if not case.policy.catalog.device_classes or choices.enabled.is_own:
+    case = draft.case
+    if not case.policy.catalog.device_classes or draft.given.enabled.is_own:
         return CLEAN
     effect = f"so it is not known to ask for an accelerator, and this {case.workload.kind.name} is not queued"
     return doubt_claims(case) + _check_templates(case, _list_claiming(case), effect)

@@ -1,9 +1,10 @@
-"""Starts the webhook on loopback, and plays the parts of the API server and of Kueue."""
+"""The demo: the webhook on loopback, an example cluster, and what each of a few runs is given there."""
 
 import base64
 import json
 import ssl
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from importlib.resources import files
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from uuid import uuid4
 
 import aiohttp
 import msgspec
+from rich.console import Console
+from rich.text import Text
 
 from kueue_usher import keys
 from kueue_usher.admission.patch import apply_patch
@@ -20,10 +23,10 @@ from kueue_usher.api.workloads import Workload
 from kueue_usher.chart.flavors import name_flavor
 from kueue_usher.cluster.files import FileSource
 from kueue_usher.cluster.manifests import list_manifests
-from kueue_usher.commands.demo.examples import CLUSTER, NAMESPACE, RUNS, Example
 from kueue_usher.commands.why.answer import RunAnswer
 from kueue_usher.commands.why.answers import Answers
 from kueue_usher.commands.why.runs import Run
+from kueue_usher.commands.why.table import print_answer
 from kueue_usher.documents import read_documents
 from kueue_usher.jobs.job import GenericJob, read_workload
 from kueue_usher.jobs.kinds import KINDS
@@ -32,6 +35,78 @@ from kueue_usher.policy.parse import parse_values
 from kueue_usher.server.metrics import Metrics
 from kueue_usher.server.webhook import ReviewServer
 from kueue_usher_certs import Paths, ServingContext, issue_standalone
+
+NAMESPACE = "research"
+_LAUNCH = "pretrain-5f3a"
+_NODES = [f"{_LAUNCH}-{role}" for role in ("head", "worker1", "worker2", "worker3")]
+
+
+class Example(NamedTuple):
+    title: str
+    manifests: list[Json]
+    user: str = "alice"
+
+
+def _build(api_version: str, kind: str, name: str, spec: Json, **metadata: object) -> Json:
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, **metadata}, "spec": spec}
+
+
+def _build_pod_spec(gpus: int) -> Json:
+    resources = {"requests": {"cpu": "4"}, "limits": {"nvidia.com/gpu": str(gpus)} if gpus else {}}
+    return {"containers": [{"name": "main", "image": "example.com/train", "resources": resources}]}
+
+
+def _build_job_spec(pods: int = 1, gpus: int = 0) -> Json:
+    return {"parallelism": pods, "template": {"spec": _build_pod_spec(gpus)}}
+
+
+def _build_jobset(name: str, workers: int, gpus: int, **metadata: object) -> Json:
+    jobs = [{"name": "worker", "replicas": workers, "template": {"spec": _build_job_spec(gpus=gpus)}}]
+    return _build("jobset.x-k8s.io/v1alpha2", "JobSet", name, {"replicatedJobs": jobs}, **metadata)
+
+
+_SKYPILOT = {keys.SKYPILOT_CLUSTER_LABEL: _LAUNCH}
+_H100 = {keys.PREFIX + "accelerator": "h100"}
+
+CLUSTER = [
+    _build("v1", "Namespace", NAMESPACE, {}, labels={keys.MANAGED_LABEL: "true"}),
+    _build(f"{keys.KUEUE_GROUP}/v1beta2", "LocalQueue", "main", {"clusterQueue": "shared"}),
+    *(
+        _build("v1", "Service", name, {}, labels=_SKYPILOT, uid=f"7c41e0b{i}")
+        for i, name in enumerate(_NODES)
+    ),
+]
+RUNS = [
+    Example(
+        "A 4-node SkyPilot launch becomes one group",
+        [_build("v1", "Pod", name, _build_pod_spec(8), labels=_SKYPILOT) for name in _NODES],
+        "bob",
+    ),
+    Example(
+        "A Metaflow step meets an admin's rule",
+        [
+            _build(
+                "batch/v1", "Job", "etl", _build_job_spec(), annotations={"metaflow/flow_name": "NightlyEtl"}
+            )
+        ],
+    ),
+    Example("A JobSet is steered to its GPUs", [_build_jobset("finetune", 2, 8, annotations=_H100)]),
+    Example(
+        "A user overrides the priority",
+        [_build("batch/v1", "Job", "eval", _build_job_spec(), labels={keys.PREFIX + "priority": "high"})],
+    ),
+    Example(
+        "A mistyped queue is refused, not left waiting",
+        [_build("batch/v1", "Job", "typo", _build_job_spec(), labels={keys.QUEUE_LABEL: "mian"})],
+    ),
+    Example("So is a run that could never fit", [_build_jobset("giant", 8, 8, annotations=_H100)]),
+    Example(
+        "A run that has to wait is told why, and until when (it is 12:00, and Kueue is simulated)",
+        [_build("batch/v1", "Job", "train", _build_job_spec(2, 8), labels=_H100)],
+        "carol",
+    ),
+]
+
 
 HOST, PATH = "127.0.0.1", "/mutate"
 
@@ -46,7 +121,7 @@ class Submitted(NamedTuple):
 
 
 def build_source() -> FileSource:
-    values = parse_values(files(__package__).joinpath("values.yaml").read_bytes(), "the demo's values")
+    values = parse_values(files(__package__).joinpath("demo.yaml").read_bytes(), "the demo's values")
     cluster = list_manifests(read_documents(json.dumps(CLUSTER), "the demo's cluster"))
     return FileSource(CompiledPolicy(values), cluster, NAMESPACE)
 
@@ -126,3 +201,48 @@ def _build_workload(source: FileSource, objects: list[Json], place: int) -> Work
         "maximumExecutionTimeSeconds": int(labels.get(keys.MAX_TIME_LABEL, 0)) or None,
     }
     return convert({"metadata": metadata, "spec": spec, "status": None if place else held}, Workload)
+
+
+WIDTH = 100
+
+
+def print_report(console: Console, runs: Sequence[tuple[Example, list[Submitted]]], why: RunAnswer) -> None:
+    console.print(f"Reviews sent to the real webhook, over HTTPS. Added keys start with {keys.KUEUE_PREFIX}")
+    for run, results in runs:
+        before = list(_list_facts(results[0].before))
+        many = f"{len(results)} x " if len(results) > 1 else ""
+        console.print(Text(f"\n{run.title}", "bold"))
+        _print_row(console, "before", "  ".join([many + results[0].before["kind"], *before]), "dim")
+        # Pods that got the same answer share a row, so a launch that was split would show.
+        for label, text, style in dict.fromkeys(_describe(each, before) for each in results):
+            _print_row(console, label, text, style)
+    console.print(Text(f"\n$ kueue-usher why {why.name}", "bold"))
+    print_answer(console, why, NOW, min(console.width, WIDTH))
+
+
+def _print_row(console: Console, label: str, text: str, style: str) -> None:
+    first = f"  {label:8}"
+    width = min(console.width, WIDTH)
+    lines = textwrap.fill(
+        text, width, initial_indent=first, subsequent_indent=" " * len(first), break_on_hyphens=False
+    )
+    console.print(Text(lines, style))
+
+
+def _describe(result: Submitted, before: list[str]) -> tuple[str, str, str]:
+    if result.refusal:
+        return "denied", result.refusal, "red"
+    added = [each.removeprefix(keys.KUEUE_PREFIX) for each in _list_facts(result.after) if each not in before]
+    return "added", "  ".join(added), "green"
+
+
+def _list_facts(manifest: Json) -> Iterator[str]:
+    workload = read_job(manifest)
+    for key, value in (workload.meta.labels | workload.meta.annotations).items():
+        if key != keys.DECISION_ANNOTATION:
+            yield f"{key}={value}"
+    for pod_set in workload.pod_sets:
+        yield from (f"nodeSelector:{key}={value}" for key, value in pod_set.spec.node_selector.items())
+        yield from (f"toleration:{each.value or 'any-accelerator'}" for each in pod_set.spec.tolerations)
+        rules = (rule for term in pod_set.spec.terms for rule in term.match_expressions)
+        yield from (f"not:{each.key}={','.join(each.values)}" for each in rules if each.operator == "NotIn")
