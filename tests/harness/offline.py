@@ -18,6 +18,7 @@ from kueue_usher import keys
 from kueue_usher.admission.patch import apply_patch
 from kueue_usher.admission.review import read_request
 from kueue_usher.admission.reviewer import Reviewer
+from kueue_usher.api.inventory import STOCKS
 from kueue_usher.api.meta import Object, convert
 from kueue_usher.cluster.files import FileSource
 from kueue_usher.cluster.manifests import list_manifests
@@ -72,6 +73,11 @@ class Result:
     labels = property(lambda self: (self.object.get("metadata") or {}).get("labels") or {})
     annotations = property(lambda self: (self.object.get("metadata") or {}).get("annotations") or {})
     record = property(lambda self: json.loads(self.annotations[keys.DECISION_ANNOTATION]))
+
+
+def take_as_whole(view):
+    """As in a cluster, what the files lack of Kueue's kinds and of Services does not exist."""
+    view.unknown = {kind: why for kind, why in view.unknown.items() if kind in STOCKS}
 
 
 class Offline:

@@ -2,9 +2,11 @@
 
 import pytest
 
+from kueue_usher.api.view import NOT_READ, UnknownError, elsewhere
 from kueue_usher.cluster import needs
+from kueue_usher.cluster.kueue import KUEUE_KINDS
 from kueue_usher.cluster.lists import Loader, Query
-from kueue_usher.cluster.snapshot import NOT_READ, ForbiddenError, UnknownError
+from kueue_usher.cluster.snapshot import ForbiddenError
 from kueue_usher.commands.why.asking import ask_about
 from kueue_usher.kube.api import ApiError
 from tests.harness.manifests import runtime, train_job
@@ -42,9 +44,21 @@ async def test_a_tenant_gets_their_namespace_and_a_record_of_the_rest(fake):
         ["team/main"],
         2,
     )
-    assert seen.narrowed.keys() == {"Namespace", "LocalQueue", "Workload"}
-    assert {type(each) for each in (seen.policy, seen.nodes, seen.hidden["ClusterQueue"])} == {ForbiddenError}
-    assert (seen.view.unknown, seen.sees_all) == (seen.hidden.keys(), False)
+    unknown = {kind: why for kind, why in seen.view.unknown.items() if why is not NOT_READ}
+    assert unknown.keys() == {*map(elsewhere, ("Namespace", "LocalQueue", "Workload")), *KUEUE_KINDS} - {
+        "LocalQueue"
+    }
+    assert {type(each) for each in (seen.policy, seen.nodes, *unknown.values())} == {ForbiddenError}
+    assert not seen.sees_all
+
+
+async def test_a_loader_that_forgets_reads_afresh(fake):
+    loader, fake.answer = Loader(fake.api), serve(OBJECTS, lambda plural, where: where == "team")
+    before = await loader.read(needs.workloads, query=WIDE)
+    fake.answer = serve(OBJECTS)
+    assert not (await loader.read(needs.workloads)).sees_all
+    loader.forget()
+    assert ((await loader.read(needs.workloads)).sees_all, before.sees_all) == (True, False)
 
 
 async def test_a_fault_ends_the_reading_unless_it_is_to_be_outlived(fake):

@@ -77,6 +77,10 @@ async def test_a_command_answers_as_if_they_were_not_there_and_names_them(fake, 
     if command == "why":  # Those of the run's own namespace are in the answer too.
         assert [each.split()[0] for each in reports[1]["unchecked"]] == ["LimitRange", "ResourceQuota"]
         reports[1]["unchecked"] = []
+    if command == "plan":
+        (doubt,) = [each for each in reports[1]["problems"] if each not in reports[0]["problems"]]
+        assert (doubt["reason"], "Workload other/job-odd," in doubt["message"]) == ("Unchecked", True)
+        reports[1]["problems"].remove(doubt)
     assert (odd.exit_code, reports[1]) == (clean.exit_code, reports[0])
     named = {line.split(": ")[1] for line in odd.stderr.splitlines() if "left out" in line}
     assert named == {f"left out {it['kind']} {name(it)}" for it, readers in ODD if command in readers}

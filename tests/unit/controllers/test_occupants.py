@@ -1,36 +1,38 @@
 """What keeps a LocalQueue from being deleted, and what it costs to find out."""
 
+import json
+
 import pytest
 
 from kueue_usher import keys
 from kueue_usher.api.kueue import LocalQueue, LocalQueueStatus
-from kueue_usher.api.meta import Meta, convert
+from kueue_usher.api.meta import Meta
 from kueue_usher.cluster.occupants import PAGE_SIZE, find_occupant
-from kueue_usher.kube.api import ApiError
+from kueue_usher.kube.api import Api, ApiError
 from kueue_usher.policy.values import ExternalKind
 
 QUEUE = LocalQueue(Meta("main", namespace="team"))
 SANDBOX = ExternalKind(api_version="example.com/v1", kind="Sandbox", resource="sandboxes").describe()
 
 
-class Store:
+class Store(Api):
     """Lists by plural, in pages. Of the selectors, it honours only the one for a name."""
 
     def __init__(self, **lists):
         self.lists, self.sent = lists, []
 
-    async def get(self, path, model, limit, fieldSelector="", **query):  # noqa: N803
+    async def request(self, method, path, query, **options):
         items = self.lists.get(path.rpartition("/")[2], 404)
         if isinstance(items, int):
             raise ApiError(items, "refused")
-        if name := fieldSelector.partition("metadata.name=")[2]:
+        if name := query.get("fieldSelector", "").partition("metadata.name=")[2]:
             items = [each for each in items if each["metadata"]["name"] == name]
         start = int(query.get("continue", 0))
-        end = start + int(limit)
+        end = start + int(query["limit"])
         self.sent.append(len(items[start:end]))
-        return convert(
-            {"metadata": {"continue": str(end) * (end < len(items))}, "items": items[start:end]}, model
-        )
+        return json.dumps(
+            {"metadata": {"continue": str(end) * (end < len(items))}, "items": items[start:end]}
+        ).encode()
 
     async def find(self, last=None, queue=QUEUE):
         kinds = ("Pod", "Job", "JobSet", "RayJob", "Sandbox")
@@ -61,6 +63,9 @@ CASES = {
     "a complete Job": (None, {"jobs": [labelled(having("Complete"))]}),
     "a pod of an incomplete group": ("Pod", {"pods": [labelled({"phase": "Pending"})]}),
     "a failed RayJob": (None, {"rayjobs": [labelled({"jobDeploymentStatus": "Failed"})]}),
+    "another queue's, which cannot be read": (None, {"workloads": [workload(queue="other", podSets=5)]}),
+    "one behind that": ("Workload", {"workloads": [workload(queue="other", podSets=5), workload()]}),
+    "a labelled object that cannot be read": ("Sandbox", {"sandboxes": [labelled({"phase": 5})]}),
     "a kind that is not reviewed": (None, {"mpijobs": 403}),
     "an external kind": ("Sandbox", {"sandboxes": [labelled()]}),
     "a cancelled step": (None, {"jobs": [labelled(parallelism=0)], "workloads": [EMPTY]}),

@@ -416,7 +416,8 @@ NO_DOMAINS = "couldn't assign flavors to pod set main: no topology domains at le
 )
 def test_a_topology_with_no_nodes_is_not_worth_waiting_for(racks, are_nodes_read, reason, is_hopeless):
     view = add_nodes(cluster(team(16, 16), RACKS, topology="racks"), *racks)
-    view.inventory.known.update(["Node"] * are_nodes_read)
+    if are_nodes_read:
+        del view.unknown["Node"]
     cause = find(view, run("a", 8, 2, unreserved(NO_DOMAINS), pod_set=IN_A_RACK))
     assert (cause.reason, cause.is_hopeless) == (reason, is_hopeless)
     assert ("autoscales: true" in cause.message) == (reason == "NoMatchingNode")

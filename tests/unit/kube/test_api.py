@@ -5,9 +5,9 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from kubernetes_asyncio.config import incluster_config
 
-from kueue_usher.api.meta import Object
+from kueue_usher.api.meta import ConfigMap, Object
 from kueue_usher.kube import credentials
-from kueue_usher.kube.api import PODS, ApiError, connect
+from kueue_usher.kube.api import PODS, ApiError, DeniedError, connect
 from kueue_usher_certs import ServingContext, issue_standalone
 from tests.unit.kube.fake import HANG, FakeApi, listing, named, refuse
 
@@ -40,6 +40,28 @@ async def test_an_object_may_be_nested_as_deeply_as_the_api_server_allows(fake):
     text = json.dumps(listing(named("a"), named("deep", extra="DEEP"), named("b"))).replace('"DEEP"', deep)
     fake.answer = lambda request: web.Response(text=text)
     assert [each.key for each in (await fake.api.list("/things", Object)).items] == ["a", "deep", "b"]
+
+
+async def test_a_list_names_what_it_leaves_out(fake, caplog):
+    fake.play(listing(named("odd", data=5), next_page="more"), listing(named("b")))
+    found = await fake.api.list("/things", ConfigMap)
+    assert ([each.key for each in found.items], [*found.odd]) == (["b"], ["ConfigMap odd"])
+    assert "ignoring ConfigMap odd" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("method", "message", "kind"),
+    [
+        ("GET", "no", DeniedError),
+        ("POST", 'pods is forbidden: User "ann" cannot create resource "pods"', DeniedError),
+        ("POST", 'pods "a" is forbidden: exceeded quota: gpus', ApiError),
+    ],
+)
+async def test_a_missing_permission_is_told_from_another_refusal(fake, method, message, kind):
+    fake.answer = lambda request: web.json_response({"message": message}, status=403)
+    with pytest.raises(ApiError) as refused:
+        await fake.api.request(method, "/things")
+    assert (refused.type, refused.value.cause) == (kind, message.rpartition("forbidden: ")[2])
 
 
 async def test_one_odd_object_need_not_hide_the_others(fake):

@@ -6,7 +6,7 @@ from kueue_usher.api.kueue import KueueConfig, LocalQueue
 from kueue_usher.api.meta import convert
 from kueue_usher.api.pods import Term, Toleration
 from kueue_usher.api.quantity import parse_quantity
-from kueue_usher.api.view import TABLES, View
+from kueue_usher.api.view import NOT_READ, TABLES, View
 from kueue_usher.scheduler.checks import check_queue
 from kueue_usher.scheduler.demand import Demand
 
@@ -56,9 +56,10 @@ def flavor(name, **spec):
     return thing("ResourceFlavor", name, **spec)
 
 
-def make_view(*objects, config=(), **fields):
+def make_view(*objects, config=(), unknown=(), **fields):
     """A flavor that a queue names and no object describes is a plain one. `config=None` is unreadable."""
     view = View(kueue_config=None if config is None else convert(dict(config), KueueConfig), **fields)
+    view.unknown |= dict.fromkeys(unknown, NOT_READ)
     groups = [each for obj in objects for each in obj["spec"].get("resourceGroups", ())]
     plain = [flavor(entry["name"]) for each in groups for entry in each["flavors"]]
     for obj in (*plain, *objects):

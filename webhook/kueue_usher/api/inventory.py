@@ -159,7 +159,6 @@ STOCKS = {
 class Inventory:
     def __init__(self) -> None:
         self.census = Census()
-        self.known: set[str] = set()  # The kinds that were read. Of the others, absence proves nothing.
         # By kind, namespace and name.
         self._objects: dict[str, dict[str, dict[str, Any]]] = {kind: {} for kind in STOCKS}
 

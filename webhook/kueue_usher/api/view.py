@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
 from kueue_usher.api import kueue
-from kueue_usher.api.inventory import DeviceFacts, Inventory
+from kueue_usher.api.inventory import STOCKS, DeviceFacts, Inventory
 from kueue_usher.api.kueue import KueueConfig
 from kueue_usher.api.meta import Meta, Object
 from kueue_usher.api.trainer import TrainingRuntime
@@ -15,6 +15,22 @@ from kueue_usher.api.workloads import PriorityClass
 from kueue_usher.memo import Memo
 
 T = TypeVar("T")
+
+
+class UnknownError(Exception):
+    """Stands in for a fact, and says why it is not known. A command that needs the fact ends with `line`."""
+
+    def __init__(self, reason: str, line: str = "") -> None:
+        super().__init__(reason)
+        self.line = line or reason
+
+
+NOT_READ = UnknownError("it has not been read")
+
+
+def elsewhere(kind: str) -> str:
+    """Return the name in `View.unknown` for a kind's objects outside the namespaces that were asked about."""
+    return f"{kind} in other namespaces"
 
 
 class Table(NamedTuple):
@@ -66,8 +82,12 @@ class View:
     owning_pods: dict[str, Meta] = field(default_factory=dict)  # Only ever those of one review.
     cluster_runtimes: MutableMapping[str, TrainingRuntime] = field(default_factory=dict)
     runtimes: MutableMapping[str, TrainingRuntime] = field(default_factory=dict)
-    unknown: frozenset[str] = frozenset()  # Kinds of which we have no facts, so absence proves nothing.
+    # Why we have no facts of a kind, of which absence then proves nothing. The inventory's kinds begin so.
+    unknown: dict[str, UnknownError] = field(default_factory=lambda: dict.fromkeys(STOCKS, NOT_READ))
     derived: Memo = field(default_factory=Memo)
+
+    def knows(self, *kinds: str) -> bool:
+        return not any(kind in self.unknown for kind in kinds)
 
     def table(self, kind: str) -> MutableMapping[str, Any]:
         table: MutableMapping[str, Any] = getattr(self, TABLES[kind].attribute)
@@ -84,7 +104,7 @@ class View:
     def copy(self) -> Self:
         """Return one whose tables can be changed."""
         tables: Any = {table.attribute: dict(self.table(kind)) for kind, table in TABLES.items()}
-        return replace(self, derived=Memo(), **tables)
+        return replace(self, unknown={**self.unknown}, derived=Memo(), **tables)
 
     def overlay(self, found: Iterable[tuple[str, Object]]) -> Self:
         """Return a view that also has these (kind, object) pairs, leaving this one as it is."""

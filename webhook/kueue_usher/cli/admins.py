@@ -201,9 +201,10 @@ def doctor(
     """
     from datetime import timedelta
 
+    from kueue_usher.api.view import UnknownError
     from kueue_usher.cli.session import ask_cluster
     from kueue_usher.cli.terminal import fail, print_report
-    from kueue_usher.cluster.snapshot import SeveralReleasesError, UnknownError
+    from kueue_usher.cluster.snapshot import SeveralReleasesError
     from kueue_usher.commands.doctor.checks import CHECKS, print_table, run_checks, take_checkup
     from kueue_usher.commands.doctor.facts import Verdict
     from kueue_usher.policy.scalars import parse_duration

@@ -11,12 +11,10 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from kueue_usher.api.meta import Model, convert
+from kueue_usher.api.view import UnknownError
 from kueue_usher.cli.terminal import fail, report_errors, warn
 from kueue_usher.cluster.lists import Loader
-from kueue_usher.cluster.snapshot import (
-    UnknownError,
-    need,
-)
+from kueue_usher.cluster.snapshot import need
 from kueue_usher.documents import InputError, read_document
 from kueue_usher.kube.api import ApiError, connect
 from kueue_usher.kube.library import skip_generated_code

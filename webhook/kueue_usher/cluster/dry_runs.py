@@ -9,7 +9,7 @@ from kueue_usher.api.meta import Json, Model
 from kueue_usher.api.view import TABLES
 from kueue_usher.cluster.lists import Loader
 from kueue_usher.jobs.kinds import Kind
-from kueue_usher.kube.api import ApiError, Resource
+from kueue_usher.kube.api import ApiError, DeniedError, Resource
 
 CREATE_TIMEOUT = 40.0  # The API server gives all webhooks together 34 seconds.
 
@@ -19,6 +19,7 @@ class DryRunReply(NamedTuple):
     refusal: str = ""
     stored: Json = {}  # The object as it would be.
     warnings: Collection[str] = ()
+    cause: str = ""  # The refusal, less the object's name.
 
 
 class _FieldManager(Model, frozen=True):
@@ -40,11 +41,11 @@ async def try_create(loader: Loader, kind: Kind, namespace: str, obj: Json) -> D
     try:
         return DryRunReply(200, "", *await loader.api.try_create(path, obj, timeout=CREATE_TIMEOUT))
     except ApiError as error:
-        return DryRunReply(error.status, str(error))
+        return DryRunReply(error.status, str(error), cause=error.cause)
 
 
 async def try_apply(loader: Loader, made: Json) -> DryRunReply:
-    """Write one of Kueue's objects as Helm would."""
+    """Write one of Kueue's objects as Helm would. As in a need, the lack of a permission rises."""
     path = Resource(made["apiVersion"], TABLES[made["kind"]].plural).path(name=made["metadata"]["name"])
     try:
         stored = await loader.api.find(path, _Managed) or _Managed()
@@ -57,7 +58,7 @@ async def try_apply(loader: Loader, made: Json) -> DryRunReply:
             "PATCH", path, made, query=query, content_type="application/apply-patch+yaml"
         )
     except ApiError as error:
-        if error.status in (0, 401, 429):
+        if isinstance(error, DeniedError) or error.status in (0, 401, 429):
             raise
         return DryRunReply(error.status, str(error))
     return DryRunReply()

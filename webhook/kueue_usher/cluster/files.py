@@ -18,7 +18,7 @@ from kueue_usher.api.inventory import (
 from kueue_usher.api.kueue import CONFIG_KEY, Integrations, KueueConfig
 from kueue_usher.api.meta import ConfigMap, LabelSelector, Meta, Object, convert
 from kueue_usher.api.pods import Pod
-from kueue_usher.api.view import OWNING_POD, TABLES, Ref, View
+from kueue_usher.api.view import OWNING_POD, TABLES, Ref, UnknownError, View
 from kueue_usher.api.workloads import Workload
 from kueue_usher.chart.objects import list_charted
 from kueue_usher.cluster.kueue import locate
@@ -30,6 +30,7 @@ from kueue_usher.jobs.kinds import KINDS
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.values import Values
 
+NOT_GIVEN = UnknownError("it is not in the files")
 # Without a configuration the server would only warn of a run that is too large. Most clusters have this one.
 USUAL_CONFIG = KueueConfig(Integrations(tuple(kind.framework for kind in KINDS.values())))
 
@@ -68,7 +69,8 @@ class FileSource:
         ]
         self._given = {Ref(kind, each.key) for kind, each in given}
         base = cluster.view if cluster else _foresee(policy.values, {kind for kind, _ in given})
-        self.view = replace_view(base.copy(), inventory=self._take_inventory(base.inventory))
+        self.view = base.copy()
+        self._take_inventory()
         for kind, each in given:
             self.view.table(kind)[each.key] = _apply(each, base.table(kind).get(each.key))
         config = self._read_config()
@@ -79,8 +81,8 @@ class FileSource:
             is_kueue_recent=None if cluster else True,
             is_config_assumed=self.assumes_config,
         )
-        self.view.unknown |= set() if cluster else {CLAIM_TEMPLATE}
-        self.view.unknown |= {"Service"}  # They are judged launch by launch, in `read_group`.
+        self.view.unknown |= {} if cluster else {CLAIM_TEMPLATE: NOT_GIVEN}
+        self.view.unknown["Service"] = NOT_GIVEN  # They are judged launch by launch, in `read_group`.
 
     def take_snapshot(self, **facts: Any) -> Snapshot:
         """With these facts too, and the rest as the cluster beneath has it."""
@@ -138,17 +140,15 @@ class FileSource:
                 meta = replace(obj.metadata, namespace=namespace, labels=obj.metadata.labels | labels)
                 yield replace(obj, metadata=meta)
 
-    def _take_inventory(self, base: Inventory) -> Inventory:
-        inventory = Inventory()
-        inventory.known |= base.known
+    def _take_inventory(self) -> None:
+        base, self.view.inventory = self.view.inventory, Inventory()
         for kind, stock in STOCKS.items():
             group = locate(kind, None).group
             given = [(each.key, stock.reduce(each)) for each in self._read(group, kind, stock.model)]
             for key, reduced in (*base.list_all(kind), *given):
-                inventory.put(kind, key, reduced)
+                self.view.inventory.put(kind, key, reduced)
             if given and not self.cluster:
-                inventory.known.add(kind)
-        return inventory
+                del self.view.unknown[kind]
 
     def _read_config(self) -> KueueConfig | None:
         for manifest in self._manifests:
@@ -174,7 +174,7 @@ def _foresee(values: Values, given: set[str]) -> View:
         known.add("WorkloadPriorityClass")
     if (values.kueue.cluster_queues or values.tas.levels) and "ClusterQueue" not in given:
         known |= {"ClusterQueue", "Cohort", "ResourceFlavor", "Topology", "AdmissionCheck"}
-    view.unknown = frozenset(TABLES.keys() - known)
+    view.unknown |= dict.fromkeys(TABLES.keys() - known, NOT_GIVEN)
     return view
 
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from kueue_usher.api.meta import Object
-from kueue_usher.api.view import TABLES, View
+from kueue_usher.api.view import TABLES, UnknownError, View
 from kueue_usher.cluster.lookups import Lookups
-from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot, UnknownError, need
+from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot, need
 from kueue_usher.jobs.kinds import Kind
-from kueue_usher.kube.api import LIST_TIMEOUT, Api, ApiError, Resource
+from kueue_usher.kube.api import LIST_TIMEOUT, Api, ApiError, DeniedError, Resource
 from kueue_usher.memo import Memo
 from kueue_usher.policy.values import Values
 
@@ -38,17 +38,20 @@ class Loader:
     def __init__(self, api: Api, release_namespace: str = "", *, outlives_faults: bool = False) -> None:
         """With `outlives_faults`, what the API server fails to give is unknown, like what it refuses."""
         self.api, self.release_namespace, self.query = api, release_namespace, Query()
-        self.hidden: dict[str, UnknownError] = {}
-        self.narrowed: dict[str, UnknownError] = {}
-        self.left_out: dict[str, str] = {}
         self._outlives_faults = outlives_faults
         self._lookups = Lookups(api)
+        self.forget()
+
+    def forget(self) -> None:
+        """Have every need read afresh, as for the next screen of a command that keeps watch."""
+        self.unknown = View().unknown
+        self.left_out: dict[str, str] = {}
         self._reads: dict[Need[Any], asyncio.Task[Any]] = {}
 
     async def read(self, *needs: Need[Any], query: Query | None = None) -> Snapshot:
         """Return these with all that was read before. `query` holds for new needs until another is given.
 
-        Nothing is read twice, so a command that wants news takes a new loader.
+        Nothing is read twice, until `forget` is called.
         """
         self.query = query or self.query
         await asyncio.gather(*map(self.fetch, needs), return_exceptions=True)  # `result` raises the first.
@@ -56,11 +59,10 @@ class Loader:
         parts = {name: need(facts.pop(name)) for name in ("inventory", "devices") if name in facts}
         view = facts.pop("view", View())
         if isinstance(view, UnknownError) and self._outlives_faults:
-            self.hidden, view = dict.fromkeys(TABLES, view), View(unknown=frozenset(TABLES))
+            self.unknown |= dict.fromkeys(TABLES, view)
+            view = View()
         return Snapshot(
-            view=replace(need(view), derived=Memo(), **parts),
-            hidden={**self.hidden},
-            narrowed={**self.narrowed},
+            view=replace(need(view), unknown={**self.unknown}, derived=Memo(), **parts),
             left_out={**self.left_out},
             lookups=self._lookups,
             **facts,
@@ -78,9 +80,9 @@ class Loader:
             return await reading
         except UnknownError as error:
             return error
+        except DeniedError as error:
+            return ForbiddenError(error.cause)
         except ApiError as error:
-            if error.status == 403:
-                return ForbiddenError(str(error).rpartition("is forbidden: ")[2].rstrip("."))
             if error.status >= 500 and self._outlives_faults:
                 return UnknownError(str(error), f"{error}; try again")
             raise

@@ -11,14 +11,23 @@ from kueue_usher import keys
 from kueue_usher.api.inventory import STOCKS
 from kueue_usher.api.meta import ConfigMap, Object
 from kueue_usher.api.nodes import Node
-from kueue_usher.api.view import TABLES, Ref, View
+from kueue_usher.api.view import TABLES, Ref, UnknownError, View
 from kueue_usher.api.webhooks import MutatingWebhookConfiguration
 from kueue_usher.cluster.groups import SharedGroups
 from kueue_usher.cluster.kueue import KUEUE_KINDS, Served, discover_kueue, locate, read_kueue_config
 from kueue_usher.cluster.lookups import CONFIRM_SECONDS, Lookups
 from kueue_usher.cluster.policy import CHART_SELECTOR, PolicyHolder
+from kueue_usher.cluster.snapshot import ForbiddenError
 from kueue_usher.jobs.groups import GroupFacts, GroupKey
-from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, SERVICES, WEBHOOK_CONFIGURATIONS, Api, ApiError
+from kueue_usher.kube.api import (
+    CONFIG_MAPS,
+    NAMESPACES,
+    SERVICES,
+    WEBHOOK_CONFIGURATIONS,
+    Api,
+    ApiError,
+    DeniedError,
+)
 from kueue_usher.kube.watch import Watch
 from kueue_usher.policy.compiled import CompiledPolicy
 
@@ -64,10 +73,10 @@ class WatchedCluster:
         }
 
     @property
-    def nodes(self) -> list[Node] | None:
-        """As they are now, where the view has them as they would be when up. None if we may not read them."""
+    def nodes(self) -> list[Node] | UnknownError:
+        """As they are now, where the view has them as they would be when up."""
         kept = (node for _, node in self.watches["nodes"].items.values() if node)
-        return [*kept] if "Node" in self.view.inventory.known else None
+        return self.view.unknown.get("Node") or [*kept]
 
     @property
     def policy(self) -> CompiledPolicy:
@@ -85,7 +94,7 @@ class WatchedCluster:
             and self._served
             and all(each.synced.is_set() or each.error for each in stocks)
             and self.watches[NAMESPACES.plural].synced.is_set()
-            and (config.synced.is_set() or (config.error and config.error.status == 403))
+            and (config.synced.is_set() or isinstance(config.error, DeniedError))
         )
 
     async def run(self) -> None:
@@ -160,8 +169,11 @@ class WatchedCluster:
                 self.view.derived.clear()
 
         def note_access(is_allowed: bool) -> None:
-            (inventory.known.add if is_allowed else inventory.known.discard)(kind)
-            if not is_allowed and not self._has_logged_refusal:
+            if is_allowed:
+                self.view.unknown.pop(kind, None)
+                return
+            self.view.unknown[kind] = ForbiddenError(f"we may not read {stock.plural}")
+            if not self._has_logged_refusal:
                 self._has_logged_refusal = True
                 log.info(
                     "may not read %s, so runs are checked without them; the same goes for any other of %s",

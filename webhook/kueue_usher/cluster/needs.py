@@ -20,7 +20,7 @@ from kueue_usher.api.meta import ConfigMap, Json, Meta, Object, convert
 from kueue_usher.api.nodes import Node
 from kueue_usher.api.pods import Pod, sum_requests
 from kueue_usher.api.quantity import QuantityError
-from kueue_usher.api.view import TABLES, View
+from kueue_usher.api.view import TABLES, UnknownError, View, elsewhere
 from kueue_usher.api.webhooks import MutatingWebhookConfiguration
 from kueue_usher.api.workloads import PriorityClass, Work, Workload
 from kueue_usher.cluster.kueue import KUEUE_KINDS, discover_kueue, locate, locate_workloads, read_kueue_config
@@ -45,7 +45,6 @@ from kueue_usher.cluster.snapshot import (
     InvalidPolicyError,
     NotInstalledError,
     SeveralReleasesError,
-    UnknownError,
     known,
     need,
 )
@@ -138,8 +137,7 @@ async def view(loader: Loader) -> View:
         is_local = kind in ("Namespace", "LocalQueue")
         listed = await loader.attempt(_widen(loader, kind, read) if is_local else read(EVERYWHERE))
         if isinstance(listed, UnknownError):
-            loader.hidden[kind] = listed
-            found.unknown |= {kind}
+            loader.unknown[kind] = listed
         else:
             found.table(kind).update({each.key: each for each in listed})
 
@@ -154,7 +152,7 @@ async def _widen(loader: Loader, kind: str, read: Callable[[Sequence[str]], Awai
     if loader.query.is_wide and all(loader.query.namespaces):
         if not isinstance(found := await loader.attempt(read(EVERYWHERE)), UnknownError):
             return found
-        loader.narrowed[kind] = found
+        loader.unknown[elsewhere(kind)] = found
     return await read(loader.query.namespaces)
 
 
@@ -175,7 +173,7 @@ async def _read_config(loader: Loader) -> KueueConfig | None:
 
 
 async def inventory(loader: Loader) -> Inventory:
-    """The view's. A kind that the caller may not list is not known in it."""
+    """The view's."""
     found = Inventory()
     for kind, stock in STOCKS.items():
         namespaces = loader.query.namespaces if kind in ("ResourceQuota", "LimitRange") else EVERYWHERE
@@ -184,8 +182,10 @@ async def inventory(loader: Loader) -> Inventory:
             listed = await loader.fetch(nodes)
         else:
             listed = await loader.attempt(loader.list(locate(kind, None), stock.model, namespaces))
-        if not isinstance(listed, UnknownError):
-            found.known.add(kind)
+        if isinstance(listed, UnknownError):
+            loader.unknown[kind] = listed
+        else:
+            loader.unknown.pop(kind, None)
             for each in listed:
                 found.put(kind, each.key, stock.reduce(each))
     return found

@@ -6,13 +6,15 @@ Nor can it say that there is some: Metaflow cancels a step by scaling it to no p
 """
 
 from collections.abc import AsyncIterator, Collection, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kueue_usher import keys
 from kueue_usher.api.kueue import LocalQueue
+from kueue_usher.api.meta import Meta
 from kueue_usher.api.workloads import Work
+from kueue_usher.diagnosis.pools import LIVE_PODS
 from kueue_usher.jobs.kinds import KINDS, Kind
-from kueue_usher.kube.api import TIMEOUT, Api, ApiError, Listing, Resource
+from kueue_usher.kube.api import Api, ApiError, Resource
 from kueue_usher.text import quote
 
 # Workloads cannot be selected by queue, and each of SkyPilot's is 60 kB.
@@ -48,7 +50,7 @@ async def find_occupant(
             resource = Resource(kind.api_version, kind.resource)
             query = {"labelSelector": f"{keys.QUEUE_LABEL}={queue.metadata.name}"}
             if kind.name == "Pod":
-                query["fieldSelector"] = "status.phase!=Succeeded,status.phase!=Failed"
+                query["fieldSelector"] = LIVE_PODS
             if name := await _search(api, queue, resource, **query):
                 return Occupant(kind.name, resource, name)
     workloads, empty = Resource(kueue_api_version, "workloads"), 0
@@ -67,20 +69,18 @@ async def _search(api: Api, queue: LocalQueue, resource: Resource, **query: str)
     return ""
 
 
-async def _list_work(api: Api, queue: LocalQueue, resource: Resource, **query: str) -> AsyncIterator[Work]:
+async def _list_work(api: Api, queue: LocalQueue, resource: Resource, **query: Any) -> AsyncIterator[Work]:
     """Yield the queue's unfinished objects, reading a page at a time."""
-    path, query["limit"] = resource.path(queue.metadata.namespace), str(PAGE_SIZE)
-    while True:
-        try:
-            page = await api.get(path, Listing[Work], timeout=TIMEOUT, **query)
-        except ApiError as error:
-            if error.status == 404:  # The kind is not installed.
-                return
+    try:
+        path = resource.path(queue.metadata.namespace)
+        async for page in api.list_pages(path, Work, limit=str(PAGE_SIZE), **query):
+            for each in page.items:
+                named = each.spec.queue_name, each.metadata.labels.get(keys.QUEUE_LABEL)
+                if queue.metadata.name in named and not each.has_ended:
+                    yield each
+            # One that has the queue's label and cannot be read may be unfinished.
+            for name in page.odd if "labelSelector" in query else ():
+                yield Work(Meta(name.rpartition("/")[2]))
+    except ApiError as error:
+        if error.status != 404:  # The kind is not installed.
             raise
-        for each in page.items:
-            named = each.spec.queue_name, each.metadata.labels.get(keys.QUEUE_LABEL)
-            if queue.metadata.name in named and not each.has_ended:
-                yield each
-        if not page.metadata.next_page:
-            return
-        query["continue"] = page.metadata.next_page

@@ -10,7 +10,7 @@ from kueue_usher.api.events import Event
 from kueue_usher.api.meta import ConfigMap, Json, Meta, Object
 from kueue_usher.api.nodes import Node
 from kueue_usher.api.pods import Pod
-from kueue_usher.api.view import View
+from kueue_usher.api.view import NOT_READ, UnknownError, View, elsewhere
 from kueue_usher.api.webhooks import MutatingWebhookConfiguration
 from kueue_usher.api.workloads import PriorityClass, Work, Workload
 from kueue_usher.cluster.lookups import Lookups
@@ -26,14 +26,6 @@ T = TypeVar("T")
 D = TypeVar("D")
 
 UNCOUNTABLE = "it asks for an amount that cannot be read"
-
-
-class UnknownError(Exception):
-    """Stands in for a fact, and says why it is not known. A command that needs the fact ends with `line`."""
-
-    def __init__(self, reason: str, line: str = "") -> None:
-        super().__init__(reason)
-        self.line = line or reason
 
 
 class ForbiddenError(UnknownError):
@@ -62,9 +54,6 @@ class InvalidPolicyError(UnknownError):
         self.mistake = mistake
 
 
-NOT_READ = UnknownError("it has not been read")
-
-
 def need(fact: T | UnknownError) -> T:
     if isinstance(fact, UnknownError):
         raise fact
@@ -89,8 +78,6 @@ class Backend(NamedTuple):
 class Snapshot:
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
     view: View = field(default_factory=View)
-    hidden: Mapping[str, UnknownError] = field(default_factory=dict)  # The kinds in `view.unknown`.
-    narrowed: Mapping[str, UnknownError] = field(default_factory=dict)  # Kinds hidden in other namespaces.
     left_out: Mapping[str, str] = field(default_factory=dict)  # Why each odd object was, by `Kind key`.
     lookups: Lookups | None = None  # For the few objects that only a review names.
 
@@ -120,14 +107,14 @@ class Snapshot:
     bare_releases: Sequence[Release] | UnknownError = NOT_READ
     backends: Mapping[Release, Backend] | UnknownError = NOT_READ
 
-    def need_view(self, *kinds: str, everywhere: bool = False) -> View:
+    def need_view(self, *kinds: str) -> View:
         """Return the view if it has the objects of these kinds."""
         if not self.view.kueue_version and set(kinds) - {"Namespace"}:
             raise UnknownError(
                 "Kueue is not installed", "Kueue is not installed; install it, or check --context"
             )
         for kind in kinds:
-            need(self.hidden.get(kind) or (everywhere and self.narrowed.get(kind)))
+            need(self.view.unknown.get(kind))
         return self.view
 
     @property
@@ -138,14 +125,12 @@ class Snapshot:
     @property
     def sees_all(self) -> bool:
         """Whether it has the Workloads and LocalQueues of all namespaces."""
-        is_whole = self.narrowed.keys().isdisjoint(("LocalQueue", "Workload"))
+        is_whole = self.view.knows(elsewhere("LocalQueue"), elsewhere("Workload"))
         return is_whole and not isinstance(self.workloads, UnknownError)
 
     @property
     def can_replay(self) -> bool:
-        return self.sees_all and self.view.unknown.isdisjoint(
-            ("LocalQueue", "ClusterQueue", "ResourceFlavor")
-        )
+        return self.sees_all and self.view.knows("LocalQueue", "ClusterQueue", "ResourceFlavor")
 
     @cached_property
     def lines(self) -> dict[str, list[Workload]]:

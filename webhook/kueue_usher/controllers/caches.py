@@ -13,7 +13,7 @@ from kueue_usher.api.pods import Pod, PodSpec, PodTemplate, sum_requests
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.kueue import locate_workloads
 from kueue_usher.cluster.live import ObjectName, WatchedCluster
-from kueue_usher.cluster.snapshot import UNCOUNTABLE, ForbiddenError, Snapshot
+from kueue_usher.cluster.snapshot import UNCOUNTABLE, Snapshot
 from kueue_usher.controllers.lastgood import SUFFIX
 from kueue_usher.diagnosis.pools import LIVE_PODS
 from kueue_usher.kube.api import CONFIG_MAPS, PODS, Api
@@ -58,7 +58,7 @@ class Caches:
     def revision(self) -> object:
         """It differs whenever what is in the caches does."""
         view = self.cluster.view
-        return view.kueue_version, {*view.inventory.known}, [each.changes for each in self.watches.values()]
+        return view.kueue_version, {*view.unknown}, [each.changes for each in self.watches.values()]
 
     @property
     def is_current(self) -> bool:
@@ -72,14 +72,13 @@ class Caches:
 
     def take_snapshot(self) -> Snapshot:
         """The view in it goes on changing, so use it before the next `await`."""
-        nodes = self.cluster.nodes
         return Snapshot(
             view=self.cluster.view,
             policy=self.cluster.policy,
             workloads=[*self.workloads],
             queued_pods=[each for each in self.pods if not each.spec.node_name],
             unqueued_pods=[each for each in self.pods if each.spec.node_name],
-            nodes=ForbiddenError("we may not read nodes") if nodes is None else nodes,
+            nodes=self.cluster.nodes,
         )
 
     async def run(self) -> None:

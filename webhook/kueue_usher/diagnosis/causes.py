@@ -89,7 +89,7 @@ class Causes:
         if local and local.spec.is_stopped:
             text = f"Queue {quote(name)} is stopped until an admin clears stopPolicy on that LocalQueue."
             return Cause(State.WAITING, Reason.QUEUE_STOPPED, text)
-        if not local or not view.unknown.isdisjoint(("ClusterQueue", "ResourceFlavor")):
+        if not local or not view.knows("ClusterQueue", "ResourceFlavor"):
             return find_told_cause(workload) or guess_cause(view, self.wording, workload)
         shape = local.key, list_demands(workload)
         if shape not in self._by_shape:
@@ -209,7 +209,7 @@ class Causes:
     def _lacks_nodes(self, name: str) -> bool:
         """Without a topology, pods that find no node make an autoscaler add one."""
         view, flavor = self._view, self._view.flavors.get(name)
-        if not (flavor and flavor.spec.topology_name and "Node" in view.inventory.known):
+        if not (flavor and flavor.spec.topology_name and "Node" not in view.unknown):
             return False
         return not has_nodes(view, flavor.spec)
 

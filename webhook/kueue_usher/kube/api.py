@@ -1,5 +1,6 @@
 """Requests to the API server, each with a timeout, and one exception for all that can go wrong."""
 
+import logging
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from kueue_usher.kube.credentials import Credentials
 
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 TIMEOUT = 10.0
 LIST_TIMEOUT = 60.0  # For a command's list of the whole cluster, or a page of it.
@@ -26,6 +28,7 @@ PAGE_SIZE = 500
 MAX_EVENT_SIZE = 8 * 2**20
 MAX_DEPTH = 100
 MAX_REASON = 200  # It may quote the object.
+_NOT_AUTHORIZED = re.compile(r"is forbidden: User .* cannot \w+ resource")
 
 
 class ApiError(Exception):
@@ -40,6 +43,15 @@ class ApiError(Exception):
     def is_passing(self) -> bool:
         """Whether the same request may well succeed soon."""
         return self.status in (0, 401, 429) or self.status >= 500
+
+    @property
+    def cause(self) -> str:
+        """The message, less the name of the object that a refusal begins with."""
+        return str(self).rpartition("is forbidden: ")[2].rstrip(".")
+
+
+class DeniedError(ApiError):
+    """We lack the permission. A quota or an admission policy that refuses a write is a plain ApiError."""
 
 
 class Resource(NamedTuple):
@@ -117,9 +129,12 @@ class Api:
             raise
 
     async def list(self, path: str, model: type[T], **options: Any) -> Listing[T]:
-        """Return the items of all `list_pages` as one listing."""
+        """Return the items of all `list_pages` as one listing, and log those that were left out."""
         pages = [page async for page in self.list_pages(path, model, **options)]
-        return Listing(pages[-1].metadata, [item for page in pages for item in page.items])
+        odd = {name: reason for page in pages for name, reason in page.odd.items()}
+        for name, reason in odd.items():
+            log.warning("ignoring %s: %s", name, reason)
+        return Listing(pages[-1].metadata, [item for page in pages for item in page.items], odd=odd)
 
     async def list_pages(
         self,
@@ -306,4 +321,7 @@ async def _read_refusal(response: aiohttp.ClientResponse) -> ApiError:
     # A failed call to the webhook quotes its path.
     message = re.sub(r'(Post "https://[^/"]+(?:/mutate)?)/[^"?]*', r"\1/SECRET", message)
     retry_after = response.headers.get("Retry-After", "")
-    return ApiError(response.status, message, int(retry_after) if retry_after.isdecimal() else 0)
+    # The authorizer's status is also that of admission, which only a write goes through.
+    is_denied = response.status == 403 and (response.method == "GET" or _NOT_AUTHORIZED.search(message))
+    kind = DeniedError if is_denied else ApiError
+    return kind(response.status, message, int(retry_after) if retry_after.isdecimal() else 0)

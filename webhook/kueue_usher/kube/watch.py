@@ -11,7 +11,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 import msgspec
 
 from kueue_usher.api.meta import Model, Object, decode
-from kueue_usher.kube.api import PAGE_SIZE, Api, ApiError, FailureStatus, read_answer, read_key
+from kueue_usher.kube.api import PAGE_SIZE, Api, ApiError, DeniedError, FailureStatus, read_answer, read_key
 
 T = TypeVar("T", bound=Object)
 log = logging.getLogger(__name__)
@@ -95,7 +95,7 @@ class Watch(Generic[T]):
         """Return the least time to wait before the next try."""
         if error.status != 429:  # A list is the last thing that a busy API server needs.
             self._version = ""
-        if error.status == 403 and self.on_access:
+        if isinstance(error, DeniedError) and self.on_access:
             self._replace({})
             self.on_access(False)
             return FORBIDDEN_SECONDS

@@ -102,7 +102,8 @@ def denial(name="train", reason="QueueMissing", namespace="team", minutes=1):
 
 def build_facts(policy=None, values=None, objects=(), config=None, has_kueue=True, unknown=(), **fields):
     """`objects` join the healthy ones or replace them, `policy` is merged in, and `fields` are set."""
-    view = View(kueue_version="v1beta2" if has_kueue else None, unknown=frozenset(unknown))
+    view = View(kueue_version="v1beta2" if has_kueue else None)
+    view.unknown |= {kind: ForbiddenError(f"you may not list {kind}s") for kind in unknown}
     if config is not False:
         frameworks = {"integrations": {"frameworks": ["pod", "batch/job"]}}
         view.kueue_config = convert(frameworks | (config or {}), KueueConfig)
@@ -130,7 +131,6 @@ def build_facts(policy=None, values=None, objects=(), config=None, has_kueue=Tru
         "webhooks": [our_webhooks(), other_webhooks()],
         "certificate": certificate(),
         "nodes": [node()],
-        "hidden": {kind: ForbiddenError(f"you may not list {kind}s") for kind in unknown},
         "blockers": {},
         "backends": {},
         "dry_run": dry_run(),

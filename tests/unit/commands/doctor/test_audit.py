@@ -3,7 +3,7 @@
 import pytest
 
 from kueue_usher import keys
-from kueue_usher.cluster.snapshot import UnknownError
+from kueue_usher.api.view import UnknownError
 from kueue_usher.commands.doctor.checks import run_check
 from tests.unit.commands.doctor.builders import (
     build_facts,

@@ -6,10 +6,8 @@ from msgspec.structs import replace
 from kueue_usher.api.meta import convert
 from kueue_usher.api.nodes import NodeSpec
 from kueue_usher.api.pods import Pod
+from kueue_usher.api.view import UnknownError
 from kueue_usher.api.workloads import Workload
-from kueue_usher.cluster.snapshot import (
-    UnknownError,
-)
 from kueue_usher.commands.doctor.checks import run_check
 from tests.harness import manifests, queues
 from tests.harness.manifests import GKE, GPU

@@ -5,11 +5,9 @@ import pytest
 from kueue_usher.api.events import Event
 from kueue_usher.api.meta import Meta, Object, Owner, convert
 from kueue_usher.api.pods import Pod
+from kueue_usher.api.view import UnknownError
 from kueue_usher.cluster.release import Deployment, Release, Service
-from kueue_usher.cluster.snapshot import (
-    Backend,
-    UnknownError,
-)
+from kueue_usher.cluster.snapshot import Backend
 from kueue_usher.commands.doctor.checks import run_check
 from tests.unit.commands.doctor.builders import RELEASE, build_facts, dry_run, our_webhooks
 

@@ -9,11 +9,9 @@ import pytest
 from rich.console import Console
 from typer.testing import CliRunner
 
+from kueue_usher.api.view import UnknownError
 from kueue_usher.cli.main import app
-from kueue_usher.cluster.snapshot import (
-    InvalidPolicyError,
-    UnknownError,
-)
+from kueue_usher.cluster.snapshot import InvalidPolicyError
 from kueue_usher.commands.doctor.checks import CHECKS, print_table, run_check, run_checks
 from tests.unit.commands.doctor.builders import build_facts, dry_run, namespace, our_webhooks
 

@@ -23,7 +23,7 @@ from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import merge_values
 from kueue_usher.policy.values import Values
 from tests.harness import queues
-from tests.harness.offline import Offline, namespace
+from tests.harness.offline import Offline, namespace, take_as_whole
 from tests.unit.commands.discover.nodes import build_nodes
 
 RELEASE = Release("usher", "usher-system")
@@ -93,7 +93,7 @@ class Scene:
     def plan(self, values=VALUES, *opt_in, **fields):
         manifests = list_manifests(read_documents(json.dumps(self.objects), "objects"))
         cluster = FileSource(CompiledPolicy(Values()), manifests, "team")
-        cluster.view.unknown = frozenset()
+        take_as_whole(cluster.view)
         known = {
             "objects": self.stored,
             "workloads": [],

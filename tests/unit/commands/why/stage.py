@@ -13,10 +13,7 @@ from kueue_usher.api.meta import convert
 from kueue_usher.api.pods import Pod
 from kueue_usher.api.workloads import Work, Workload
 from kueue_usher.chart.flavors import name_flavor
-from kueue_usher.cluster.snapshot import (
-    ForbiddenError,
-    Snapshot,
-)
+from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot
 from kueue_usher.commands.why.answers import Answers
 from kueue_usher.commands.why.runs import list_runs, match_runs
 from kueue_usher.commands.why.table import list_rows, write_headline
@@ -25,7 +22,7 @@ from kueue_usher.jobs.job import read_workload
 from kueue_usher.jobs.kinds import KINDS
 from tests.harness import queues
 from tests.harness.manifests import job, ours
-from tests.harness.offline import NAMESPACE, Offline
+from tests.harness.offline import NAMESPACE, Offline, take_as_whole
 
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
 GPU = "nvidia.com/gpu"
@@ -63,7 +60,7 @@ class Stage:
             kueue={"clusterQueues": {"shared": {}}},
         )
         self.view = self.usher.source.view
-        self.view.unknown = frozenset()
+        take_as_whole(self.view)
         if preempts:
             shared = self.view.cluster_queues["shared"]
             spec = replace(shared.spec, preemption=Preemption("LowerPriority"))

@@ -10,6 +10,7 @@ from kueue_usher.api.events import Event
 from kueue_usher.api.meta import convert
 from kueue_usher.api.nodes import Node
 from kueue_usher.api.pods import Pod
+from kueue_usher.api.view import elsewhere
 from kueue_usher.api.workloads import Admission
 from kueue_usher.commands.why.answer import RunAnswer
 from kueue_usher.diagnosis.cause import CauseReason
@@ -137,11 +138,13 @@ def test_only_unqueued_pods_on_nodes_that_suit_it_are_in_the_way():
 
 
 def hide_the_cluster(stage):
-    stage.view.unknown |= {"ClusterQueue", "Cohort", "ResourceFlavor"}
+    stage.view.unknown |= dict.fromkeys(
+        ("ClusterQueue", "Cohort", "ResourceFlavor", elsewhere("Workload")), NO
+    )
     stage.view.cluster_queues.clear()
     stage.view.flavors.clear()
     stage.view.derived.clear()
-    return {"narrowed": {"Workload": NO}, "policy": NO}
+    return {"policy": NO}
 
 
 def test_within_one_namespace_nothing_is_made_up():

@@ -3,6 +3,7 @@
 import pytest
 
 from kueue_usher.api.meta import Meta
+from kueue_usher.api.view import elsewhere
 from kueue_usher.api.workloads import PriorityClass
 from kueue_usher.commands.why.arrivals import Arrivals
 from tests.harness.manifests import job, ours, pod, sky_pod, sky_services
@@ -51,4 +52,6 @@ def test_with_no_label_the_pods_priority_counts(classes, text):
 
 def test_nothing_is_foreseen_of_what_is_not_queued_or_cannot_be_seen():
     assert foresee(Stage(), train(enabled="false")) == foresee(Stage(mode="audit"), train()) == [("", None)]
-    assert "you may not list" in foresee(Stage(), train(), narrowed={"Workload": NO})[0].text
+    stage = Stage()
+    stage.view.unknown[elsewhere("Workload")] = NO
+    assert "you may not list" in foresee(stage, train())[0].text

@@ -14,9 +14,7 @@ import msgspec
 
 from kueue_usher.api.meta import convert
 from kueue_usher.api.workloads import Workload
-from kueue_usher.cluster.snapshot import (
-    Snapshot,
-)
+from kueue_usher.cluster.snapshot import Snapshot
 from kueue_usher.commands.why.answers import Answers
 from kueue_usher.commands.why.runs import Run
 from tests.harness.manifests import GPU

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from kueue_usher import keys
 from tests.harness import queues
-from tests.harness.offline import NAMESPACE, Offline
+from tests.harness.offline import NAMESPACE, Offline, take_as_whole
 from tests.unit.diagnosis.forecast.scenarios import POLICY, PRIORITIES, build_shared
 
 
@@ -13,7 +13,7 @@ class Desk:
         self.scenario = scenario
         self._usher = Offline(POLICY, [*build_shared(), *scenario.build_queues()])
         self.policy, self.view = self._usher.source.policy, self._usher.source.view
-        self.view.unknown = frozenset()
+        take_as_whole(self.view)
         for name in ("main", "other"):  # Those that `Offline` brings.
             del self.view.local_queues[f"{NAMESPACE}/{name}"]
 

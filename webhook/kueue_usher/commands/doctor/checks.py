@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.text import Text
 
+from kueue_usher.api.view import NOT_READ, UnknownError
 from kueue_usher.cluster import needs
 from kueue_usher.cluster.lists import Loader, Query
-from kueue_usher.cluster.snapshot import NOT_READ, UnknownError, known
+from kueue_usher.cluster.snapshot import known
 from kueue_usher.commands.doctor import dry_run, installation, nodes, pools, queues, runs
 from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, Verdict
 from kueue_usher.diagnosis.cause import count_noun

@@ -7,10 +7,11 @@ from kueue_usher import keys
 from kueue_usher.admission.review import AUDIT_PREFIX, WOULD_ADD, WOULD_DENY
 from kueue_usher.api.meta import Json, Object, convert
 from kueue_usher.api.pods import Pod
+from kueue_usher.api.view import UnknownError
 from kueue_usher.cluster.dry_runs import try_create
 from kueue_usher.cluster.lists import Loader
 from kueue_usher.cluster.release import WEBHOOK_DOMAIN, Release, Service, list_releases
-from kueue_usher.cluster.snapshot import Backend, UnknownError, known, need
+from kueue_usher.cluster.snapshot import Backend, known, need
 from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, DryRun, fault, warning
 from kueue_usher.commands.doctor.installation import spell_logs_command
 from kueue_usher.jobs.kinds import KINDS
@@ -64,7 +65,7 @@ async def submit_probe(loader: Loader, facts: Checkup) -> DryRun:
     if _DENIAL in refusal or "failed calling webhook" in refusal:
         return DryRun(kind.name, namespace, must_be_queued, {}, refusal, reply.status >= 500)
     # RBAC, a quota or another admission policy stopped it, which says nothing about us.
-    raise UnknownError(refusal.rpartition("is forbidden: ")[2])
+    raise UnknownError(reply.cause)
 
 
 def choose_namespace(facts: Checkup) -> tuple[str, bool]:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from kueue_usher.api.meta import Json
+from kueue_usher.api.view import NOT_READ, UnknownError
 from kueue_usher.api.webhooks import MutatingWebhookConfiguration
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.release import Release, list_releases, read_release
-from kueue_usher.cluster.snapshot import NOT_READ, Snapshot, UnknownError, need
+from kueue_usher.cluster.snapshot import Snapshot, need
 from kueue_usher.policy.compiled import Scope
 from kueue_usher.policy.settings import Choice
 

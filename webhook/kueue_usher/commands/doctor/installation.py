@@ -5,8 +5,9 @@ from datetime import timedelta
 from itertools import combinations
 
 from kueue_usher.api.kueue import KueueConfig
+from kueue_usher.api.view import UnknownError
 from kueue_usher.cluster.release import list_releases
-from kueue_usher.cluster.snapshot import InvalidPolicyError, NotInstalledError, UnknownError, known, need
+from kueue_usher.cluster.snapshot import InvalidPolicyError, NotInstalledError, known, need
 from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
 from kueue_usher.jobs.kinds import KINDS
 from kueue_usher.keys import POLICY_DIGEST_ANNOTATION

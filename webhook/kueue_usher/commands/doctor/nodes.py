@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from kueue_usher.api.kueue import ResourceFlavor
 from kueue_usher.api.nodes import Node
 from kueue_usher.api.quantity import parse_quantity
-from kueue_usher.api.view import View
-from kueue_usher.cluster.snapshot import UnknownError, need
+from kueue_usher.api.view import UnknownError, View
+from kueue_usher.cluster.snapshot import need
 from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
 from kueue_usher.commands.doctor.installation import need_config
 from kueue_usher.commands.doctor.queues import describe_choice, list_named

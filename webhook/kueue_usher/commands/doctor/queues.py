@@ -6,7 +6,8 @@ from typing import Any
 
 from kueue_usher import keys
 from kueue_usher.api.kueue import LocalQueue
-from kueue_usher.cluster.snapshot import UnknownError, need
+from kueue_usher.api.view import UnknownError
+from kueue_usher.cluster.snapshot import need
 from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
 from kueue_usher.commands.doctor.installation import spell_logs_command
 from kueue_usher.controllers.localqueues import can_move_busy

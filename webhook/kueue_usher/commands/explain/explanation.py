@@ -213,7 +213,7 @@ def _list_unchecked(decision: Decision, source: FileSource, user: User) -> Itera
         yield f"Kueue's integrations and resource settings: its ConfigMap {cause}"
     if "ResourceFlavor" in view.unknown and "ClusterQueue" not in view.unknown:
         yield blame("whether a flavor's nodes suit it: no ResourceFlavors were given")
-    lacking = [f"{kind}s" for kind in STOCKS if kind not in view.inventory.known]
+    lacking = [f"{kind}s" for kind in STOCKS if kind in view.unknown]
     if lacking and source.cluster:
         yield f"whether its pods could be created and scheduled: you may not list {', '.join(lacking)}"
     elif "Nodes" in lacking and decision.choices.fixed_nodes.value:  # Only then could they deny it.

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from kueue_usher import keys
+from kueue_usher.api.inventory import STOCKS
 from kueue_usher.api.quantity import format_quantity
 from kueue_usher.api.view import View
 from kueue_usher.chart.transition import Move, list_moves
@@ -42,8 +43,9 @@ async def look_ahead(
         *([needs.workers] if values.kueue.remote.workers else []),
         query=Query([namespace], is_wide=True, kinds=read, values=values),
     )
-    for refusal in (*present.narrowed.values(), *present.hidden.values()):
-        raise refusal
+    for kind, refusal in present.view.unknown.items():
+        if kind not in STOCKS:
+            raise refusal
     need(present.services)  # Without them no launch has a size, and a denial would be missed.
     if namespace and namespace not in present.view.namespaces:
         hint = suggest(namespace, present.view.namespaces)

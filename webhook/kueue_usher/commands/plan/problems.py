@@ -1,6 +1,5 @@
 """What an admin should know before installing the values, besides the runs' answers."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace as replace_view
@@ -11,18 +10,12 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.api.kueue import ClusterQueue
 from kueue_usher.api.quantity import format_quantity
-from kueue_usher.api.view import View
+from kueue_usher.api.view import UnknownError, View
 from kueue_usher.chart.transition import Move, check_transition, list_made
 from kueue_usher.cluster.dry_runs import try_apply
 from kueue_usher.cluster.lists import Loader
 from kueue_usher.cluster.release import Release
-from kueue_usher.cluster.snapshot import (
-    InvalidPolicyError,
-    Snapshot,
-    UnknownError,
-    known,
-    need,
-)
+from kueue_usher.cluster.snapshot import InvalidPolicyError, Snapshot, known, need
 from kueue_usher.commands.plan.answers import name_pools
 from kueue_usher.commands.plan.overlap import find_overlaps
 from kueue_usher.commands.plan.report import PlanProblem
@@ -35,8 +28,6 @@ from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.values import Values
 from kueue_usher.scheduler.usage import find_cluster_queue
 from kueue_usher.text import list_names
-
-_NOT_ALLOWED = re.compile(r"is forbidden: User .* cannot \w+ resource")
 
 
 class Outlook(NamedTuple):
@@ -77,8 +68,8 @@ async def try_writes(loader: Loader, view: View, values: Values, release: str) -
     for made in list_made(view, values, release):
         kind, name = made["kind"], made["metadata"]["name"]
         made["metadata"]["labels"] = {keys.APP_NAME_LABEL: "kueue-usher", keys.RELEASE_LABEL: release}
-        reply = await try_apply(loader, made)
-        if _NOT_ALLOWED.search(reply.refusal):
+        reply = await loader.attempt(try_apply(loader, made))
+        if isinstance(reply, UnknownError):
             text = "you may not change Kueue's objects, so no dry run of the new ones was made"
             return [*problems, PlanProblem("Unchecked", "", text, "run this as whoever will run Helm")]
         if reply.refusal:
@@ -313,6 +304,9 @@ def _list_doubts(outlook: Outlook) -> Iterator[PlanProblem]:
         doubts.append(
             (f"these cannot be read: {list_names(outlook.unreadable)}", "see `kueue-usher explain` of each")
         )
+    if present.left_out:
+        text = f"these cannot be read, and count for nothing here: {list_names(present.left_out)}"
+        doubts.append((text, "correct or delete them; the warnings say what is wrong with each"))
     if isinstance(present.policy, InvalidPolicyError):
         text = "the installed policy is invalid, so runs are compared with what they have"
         doubts.append((f"{text}: {present.policy.mistake}", "installing these values mends it"))

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import Struct
 
 from kueue_usher.api.meta import Meta
-from kueue_usher.api.view import View
+from kueue_usher.api.view import UnknownError, View
 from kueue_usher.cluster import needs
 from kueue_usher.cluster.lists import Loader, Query
-from kueue_usher.cluster.snapshot import ForbiddenError, NotInstalledError, UnknownError, known, need
+from kueue_usher.cluster.snapshot import ForbiddenError, NotInstalledError, known, need
 from kueue_usher.diagnosis.owners import find_submitter, find_topmost
 from kueue_usher.diagnosis.pools import (
     UNBOUNDED,

@@ -10,15 +10,9 @@ from msgspec.structs import asdict, replace
 
 from kueue_usher.api.pods import Pod, PodSpec, sum_requests
 from kueue_usher.api.quantity import format_quantity
+from kueue_usher.api.view import NOT_READ, UnknownError, elsewhere
 from kueue_usher.api.workloads import Workload
-from kueue_usher.cluster.snapshot import (
-    NOT_READ,
-    ForbiddenError,
-    Snapshot,
-    UnknownError,
-    known,
-    need,
-)
+from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot, known, need
 from kueue_usher.commands.why.answer import Party, PoolSupply, RunAnswer
 from kueue_usher.commands.why.runs import Run, quote_event
 from kueue_usher.commands.why.submission import choose_user
@@ -237,19 +231,18 @@ def _find_announced(run: Run, workload: Workload) -> Cause | None:
 
 def list_unseen(facts: Snapshot, namespace: str) -> list[str]:
     """Say what the answers about this namespace lack, and why."""
-    quota = [
-        f"{kind}s" for kind in ("ClusterQueue", "Cohort", "ResourceFlavor") if kind in facts.view.unknown
-    ]
+    unknown = facts.view.unknown
+    quota = [f"{kind}s" for kind in ("ClusterQueue", "Cohort", "ResourceFlavor") if kind in unknown]
     parents = known(facts.parents, None) or {}
     kinds = [kind.resource for kind, found in parents.items() if isinstance(found, UnknownError)]
     lines = {
         f"the quota, and how much of it is free: you may not list {', '.join(quota)}": quota,
         f"runs that have no Workload and no pods: you may not list {', '.join(kinds)}": kinds,
         f"whether its pods run: you may not list pods in {namespace}": isinstance(facts.pods, ForbiddenError),
-        "other namespaces' queues: you may not list LocalQueues in all namespaces": "LocalQueue"
-        in facts.narrowed,
+        "other namespaces' queues: you may not list LocalQueues in all namespaces": elsewhere("LocalQueue")
+        in unknown,
         "other namespaces' runs, and so when it starts and what would start it sooner: "
-        "you may not list Workloads in all namespaces": "Workload" in facts.narrowed,
+        "you may not list Workloads in all namespaces": elsewhere("Workload") in unknown,
     }
     unseen = [line for line, holds in lines.items() if holds]
     is_refused = any(isinstance(each, ForbiddenError) for each in (facts.nodes, facts.unqueued_pods))

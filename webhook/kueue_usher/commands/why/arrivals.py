@@ -7,11 +7,7 @@ from msgspec.structs import replace
 
 from kueue_usher.api.meta import Meta
 from kueue_usher.api.workloads import Workload
-from kueue_usher.cluster.snapshot import (
-    Snapshot,
-    known,
-    need,
-)
+from kueue_usher.cluster.snapshot import Snapshot, known, need
 from kueue_usher.commands.why.submission import imagine
 from kueue_usher.commands.why.table import describe_start
 from kueue_usher.decision.result import Decision

@@ -7,12 +7,7 @@ from kueue_usher.api.events import CONTROLLER, WEBHOOK
 from kueue_usher.api.meta import Json, Object
 from kueue_usher.cluster import needs
 from kueue_usher.cluster.lists import Loader, Query
-from kueue_usher.cluster.snapshot import (
-    ForbiddenError,
-    Snapshot,
-    known,
-    need,
-)
+from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot, known, need
 from kueue_usher.commands.why.answer import Party, RunAnswer
 from kueue_usher.commands.why.answers import ON_THE_NODES, Answers
 from kueue_usher.commands.why.runs import Run, explain_absence, list_runs, match_runs
@@ -80,7 +75,7 @@ async def _read_runs(loader: Loader, namespace: str) -> tuple[Snapshot, list[Run
     kinds = [*(each for each in facts.kinds.values() if each is not POD), _REPLICA_SET]
     query = Query([namespace], is_wide=True, kinds=kinds)
     facts = await loader.read(needs.view, needs.workloads, needs.pods, needs.parents, query=query)
-    if namespace not in facts.view.namespaces and "Namespace" not in facts.hidden:
+    if namespace not in facts.view.namespaces and facts.view.knows("Namespace"):
         raise InputError(f"namespace {namespace}", "it does not exist; name another with -n")
     parents = {kind: known(found, ()) for kind, found in need(facts.parents).items()}
     return facts, list_runs(namespace, need(facts.workloads), known(facts.pods, None), parents)

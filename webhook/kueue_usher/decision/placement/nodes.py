@@ -51,7 +51,7 @@ class _Creation(NamedTuple):
     traits: list[Traits]
     counts: list[int]  # The fewest pods that Kueue would admit.
     workloads: int
-    known: list[str]
+    unknown: list[str]
 
 
 def foresee_creation(case: Case, pods: Sequence[Placed]) -> tuple[Sequence[Placed], Report]:
@@ -92,8 +92,8 @@ def _read_creation(case: Case, pods: Sequence[Placed]) -> _Creation | None:
             for each in written
         ]
     counts = [each.count for each in shrink_fully(case.view, [each.demand for each in pods])]
-    known = sorted(inventory.known)
-    return _Creation(specs, ranges, quotas, classes, traits, counts, workload.spec.workloads, known)
+    unknown = sorted(case.view.unknown)
+    return _Creation(specs, ranges, quotas, classes, traits, counts, workload.spec.workloads, unknown)
 
 
 def _create(pods: Sequence[Placed], creation: _Creation) -> tuple[Sequence[Placed], Report]:
@@ -105,7 +105,7 @@ def _create(pods: Sequence[Placed], creation: _Creation) -> tuple[Sequence[Place
         demand, spec = each.demand, add_defaults(written, creation.ranges)
         if count:
             findings.append(check_limit_ranges(spec, creation.ranges))
-            if spec.runtime_class_name and "RuntimeClass" in creation.known:
+            if spec.runtime_class_name and "RuntimeClass" not in creation.unknown:
                 findings.append(_check_runtime_class(spec.runtime_class_name, runtime, demand))
         runtime = runtime or RuntimeClass()
         spec = replace(spec, overhead=spec.overhead or runtime.overhead.pod_fixed)
@@ -115,7 +115,7 @@ def _create(pods: Sequence[Placed], creation: _Creation) -> tuple[Sequence[Place
         # The pods of all a LeaderWorkerSet's replicas exist, admitted or not.
         charged.append(Charged(count * max(creation.workloads, 0), spec, traits))
     findings.append(
-        check_resource_quotas(charged, creation.quotas, knows_defaults="LimitRange" in creation.known)
+        check_resource_quotas(charged, creation.quotas, knows_defaults="LimitRange" not in creation.unknown)
     )
     problems = [
         Problem(each.reason, each.message, Severity.WARNING) for each in dict.fromkeys(findings) if each
