@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kueue_usher.cli.options import Format
-from kueue_usher.cli.terminal import print_data
+from kueue_usher.cli.terminal import Format, print_data
 from kueue_usher.documents import read_document
 
 

@@ -1,12 +1,14 @@
 """The commands for those who install the chart: `discover`, `plan` and `doctor`."""
 
+import json
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from kueue_usher.cli.options import (
+from kueue_usher.cli.terminal import (
     EXIT_NO_VERDICT,
     EXIT_VERDICT,
     Context,
@@ -14,12 +16,21 @@ from kueue_usher.cli.options import (
     Kubeconfig,
     Output,
     ReleaseNamespace,
+    check_stdin,
+    fail,
+    need_files,
+    print_data,
+    print_report,
+    read_files,
+    warn,
 )
+from kueue_usher.documents import Document, read_document
+from kueue_usher.policy.scalars import parse_duration
+from kueue_usher.text import make_printable, quote, suggest
 
 if TYPE_CHECKING:
     from kueue_usher.api.nodes import Node
     from kueue_usher.cluster.lists import Loader
-    from kueue_usher.documents import Document
     from kueue_usher.policy.accelerators import Catalog
 
 
@@ -52,17 +63,12 @@ def discover(
 ) -> None:
     """Read the nodes and print values for the chart: accelerators, pools, quotas and topology."""
     from kueue_usher.api.nodes import Node
-    from kueue_usher.cli.terminal import fail, print_data, read_files, report_errors, warn
     from kueue_usher.cluster.manifests import list_manifests
     from kueue_usher.commands.discover.proposal import find_refusal, propose_values
-    from kueue_usher.documents import read_document
 
-    if [*(files or ()), values].count(Path("-")) > 1:
-        fail("standard input can be read only once; save one of the two to a file")
-    with report_errors():
-        documents = read_files([values] if values else [])
-    if values and not documents:
-        fail(f"{values}: no values; if the output goes to the same file, the shell has emptied it first")
+    check_stdin(*files or (), values)
+    emptied = "no values; if the output goes to the same file, the shell has emptied it first"
+    documents = need_files([values], emptied) if values else []
     installed, has_autoscaler = None, False
     if not files:
         from kueue_usher.cli.session import ask_cluster
@@ -75,8 +81,7 @@ def discover(
     elif selector:
         fail("--selector works only on a cluster; give it to `kubectl get nodes` instead")
     else:
-        with report_errors():
-            nodes = [each.convert(Node) for each in list_manifests(read_files(files)) if each.kind == "Node"]
+        nodes = [each.convert(Node) for each in list_manifests(read_files(files)) if each.kind == "Node"]
         if not nodes:
             fail("the files hold no Node; save them with `kubectl get nodes -o yaml`")
     if values:
@@ -110,17 +115,12 @@ async def _read_nodes(loader: "Loader", selector: str) -> "tuple[list[Node], Cat
     return [*need(found.nodes)], installed, known(found.has_autoscaler, False)
 
 
-def _print_update(documents: "list[Document]", nodes: "list[Node]", output: Format) -> None:
+def _print_update(documents: list[Document], nodes: "list[Node]", output: Format) -> None:
     """The values go to standard output, and what has changed to standard error."""
-    import json
-
-    from kueue_usher.cli.terminal import print_data, report_errors, warn
     from kueue_usher.commands.discover.proposal import find_refusal
     from kueue_usher.commands.discover.update import update_values
-    from kueue_usher.text import make_printable
 
-    with report_errors():
-        update = update_values(documents, nodes)
+    update = update_values(documents, nodes)
     if output is Format.YAML and update.text:
         typer.echo(update.text.removesuffix("\n"))
     else:
@@ -165,14 +165,10 @@ def plan(
     """
     from kueue_usher.chart.checks import build_installable_values
     from kueue_usher.cli.session import ask_cluster
-    from kueue_usher.cli.terminal import fail, print_report, read_files, report_errors
     from kueue_usher.commands.plan.compare import look_ahead
     from kueue_usher.commands.plan.report import print_table
 
-    with report_errors():
-        if not (documents := read_files(files)):
-            fail(f"{', '.join(map(str, files))}: no values; write {{}} for the chart's defaults")
-        values = build_installable_values(documents)
+    values = build_installable_values(need_files(files, "no values; write {} for the chart's defaults"))
     access = kubeconfig, context, release_namespace
     found = ask_cluster(lambda loader: look_ahead(loader, values, release, namespace, opt_in or ()), *access)
     print_report(found, output, print_table)
@@ -199,16 +195,11 @@ def doctor(
 
     The exit status is 0, 1 on any fault, or 2 if the installation cannot be read.
     """
-    from datetime import timedelta
-
     from kueue_usher.api.view import UnknownError
     from kueue_usher.cli.session import ask_cluster
-    from kueue_usher.cli.terminal import fail, print_report
     from kueue_usher.cluster.snapshot import SeveralReleasesError
     from kueue_usher.commands.doctor.checks import CHECKS, print_table, run_checks, take_checkup
     from kueue_usher.commands.doctor.facts import Verdict
-    from kueue_usher.policy.scalars import parse_duration
-    from kueue_usher.text import quote, suggest
 
     for name in skip or ():
         if name not in CHECKS:

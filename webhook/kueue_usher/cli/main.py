@@ -14,6 +14,7 @@ import typer
 
 from kueue_usher.cli.admins import discover, doctor, plan
 from kueue_usher.cli.processes import controller, serve
+from kueue_usher.cli.terminal import report_errors
 from kueue_usher.cli.users import demo, explain, top, why
 
 app = typer.Typer(
@@ -22,15 +23,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-app.command()(serve)
-app.command()(controller)
-app.command()(demo)
-app.command()(explain)
-app.command()(why)
-app.command()(top)
-app.command()(doctor)
-app.command()(discover)
-app.command()(plan)
+for command in (serve, controller, demo, explain, why, top, doctor, discover, plan):
+    app.command()(report_errors()(command))
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,30 +1,11 @@
 """The commands that the chart runs: `serve` and `controller`."""
 
 from datetime import timedelta
-from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from kueue_usher.policy.scalars import parse_duration
-
-
-class _CertSource(StrEnum):
-    SELF = "self"
-    CERT_MANAGER = "cert-manager"
-    SECRET = "secret"
-
-
-class _FailurePolicy(StrEnum):
-    FAIL = "Fail"
-    IGNORE = "Ignore"
-
-
-class _LogLevel(StrEnum):
-    DEBUG = "debug"
-    INFO = "info"
-    WARNING = "warning"
-    ERROR = "error"
 
 
 def _flag(name: str, description: str, **settings: Any) -> Any:
@@ -40,6 +21,9 @@ def _read_duration(text: str, name: str) -> timedelta:
         raise typer.BadParameter(str(error), param_hint=name) from None
 
 
+_CertSource = Literal["self", "cert-manager", "secret"]
+_FailurePolicy = Literal["Fail", "Ignore"]
+_LogLevel = Literal["debug", "info", "warning", "error"]
 _Host = Annotated[str, _flag("host", "The address to listen on. By default, every one.")]
 _MetricsPort = Annotated[int, _flag("metrics-port", "HTTP, for metrics and probes.", min=1, max=65535)]
 _Namespace = Annotated[str, _flag("namespace", "The namespace of the installation.")]
@@ -59,7 +43,7 @@ def serve(
         str, _flag("webhook-configuration", "The MutatingWebhookConfiguration.")
     ] = "00-kueue-usher",
     cert_secret: Annotated[str, _flag("cert-secret", "The certificate's Secret.")] = "kueue-usher-tls",
-    cert_source: Annotated[_CertSource, _flag("cert-source", "Who fills that Secret.")] = _CertSource.SELF,
+    cert_source: Annotated[_CertSource, _flag("cert-source", "Who fills that Secret.")] = "self",
     cert_lifetime: Annotated[str, _flag("cert-lifetime", "Of a certificate that we issue.")] = "90d",
     ca_lifetime: Annotated[str, _flag("ca-lifetime", "Of a CA that we issue.")] = "3650d",
     client_ca: Annotated[
@@ -70,13 +54,11 @@ def serve(
     ] = "",
     failure_policy: Annotated[
         _FailurePolicy, _flag("failure-policy", "What to answer when we cannot decide.", case_sensitive=False)
-    ] = _FailurePolicy.FAIL,
+    ] = "Fail",
     drain_seconds: Annotated[float, _flag("drain-seconds", "How long to serve after SIGTERM.", min=0)] = 5,
     kueue_namespace: _KueueNamespace = "kueue-system",
     kueue_configmap: _KueueConfigMap = "kueue-manager-config",
-    log_level: Annotated[
-        _LogLevel, _flag("log-level", "Reviews are info.", case_sensitive=False)
-    ] = _LogLevel.INFO,
+    log_level: Annotated[_LogLevel, _flag("log-level", "Reviews are info.", case_sensitive=False)] = "info",
 ) -> None:
     """Run the webhook. It uses KUBECONFIG when that is set, and else the pod's service account."""
     from kueue_usher.cluster.live import ObjectName
@@ -93,7 +75,7 @@ def serve(
 
     def build(api: Api) -> Replica:
         certificates = CertificateSettings(
-            source=cert_source.value,
+            source=cert_source,
             namespace=namespace,
             secret=cert_secret,
             service=service,
@@ -110,7 +92,7 @@ def serve(
             certificates=certificates,
             client_ca=client_ca,
             client_names=names,
-            fail_open=failure_policy is _FailurePolicy.IGNORE,
+            fail_open=failure_policy == "Ignore",
             drain_seconds=drain_seconds,
         )
         return Replica(api, options)
@@ -132,9 +114,7 @@ def controller(
     fail_timed_out_jobs: Annotated[
         bool, _flag("fail-timed-out-jobs", "Fail a Job or JobSet that has passed its time limit.")
     ] = False,
-    log_level: Annotated[
-        _LogLevel, _flag("log-level", "Events are debug.", case_sensitive=False)
-    ] = _LogLevel.INFO,
+    log_level: Annotated[_LogLevel, _flag("log-level", "Events are debug.", case_sensitive=False)] = "info",
 ) -> None:
     """Run the controller, which tells users why their runs wait. It finds the cluster as `serve` does."""
     from kueue_usher.cluster.live import ObjectName

@@ -12,7 +12,7 @@ import msgspec
 
 from kueue_usher.api.meta import Model, convert
 from kueue_usher.api.view import UnknownError
-from kueue_usher.cli.terminal import fail, report_errors, warn
+from kueue_usher.cli.terminal import fail, warn
 from kueue_usher.cluster.lists import Loader
 from kueue_usher.cluster.snapshot import need
 from kueue_usher.documents import InputError, read_document
@@ -104,10 +104,9 @@ def ask_cluster(
     gc.set_threshold(1_000_000)  # A command keeps what it reads until it exits.
     # The libraries log what they then raise.
     logging.basicConfig(handlers=[logging.NullHandler()])
-    with report_errors():
-        try:
-            return asyncio.run(run())
-        except UnknownError as error:
-            fail(error.line)
-        except ApiError as error:
-            fail(f"{str(error).rstrip('.')}; {_FIXES.get(error.status, 'try again')}")
+    try:
+        return asyncio.run(run())
+    except UnknownError as error:
+        fail(error.line)
+    except ApiError as error:
+        fail(f"{str(error).rstrip('.')}; {_FIXES.get(error.status, 'try again')}")

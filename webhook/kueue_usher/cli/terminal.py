@@ -1,24 +1,50 @@
-"""A command's files, its output, and its failure in one line."""
+"""What the commands share: options spelled as kubectl's, files, output, and a failure in one line."""
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
 import msgspec
 import typer
 import yaml
-from rich.console import Console
 
-from kueue_usher.cli.options import EXIT_NO_VERDICT, Format
 from kueue_usher.documents import MAX_SIZE, Document, InputError, read_documents, type_scalar
 from kueue_usher.text import make_printable
 
-STDIN = "-"
+if TYPE_CHECKING:
+    from rich.console import Console
 
 T = TypeVar("T")
+
+STDIN = "-"
+EXIT_VERDICT = 1  # A denial, an unsafe change, or a fault that was found.
+EXIT_NO_VERDICT = 2
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    YAML = "yaml"
+    JSON = "json"
+
+
+Kubeconfig = Annotated[
+    str | None,
+    typer.Option("--kubeconfig", metavar="FILE", help="The kubeconfig, else $KUBECONFIG or ~/.kube/config."),
+]
+Context = Annotated[
+    str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig's context to use.")
+]
+Namespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace, else the context's.")
+]
+Output = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False, help="The output's format.")]
+ReleaseNamespace = Annotated[
+    str, typer.Option(metavar="NAME", help="Where the chart is installed, if that cannot be found.")
+]
 
 
 def warn(message: str) -> None:
@@ -36,6 +62,16 @@ def report_errors() -> Iterator[None]:
         yield
     except InputError as error:
         fail(str(error))
+
+
+def check_stdin(*paths: Path | None) -> None:
+    if paths.count(Path(STDIN)) > 1:
+        fail("standard input can be read only once; save one of the two to a file")
+
+
+def need_files(paths: Sequence[Path], complaint: str) -> list[Document]:
+    """Like `read_files`, for those that must hold something."""
+    return read_files(paths) or fail(f"{', '.join(map(str, paths))}: {complaint}")
 
 
 def read_files(paths: Iterable[Path]) -> list[Document]:
@@ -61,15 +97,17 @@ def read_files(paths: Iterable[Path]) -> list[Document]:
     return documents
 
 
-def make_console() -> Console:
+def make_console() -> "Console":
     """Return a console that takes no text for markup. It honours NO_COLOR, and wraps only on a terminal."""
+    from rich.console import Console
+
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 10_000
     return console
 
 
-def print_report(report: T, output: Format, print_table: Callable[[Console, T], None]) -> None:
+def print_report(report: T, output: Format, print_table: Callable[["Console", T], None]) -> None:
     if output is Format.TABLE:
         print_table(make_console(), report)
     else:

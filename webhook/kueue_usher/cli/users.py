@@ -1,11 +1,12 @@
 """The commands for those who submit work: `why`, `explain`, `top` and `demo`."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kueue_usher.cli.options import (
+from kueue_usher.cli.terminal import (
     EXIT_VERDICT,
     Context,
     Format,
@@ -13,6 +14,13 @@ from kueue_usher.cli.options import (
     Namespace,
     Output,
     ReleaseNamespace,
+    check_stdin,
+    fail,
+    make_console,
+    need_files,
+    print_report,
+    read_files,
+    warn,
 )
 
 
@@ -35,17 +43,13 @@ def why(
 
     The exit status is 0, or 2 for bad input or a missing permission.
     """
-    from datetime import datetime
-
     from kueue_usher.cli.session import ask_cluster, find_target
-    from kueue_usher.cli.terminal import fail, print_report, report_errors
     from kueue_usher.commands.why.asking import ask_about, ask_about_all
     from kueue_usher.commands.why.table import print_answer, print_list
 
     if target is not None and not all(target.split("/")):
         fail("the name is incomplete; write KIND/NAME or NAME, or leave it out for a list")
-    with report_errors():
-        where = namespace or find_target(kubeconfig, context).namespace
+    where = namespace or find_target(kubeconfig, context).namespace
     access = kubeconfig, context, release_namespace
     if target:
         answer = ask_cluster(lambda loader: ask_about(loader, where, target), *access)
@@ -94,7 +98,6 @@ def explain(
 
     from kueue_usher.chart.checks import build_installable_values
     from kueue_usher.cli.session import ask_cluster, find_target
-    from kueue_usher.cli.terminal import fail, print_report, read_files, report_errors, warn
     from kueue_usher.cluster.files import FileSource
     from kueue_usher.cluster.manifests import list_manifests
     from kueue_usher.commands.explain.explanation import explain_installed, explain_subjects
@@ -104,29 +107,25 @@ def explain(
     from kueue_usher.decision.case import User
     from kueue_usher.policy.compiled import CompiledPolicy
 
-    if [*files, *(values or ())].count(Path("-")) > 1:
-        fail("standard input can be read only once; save one of the two to a file")
-    with report_errors():
-        if not (documents := read_files(files)):
-            fail(f"{', '.join(map(str, files))}: no objects; check what wrote it")
-        manifests = list_manifests(documents)
-        # Offline, the answer must not depend on whose machine it is.
-        uses_context = not values or kubeconfig or context
-        default = namespace or (find_target(kubeconfig, context).namespace if uses_context else "default")
-        subjects = survey_manifests(manifests, default)
-        for warning in list_lookalikes(manifests):
-            warn(warning)
-        if namespace and (others := {subject.namespace for subject in subjects} - {namespace}):
-            warn(f"-n does not move manifests that name their own namespace: {', '.join(sorted(others))}")
-        user = User(as_user, tuple(as_groups or ()))
+    check_stdin(*files, *values or ())
+    manifests = list_manifests(need_files(files, "no objects; check what wrote it"))
+    # Offline, the answer must not depend on whose machine it is.
+    uses_context = not values or kubeconfig or context
+    default = namespace or (find_target(kubeconfig, context).namespace if uses_context else "default")
+    subjects = survey_manifests(manifests, default)
+    for warning in list_lookalikes(manifests):
+        warn(warning)
+    if namespace and (others := {subject.namespace for subject in subjects} - {namespace}):
+        warn(f"-n does not move manifests that name their own namespace: {', '.join(sorted(others))}")
+    user = User(as_user, tuple(as_groups or ()))
 
-        if values:
-            policy = CompiledPolicy(build_installable_values(read_files(values)), release_namespace)
-            subjects = survey_manifests(manifests, default, policy.external_kinds)
-            found = asyncio.run(explain_subjects(subjects, FileSource(policy, manifests, default), user))
-        else:
-            access = kubeconfig, context, release_namespace
-            found = ask_cluster(lambda loader: explain_installed(loader, manifests, default, user), *access)
+    if values:
+        policy = CompiledPolicy(build_installable_values(read_files(values)), release_namespace)
+        subjects = survey_manifests(manifests, default, policy.external_kinds)
+        found = asyncio.run(explain_subjects(subjects, FileSource(policy, manifests, default), user))
+    else:
+        access = kubeconfig, context, release_namespace
+        found = ask_cluster(lambda loader: explain_installed(loader, manifests, default, user), *access)
 
     named = {each.kind for each in found}
     skipped = sum(each.kind not in named for each in manifests)
@@ -146,7 +145,6 @@ def top(
 ) -> None:
     """Show each pool's accelerators, and who uses them and waits for them."""
     from kueue_usher.cli.session import ask_cluster
-    from kueue_usher.cli.terminal import print_report, warn
     from kueue_usher.commands.top.table import print_table
     from kueue_usher.commands.top.usage import measure_usage
 
@@ -161,7 +159,6 @@ def demo() -> None:
     """Show the webhook at work on example runs. It needs no cluster, and listens only on loopback."""
     import asyncio
 
-    from kueue_usher.cli.terminal import make_console
     from kueue_usher.commands.demo import ask_why, build_source, print_report, submit_runs
 
     source = build_source()
