@@ -43,3 +43,7 @@ def suggest(typed: str, names: Iterable[str], prefix: str = "") -> str:
     folded = {name.removeprefix(prefix).casefold(): name for name in sorted(names)}
     nearest = difflib.get_close_matches(typed.removeprefix(prefix).casefold()[:MAX_QUOTED], folded, n=1)
     return f" (did you mean {quote(folded[nearest[0]])}?)" if nearest else ""
+
+
+def count_noun(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

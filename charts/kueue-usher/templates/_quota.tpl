@@ -58,16 +58,24 @@
   {{- $sum -}}
 {{- end -}}
 
-{{/* Takes {root, queue}. Its `quota`, with an amount for each pool whose size is known. */}}
-{{- define "usher.localQuota" -}}
-  {{- $quota := dict -}}
-  {{- range $flavor := include "usher.localFlavors" .root | fromJsonArray -}}
-    {{- with $flavor.total -}}
-      {{- $left := include "usher.shared" (dict "root" $.root "flavor" $flavor) | atoi | sub (atoi .) -}}
-      {{- $_ := set $quota $flavor.key (ternary $left 0 (empty $.queue.quota)) -}}
-    {{- end -}}
+{{/*
+Takes {root, flavor, queue}. The queue's share of that pool, or nothing for no limit.
+A retired queue has none, so all that its work holds counts against the other queues.
+*/}}
+{{- define "usher.share" -}}
+  {{- if .queue.retired }}0
+  {{- else if hasKey (.queue.quota | default dict) .flavor.key }}{{ get .queue.quota .flavor.key | include "usher.quantity" }}
+  {{- else if and .flavor.total .queue.quota }}0
+  {{- else if .flavor.total }}{{ include "usher.shared" . | atoi | sub (atoi .flavor.total) }}
   {{- end -}}
-  {{- range $key, $amount := .queue.quota }}{{ $_ := set $quota $key $amount }}{{ end -}}
+{{- end -}}
+
+{{/* Takes {root, queue}. Its `quota`, with an amount for each pool in which it has a limit. */}}
+{{- define "usher.localQuota" -}}
+  {{- $quota := ternary .queue.quota dict (not .queue.retired) | default dict | deepCopy -}}
+  {{- range $flavor := include "usher.localFlavors" .root | fromJsonArray | rest -}}
+    {{- with include "usher.share" (dict "root" $.root "flavor" $flavor "queue" $.queue) }}{{ $_ := set $quota $flavor.key . }}{{ end -}}
+  {{- end -}}
   {{- toJson $quota -}}
 {{- end -}}
 
@@ -75,13 +83,8 @@
 {{- define "usher.shares" -}}
   {{- $shares := dict -}}
   {{- range $name, $queue := .flavor.resource | empty | ternary dict .root.Values.kueue.clusterQueues -}}
-    {{- $share := $.flavor.total | empty | ternary 1000000000 0 -}}
-    {{- if hasKey ($queue.quota | default dict) $.flavor.key -}}
-      {{- $share = get $queue.quota $.flavor.key | include "usher.quantity" | atoi -}}
-    {{- else if and $.flavor.total (not $queue.quota) (not $queue.retired) -}}
-      {{- $share = include "usher.shared" $ | atoi | sub (atoi $.flavor.total) -}}
-    {{- end -}}
-    {{- if and $share (not $queue.retired) }}{{ $_ := set $shares $name $share }}{{ end -}}
+    {{- $share := include "usher.share" (dict "root" $.root "flavor" $.flavor "queue" $queue) | default "1000000000" -}}
+    {{- with atoi $share }}{{ $_ := set $shares $name . }}{{ end -}}
   {{- end -}}
   {{- toJson $shares -}}
 {{- end -}}
@@ -91,13 +94,6 @@
   {{- $sum := 0 -}}
   {{- range . }}{{ $sum = add $sum . }}{{ end -}}
   {{- min $sum 1000000000 -}}
-{{- end -}}
-
-{{/* A retired queue has no share of any pool, so all that its work holds counts against the other queues. */}}
-{{- define "usher.retiredQuota" -}}
-  {{- $quota := dict -}}
-  {{- range include "usher.localFlavors" . | fromJsonArray | rest }}{{ $_ := set $quota .key 0 }}{{ end -}}
-  {{- toJson $quota -}}
 {{- end -}}
 
 {{/*

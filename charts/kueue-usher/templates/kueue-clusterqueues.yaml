@@ -5,7 +5,6 @@
 {{- $turns := dict "giving" list "others" list "gaining" list }}
 {{- range $name, $queue := include "usher.clusterQueues" . | fromJson }}
   {{- $quota := include "usher.localQuota" (dict "root" $ "queue" $queue) }}
-  {{- if $queue.retired }}{{ $quota = include "usher.retiredQuota" $ }}{{ end }}
   {{- $spec := include "usher.resourceGroups" (dict
     "flavors" (include "usher.localFlavors" $ | fromJsonArray)
     "covered" (include "usher.coveredResources" $ | fromJsonArray)

@@ -1,5 +1,7 @@
 """Kueue's queues and flavors, and what its configuration changes. One model reads v1beta1 and v1beta2."""
 
+from collections.abc import Iterable
+
 from msgspec import field
 
 from kueue_usher import keys
@@ -63,6 +65,11 @@ class ResourceGroup(Model, frozen=True):
     flavors: tuple[FlavorQuotas, ...] = ()
 
 
+def list_flavor_names(groups: Iterable[ResourceGroup]) -> list[str]:
+    """In the order in which Kueue tries them."""
+    return [flavor.name for group in groups for flavor in group.flavors]
+
+
 class EffectiveQuotas(Model, frozen=True):
     """What an orchestrator has put in place of the spec's resource groups. Even none replaces them."""
 
@@ -109,6 +116,11 @@ class ClusterQueueSpec(QueueSpec, frozen=True):
     preemption: Preemption = Preemption()
     flavor_fungibility: FlavorFungibility = FlavorFungibility()
     admission_scope: AdmissionScope = AdmissionScope()
+
+    @property
+    def parent(self) -> str:
+        """Its cohort, in either version."""
+        return self.cohort_name or self.cohort
 
     @property
     def check_names(self) -> tuple[str, ...]:

@@ -101,6 +101,12 @@ class Node(Object, frozen=True):
         return dict(list(self.pick(*keys).items())[:1])
 
 
+def select_nodes(nodes: Iterable[Node], labels: Mapping[str, str], resource: str = "") -> list[Node]:
+    """Return those that have these labels, and some of the resource if one is named."""
+    selected = (each for each in nodes if labels.items() <= each.metadata.labels.items())
+    return [each for each in selected if not resource or each.count(resource)]
+
+
 class Machine(NamedTuple):
     """What a node offers when it is up and empty. A heartbeat or a cordon does not change it."""
 
@@ -141,13 +147,11 @@ def _recall(value: Hashable) -> Any:
 
 
 class Census:
-    def __init__(self, machines: Iterable[Machine] = ()) -> None:
+    def __init__(self) -> None:
         self._machines: set[Machine] = set()
         self._values: dict[str, Counter[str]] = {}
         self._answers: dict[CensusQuery, Counts] = {}
         self._has_forgotten = False
-        for machine in machines:
-            self.replace(None, machine)
 
     def __len__(self) -> int:
         return len(self._machines)

@@ -93,6 +93,10 @@ class View:
         table: MutableMapping[str, Any] = getattr(self, TABLES[kind].attribute)
         return table
 
+    def list_owners(self) -> list[kueue.ClusterQueue | kueue.Cohort]:
+        """Return all that can have quota."""
+        return [*self.cluster_queues.values(), *self.cohorts.values()]
+
     def derive(self, key: object, compute: Callable[[], T]) -> T:
         """Compute once what follows from the configuration and the specs of the cluster-wide Kueue objects.
 

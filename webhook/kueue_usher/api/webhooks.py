@@ -19,11 +19,6 @@ class WebhookClientConfig(Model, frozen=True):
 
 
 class RuleWithOperations(Model, frozen=True):
-    """In each list, `*` stands for all."""
-
-    operations: tuple[str, ...] = ()
-    api_groups: tuple[str, ...] = ()
-    api_versions: tuple[str, ...] = ()
     resources: tuple[str, ...] = ()
 
 

@@ -50,7 +50,7 @@ def build_installable_values(documents: Sequence[Document]) -> Values:
             _check_retired,
             _check_remote,
             _check_flavors,
-            check_limits,
+            _check_limits,
         ):
             check(values)
     except FieldError as error:
@@ -220,7 +220,7 @@ def _check_unique(named: list[tuple[str, FieldPath]]) -> None:
             raise FieldError(path, f"{quote(name)} clashes with {other}; rename one of them")
 
 
-def check_limits(values: Values) -> None:
+def _check_limits(values: Values) -> None:
     queues, covered = values.kueue.cluster_queues.values(), {*list_covered(values)}
     if queues:
         flavors = list_local_flavors(values)

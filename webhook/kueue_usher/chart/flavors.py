@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from kueue_usher import keys
-from kueue_usher.api.meta import Json
+from kueue_usher.api.meta import Json, Meta
 from kueue_usher.api.quantity import Quantity
 from kueue_usher.documents import FieldPath
 from kueue_usher.policy.accelerators import ACCELERATOR_KEYS, RESOURCES, Catalog, Entry, find_models
@@ -99,6 +99,15 @@ def spell_fullname(values: Values, release: str) -> str:
     return (values.fullname_override or stem).replace(".", "-")[:50].removesuffix("-")
 
 
+def spell_labels(release: str) -> dict[str, str]:
+    """As the chart's `usher.selectorLabels`, which all its objects have."""
+    return {keys.APP_NAME_LABEL: "kueue-usher", keys.RELEASE_LABEL: release}
+
+
+def is_of_release(meta: Meta, release: str) -> bool:
+    return spell_labels(release).items() <= meta.labels.items()
+
+
 def spell_topology_name(values: Values) -> str:
     levels = values.tas.levels or values.kueue.topology_levels
     return _add_hash(NAME, levels) if levels else ""
@@ -141,7 +150,7 @@ def identify_flavor(
     for entry in entries:
         for pool in entry.node_pools:
             # Its name is all that tells the chart's flavor for a pool with no labels.
-            if not labels and name == name_flavor(f"{entry.name}/{pool.name}".rstrip("/")):
+            if not labels and name == name_flavor(pool.key):
                 return FlavorIdentity((entry.name,), pool.name, is_stated=True)
     if (stated := _read_labels(entries, labels)).accelerators:
         return stated

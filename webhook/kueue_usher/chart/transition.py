@@ -12,8 +12,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from kueue_usher import keys
-from kueue_usher.api.kueue import ClusterQueue, FlavorSpec
+from kueue_usher.api.kueue import ClusterQueue, FlavorSpec, list_flavor_names
 from kueue_usher.api.meta import Json, convert
 from kueue_usher.api.pods import Toleration
 from kueue_usher.api.quantity import parse_quantity
@@ -21,13 +20,13 @@ from kueue_usher.api.view import View
 from kueue_usher.chart.flavors import (
     NAME,
     ChartFlavor,
+    is_of_release,
     list_node_flavors,
     spell_flavor_name,
     spell_topology_name,
 )
 from kueue_usher.chart.objects import list_charted, spell_cohort_field, spell_unbounded
-from kueue_usher.policy.values import Team as Team
-from kueue_usher.policy.values import Values
+from kueue_usher.policy.values import Team, Values
 from kueue_usher.text import list_names
 
 HELM_RELEASE_ANNOTATION = "meta.helm.sh/release-name"
@@ -101,7 +100,7 @@ def list_made(view: View, values: Values, release: str = NAME) -> Iterator[Json]
         team = teams.get(queue.key, Team(retired=True))
         stays = not is_one_cohort if _is_helms(queue) else queue.key not in teams
         if team.retired and stays:
-            team = replace(team, spec={field: queue.spec.cohort_name or queue.spec.cohort} | team.spec)
+            team = replace(team, spec={field: queue.spec.parent} | team.spec)
         teams[queue.key] = team
     return list_charted(replace(values, kueue=replace(values.kueue, cluster_queues=teams)), release)
 
@@ -151,9 +150,7 @@ def check_transition(view: View, values: Values, release: str = NAME) -> list[Ha
     hazards += _check_waiting(view, values, flavors, queues)
     pools = _compare_pools(view, flavors, queues, made)
     hazards += _check_trades(view, pools, queues, made)
-    cohorts = [
-        {it.key: it.spec.cohort_name or it.spec.cohort for it in each} for each in (queues, queues + made)
-    ]
+    cohorts = [{it.key: it.spec.parent for it in each} for each in (queues, queues + made)]
     for name in sorted({name for _, name, _ in _read_usage(queues) if name.startswith(f"{NAME}-")}):
         if name not in flavors:
             hazards.append(_report_dropped(view, name, flavors))
@@ -166,12 +163,11 @@ def check_transition(view: View, values: Values, release: str = NAME) -> list[Ha
 
 def _list_live(view: View, release: str) -> list[ClusterQueue]:
     """MultiKueue's is left out, since the workers keep count of their own pools."""
-    ours = {keys.APP_NAME_LABEL: "kueue-usher", keys.RELEASE_LABEL: release}
     return [
         queue
         for _, queue in sorted(view.cluster_queues.items())
-        if ours.items() <= queue.metadata.labels.items()
-        and all(it.name != f"{NAME}-remote" for group in queue.spec.resource_groups for it in group.flavors)
+        if is_of_release(queue.metadata, release)
+        and f"{NAME}-remote" not in list_flavor_names(queue.spec.resource_groups)
     ]
 
 
@@ -205,8 +201,8 @@ def _check_waiting(
     """Work gets its topology annotation when it is created, and Kueue admits it only where that suits."""
     after = {spell_topology_name(values) for each in flavors.values() if each.spec.get("topologyName")}
     for queue in queues:
-        names = {flavor.name for group in queue.spec.resource_groups for flavor in group.flavors}
-        before = {view.flavors[name].spec.topology_name for name in names & view.flavors.keys()} - {""}
+        names = list_flavor_names(queue.spec.resource_groups)
+        before = {view.flavors[name].spec.topology_name for name in view.flavors.keys() & names} - {""}
         if queue.status.pending_workloads and before != after:
             text = f"these values change the topology while work waits in ClusterQueue {queue.key}"
             fix = "create its waiting GPU work again afterwards, or it may never start"

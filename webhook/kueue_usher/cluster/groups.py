@@ -11,6 +11,7 @@ from kueue_usher import keys
 from kueue_usher.api.meta import Meta, Object
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.kueue import locate_workloads
+from kueue_usher.diagnosis.pools import LIVE_PODS
 from kueue_usher.jobs.groups import (
     GroupFacts,
     GroupKey,
@@ -25,7 +26,6 @@ from kueue_usher.kube.api import PODS, SERVICES, Api, Resource
 MAX_NAMED = 32  # In a selector. For more groups than this, all that have the label are listed.
 MAX_MET = 4096
 NEW_SECONDS = 10  # A launch makes its pods within a second of its Services.
-_LIVE = "status.phase!=Failed,status.phase!=Succeeded"
 _COUNTED = "status.phase!=Failed,spec.nodeName!="  # Metadata has no phase, so ask which pods Kueue counts.
 
 # A launch is read at most once in this time, and an answer is shared for as long.
@@ -51,7 +51,7 @@ async def read_groups(
         facts = await _read_services(api, search, groups)
         unread = await _drop_new_launches(api, search, facts, met)
 
-    pods = await _list_pods(api, search, unread, fieldSelector=_LIVE)
+    pods = await _list_pods(api, search, unread, fieldSelector=LIVE_PODS)
     for key in unread:
         facts[key] = facts[key]._replace(
             pods=tuple(each for each in pods[key] if not each.deletion_timestamp)

@@ -8,6 +8,7 @@ from msgspec import field
 from kueue_usher import keys
 from kueue_usher.api.meta import Condition, Json, Meta, Model, Object
 from kueue_usher.api.webhooks import MutatingWebhook, MutatingWebhookConfiguration
+from kueue_usher.chart.flavors import is_of_release
 
 USUAL_NAMESPACE = "usher-system"
 WEBHOOK_DOMAIN = keys.PREFIX.rstrip("/")  # The end of our entries' names.
@@ -28,10 +29,7 @@ class Release(NamedTuple):
         """Helm goes by its annotations. Argo CD writes none, and then the chart's labels tell."""
         if name := meta.annotations.get("meta.helm.sh/release-name"):
             return (name, meta.annotations.get("meta.helm.sh/release-namespace")) == self
-        return {
-            keys.APP_NAME_LABEL: "kueue-usher",
-            keys.RELEASE_LABEL: self.name,
-        }.items() <= meta.labels.items()
+        return is_of_release(meta, self.name)
 
 
 def read_release(meta: Meta) -> Release:

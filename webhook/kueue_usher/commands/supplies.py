@@ -1,15 +1,41 @@
 """Which flavors draw on the same nodes. That is how `doctor` and `plan` find devices given out twice."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
-from kueue_usher.api.nodes import Node
+from kueue_usher.api.kueue import ClusterQueue, Cohort
+from kueue_usher.api.nodes import Node, NodeStatus
 from kueue_usher.api.quantity import parse_quantity
 from kueue_usher.api.view import View
 from kueue_usher.chart.flavors import ChartFlavor, list_local_flavors
-from kueue_usher.diagnosis.pools import place_nodes
+from kueue_usher.diagnosis.pools import place_nodes, read_quotas
+from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.compiled import CompiledPolicy
+from kueue_usher.scheduler.checks import is_multikueue
 from kueue_usher.scheduler.quota import FlavorResource
+
+
+class Grant(NamedTuple):
+    """Whole devices that are given out of one pool."""
+
+    owner: str  # Such as `ClusterQueue vision`.
+    pool: FlavorResource
+    amount: int
+
+
+def list_grants(
+    view: View, read: Callable[[ClusterQueue | Cohort], Mapping[FlavorResource, int]]
+) -> list[Grant]:
+    """`read` says what each that can have quota gives out."""
+    return [
+        Grant(f"{type(owner).__name__} {owner.key}", pool, amount)
+        for owner in view.list_owners()
+        for pool, amount in read(owner).items()
+        if amount and pool[0] in view.flavors
+    ]
 
 
 @dataclass
@@ -20,6 +46,11 @@ class NodeSupply:
     pools: set[FlavorResource]
     nodes: dict[str, Node]  # Those that are up.
     declared: list[ChartFlavor]  # The policy's pools among them.
+    grants: list[Grant]
+
+    @property
+    def given(self) -> int:
+        return sum(each.amount for each in self.grants)
 
     @property
     def allocatable(self) -> int:
@@ -33,9 +64,16 @@ class NodeSupply:
 
 
 def list_supplies(
-    view: View, policy: CompiledPolicy, given: Mapping[FlavorResource, int], nodes: Sequence[Node]
+    view: View,
+    policy: CompiledPolicy,
+    grants: Sequence[Grant],
+    nodes: Sequence[Node],
+    idle: Iterable[FlavorResource] = (),
 ) -> list[NodeSupply]:
-    """Join the pools that overlap. `given` is how many devices the queues give out of each."""
+    """Join the pools that overlap. `idle` ones count although nothing may be given out of them."""
+    given = Counter(dict.fromkeys(idle, 0))
+    for grant in grants:
+        given[grant.pool] += grant.amount
     charted, placed = list_local_flavors(policy.values), place_nodes(view, given, nodes)
     labels = {pool: view.flavors[pool[0]].spec.node_labels for pool in given}
     declared = {
@@ -56,7 +94,7 @@ def list_supplies(
 
     supplies: list[NodeSupply] = []
     for pool in given:
-        joined = NodeSupply(pool[1], {pool}, {node.key: node for node in placed[pool]}, [*declared[pool]])
+        joined = NodeSupply(pool[1], {pool}, {node.key: node for node in placed[pool]}, [*declared[pool]], [])
         for other in [each for each in supplies if each.resource == joined.resource]:
             if other.nodes.keys() & joined.nodes or any(
                 spills(pool, it) or spills(it, pool) for it in other.pools
@@ -65,5 +103,51 @@ def list_supplies(
                 joined.pools |= other.pools
                 joined.nodes |= other.nodes
                 joined.declared += [each for each in other.declared if each not in joined.declared]
+        joined.grants = [each for each in grants if each.pool in joined.pools]
         supplies.append(joined)
     return supplies
+
+
+class Overlap(NamedTuple):
+    """Amounts are in whole devices."""
+
+    subject: str  # The other queue or Cohort, as kubectl writes it.
+    resource: str
+    flavors: list[str]  # The chart's.
+    given: int  # By all queues, on the nodes that these flavors and the other's select.
+    allocatable: int | None  # None: no such node can be seen, so only labels say that they overlap.
+
+    @property
+    def excess(self) -> int:
+        return max(self.given - (self.allocatable or 0), 0)
+
+
+def find_overlaps(
+    view: View, policy: CompiledPolicy, ours: Collection[str], nodes: Sequence[Node]
+) -> Iterator[Overlap]:
+    """Yield where others give out the same devices as `ours`, the chart's ClusterQueues."""
+    grants = list_grants(view, partial(_read_given, view, policy.catalog))
+    own = {f"ClusterQueue {name}" for name in ours}
+    charted = {each.pool for each in grants if each.owner in own}
+    # The values outlast a node's outage.
+    up = [Node(each.metadata, status=NodeStatus(allocatable=each.status.allocatable)) for each in nodes]
+    shared: dict[tuple[str, str], list[NodeSupply]] = defaultdict(list)
+    for supply in (each for each in list_supplies(view, policy, grants, up) if each.pools & charted):
+        for owner in {each.owner for each in supply.grants} - own:
+            shared[owner.lower().replace(" ", "/"), supply.resource].append(supply)
+    for (subject, resource), supplies in sorted(shared.items()):
+        flavors = sorted(flavor for each in supplies for flavor, _ in each.pools & charted)
+        given, devices = sum(it.given for it in supplies), sum(it.allocatable for it in supplies)
+        yield Overlap(subject, resource, flavors, given, devices or None)
+
+
+def _read_given(view: View, catalog: Catalog, owner: ClusterQueue | Cohort) -> Counter[FlavorResource]:
+    """A queue whose quota was lowered still holds what its work runs on. In a cohort, that is borrowed."""
+    if isinstance(owner, ClusterQueue) and is_multikueue(view, owner):
+        return Counter()
+    given = Counter(read_quotas(catalog, owner))
+    if isinstance(owner, Cohort) or owner.spec.parent:
+        return given
+    reserved = owner.read_reserved().items()
+    held = Counter({pool: n // 1000 for pool, n in reserved if catalog.is_accelerator(pool[1])})
+    return held if owner.spec.is_stopped else given | held

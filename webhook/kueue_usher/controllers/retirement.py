@@ -11,10 +11,12 @@ from typing import NoReturn
 from msgspec import field
 
 from kueue_usher import keys
+from kueue_usher.api.kueue import list_flavor_names
 from kueue_usher.api.meta import Model, Object
 from kueue_usher.api.view import Ref, View
 from kueue_usher.api.workloads import Workload
 from kueue_usher.chart.flavors import (
+    is_of_release,
     list_node_flavors,
     list_remote_flavors,
     spell_flavor_name,
@@ -52,13 +54,7 @@ def list_unneeded(view: View, workloads: Collection[Workload], values: Values, r
         },
         "ResourceFlavor": {
             *(spell_flavor_name(values, each) for each in (*flavors, *list_remote_flavors(values))),
-            *(
-                flavor.name
-                for holders in (view.cluster_queues, view.cohorts)
-                for holder in holders.values()
-                for group in holder.spec.resource_groups
-                for flavor in group.flavors
-            ),
+            *(name for each in view.list_owners() for name in list_flavor_names(each.spec.resource_groups)),
             *(flavor for each in workloads for flavor, _ in read_held(each)),
         },
         "Topology": {
@@ -66,11 +62,10 @@ def list_unneeded(view: View, workloads: Collection[Workload], values: Values, r
             *(each.spec.topology_name for each in view.flavors.values()),
         },
     }
-    ours = {keys.APP_NAME_LABEL: "kueue-usher", keys.RELEASE_LABEL: release}
     for kind, names in needed.items():
         for name, each in view.table(kind).items():
             meta = each.metadata
-            if name not in names and ours.items() <= meta.labels.items() and not meta.deletion_timestamp:
+            if name not in names and is_of_release(meta, release) and not meta.deletion_timestamp:
                 yield Ref(kind, name)
 
 

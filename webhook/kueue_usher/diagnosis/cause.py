@@ -15,7 +15,7 @@ from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.model import Policy
 from kueue_usher.scheduler.demand import Demand
 from kueue_usher.scheduler.needs import Need
-from kueue_usher.text import make_printable
+from kueue_usher.text import count_noun, make_printable
 
 MAX_QUOTED_MESSAGE = 300
 MAX_TERMS = 3
@@ -144,7 +144,3 @@ class Wording:
         """Put pools in the place of the flavors that a message names."""
         flavors = self._view.flavors
         return _NAME.sub(lambda it: self.name_pool(it[0], resource) if it[0] in flavors else it[0], text)
-
-
-def count_noun(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

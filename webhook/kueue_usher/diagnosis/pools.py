@@ -111,8 +111,7 @@ def measure_pools(
         admitted[share.pool] += share.admitted
         waiting[share.pool] += share.waiting
     quotas: Counter[FlavorResource] = Counter()
-    owners: list[ClusterQueue | Cohort] = [*view.cluster_queues.values(), *view.cohorts.values()]
-    for owner in owners:
+    for owner in view.list_owners():
         quotas.update(read_quotas(catalog, owner))
     # A queue also covers, with no quota, the resources that a flavor does not have.
     pools = {pool for pool in quotas if quotas[pool] or _find_name(view, catalog, pool)} | admitted.keys()
@@ -192,7 +191,7 @@ def _find_name(view: View, catalog: Catalog, pool: FlavorResource) -> str:
     for entry in catalog.entries.values():
         for each in (*entry.node_pools, entry.whole):
             if labels and each.labels == labels and entry.resource == pool[1]:
-                return f"{each.accelerator}/{each.name}".rstrip("/")
+                return each.key
     return ""
 
 

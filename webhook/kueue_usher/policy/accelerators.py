@@ -108,6 +108,11 @@ class NodePool(NamedTuple):
     node: dict[str, int]  # What its largest node is declared to have, in thousandths.
 
     @property
+    def key(self) -> str:
+        """As in a queue's `quota`."""
+        return f"{self.accelerator}/{self.name}".rstrip("/")
+
+    @property
     def marker(self) -> Toleration:
         """Has its name and a digest of its labels, since a later change of values may alter either."""
         digest = sha256(msgspec.json.encode(self.labels, order="sorted")).hexdigest()[:6]

@@ -7,7 +7,7 @@ from fractions import Fraction
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.api.kueue import ClusterQueue, LocalQueue
+from kueue_usher.api.kueue import ClusterQueue, LocalQueue, list_flavor_names
 from kueue_usher.api.quantity import format_quantity
 from kueue_usher.api.view import View
 from kueue_usher.scheduler.demand import Demand, Finding, Reason
@@ -22,7 +22,7 @@ from kueue_usher.scheduler.needs import (
     sum_amounts,
 )
 from kueue_usher.scheduler.quota import FlavorResource, Member, map_queues
-from kueue_usher.text import list_names, make_printable, quote
+from kueue_usher.text import count_noun, list_names, make_printable, quote
 
 # Kueue allows 8 pod sets up to 0.17, 10 in 0.18 and 18 in 0.19. We know only the versions it serves.
 POD_SETS_ANY_RELEASE = 8
@@ -139,7 +139,7 @@ def _doubt(finding: Finding, why: str) -> Finding:
 
 
 def _check_flavors_exist(view: View, name: str, queue: ClusterQueue) -> Finding | None:
-    names = (flavor.name for group in queue.resource_groups for flavor in group.flavors)
+    names = list_flavor_names(queue.resource_groups)
     if "ResourceFlavor" not in view.unknown and (missing := [it for it in names if it not in view.flavors]):
         return _report_inactive(name, queue, f"ResourceFlavor {quote(missing[0])} does not exist")
     return None
@@ -260,7 +260,7 @@ class Supply:
 
     def _report_excess(self, needs: Sequence[Need], resource: str, flavors: list[str]) -> Finding:
         terms = [
-            f"{count} pod{'s' * (count != 1)} x {format_quantity(charge[resource], resource)}"
+            f"{count_noun(count, 'pod')} x {format_quantity(charge[resource], resource)}"
             for need in needs
             for count, charge in need.per_pod
             if resource in charge

@@ -32,9 +32,6 @@ class Claimed(NamedTuple):
     lacks_template: bool = False
 
 
-NOTHING_CLAIMED = Claimed()
-
-
 def find_treatment(view: View) -> Treatment:
     if not (config := view.kueue_config):
         return Treatment.UNKNOWN

@@ -14,6 +14,7 @@ from kueue_usher.api.kueue import (
     ResourceFlavor,
     ResourceGroup,
     Topology,
+    list_flavor_names,
 )
 from kueue_usher.api.pods import Taint, Toleration
 from kueue_usher.api.view import View
@@ -146,7 +147,7 @@ def _has_topology(view: View, name: str) -> bool:
 
 def _has_only_topologies(view: View, groups: tuple[ResourceGroup, ...]) -> bool:
     """Such a queue places every pod set on a topology, whether it asks or not."""
-    names = [flavor.name for group in groups for flavor in group.flavors if flavor.name in view.flavors]
+    names = [name for name in list_flavor_names(groups) if name in view.flavors]
     return bool(names) and all(_has_topology(view, name) for name in names)
 
 

@@ -120,7 +120,7 @@ def _build_trees(view: View) -> dict[str, Member]:
     queues = {}
     for name, queue in view.cluster_queues.items():
         member = queues[name] = Member(name, queue.resource_groups)
-        attach(member, queue.spec.cohort_name or queue.spec.cohort)
+        attach(member, queue.spec.parent)
         member.root.queues.append(member)
     return queues
 

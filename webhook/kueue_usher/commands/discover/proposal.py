@@ -30,7 +30,7 @@ from kueue_usher.commands.discover.survey import (
 from kueue_usher.documents import InputError, read_documents, type_scalar
 from kueue_usher.policy.accelerators import Catalog, is_accelerator
 from kueue_usher.policy.model import Accelerator
-from kueue_usher.text import list_names, make_printable
+from kueue_usher.text import count_noun, list_names, make_printable
 
 QUEUE = "main"
 _GIB = 1000 * 2**30
@@ -52,7 +52,9 @@ def propose_values(
     if installed:
         keep_names(fleets, installed)
     lines = [
-        *_comment(f"Values for the kueue-usher chart, from {_count(nodes)}. Read them, and then:"),
+        *_comment(
+            f"Values for the kueue-usher chart, from {count_noun(len(nodes), 'node')}. Read them, and then:"
+        ),
         "#   helm install usher charts/kueue-usher -n usher-system --create-namespace -f THIS-FILE \\",
         "#     --set image.repository=YOUR-IMAGE --wait",
         f"#   kubectl label namespace NAME {keys.MANAGED_LABEL}=true",
@@ -153,7 +155,7 @@ def _write_quota(fleet: Fleet, pool: FoundPool) -> Iterator[str]:
         text = f"Not counted: {add_up(barred)} on nodes tainted {taints} ({_name(barred)})."
         yield from _comment(f"{text} If everyone may use them, add the toleration and raise the quota.")
     usable = list(filter(fleet.can_use, pool.nodes))
-    yield f"quota: {add_up(usable)}  # On {_count(usable)}."
+    yield f"quota: {add_up(usable)}  # On {count_noun(len(usable), 'node')}."
 
 
 def _write_node(fleet: Fleet, pool: FoundPool, nodes: Sequence[Node]) -> Iterator[str]:
@@ -178,7 +180,7 @@ def _write_queue(fleets: list[Fleet], nodes: Sequence[Node]) -> Iterator[str]:
     if fleets:
         yield f"{QUEUE}: {{}}  # Gets all of every pool, and no limit on CPU or memory."
     elif cpu >= 1000 and memory >= _GIB:
-        yield f"{QUEUE}:  # All of {_count(usable)}. Lower it by what runs outside Kueue."
+        yield f"{QUEUE}:  # All of {count_noun(len(usable), 'node')}. Lower it by what runs outside Kueue."
         yield f"  quota: {{cpu: {cpu // 1000}, memory: {format_quantity(memory - memory % _GIB, 'memory')}}}"
     else:
         yield f"{QUEUE}: {{}}  # No node takes ordinary pods now, so nothing is limited."
@@ -245,10 +247,6 @@ def _comment(text: str) -> list[str]:
 
 def _indent(lines: Iterable[str], levels: int = 1) -> Iterator[str]:
     return ("  " * levels + line for line in lines)
-
-
-def _count(nodes: Sequence[Node]) -> str:
-    return "1 node" if len(nodes) == 1 else f"{len(nodes)} nodes"
 
 
 def _name(nodes: Iterable[Node]) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from kueue_usher import keys
-from kueue_usher.api.nodes import Node
+from kueue_usher.api.nodes import Node, select_nodes
 from kueue_usher.api.pods import Taint
 from kueue_usher.api.quantity import parse_quantity
 from kueue_usher.chart.flavors import COVERED
@@ -100,7 +100,7 @@ def find_levels(nodes: Sequence[Node]) -> list[str]:
 
 def measure_largest(pool: FoundPool, resource: str, nodes: Sequence[Node]) -> dict[str, int]:
     """Return the most of each resource on any node that the pool's labels select, in thousandths."""
-    selected = [n for n in nodes if n.count(resource) and pool.labels.items() <= n.metadata.labels.items()]
+    selected = select_nodes(nodes, pool.labels, resource)
     largest = {name: max(node.count(name) for node in selected) for name in (resource, "cpu", "memory")}
     # A device that is unhealthy now leaves allocatable, and stays in capacity.
     installed = (parse_quantity(node.status.capacity.get(resource, 0)) for node in selected)

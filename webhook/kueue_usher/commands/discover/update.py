@@ -13,7 +13,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from kueue_usher.api.meta import Json
-from kueue_usher.api.nodes import Node
+from kueue_usher.api.nodes import Node, select_nodes
 from kueue_usher.api.quantity import format_quantity, parse_quantity
 from kueue_usher.chart.flavors import list_covered, list_local_flavors
 from kueue_usher.commands.discover.nodes import NODE_GROUP_KEYS, TIERS, awaits_devices
@@ -132,10 +132,6 @@ def update_values(documents: Sequence[Document], nodes: Sequence[Node]) -> Updat
     return Update(data, text, changes)
 
 
-def _select(nodes: Sequence[Node], resource: str, labels: NodeLabels) -> list[Node]:
-    return [each for each in nodes if each.count(resource) and labels.items() <= each.metadata.labels.items()]
-
-
 def _build_fleet(entry: Entry, pool: FoundPool) -> Fleet:
     """Return the fleet as the admin's entry sees it, with that entry's tolerations."""
     taints = {taint for node in pool.nodes for taint in node.taints}
@@ -147,13 +143,13 @@ def _compare_pools(values: Values, nodes: Sequence[Node]) -> Iterator[str]:
     catalog = Catalog(values.policy)
     quotas = {each.key: each.total for each in list_local_flavors(values)}
     for entry in (each for each in catalog.entries.values() if not each.device_class):
-        levels = [] if values.policy.accelerators[entry.name].autoscales else values.kueue.topology_levels
+        levels = [] if entry.autoscales else values.kueue.topology_levels
         placed = [(it, catalog.find_pool(it.metadata.labels, [entry.resource])) for it in nodes]
         for written in entry.node_pools:
-            name = f"{entry.name}/{written.name}".rstrip("/")
+            name = written.key
             # A node belongs to the narrowest pool that has it.
             own = [node for node, found in placed if found and len(found.labels) == len(written.labels)]
-            pool = FoundPool(written.labels, "", _select(own, entry.resource, written.labels))
+            pool = FoundPool(written.labels, "", select_nodes(own, written.labels, entry.resource))
             if not pool.nodes:
                 yield f"{name} has no nodes now"
                 continue
@@ -192,18 +188,18 @@ def _add_pool(values: Values, fleet: Fleet, pool: FoundPool, nodes: Sequence[Nod
     def is_apart(labels: NodeLabels) -> bool:
         """Whether a flavor of these labels would leave the other pools their nodes, also absent ones."""
         is_wider = any(labels.items() <= each.items() for entry in entries for each in entry.pools)
-        return not is_wider and taken.isdisjoint(node.key for node in _select(nodes, resource, labels))
+        return not is_wider and taken.isdisjoint(node.key for node in select_nodes(nodes, labels, resource))
 
     def is_same_model(entry: Entry) -> bool:
-        has_sibling = any(_select(fleet.nodes, resource, labels) for labels in entry.pools)
+        has_sibling = any(select_nodes(fleet.nodes, labels, resource) for labels in entry.pools)
         return has_sibling or entry in catalog.find(fleet.name)
 
     for entry in entries:
-        if (members := _select(left, resource, entry.node_labels)) and (
+        if (members := select_nodes(left, entry.node_labels, resource)) and (
             entry.node_labels or is_same_model(entry)
         ):
             for labels in filter(is_apart, _propose_labels(entry, pool, members[0])):
-                new = FoundPool(labels, find_tier(members[0])[0], _select(nodes, resource, labels))
+                new = FoundPool(labels, find_tier(members[0])[0], select_nodes(nodes, labels, resource))
                 return _write_new_pool(values, entry, new, nodes)
     if not any(map(is_same_model, entries)) and all(is_apart(each.labels) for each in fleet.pools):
         return _write_new_fleet(values, catalog, fleet, nodes)
@@ -224,10 +220,7 @@ def _write_new_pool(values: Values, entry: Entry, pool: FoundPool, nodes: Sequen
         slug(value) for key, value in pool.labels.items() if all(it.get(key) != value for it in entry.pools)
     ]
     tiers = [
-        min(
-            (TIERS.index(find_tier(it)[0]) for it in _select(nodes, entry.resource, labels)),
-            default=0,
-        )
+        min((TIERS.index(find_tier(it)[0]) for it in select_nodes(nodes, labels, entry.resource)), default=0)
         for labels in entry.pools
     ]
     rank = TIERS.index(pool.tier)

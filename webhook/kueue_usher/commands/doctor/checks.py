@@ -17,8 +17,7 @@ from kueue_usher.cluster.lists import Loader, Query
 from kueue_usher.cluster.snapshot import known
 from kueue_usher.commands.doctor import dry_run, installation, nodes, pools, queues, runs
 from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, Verdict
-from kueue_usher.diagnosis.cause import count_noun
-from kueue_usher.text import list_names, make_printable
+from kueue_usher.text import count_noun, list_names, make_printable
 
 
 class Check(NamedTuple):

@@ -1,9 +1,9 @@
 """Checks that the accelerators, claims and topologies on paper are those of the nodes and flavors."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from kueue_usher.api.kueue import ResourceFlavor
-from kueue_usher.api.nodes import Node
+from kueue_usher.api.kueue import ResourceFlavor, list_flavor_names
+from kueue_usher.api.nodes import select_nodes
 from kueue_usher.api.quantity import parse_quantity
 from kueue_usher.api.view import UnknownError, View
 from kueue_usher.cluster.snapshot import need
@@ -26,7 +26,7 @@ def check_accelerator_nodes(facts: Checkup) -> Iterator[Diagnosis]:
     policy = need(facts.policy)
     if policy.values.tas.levels:
         key, _, value = policy.values.tas.accelerator.partition("=")
-        if not _select(facts, {key: value}):
+        if not select_nodes(need(facts.nodes), {key: value}):
             yield fault(f"no node has {key}={value}, which is tas.accelerator", _COMPARE)
     for entry in policy.catalog.entries.values():
         settings = policy.defaults | entry.layer
@@ -35,7 +35,7 @@ def check_accelerator_nodes(facts: Checkup) -> Iterator[Diagnosis]:
 
 
 def _check_pools(facts: Checkup, entry: Entry, *, may_be_remote: bool) -> Iterator[Diagnosis]:
-    pools = [(labels, _select(facts, labels)) for labels in entry.pools]
+    pools = [(labels, select_nodes(need(facts.nodes), labels)) for labels in entry.pools]
     report = warning if may_be_remote or any(nodes for _, nodes in pools) else fault
     for labels, nodes in pools:
         if not nodes:
@@ -73,7 +73,7 @@ def check_topology(facts: Checkup) -> Iterator[Diagnosis]:
     levels = {name: [each.node_label for each in it.spec.levels] for name, it in view.topologies.items()}
     for flavor in _list_local_flavors(view):
         wanted = levels.get(flavor.spec.topology_name, [])
-        for node in _select(facts, flavor.spec.node_labels) if wanted else ():
+        for node in select_nodes(need(facts.nodes), flavor.spec.node_labels) if wanted else ():
             if lacking := [level for level in wanted if level not in node.metadata.labels]:
                 yield fault(
                     f"Kueue places nothing on nodes that lack the topology label {list_names(lacking)}",
@@ -93,18 +93,9 @@ def check_topology(facts: Checkup) -> Iterator[Diagnosis]:
 
 def _list_local_flavors(view: View) -> list[ResourceFlavor]:
     """The chart keeps flavors that are no longer used, and a MultiKueue queue's stand for other clusters."""
-    used = {
-        flavor.name
-        for queue in view.cluster_queues.values()
-        if not is_multikueue(view, queue)
-        for group in queue.resource_groups
-        for flavor in group.flavors
-    }
+    local = (queue for queue in view.cluster_queues.values() if not is_multikueue(view, queue))
+    used = {name for queue in local for name in list_flavor_names(queue.resource_groups)}
     return [view.flavors[name] for name in sorted(used & view.flavors.keys())]
-
-
-def _select(facts: Checkup, labels: Mapping[str, str]) -> list[Node]:
-    return [node for node in need(facts.nodes) if labels.items() <= node.metadata.labels.items()]
 
 
 def check_device_classes(facts: Checkup) -> Iterator[Diagnosis]:

@@ -6,24 +6,17 @@ gang of which only some pods find a node.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
 
-from kueue_usher.api.kueue import ClusterQueue, Cohort
+from kueue_usher.api.nodes import select_nodes
 from kueue_usher.cluster.snapshot import known, need
 from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
-from kueue_usher.commands.supplies import NodeSupply, list_supplies
+from kueue_usher.commands.supplies import Grant, NodeSupply, list_grants, list_supplies
 from kueue_usher.diagnosis.pools import PoolUsage, list_shares, measure_pools, read_quotas
 from kueue_usher.scheduler.usage import read_held
 from kueue_usher.text import list_names
 
 _DISCOVER = "`kueue-usher discover --values` shows what the nodes have"
-_RUNNING = "running work"
-
-
-class Grant(NamedTuple):
-    owner: str
-    flavor: str
-    amount: int
 
 
 @dataclass
@@ -35,10 +28,6 @@ class MeasuredSupply(NodeSupply):
         names = {each.key for each in self.declared} or {each.name for each in self.usage}
         return f"pool {list_names(names)}"
 
-    @property
-    def quota(self) -> int:
-        return sum(each.quota or 0 for each in self.usage)
-
 
 def check_pools(facts: Checkup) -> Iterator[Diagnosis]:
     supplies = _list_supplies(facts)
@@ -46,7 +35,7 @@ def check_pools(facts: Checkup) -> Iterator[Diagnosis]:
     # With no limit, it is for a topology or an autoscaler to say what fits.
     bounded = [each for each in supplies if all(pool.quota is not None for pool in each.usage)]
     for supply in bounded:
-        yield from _check_twice(facts, supply) or _check_backing(facts, supply)
+        yield from _check_twice(supply) or _check_backing(facts, supply)
     for supply in bounded:
         yield from _check_unqueued(facts, supply)
 
@@ -60,7 +49,9 @@ def _list_supplies(facts: Checkup) -> list[MeasuredSupply]:
         for each in measure_pools(view, policy.catalog, shares, nodes, None)
         if each.nodes is not None and each.resource not in policy.catalog.device_classes.values()
     }
-    supplies = list_supplies(view, policy, {key: each.quota or 0 for key, each in pools.items()}, nodes)
+    quotas = list_grants(view, partial(read_quotas, policy.catalog))
+    grants = [each for each in quotas if each.pool in pools and pools[each.pool].quota]
+    supplies = list_supplies(view, policy, grants, nodes, idle=pools)
     return [MeasuredSupply(**vars(each), usage=[pools[it] for it in sorted(each.pools)]) for each in supplies]
 
 
@@ -77,22 +68,28 @@ def _check_coverage(facts: Checkup, supplies: list[MeasuredSupply]) -> Iterator[
                 )
 
 
-def _check_twice(facts: Checkup, supply: MeasuredSupply) -> list[Diagnosis]:
-    grants, devices = _list_grants(facts, supply), max(supply.allocatable, supply.size or 0)
-    given = sum(each.amount for each in grants)
+def _check_twice(supply: MeasuredSupply) -> list[Diagnosis]:
+    # Work in a flavor that has lost all its quota counts against no other.
+    running = [
+        Grant("running work", (it.flavor, it.resource), it.admitted)
+        for it in supply.usage
+        if it.admitted and not it.quota
+    ]
+    grants, devices = supply.grants + running, max(supply.allocatable, supply.size or 0)
+    given = supply.given + sum(each.amount for each in running)
     if given <= devices:
         return []
     if supply.size is not None and len(grants) > 1:
         report = fault
-    elif len({each.flavor for each in grants}) > 1:  # Taints may part them, or an autoscaler add nodes.
+    elif len({each.pool for each in grants}) > 1:  # Taints may part them, or an autoscaler add nodes.
         report = warning
     else:
         return []
-    shares = list_names(f"{each.owner} ({each.amount} in flavor {each.flavor})" for each in grants)
+    shares = list_names(f"{each.owner} ({each.amount} in flavor {each.pool[0]})" for each in grants)
     text = (
         f"{supply.title} is given out twice: it has {devices} {supply.resource}, but {given} go to {shares}"
     )
-    if any(each.owner == _RUNNING for each in grants):
+    if running:
         return [
             report(text, "Kueue no longer counts that work: lower the quota by as much until it has ended")
         ]
@@ -101,23 +98,8 @@ def _check_twice(facts: Checkup, supply: MeasuredSupply) -> list[Diagnosis]:
     ]
 
 
-def _list_grants(facts: Checkup, supply: MeasuredSupply) -> list[Grant]:
-    view, catalog = facts.view, need(facts.policy).catalog
-    owners: list[ClusterQueue | Cohort] = [*view.cluster_queues.values(), *view.cohorts.values()]
-    grants = [
-        Grant(f"{type(owner).__name__} {owner.key}", pool[0], amount)
-        for owner in owners
-        for pool, amount in read_quotas(catalog, owner).items()
-        if amount and pool in supply.pools
-    ]
-    # Work in a flavor that has lost all its quota counts against no other.
-    return grants + [
-        Grant(_RUNNING, it.flavor, it.admitted) for it in supply.usage if it.admitted and not it.quota
-    ]
-
-
 def _check_backing(facts: Checkup, supply: MeasuredSupply) -> Iterator[Diagnosis]:
-    quota, devices = supply.quota, supply.allocatable
+    quota, devices = supply.given, supply.allocatable
     if quota == devices or _autoscales(facts, supply) or (supply.declared and _has_no_node(facts, supply)):
         return
     text = f"{supply.title} has quota for {quota} {supply.resource}, but its ready nodes have {devices}"
@@ -141,7 +123,7 @@ def _check_unqueued(facts: Checkup, supply: MeasuredSupply) -> Iterator[Diagnosi
     if _has_topology(facts, supply) or not (pods := _list_unqueued(facts, supply)):
         return
     devices = max(supply.allocatable, supply.size or 0) if _autoscales(facts, supply) else supply.allocatable
-    held, quota = sum(pods.values()), supply.quota
+    held, quota = sum(pods.values()), supply.given
     if held + quota > devices:
         yield warning(
             f"pods outside Kueue hold {held} of the {devices} {supply.resource} of {supply.title}, "
@@ -171,9 +153,5 @@ def _autoscales(facts: Checkup, supply: MeasuredSupply) -> bool:
 
 def _has_no_node(facts: Checkup, supply: MeasuredSupply) -> bool:
     """The check of the accelerators' nodes reports that."""
-    pools = [each.spec["nodeLabels"].items() for each in supply.declared]
-    return not any(
-        node.count(supply.resource) and labels <= node.metadata.labels.items()
-        for node in need(facts.nodes)
-        for labels in pools
-    )
+    nodes = need(facts.nodes)
+    return not any(select_nodes(nodes, each.spec["nodeLabels"], each.resource) for each in supply.declared)

@@ -11,11 +11,10 @@ from kueue_usher.api.events import Event
 from kueue_usher.api.pods import Pod
 from kueue_usher.cluster.snapshot import need
 from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
-from kueue_usher.diagnosis.cause import count_noun
 from kueue_usher.diagnosis.stalls import Hang, list_stalls
 from kueue_usher.policy.compiled import Scope
 from kueue_usher.policy.settings import Level
-from kueue_usher.text import list_names, quote
+from kueue_usher.text import count_noun, list_names, quote
 
 # Kueue makes the Workload of such a group without waiting for all of its pods.
 _EARLY_SIGNS = {

@@ -18,7 +18,7 @@ from kueue_usher.cluster.files import FileSource
 from kueue_usher.cluster.lists import Loader, Query
 from kueue_usher.cluster.manifests import Manifest
 from kueue_usher.cluster.snapshot import known, need
-from kueue_usher.commands.explain.subjects import Subject, Unjudged
+from kueue_usher.commands.explain.subjects import Subject, Unjudged, describe_record
 from kueue_usher.commands.explain.survey import (
     SURE_REASONS,
     find_obstacle,
@@ -32,7 +32,7 @@ from kueue_usher.decision.case import User
 from kueue_usher.decision.edit import read_record
 from kueue_usher.decision.result import Decision
 from kueue_usher.jobs.kinds import POD
-from kueue_usher.text import list_names, quote
+from kueue_usher.text import quote
 
 
 class Offer(msgspec.Struct):
@@ -188,8 +188,7 @@ def _list_notes(subject: Subject, answer: Answer, source: FileSource) -> Iterato
     if decision.edit and decision.edit.labels.get(keys.GROUP_LABEL, "").endswith("-00000000"):
         yield "the real group's name will end in the start of the head Service's UID"
     if answer.workload and (record := read_record(answer.workload.meta)):
-        given = list_names(f"{setting} from {where}" for setting, where in record.sources.items())
-        yield f"when it was created it got: {given}" + (f"; {record.why}" if record.why else "")
+        yield describe_record(record)
 
 
 def _list_unchecked(decision: Decision, source: FileSource, user: User) -> Iterator[str]:

@@ -10,7 +10,7 @@ from kueue_usher.api.meta import Json, Meta, Object, drop_nulls
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.manifests import Manifest
 from kueue_usher.decision.case import User
-from kueue_usher.decision.edit import read_record
+from kueue_usher.decision.edit import Edit, read_record
 from kueue_usher.decision.original import recover_original
 from kueue_usher.documents import FieldPath
 from kueue_usher.jobs.job import read_workload
@@ -110,14 +110,18 @@ def resubmit(subject: Subject, workloads: Mapping[str, Workload]) -> Subject:
         return subject
     notes, workload = [*subject.notes], workloads.get(job.meta.uid)
     if record := read_record(job.meta):
-        given = list_names(f"{setting} from {source}" for setting, source in record.sources.items())
-        notes.append(f"when it was created it got: {given}" + (f"; {record.why}" if record.why else ""))
+        notes.append(describe_record(record))
         notes.append("it was saved from a cluster, so it is explained without what it got then")
     if not workload and any(keys.PODSET_LABEL in each.meta.labels for each in job.pod_sets):
         notes.append(
             "Kueue has admitted it, and what its flavor added is taken for its own; give its Workload too"
         )
     return subject._replace(object=recover_original(subject.kind, subject.object, workload), notes=(*notes,))
+
+
+def describe_record(record: Edit) -> str:
+    given = list_names(f"{setting} from {source}" for setting, source in record.sources.items())
+    return f"when it was created it got: {given}" + (f"; {record.why}" if record.why else "")
 
 
 def list_lookalikes(manifests: Sequence[Manifest]) -> Iterator[str]:

@@ -13,10 +13,9 @@ from rich.text import Text
 
 from kueue_usher import keys
 from kueue_usher.commands.explain.explanation import Explanation, Offer
-from kueue_usher.diagnosis.cause import count_noun
 from kueue_usher.policy.scalars import format_duration
 from kueue_usher.policy.settings import BUILT_IN
-from kueue_usher.text import make_printable
+from kueue_usher.text import count_noun, make_printable
 
 _BUILT_IN = BUILT_IN["enabled"].source
 _STYLES = {"Patch": "green", "Denied": "red", "Warning": "yellow"}

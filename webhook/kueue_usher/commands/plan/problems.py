@@ -8,26 +8,26 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.api.kueue import ClusterQueue
+from kueue_usher.api.kueue import ClusterQueue, list_flavor_names
 from kueue_usher.api.quantity import format_quantity
 from kueue_usher.api.view import UnknownError, View
+from kueue_usher.chart.flavors import spell_labels
 from kueue_usher.chart.transition import Move, check_transition, list_made
 from kueue_usher.cluster.dry_runs import try_apply
 from kueue_usher.cluster.lists import Loader
 from kueue_usher.cluster.release import Release
 from kueue_usher.cluster.snapshot import InvalidPolicyError, Snapshot, known, need
 from kueue_usher.commands.plan.answers import name_pools
-from kueue_usher.commands.plan.overlap import find_overlaps
 from kueue_usher.commands.plan.report import PlanProblem
+from kueue_usher.commands.supplies import find_overlaps
 from kueue_usher.controllers.localqueues import can_move_busy
-from kueue_usher.diagnosis.cause import count_noun
 from kueue_usher.diagnosis.forecast import list_stopped
 from kueue_usher.diagnosis.owners import find_topmost
 from kueue_usher.diagnosis.pools import UNBOUNDED, measure_pools
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.values import Values
 from kueue_usher.scheduler.usage import find_cluster_queue
-from kueue_usher.text import list_names
+from kueue_usher.text import count_noun, list_names
 
 
 class Outlook(NamedTuple):
@@ -67,7 +67,7 @@ async def try_writes(loader: Loader, view: View, values: Values, release: str) -
     problems: list[PlanProblem] = []
     for made in list_made(view, values, release):
         kind, name = made["kind"], made["metadata"]["name"]
-        made["metadata"]["labels"] = {keys.APP_NAME_LABEL: "kueue-usher", keys.RELEASE_LABEL: release}
+        made["metadata"]["labels"] = spell_labels(release)
         reply = await loader.attempt(try_apply(loader, made))
         if isinstance(reply, UnknownError):
             text = "you may not change Kueue's objects, so no dry run of the new ones was made"
@@ -160,7 +160,7 @@ def _check_use(outlook: Outlook) -> Iterator[PlanProblem]:
     names = name_pools(outlook.view, outlook.policy)
     for move in outlook.moves:
         queue = outlook.view.cluster_queues[move.queue]
-        has_flavor = any(it.name == move.flavor for group in queue.resource_groups for it in group.flavors)
+        has_flavor = move.flavor in list_flavor_names(queue.resource_groups)
         if move.after is None or move.after >= move.in_use or queue.is_retired or not has_flavor:
             continue
         if move.before is None or move.before > move.after:
@@ -222,9 +222,7 @@ def _check_lines(outlook: Outlook) -> Iterator[PlanProblem]:
 
 def _read_order(queue: ClusterQueue, other: ClusterQueue) -> dict[str, object]:
     """Return what decides who goes first, and where. A flavor that the other lacks changes no order."""
-    own, common = (
-        [it.name for group in each.spec.resource_groups for it in group.flavors] for each in (queue, other)
-    )
+    own, common = (list_flavor_names(each.spec.resource_groups) for each in (queue, other))
     return {
         "queueingStrategy": queue.spec.queueing_strategy,
         "admissionScope": queue.spec.admission_scope,

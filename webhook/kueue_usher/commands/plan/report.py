@@ -8,8 +8,7 @@ from msgspec import Struct
 from rich.console import Console
 from rich.text import Text
 
-from kueue_usher.diagnosis.cause import count_noun
-from kueue_usher.text import list_names, make_printable
+from kueue_usher.text import count_noun, list_names, make_printable
 
 
 class Change(Struct, frozen=True):

@@ -11,9 +11,9 @@ from kueue_usher.cluster.snapshot import Snapshot, known, need
 from kueue_usher.commands.why.submission import imagine
 from kueue_usher.commands.why.table import describe_start
 from kueue_usher.decision.result import Decision
-from kueue_usher.diagnosis.cause import count_noun
 from kueue_usher.diagnosis.forecast import Replay
 from kueue_usher.jobs.job import GenericJob
+from kueue_usher.text import count_noun
 
 MAX_ARRIVALS = 50  # Each takes a replay.
 

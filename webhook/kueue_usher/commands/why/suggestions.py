@@ -20,12 +20,12 @@ from kueue_usher.commands.why.runs import Run
 from kueue_usher.commands.why.submission import Imagined, choose_user, imagine, read_original, require_terms
 from kueue_usher.decision.report import Severity
 from kueue_usher.decision.result import Decision
-from kueue_usher.diagnosis.cause import count_noun
 from kueue_usher.diagnosis.forecast import Replay
 from kueue_usher.jobs.job import GenericJob, measure
 from kueue_usher.jobs.podsets import JobPodSet
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.scheduler.demand import ONE, Reason
+from kueue_usher.text import count_noun
 
 MAX_TRIED = 16  # Values of one setting.
 # For any other reason the replay does not see what holds the run back, and would say that anything helps.
