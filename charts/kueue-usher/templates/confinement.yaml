@@ -85,12 +85,4 @@ spec:
       reason: Forbidden
     {{- end }}
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "usher.labels" . | nindent 4 }}
-spec:
-  policyName: {{ $name }}
-  validationActions: [Deny]
+{{ include "usher.policyBinding" (list $name (include "usher.labels" .) "Deny") }}

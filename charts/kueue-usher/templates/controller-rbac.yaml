@@ -3,11 +3,7 @@
 {{- $name := include "usher.controllerName" $ }}
 {{- $makesQueues := include "usher.nodeFlavors" $ | fromJsonArray }}
 {{- $policy := include "usher.policyName" $ }}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: {{ $name }}
-  {{- include "usher.controllerMetadata" $ | nindent 2 }}
+{{- include "usher.account" (list $ $name (include "usher.controllerLabels" $)) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -34,20 +30,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, create, patch]
-  - apiGroups: [""]
-    resources: [limitranges, resourcequotas]
-    verbs: [list, watch]
-  - apiGroups: [node.k8s.io]
-    resources: [runtimeclasses]
-    verbs: [list, watch]
-  {{- if dig "readNodes" true ($.Values.rbac | default dict) }}
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [list, watch]
-  - apiGroups: [apps]
-    resources: [daemonsets]
-    verbs: [list, watch]
-  {{- end }}
+  {{- include "usher.inventoryRules" $ | nindent 2 }}
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [{{ $.Values.kueue.configMap | quote }}]
@@ -66,16 +49,6 @@ rules:
     resources: [jobsets/status]
     verbs: [get, patch]
   {{- end }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "usher.controllerLabels" $ | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -99,15 +72,6 @@ rules:
     resources: [deployments]
     verbs: [list]
   {{- end }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: {{ $name }}
-  {{- include "usher.controllerMetadata" $ | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace | quote }}}
 {{- if $controller.failTimedOutJobs }}
 ---
 # The controller fails only what passes its time limit after this was created.
@@ -181,13 +145,5 @@ spec:
             ? ['labels', 'annotations', 'finalizers', 'ownerReferences'].all(key, !(key in variables.now.metadata))
             : variables.changed.all(keys, keys.all(key, key in ['message', 'lastTimestamp', 'count'])))
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "usher.controllerLabels" $ | nindent 4 }}
-spec:
-  policyName: {{ $name }}
-  validationActions: [Deny]
+{{ include "usher.policyBinding" (list $name (include "usher.controllerLabels" $) "Deny") }}
 {{- end }}

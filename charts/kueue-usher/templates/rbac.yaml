@@ -1,10 +1,6 @@
 {{- $name := include "usher.fullname" . -}}
 {{- $source := .Values.certificates.source -}}
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: {{ $name }}
-  {{- include "usher.metadata" . | nindent 2 }}
+{{ include "usher.account" (list . $name (include "usher.labels" .)) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -26,21 +22,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # Whether a run's pods could be created and scheduled. The server also works without these.
-  - apiGroups: [""]
-    resources: [limitranges, resourcequotas]
-    verbs: [list, watch]
-  - apiGroups: [node.k8s.io]
-    resources: [runtimeclasses]
-    verbs: [list, watch]
-  {{- if dig "readNodes" true (.Values.rbac | default dict) }}
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [list, watch]
-  - apiGroups: [apps]
-    resources: [daemonsets]
-    verbs: [list, watch]
-  {{- end }}
+  {{- include "usher.inventoryRules" . | nindent 2 }}
   # Not in a Role, since Kueue's namespace may not exist yet.
   - apiGroups: [""]
     resources: [configmaps]
@@ -87,16 +69,6 @@ rules:
     verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "usher.labels" . | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: {{ $name }}
@@ -119,12 +91,3 @@ rules:
     resources: [secrets]
     resourceNames: [{{ include "usher.secretName" . | quote }}]
     verbs: [get, list, watch{{ if eq $source "self" }}, create, patch{{ end }}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: {{ $name }}
-  {{- include "usher.metadata" . | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}

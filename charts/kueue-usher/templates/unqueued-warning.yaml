@@ -2,14 +2,14 @@
 {{- $kinds := pick (include "usher.kinds" . | fromJson) "Deployment" "StatefulSet" }}
 {{- if and $kinds (not .Values.tas.levels) }}
 {{- $name := printf "%s-unqueued" (include "usher.fullname" .) }}
+{{- $labels := print (include "usher.labels" .) "\napp.kubernetes.io/component: warning" }}
 {{- $enabled := include "usher.key.enabled" . }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: {{ $name }}
   labels:
-    {{- include "usher.labels" . | nindent 4 }}
-    app.kubernetes.io/component: warning
+    {{- $labels | nindent 4 }}
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -36,14 +36,5 @@ spec:
         kueue-usher: {{ if ne (include "usher.cel.couldBeEnabled" .) "false" }}unless a rule of the policy queues them, {{ end -}}
         its pods take accelerators that no quota counts; to queue them, create it with the label {{ $enabled }}: "true"
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "usher.labels" . | nindent 4 }}
-    app.kubernetes.io/component: warning
-spec:
-  policyName: {{ $name }}
-  validationActions: [Warn]
+{{ include "usher.policyBinding" (list $name $labels "Warn") }}
 {{- end }}
