@@ -11,7 +11,7 @@ PYTEST := $(DEV)/bin/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscop
 LOCK := $(UV)/bin/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--no-header --no-annotate pyproject.toml
 
-.PHONY: help demo test test-fast lint bench schema lock check-python
+.PHONY: help demo test test-fast test-cluster lint bench schema lock check-python
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /make \1\t/p' Makefile
@@ -19,11 +19,14 @@ help:
 demo: $(DEMO)/installed ## Show the webhook at work, with no cluster
 	@$(DEMO)/bin/kueue-usher demo
 
-test: $(DEV)/installed ## Run every test; ARGS goes to pytest
+test: $(DEV)/installed ## Run every test that needs no real node; ARGS goes to pytest
 	$(PYTEST) $(ARGS)
 
 test-fast: $(DEV)/installed ## Run the tests that need no control plane
 	$(PYTEST) -m "not e2e" $(ARGS)
+
+test-cluster: $(DEV)/installed ## Run the image on two real nodes; needs root
+	$(DEV)/bin/python -m tests.harness.nodes $(PYTEST) --timeout 1800 $(or $(ARGS),tests/cluster)
 
 lint: $(DEV)/installed ## Check style, types and the direction of imports
 	$(DEV)/bin/ruff check

@@ -17,7 +17,7 @@ from kueue_usher import keys
 from tests.chart.rendering import EXAMPLES
 from tests.docs.pages import ROOT, list_blocks
 from tests.harness import Release, eventually, queues
-from tests.harness.cluster import USHER
+from tests.harness.admin import USHER
 from tests.harness.manifests import job
 from tests.harness.process import run
 

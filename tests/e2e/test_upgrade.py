@@ -12,7 +12,7 @@ from tests.e2e.pod_groups import H100, PATIENCE, Sky, read_group
 from tests.e2e.scheduling import LEVELS, add_gpu_nodes, wait_for_nodes, wait_for_queues
 from tests.e2e.submitting import QUEUE, build_values
 from tests.harness import CHART, Release, consistently, eventually
-from tests.harness.cluster import USHER
+from tests.harness.admin import USHER
 from tests.harness.manifests import GKE, GPU, job, ours
 
 NODE_TAINT = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}

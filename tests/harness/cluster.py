@@ -1,33 +1,22 @@
 """A whole test cluster, which is also its administrator's client."""
 
-import json
 import secrets
 import shutil
-import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from tests.harness import crds
-from tests.harness.client import TESTERS_GROUP, Client, NotFoundError
+from tests.harness.admin import Admin
+from tests.harness.client import TESTERS_GROUP, NotFoundError
 from tests.harness.control_plane import ControlPlane
 from tests.harness.controllers import Controller, find_binary
 from tests.harness.kubelet import Kubelet
 from tests.harness.kueue import Kueue
-from tests.harness.process import read_tail, run
+from tests.harness.process import read_tail
 from tests.harness.tools import Tools
-from tests.harness.waiting import eventually
 
-USHER = Path(sys.executable).with_name("kueue-usher")
 MANAGED_LABEL = "kueue-usher.io/managed"
-
-# Owners before what they own.
-_CONTENT_KINDS = (
-    *crds.WORKLOAD_KINDS,
-    *("CronJob", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "Pod"),
-    *crds.KUEUE_NAMESPACED_KINDS,
-    *("Service", "Event", "LimitRange"),
-)
 
 running = []
 missed = set()  # The controllers for want of which the current test has left something unchecked.
@@ -35,12 +24,14 @@ missed = set()  # The controllers for want of which the current test has left so
 WORKER_LABEL = "multikueue-worker"  # On the Secrets that `reset` removes.
 
 
-class Cluster(Client):
+class Cluster(Admin):
     """Starts when made; `stop()` it, or use it in a `with`.
 
     `kueue` is the API version to install, or None. With `real=False` no upstream controller runs, whatever
     the variables say. With `controllers=False` nothing runs but etcd and the API server.
     """
+
+    plane_type = ControlPlane
 
     def __init__(
         self,
@@ -54,7 +45,7 @@ class Cluster(Client):
     ):
         self.tools = tools or Tools()
         self.folder = Path(tempfile.mkdtemp(prefix="usher-cluster-"))
-        self.control_plane = plane = ControlPlane(self.tools, self.folder, apiserver_flags)
+        self.control_plane = plane = self.plane_type(self.tools, self.folder, apiserver_flags)
         super().__init__(plane.url, plane.pki.ca, plane.headers)
         self.pki, self.kubeconfig = plane.pki, plane.kubeconfig
         self.kubelet = Kubelet(self)
@@ -114,17 +105,6 @@ class Cluster(Client):
         missed.update(absent)
         return not absent
 
-    def kubectl(self, *args, input=None, check=True):
-        """Return the CompletedProcess. `input` is text, or a manifest for `-f -`."""
-        return self._run([self.tools.kubectl, *args], input, check)
-
-    def helm(self, *args, input=None, check=True, version=4):
-        return self._run([self.tools.helm3 if version == 3 else self.tools.helm, *args], input, check)
-
-    def usher(self, *args, input=None, check=True, env=None):
-        """Run a `kueue-usher` command against this cluster, as its administrator."""
-        return self._run([USHER, *args], input, check, env)
-
     def make_namespace(self, name="test", *, managed=True, labels=None, annotations=None):
         """Create the namespace `<random>-<name>`, or put the random part where `name` has `{}`."""
         unique = (name if "{}" in name else "{}-" + name).format("n" + secrets.token_hex(3))
@@ -136,7 +116,7 @@ class Cluster(Client):
         return unique
 
     def ensure_namespace(self, name):
-        self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+        super().ensure_namespace(name)
         self.kueue.wait_for_namespace(name)
 
     def remove_namespace(self, name):
@@ -145,26 +125,9 @@ class Cluster(Client):
             self.namespaces.remove(name)
         with suppress(NotFoundError):
             self.delete("Namespace", name)
-            self.purge(_CONTENT_KINDS, name)
+            self.purge(crds.CONTENT_KINDS, name)
             released = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}, "spec": {}}
             self.replace(released, subresource="finalize")
-
-    def purge(self, kinds, namespace=None, *, labels=None):
-        """Delete every object of these kinds, finalizers or not, and wait until none is left."""
-        served = self.discover()
-
-        def is_clean():
-            found = [
-                each for kind in kinds if kind in served for each in self.list(kind, namespace, labels=labels)
-            ]
-            for each in found:
-                with suppress(NotFoundError):
-                    self.delete(each, grace=0)
-                    if each["metadata"].get("finalizers"):
-                        self.patch(each, {"metadata": {"finalizers": None}})
-            return not found
-
-        eventually(is_clean, 120, interval=0.02, message=f"some of {kinds} remain")
 
     def reset(self):
         """Remove the releases, the namespaces from `make_namespace`, the nodes and Kueue's objects."""
@@ -176,31 +139,6 @@ class Cluster(Client):
             self.delete(secret)
         self.purge(["Node", *crds.KUEUE_KINDS])
         self._restore_kueue()
-
-    def install_crds(self, definitions):
-        for crd in definitions:
-            self.create(crd)
-        kinds = {crd["spec"]["names"]["kind"] for crd in definitions}
-        eventually(lambda: kinds <= self.discover(), 120, message="the CRDs are not served")
-
-    def remove_crds(self, definitions):
-        kinds = {crd["spec"]["names"]["kind"] for crd in definitions}
-        self.purge(kinds)
-        for crd in definitions:
-            self.delete(crd, missing_ok=True)
-        eventually(lambda: not any(map(self.find, definitions)) and not kinds & self.discover(), 120)
-
-    def create_token(self, service_account, namespace):
-        path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{service_account}/token"
-        return self.request("POST", path, {"spec": {"expirationSeconds": 86400}})["status"]["token"]
-
-    def create_admin_token(self, service_account, namespace):
-        """Create a service account that may do anything, and return a token for it."""
-        self.ensure_namespace(namespace)
-        account = {"name": service_account, "namespace": namespace}
-        self.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})
-        self._make_admin(service_account, {"kind": "ServiceAccount", **account})
-        return self.create_token(service_account, namespace)
 
     def connect_worker(self, worker, secret="worker-kubeconfig"):
         """Store the kubeconfig with which this cluster's MultiKueue reaches `worker`, in a Secret."""
@@ -228,23 +166,3 @@ class Cluster(Client):
                 self.kueue.install(version, config)
         elif version and self.kueue.overrides != config:
             self.kueue.configure(config)
-
-    def _make_admin(self, name, subject):
-        self.apply(
-            {
-                "apiVersion": "rbac.authorization.k8s.io/v1",
-                "kind": "ClusterRoleBinding",
-                "metadata": {"name": f"test-{name}"},
-                "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
-                "subjects": [subject],
-            }
-        )
-
-    def _run(self, command, input, check, env=None):
-        folders = {
-            name: self.folder / name for name in ("KUBECACHEDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME")
-        }
-        text = json.dumps(input) if isinstance(input, dict) else input
-        return run(
-            command, env={"KUBECONFIG": self.kubeconfig, **folders, **(env or {})}, input=text, check=check
-        )

@@ -42,9 +42,11 @@ class AuditedRequest(NamedTuple):
 
 
 class ControlPlane:
+    names = ()  # That the API server has besides loopback.
+
     def __init__(self, tools, folder, apiserver_flags=()):
         self._tools, self._folder, self._extra_flags = tools, folder, apiserver_flags
-        self.pki = Pki(folder / "pki")
+        self.pki = Pki(folder / "pki", *self.names)
         self.port = loopback.pick_port()
         self.url = f"https://{LOCALHOST}:{self.port}"
         self.token = secrets.token_hex(16)
@@ -80,6 +82,19 @@ class ControlPlane:
         path.write_text(json.dumps(config))
         return path
 
+    def build_network_flags(self):
+        return [
+            f"--bind-address={LOCALHOST}",
+            f"--advertise-address={LOCALHOST}",
+            # On loopback, so that a local process can listen on a Service's own address.
+            f"--service-cluster-ip-range={self._service_range}",
+            "--endpoint-reconciler-type=none",
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        ]
+
+    def build_manager_flags(self):
+        return [f"--controllers={_CONTROLLERS}"]
+
     def start_etcd(self):
         peer = f"http://{LOCALHOST}:{loopback.pick_port()}"
         self._start(
@@ -97,8 +112,6 @@ class ControlPlane:
         process = self._start(
             self._tools.kube_apiserver,
             f"--etcd-servers={self._etcd_url}",
-            f"--bind-address={LOCALHOST}",
-            f"--advertise-address={LOCALHOST}",
             f"--secure-port={self.port}",
             f"--tls-cert-file={self.pki.cert}",
             f"--tls-private-key-file={self.pki.key}",
@@ -107,15 +120,12 @@ class ControlPlane:
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={self.pki.key}",
             f"--service-account-signing-key-file={self.pki.key}",
-            # On loopback, so that a local process can listen on a Service's own address.
-            f"--service-cluster-ip-range={self._service_range}",
-            "--endpoint-reconciler-type=none",
             "--feature-gates=WatchList=false",  # This etcd cannot stream lists.
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             "--allow-privileged",
             f"--audit-policy-file={self._folder / 'audit-policy.json'}",
             f"--audit-log-path={self.audit_log}",
             "--audit-log-maxsize=10000",
+            *self.build_network_flags(),
             *self._extra_flags,
         )
         probe = Client(self.url, self.pki.ca, self.headers)
@@ -137,7 +147,7 @@ class ControlPlane:
         self.start_apiserver()
 
     def start_controllers(self):
-        manager_flags = [f"--controllers={_CONTROLLERS}", "--use-service-account-credentials"]
+        manager_flags = [*self.build_manager_flags(), "--use-service-account-credentials"]
         for program, flags in (
             (self._tools.kube_controller_manager, manager_flags),
             (self._tools.kube_scheduler, []),

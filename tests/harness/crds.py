@@ -24,6 +24,13 @@ KUEUE_CLUSTER_KINDS = {
 KUEUE_KINDS = KUEUE_NAMESPACED_KINDS | KUEUE_CLUSTER_KINDS
 # Kind -> apiVersion.
 WORKLOAD_KINDS = {kind.name: kind.api_version for kind in KINDS.values() if "." in kind.group}
+# What tests leave in a namespace, with owners before what they own.
+CONTENT_KINDS = (
+    *WORKLOAD_KINDS,
+    *("CronJob", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job", "Pod"),
+    *KUEUE_NAMESPACED_KINDS,
+    *("Service", "Event", "LimitRange"),
+)
 
 
 def build_crd(api_version, kind, plural=None, *, namespaced=True):

@@ -12,16 +12,13 @@ from tests.harness.loopback import LOCALHOST
 
 # Kueue replaces a certificate unless it has these names, and RSA keys in PKCS #1.
 _CA_NAMES = [x509.DNSName("kueue-ca")]
-_SERVER_NAMES = [
-    x509.DNSName("kueue-webhook-service.kueue-system.svc"),
-    x509.IPAddress(ipaddress.ip_address(LOCALHOST)),
-]
+_SERVER_NAMES = ("kueue-webhook-service.kueue-system.svc", LOCALHOST)
 
 
 class Pki:
     """Writes `ca`, `cert` and `key` to `folder`, under the names that a TLS Secret's mount gives them."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *more_names):
         self.folder = folder
         self.ca, self.cert, self.key = folder / "ca.crt", folder / "tls.crt", folder / "tls.key"
         ca_key, key = (rsa.generate_private_key(65537, 2048) for _ in range(2))
@@ -31,7 +28,11 @@ class Pki:
             .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
             .add_extension(may_sign_certificates, critical=True)
         )
-        cert = _describe("test-server", _SERVER_NAMES, key, ca_key)
+        names = [
+            x509.IPAddress(ipaddress.ip_address(name)) if name[0].isdigit() else x509.DNSName(name)
+            for name in (*_SERVER_NAMES, *more_names)
+        ]
+        cert = _describe("test-server", names, key, ca_key)
         folder.mkdir()
         for stem, builder, private in (("ca", ca, ca_key), ("tls", cert, key)):
             signed = builder.sign(ca_key, hashes.SHA256())

@@ -19,7 +19,7 @@ class ProcessError(Exception):
     """A program failed. The message ends with its output."""
 
 
-def _die_with_parent():
+def die_with_parent():
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
@@ -62,7 +62,7 @@ class Process:
                 stdout=output,
                 stderr=output,
                 start_new_session=True,  # Ctrl-C is for the tests, whose teardown still needs the cluster.
-                preexec_fn=_die_with_parent,
+                preexec_fn=die_with_parent,
             ).result()
         self.pid = self._child.pid
 

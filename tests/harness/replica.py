@@ -7,7 +7,7 @@ import signal
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness import loopback
-from tests.harness.cluster import USHER
+from tests.harness.admin import USHER
 from tests.harness.process import Process
 
 _numbers = itertools.count(1)

@@ -14,6 +14,7 @@ import rattler
 
 KUBERNETES_VERSION = os.environ.get("USHER_TEST_KUBERNETES", "1.34.3")
 SERVER = f"kubernetes-server =={KUBERNETES_VERSION}"
+NODE = f"kubernetes-node =={KUBERNETES_VERSION}"
 INSTALL_TIMEOUT = 480
 
 
@@ -64,6 +65,9 @@ class Tools:
     kube_apiserver = _tool("kube-apiserver", SERVER)
     kube_controller_manager = _tool("kube-controller-manager", SERVER)
     kube_scheduler = _tool("kube-scheduler", SERVER)
+    kubelet = _tool("kubelet", NODE)
+    kube_proxy = _tool("kube-proxy", NODE)
+    coredns = _tool("coredns", "coredns")
     kubectl = _tool("kubectl", f"kubernetes-client =={KUBERNETES_VERSION}")
     helm = _tool("helm", "kubernetes-helm 4.*")
     helm3 = _tool("helm", "kubernetes-helm 3.*")

@@ -1,0 +1,92 @@
+"""The README's install, typed as it stands, with default values. Kueue need not run."""
+
+import itertools
+import os
+import re
+import shlex
+
+import pytest
+
+from kueue_usher import keys
+from tests.cluster.handed import SLOW
+from tests.harness import ApiError, crds, eventually
+from tests.harness.images import ROOT
+from tests.harness.manifests import pod
+from tests.harness.process import run
+from tests.harness.waiting import repeating
+
+SYSTEM, RESEARCH = "usher-system", "research"
+
+
+def build_queues():
+    """What the README expects to find."""
+    group = {
+        "coveredResources": ["cpu"],
+        "flavors": [{"name": "any", "resources": [{"name": "cpu", "nominalQuota": 8}]}],
+    }
+    specs = {
+        ("ResourceFlavor", "any"): {},
+        ("ClusterQueue", "research"): {"namespaceSelector": {}, "resourceGroups": [group]},
+        ("LocalQueue", "main"): {"clusterQueue": "research"},
+    }
+    version = f"{crds.KUEUE_GROUP}/{crds.KUEUE_VERSION}"
+    return [
+        {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+        for (kind, name), spec in specs.items()
+    ]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _installed(cluster):
+    cluster.make_namespace(RESEARCH)
+    queues = [cluster.apply(each, RESEARCH) for each in build_queues()]
+    typed = re.search(r"## Install\n.*?```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    # The image is on the nodes already, in place of a registry.
+    repository, tag = cluster.product.split(":")
+    typed = re.sub(r"^docker .*\n", "", typed, flags=re.MULTILINE)
+    typed = re.sub(r"image\.repository=\S+", f"image.repository={repository},image.tag={tag}", typed)
+    path = os.pathsep.join([str(cluster.tools.helm.parent), str(cluster.tools.kubectl.parent), os.defpath])
+    env = {"PATH": path, "KUBECONFIG": cluster.kubeconfig, "HOME": cluster.folder}
+    run(["sh", "-ec", f"cd {shlex.quote(str(ROOT))}\n{typed}"], env=env, timeout=SLOW + 60)
+    yield
+    cluster.helm("uninstall", "usher", "--namespace", SYSTEM)
+    cluster.remove_namespace(RESEARCH)
+    for each in (*queues[:2], cluster.get("Namespace", SYSTEM)):
+        cluster.delete(each)
+
+
+def test_the_charts_pods_are_ready_and_the_replicas_are_on_different_nodes(cluster):
+    pods = cluster.list("Pod", SYSTEM)
+
+    assert [each.has_condition("Ready") for each in pods] == [True] * 3
+    assert [each["status"]["containerStatuses"][0]["restartCount"] for each in pods] == [0] * 3
+    replicas = cluster.list("Pod", SYSTEM, labels="app.kubernetes.io/name=kueue-usher")
+    assert len({each["spec"]["nodeName"] for each in replicas}) == 2
+
+
+def test_a_pod_is_labelled_and_completes(cluster):
+    made = cluster.create(cluster.runnable(pod(cpu="10m"), "echo done"), RESEARCH)
+
+    assert (made.labels[keys.QUEUE_LABEL], made.labels[keys.PRIORITY_LABEL]) == ("main", "low")
+    eventually(lambda: cluster.get(made)["status"]["phase"] == "Succeeded", SLOW, interval=0.5)
+    assert cluster.read_logs(made) == "done\n"
+
+
+def test_a_rolling_restart_fails_no_create(cluster):
+    selector = "app.kubernetes.io/name=kueue-usher"
+    old = {each.name for each in cluster.list("Pod", SYSTEM, labels=selector)}
+    numbers, answers = itertools.count(), []
+
+    def create():
+        try:
+            made = cluster.create(pod(f"run-{next(numbers)}"), RESEARCH, dry_run=True)
+            answers.append(made.labels.get(keys.QUEUE_LABEL))
+        except ApiError as error:
+            answers.append(error.message)
+
+    with repeating(create, 0.05):
+        cluster.kubectl("rollout", "restart", "deployment/usher-kueue-usher", "--namespace", SYSTEM)
+        eventually(lambda: not old & {each.name for each in cluster.list("Pod", SYSTEM)}, SLOW, interval=0.5)
+
+    assert len(answers) > 20
+    assert set(answers) == {"main"}
