@@ -128,6 +128,11 @@ def test_a_retired_queue_gives_its_share_up_before_another_gains_it(render_with_
     assert queues["vision"]["spec"]["stopPolicy"] == "Hold"
 
 
+def test_a_queue_in_no_cohort_has_no_lending_limit_since_kueue_would_refuse_it(render):
+    queues = render({"kueue": {"clusterQueues": {"a": {"spec": {"cohortName": ""}}}}}).list("ClusterQueue")
+    assert read_quota(queues["a"], "cpu", "lendingLimit") == [("usher-cpu", None)]
+
+
 def test_a_retired_queue_stays_in_the_cohort_that_gets_its_share(render):
     values = {"kueue": {"clusterQueues": {"a": {"spec": {"cohortName": "org"}}, "b": {"retired": True}}}}
     assert render(values).list("ClusterQueue")["b"]["spec"]["cohortName"] == "org"

@@ -9,7 +9,7 @@
     "flavors" (include "usher.localFlavors" $ | fromJsonArray)
     "covered" (include "usher.coveredResources" $ | fromJsonArray)
     "quota" (fromJson $quota)
-    "inCohort" true) | fromYaml }}
+    "inCohort" (get $cohorts $name)) | fromYaml }}
   {{- $_ := set $spec (include "usher.cohortField" $) (get $cohorts $name) }}
   {{- /* Without a selector, Kueue admits from no namespace. */}}
   {{- $_ := set $spec "namespaceSelector" dict }}

@@ -80,7 +80,7 @@ def _list_teams(values: Values, flavors: list[ChartFlavor], fullname: str) -> It
                 "namespaceSelector": msgspec.to_builtins(queue.namespace_selector or {}),
             }
             given = merge_values(given, queue.spec)
-        spec = _allot(flavors, covered, quota, in_cohort=True) | given
+        spec = _allot(flavors, covered, quota, in_cohort=bool(given[field])) | given
         if not spec[field]:
             del spec[field]
         made = _build(values, "ClusterQueue", name, spec=spec)
