@@ -136,6 +136,11 @@ pair.old != pair.new && [{{ include "usher.cel.suspensions" . }}].exists(suspend
     && ['nodeSelector', 'affinity', 'tolerations'].exists(field, pair.old.?spec[?field] != pair.new.?spec[?field]))
 {{- end -}}
 
+{{- define "usher.cel.podWasUngated" -}}
+[oldObject, object].map(each, each.?spec.?schedulingGates.orValue([])
+  .exists(gate, gate.?name == optional.of('kueue.x-k8s.io/admission'))) == [true, false]
+{{- end -}}
+
 {{/* Where opting out is forbidden: an update that takes work out of Kueue's hands, or gives unqueued pods devices. */}}
 {{- define "usher.cel.mayEscape" -}}
 {{- $isQueued := printf "oldObject.metadata.?labels[?'%s'].hasValue()" (include "usher.key.queue" .) -}}
@@ -145,8 +150,7 @@ pair.old != pair.new && [{{ include "usher.cel.suspensions" . }}].exists(suspend
     each.?metadata.?ownerReferences.orValue([]).filter(owner, owner.?controller.orValue(false)))]
     .exists(sides, sides[1].size() > 0 && sides[0] != sides[1])
   || request.kind.kind == 'Pod' && (
-    [oldObject, object].map(each, each.?spec.?schedulingGates.orValue([])
-      .exists(gate, gate.?name == optional.of('kueue.x-k8s.io/admission'))) == [true, false]
+    {{- include "usher.cel.podWasUngated" $ | nindent 4 }}
     || [oldObject, object].map(each,
       each.?metadata.?labels[?'kueue.x-k8s.io/managed'] == optional.of('true')) == [true, false])
   || request.kind.group == 'apps' && {{ include "usher.cel.hasAccelerator" (dict "root" $ "pod" "object.?spec.?template") }} && (
@@ -173,7 +177,10 @@ pair.old != pair.new && [{{ include "usher.cel.suspensions" . }}].exists(suspend
     ){{ with include "usher.cel.isTrusted" . }} && {{ . }}{{ end }})
 - name: changes-what-we-manage
   expression: |-
-    ([{'own': dyn(true), 'old': oldObject, 'new': object}] + (
+    {{- if include "usher.cel.isTrusted" . }}
+    {{- include "usher.cel.mayOverrun" . | nindent 4 }} ||
+    {{- end }}
+    request.operation == 'UPDATE' && (([{'own': dyn(true), 'old': oldObject, 'new': object}] + (
       request.kind.kind == 'Pod' || object.?spec == oldObject.?spec ? []
       : {{ include "usher.cel.templates" . | indent 6 | trim }}
     )).exists(pair,
@@ -195,5 +202,5 @@ pair.old != pair.new && [{{ include "usher.cel.suspensions" . }}].exists(suspend
       {{- include "usher.cel.isChild" "each" | nindent 6 }}
     ) == [false, true] && !{{ . }}
     {{- end }}
-    {{- include "usher.cel.mayEscape" . | replace "\n" "\n    " }}
+    {{- include "usher.cel.mayEscape" . | replace "\n" "\n    " }})
 {{- end -}}

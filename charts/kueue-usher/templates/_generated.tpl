@@ -87,6 +87,14 @@
 ["kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/pod-group-total-count", "kueue.x-k8s.io/retriable-in-group", "kueue.x-k8s.io/podset-group-name", "kueue.x-k8s.io/podset-required-topology", "kueue.x-k8s.io/podset-preferred-topology", "kueue.x-k8s.io/podset-slice-required-topology", "kueue.x-k8s.io/podset-slice-size", "kueue.x-k8s.io/podset-unconstrained-topology"]
 {{- end }}
 
+{{- define "usher.bindingLabels" -}}
+["kueue.x-k8s.io/managed", "kueue.x-k8s.io/podset", "batch.kubernetes.io/controller-uid"]
+{{- end }}
+
+{{- define "usher.ends" -}}
+["Complete", "Completed", "Failed", "Finished", "Succeeded"]
+{{- end }}
+
 {{- define "usher.submitters" -}}
 {
   "skypilot": [{"labels": {"skypilot-cluster-name": "*"}}],

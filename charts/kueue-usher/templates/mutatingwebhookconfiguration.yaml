@@ -35,10 +35,13 @@ webhooks:
         resources: [{{ .resource }}]
         scope: Namespaced
       {{- end }}
+      {{- if and (eq $operation "update") (include "usher.cel.isTrusted" $) }}
+      {{- omit (include "usher.kinds" $ | fromJson) "StatefulSet" | include "usher.runningRules" | trim | nindent 6 }}
+      {{- end }}
     matchConditions:
       {{- include (printf "usher.cel.%sConditions" $operation) $ | nindent 6 }}
   {{- end }}
-  # Kueue's admissions, to keep a run off a flavor that was added while it waited. No run's start depends on it.
+  # What must go through while we are down: Kueue's admissions and evictions, and edits that only get a warning.
   - name: admit.kueue-usher.io
     admissionReviewVersions: [v1]
     clientConfig: {{ toJson $clientConfig }}
@@ -48,12 +51,21 @@ webhooks:
     namespaceSelector: {{ include "usher.servedNamespaces" . }}
     rules:
       - {operations: [UPDATE], apiGroups: [kueue.x-k8s.io], apiVersions: ["*"], resources: [workloads/status], scope: Namespaced}
+      {{- range omit (include "usher.kinds" . | fromJson) "DaemonSet" "ReplicaSet" }}
+      - {operations: [UPDATE], apiGroups: [{{ quote .group }}], apiVersions: [{{ .version }}], resources: [{{ .resource }}], scope: Namespaced}
+      {{- end }}
+      {{- include "usher.kinds" . | fromJson | include "usher.runningRules" | trim | nindent 6 }}
     matchConditions:
       # The chart's plain flavor has no labels, so nothing could rule it out.
-      - name: gets-a-flavor
-        expression: >-
-          !oldObject.?status.?admission.hasValue() && object.?status.?admission.?podSetAssignments.orValue([])
-            .exists(each, each.?flavors.orValue({}).exists(name, each.flavors[name] != 'usher-cpu'))
+      - name: may-harm-a-run
+        expression: |-
+          request.kind.kind == 'Workload'
+          ? !oldObject.?status.?admission.hasValue() && object.?status.?admission.?podSetAssignments.orValue([])
+              .exists(each, each.?flavors.orValue({}).exists(name, each.flavors[name] != 'usher-cpu'))
+            || [oldObject, object].map(side, side.?status.?conditions.orValue([]).exists(each,
+              each.type == 'Evicted' && each.status == 'True' && each.reason == 'PodsReadyTimeout')) == [false, true]
+          : {{ include "usher.cel.mayDisrupt" . | indent 12 | trim }}
+            || {{ include "usher.cel.isResumedChild" . | indent 12 | trim }}
   # The replicas' dry runs, which tell them whether the API server gets through.
   - name: probe.kueue-usher.io
     admissionReviewVersions: [v1]

@@ -1,7 +1,7 @@
 import pytest
 
-from kueue_usher.api.kueue import CONFIG_KEY
-from kueue_usher.api.meta import ConfigMap
+from kueue_usher.api.kueue import CONFIG_KEY, ManagerPod
+from kueue_usher.api.meta import ConfigMap, convert
 from kueue_usher.cluster.kueue import Served, discover_kueue, read_kueue_config
 from kueue_usher.kube.api import ApiError
 from tests.unit.kube.fake import FakeApi, refuse
@@ -41,6 +41,23 @@ async def test_a_failure_is_not_taken_for_absence(fake, status):
 def test_kueues_configuration_is_read():
     config = read_kueue_config(ConfigMap(data={CONFIG_KEY: "integrations: {frameworks: [batch/job]}"}))
     assert (config.integrates("batch/job"), config.integrates("pod")) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["--feature-gates=A=true,B=false", "--zap-log-level=2"],
+        ["-feature-gates", "A=True, B=0,"],
+        ["--feature-gates=C=true", "--feature-gates=A=true,B=false"],
+    ],
+)
+def test_feature_gates_are_read_from_the_flags_of_kueues_newest_pod(args):
+    managers = [
+        convert({"metadata": {"creationTimestamp": time}, "spec": {"containers": [{"args": it}]}}, ManagerPod)
+        for time, it in (("2026", args), ("2025", ["--feature-gates=B=true"]))
+    ]
+    config = read_kueue_config(ConfigMap(data={CONFIG_KEY: "{}"}), managers)
+    assert config.feature_gates == {"A": True, "B": False}
 
 
 @pytest.mark.parametrize("data", [{}, {CONFIG_KEY: "a: ["}, {CONFIG_KEY: "integrations: 1"}], ids=str)

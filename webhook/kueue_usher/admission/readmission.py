@@ -14,6 +14,7 @@ from typing import NoReturn
 from msgspec import to_builtins
 
 from kueue_usher import keys
+from kueue_usher.admission.evictions import is_eviction_mistaken
 from kueue_usher.admission.review import Request, Response, Status
 from kueue_usher.admission.reviewer import Source
 from kueue_usher.api.meta import Json, decode
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 1
 PAGE_SIZE = 50  # Each of SkyPilot's Workloads is 60 kB.
 REFUSAL = Status(403, "Forbidden", "kueue-usher: this run did not ask for that flavor, now ruled out")
+REPRIEVE = Status(403, "Forbidden", "kueue-usher: all of this run that is not ready has succeeded")
 
 Offers = set[tuple[str, str]]  # Each a ClusterQueue and one of its flavors.
 
@@ -40,12 +42,15 @@ class Readmission:
         self._source = source
 
     async def review(self, request: Request, timeout: float) -> Response:
-        """Answer for an admission. Never raises."""
+        """Answer for an admission or an eviction. Never raises."""
         allowed = Response(request.uid, allowed=True)
         try:
             workload, view = decode(request.object, Workload), self._source.view
-            if not (admission := workload.status.admission):
+            if not (admission := workload.status.admission) or not self._is_ours(view, workload):
                 return allowed
+            if decode(request.old_object, Workload).status.admission:
+                is_spared = await is_eviction_mistaken(self._api, workload)
+                return Response(request.uid, False, REPRIEVE) if is_spared else allowed
             queue = admission.cluster_queue
             assigned = {each.name: each.flavors for each in admission.pod_set_assignments}
             offers = {(queue, name) for each in assigned.values() for name in each.values()}
@@ -97,17 +102,15 @@ class Readmission:
     def _judge(
         self, view: View, queue: str, workload: Workload, given: Sequence[Mapping[str, str]]
     ) -> list[tuple[Term, ...]]:
+        is_copy = keys.MULTIKUEUE_ORIGIN_LABEL in workload.metadata.labels
+        if is_copy or not self._is_ours(view, workload) or queue not in view.cluster_queues:
+            return []
+        return correct_flavors(view, self._source.policy.catalog, view.cluster_queues[queue], workload, given)
+
+    def _is_ours(self, view: View, workload: Workload) -> bool:
         policy, namespace = self._source.policy, view.namespaces.get(workload.metadata.namespace)
         scope = namespace and policy.scope(namespace)
-        is_copy = keys.MULTIKUEUE_ORIGIN_LABEL in workload.metadata.labels
-        if (
-            is_copy
-            or not (scope and scope.selected)
-            or policy.is_audited(scope)
-            or queue not in view.cluster_queues
-        ):
-            return []
-        return correct_flavors(view, policy.catalog, view.cluster_queues[queue], workload, given)
+        return bool(scope and scope.selected and not policy.is_audited(scope))
 
     async def _narrow(self, workload: Workload, terms: Sequence[tuple[Term, ...]]) -> None:
         """Kueue reads the affinity from the Workload, and does not compare it with the job's."""

@@ -4,11 +4,16 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
+from msgspec import Raw, json
 from msgspec.structs import replace
 
-from kueue_usher.admission.review import Answer, Request, answer_decision, answer_failure
+from kueue_usher import keys
+from kueue_usher.admission.review import Answer, GroupKind, Request, answer_decision, answer_failure
+from kueue_usher.api.meta import Json, decode
 from kueue_usher.api.view import Ref, View
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.create import decide_create
@@ -16,9 +21,10 @@ from kueue_usher.decision.report import Report, Severity, report
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.submitter import record_submitter
 from kueue_usher.decision.update import decide_update
+from kueue_usher.decision.updates.running import decide_orphaning
 from kueue_usher.jobs.groups import Founding, GroupFacts, GroupKey, find_group_key
 from kueue_usher.jobs.job import GenericJob, read_workload
-from kueue_usher.jobs.kinds import KINDS, UNQUEUEABLE
+from kueue_usher.jobs.kinds import JOB_SET, KINDS, STATEFUL_SET, UNQUEUEABLE, Kind
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.settings import Choices
 from kueue_usher.scheduler.ledger import Ledger
@@ -53,8 +59,15 @@ log = logging.getLogger(__name__)
 
 # Given a deadline, says whether no pod is founding this group on other terms. None: that cannot be known.
 Agree = Callable[[Founding, float], Awaitable[bool | None]]
+# Given a kind, a namespace, a name and a deadline, returns that object if it can be read.
+Read = Callable[[Kind, str, str, float], Awaitable[Json | None]]
+Decide = Callable[[Case], Decision]
 RETRY_SECONDS = 0.25
 LAST_TRY_SECONDS = 1.5  # A launch is read at most once a second.
+
+
+def _decide_new(case: Case) -> Decision:
+    return record_submitter(case, decide_create(case))
 
 
 class Reviewer:
@@ -65,11 +78,13 @@ class Reviewer:
         fail_open: bool = False,
         clock: Callable[[], float] = time.time,
         agree: Agree | None = None,
+        read: Read | None = None,
     ) -> None:
         self._source = source
         self._fail_open = fail_open
         self._clock = clock
         self._agree = agree
+        self._read = read
         self._ledger = Ledger()
 
     async def review(self, request: Request, patience: float = 8) -> Answer:
@@ -82,21 +97,26 @@ class Reviewer:
             return answer_failure(request, None, text, fail_open=self._fail_open)
 
     async def _review(self, request: Request, deadline: float) -> Answer:
+        if request.sub_resource == "scale":
+            return await self._review_scale(request, deadline)
         named = (request.kind.group, request.kind.kind)
         kind = KINDS.get(named) or UNQUEUEABLE.get(named) or self._source.policy.external_kinds.get(named)
-        if not kind or request.sub_resource or request.operation not in ("CREATE", "UPDATE"):
+        if not kind or request.sub_resource not in ("", "resize") or request.operation == "CONNECT":
             return answer_decision(request, None, Decision(untouched="it is not a workload"))
+        is_delete = request.operation == "DELETE"
         try:
-            workload = read_workload(kind, request.object)
+            workload = read_workload(kind, request.old_object if is_delete else request.object)
             old = read_workload(kind, request.old_object) if request.operation == "UPDATE" else None
         except (ValueError, RecursionError) as error:
             return answer_decision(request, None, self._refuse_unreadable(request, error))
 
-        key = None if old else find_group_key(request.namespace, workload)
+        key = None if old or is_delete else find_group_key(request.namespace, workload)
         group = await self._source.recall_group(key, workload.meta.name, deadline) if key else None
+        parent = await self._read_parent(request.namespace, old, workload, deadline) if old else None
         policy, view, user = self._source.policy, self._source.view, request.user_info
         case = Case(workload, request.namespace, user, policy, view, self._ledger, self._clock(), key, group)
-        decision = await self._decide(case, old, deadline)
+        decide = partial(decide_update, old=old) if old else decide_orphaning if is_delete else _decide_new
+        decision = await self._decide(replace(case, parent=parent) if parent else case, deadline, decide)
         if key and decision.founding and not request.dry_run:
             decision = await self._found_group(case, key, decision, deadline)
         if decision.report.reaches(Severity.FAILURE) and not decision.is_audit:
@@ -107,12 +127,38 @@ class Reviewer:
             self._ledger.hold(decision.claim, self._clock())
         return answer
 
-    async def _decide(self, case: Case, old: GenericJob | None, deadline: float) -> Decision:
+    async def _review_scale(self, request: Request, deadline: float) -> Answer:
+        """Judge it as the update of its StatefulSet that it stands for. Kueue's webhook never sees it."""
+        stored = self._read and await self._read(STATEFUL_SET, request.namespace, request.name, deadline)
+        if not stored:
+            text = f"cannot read StatefulSet {quote(request.name)} now, to see whether Kueue allows this"
+            return answer_failure(request, None, text, fail_open=True)
+        if keys.QUEUE_LABEL not in stored["metadata"].get("labels", {}):
+            return answer_decision(request, None, Decision(untouched="it is not queued"))
+        scales = (decode(each, Json).get("spec", {}) for each in (request.old_object, request.object))
+        specs = (stored["spec"] | {"replicas": each.get("replicas", 0)} for each in scales)
+        old, new = (Raw(json.encode(stored | {"spec": each})) for each in specs)
+        kind = GroupKind(STATEFUL_SET.name, STATEFUL_SET.group)
+        update = replace(request, kind=kind, sub_resource="", old_object=old, object=new)
+        return await self._review(update, deadline)
+
+    async def _read_parent(
+        self, namespace: str, old: GenericJob, new: GenericJob, deadline: float
+    ) -> GenericJob | None:
+        owner, is_resumed = new.owner, old.spec.suspend and not new.spec.suspend
+        if not (self._read and is_resumed and owner and KINDS.get(owner.group_kind) is JOB_SET):
+            return None
+        stored = await self._read(JOB_SET, namespace, owner.name, deadline)
+        with suppress(ValueError):
+            return read_workload(JOB_SET, json.encode(stored)) if stored else None
+        return None
+
+    async def _decide(self, case: Case, deadline: float, decide: Decide = _decide_new) -> Decision:
         """The last thing that this does is decide, so no other review comes between that and the ledger."""
         source, key, namespace = self._source, case.group_key, case.namespace
         settled: set[Ref | GroupKey] = set()
         while True:
-            decision = decide_update(case, old) if old else record_submitter(case, decide_create(case))
+            decision = decide(case)
             if settled.issuperset(decision.report.doubts):
                 return decision
             doubts = [each for each in dict.fromkeys(decision.report.doubts) if each not in settled]
@@ -142,7 +188,7 @@ class Reviewer:
                 return replace(decision, report=decision.report + found)
             await asyncio.sleep(RETRY_SECONDS)
             if group := await self._source.read_group(key, deadline):
-                decision = await self._decide(self._refresh(case, group=group), None, deadline)
+                decision = await self._decide(self._refresh(case, group=group), deadline)
         return decision
 
     def _refuse_unreadable(self, request: Request, error: Exception) -> Decision:

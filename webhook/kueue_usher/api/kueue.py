@@ -1,5 +1,6 @@
 """Kueue's queues and flavors, and what its configuration changes. One model reads v1beta1 and v1beta2."""
 
+import re
 from collections.abc import Iterable
 
 from msgspec import field
@@ -266,16 +267,49 @@ class ResourceConfig(Model, frozen=True):
     device_class_mappings: tuple[DeviceClassMapping, ...] = ()
 
 
+class WaitForPodsReady(Model, frozen=True):
+    recovery_timeout: str = ""
+
+
+class _Program(Model, frozen=True):
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+class _ManagerSpec(Model, frozen=True):
+    containers: tuple[_Program, ...] = ()
+
+
+class ManagerPod(Object, frozen=True):
+    """A pod of Kueue itself. Its chart passes feature gates as a flag."""
+
+    spec: _ManagerSpec = field(default_factory=_ManagerSpec)
+
+    @property
+    def feature_gates(self) -> dict[str, bool]:
+        line = " ".join(word for each in self.spec.containers for word in (*each.command, *each.args))
+        listed = re.findall(r"-feature-gates[= ]([\w=, ]*)", line)
+        pairs = re.findall(r"(\w+) ?= ?(\w+)", listed[-1] if listed else "")
+        return {name: value.lower() in ("true", "t", "1") for name, value in pairs}
+
+
 class KueueConfig(Model, frozen=True):
     integrations: Integrations = field(default_factory=Integrations)
     resources: ResourceConfig = field(default_factory=ResourceConfig)
     feature_gates: dict[str, bool] = {}
     manage_jobs_without_queue_name: bool = False
     managed_jobs_namespace_selector: LabelSelector | None = None
+    wait_for_pods_ready: WaitForPodsReady = field(default_factory=WaitForPodsReady)
 
     def integrates(self, framework: str) -> bool:
         own, external = self.integrations.frameworks, self.integrations.external_frameworks
         return framework in (own or ("batch/job",)) or framework in external
+
+    @property
+    def has_recovery_timeout(self) -> bool:
+        """Whether a run that stops being ready is evicted, as it is by default from 0.19."""
+        is_zero = re.fullmatch(r"(0[a-z]*)+", self.wait_for_pods_ready.recovery_timeout)
+        return not (is_zero or self.feature_gates.get("DisableWaitForPodsReady"))
 
     def allows(self, gate: str) -> bool:
         """Whether a feature gate that is on by default has been left on."""

@@ -133,12 +133,17 @@ class Waiting(Model, frozen=True):
     reason: str = ""
 
 
+class Terminated(Model, frozen=True):
+    exit_code: int = 0
+
+
 class ContainerState(Model, frozen=True):
     waiting: Waiting | None = None
-    terminated: Model | None = None
+    terminated: Terminated | None = None
 
 
 class ContainerStatus(Model, frozen=True):
+    ready: bool = False
     state: ContainerState = field(default_factory=ContainerState)
 
 

@@ -9,7 +9,7 @@ from kueue_usher.api.pods import PodTemplate
 from kueue_usher.api.quantity import Quantity
 
 # What the kinds call an end, as a condition or as a phase.
-_ENDS = frozenset({"Complete", "Completed", "Failed", "Finished", "Succeeded"})
+ENDS = frozenset({"Complete", "Completed", "Failed", "Finished", "Succeeded"})
 
 
 class TimedCondition(Condition, frozen=True):
@@ -180,4 +180,4 @@ class Work(Object, frozen=True):
     def has_ended(self) -> bool:
         status = self.status
         states = [each.type for each in status.conditions if each.status == "True"]
-        return not _ENDS.isdisjoint([*states, status.phase, status.job_deployment_status])
+        return not ENDS.isdisjoint([*states, status.phase, status.job_deployment_status])

@@ -11,6 +11,7 @@ import msgspec
 
 from kueue_usher import keys
 from kueue_usher.api.meta import Json
+from kueue_usher.api.workloads import ENDS
 from kueue_usher.chart import flavors
 from kueue_usher.jobs import signs
 from kueue_usher.jobs.kinds import KINDS, PARENT_KINDS, SERVING_OWNERS, Kind
@@ -117,6 +118,8 @@ def _collect_facts() -> Json:
         "passiveKeys": signs.PASSIVE_KEYS,
         "settingLabels": signs.SETTING_LABELS,
         "addedKeys": signs.ADDED_KEYS,
+        "bindingLabels": signs.BINDING_LABELS,
+        "ends": sorted(ENDS),
         "submitters": _describe_submitters(),
         "baseResources": flavors.COVERED,
         "acceleratorResources": accelerators.RESOURCES,

@@ -3,13 +3,14 @@
 import base64
 import hashlib
 import logging
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
 
 from kueue_usher import keys
 from kueue_usher.api.inventory import STOCKS
-from kueue_usher.api.kueue import CONFIG_KEY, KueueConfig
+from kueue_usher.api.kueue import CONFIG_KEY, KueueConfig, ManagerPod
 from kueue_usher.api.meta import ConfigMap, convert
 from kueue_usher.api.trainer import TRAINER_API_VERSION
 from kueue_usher.api.view import RUNTIME_KINDS, TABLES
@@ -19,6 +20,7 @@ from kueue_usher.kube.api import NAMESPACES, Api, Resource, list_resources
 log = logging.getLogger(__name__)
 
 VERSIONS = ("v1beta2", "v1beta1")
+MANAGER_SELECTOR = "control-plane=controller-manager,app.kubernetes.io/name=kueue"
 KUEUE_KINDS = tuple(kind for kind in TABLES if kind not in ("Namespace", *RUNTIME_KINDS))
 
 
@@ -59,11 +61,15 @@ def locate(kind: str, version: str | None) -> Resource:
     )
 
 
-def read_kueue_config(config_map: ConfigMap | None) -> KueueConfig | None:
+def read_kueue_config(
+    config_map: ConfigMap | None, managers: Iterable[ManagerPod] = ()
+) -> KueueConfig | None:
     if config_map is None or CONFIG_KEY not in config_map.data:
         return None
     try:
-        return convert(read_document(config_map.data[CONFIG_KEY], CONFIG_KEY), KueueConfig)
+        config = convert(read_document(config_map.data[CONFIG_KEY], CONFIG_KEY), KueueConfig)
     except (InputError, msgspec.ValidationError) as error:
         log.warning("cannot read Kueue's configuration, so fewer runs are refused: %s", error)
         return None
+    newest = max(managers, key=lambda each: each.metadata.creation_timestamp or "", default=ManagerPod())
+    return msgspec.structs.replace(config, feature_gates=config.feature_gates | newest.feature_gates)

@@ -9,12 +9,20 @@ from typing import Any, NamedTuple
 
 from kueue_usher import keys
 from kueue_usher.api.inventory import STOCKS
+from kueue_usher.api.kueue import ManagerPod
 from kueue_usher.api.meta import ConfigMap, Object
 from kueue_usher.api.nodes import Node
 from kueue_usher.api.view import TABLES, Ref, UnknownError, View
 from kueue_usher.api.webhooks import MutatingWebhookConfiguration
 from kueue_usher.cluster.groups import SharedGroups
-from kueue_usher.cluster.kueue import KUEUE_KINDS, Served, discover_kueue, locate, read_kueue_config
+from kueue_usher.cluster.kueue import (
+    KUEUE_KINDS,
+    MANAGER_SELECTOR,
+    Served,
+    discover_kueue,
+    locate,
+    read_kueue_config,
+)
 from kueue_usher.cluster.lookups import CONFIRM_SECONDS, Lookups
 from kueue_usher.cluster.policy import CHART_SELECTOR, PolicyHolder
 from kueue_usher.cluster.snapshot import ForbiddenError
@@ -22,6 +30,7 @@ from kueue_usher.jobs.groups import GroupFacts, GroupKey
 from kueue_usher.kube.api import (
     CONFIG_MAPS,
     NAMESPACES,
+    PODS,
     SERVICES,
     WEBHOOK_CONFIGURATIONS,
     Api,
@@ -69,6 +78,13 @@ class WatchedCluster:
             **{stock.plural: self._watch_stock(kind) for kind, stock in STOCKS.items()},
             "policy": self._watch_config_map(policy, self.holder.load),
             "kueue-config": self._watch_config_map(kueue_config, self._load_kueue_config),
+            "kueue-pods": Watch(
+                api,
+                PODS.path(kueue_config.namespace),
+                ManagerPod,
+                on_change=self._load_kueue_config,
+                labelSelector=MANAGER_SELECTOR,
+            ),
             NAMESPACES.plural: self._watch_table("Namespace", None),
         }
 
@@ -88,11 +104,11 @@ class WatchedCluster:
     def is_ready(self) -> bool:
         """Whether the caches have been filled. They then stay usable, even while the API server is away."""
         config = self.watches["kueue-config"]  # We can do without it, if we may not read it.
-        stocks = (self.watches[each.plural] for each in STOCKS.values())
+        optional = [self.watches["kueue-pods"], *(self.watches[each.plural] for each in STOCKS.values())]
         return bool(
             self.holder.current
             and self._served
-            and all(each.synced.is_set() or each.error for each in stocks)
+            and all(each.synced.is_set() or each.error for each in optional)
             and self.watches[NAMESPACES.plural].synced.is_set()
             and (config.synced.is_set() or isinstance(config.error, DeniedError))
         )
@@ -193,8 +209,9 @@ class WatchedCluster:
             self._api, CONFIG_MAPS.path(which.namespace), ConfigMap, on_change=load, fieldSelector=selector
         )
 
-    def _load_kueue_config(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
-        self.view.kueue_config = read_kueue_config(new)
+    def _load_kueue_config(self, old: object, new: object) -> None:
+        config_maps, managers = (self.watches[each].items.values() for each in ("kueue-config", "kueue-pods"))
+        self.view.kueue_config = read_kueue_config(next(iter(config_maps), None), managers)
         self.view.derived.clear()
 
 

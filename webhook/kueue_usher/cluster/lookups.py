@@ -16,6 +16,7 @@ from kueue_usher.api.view import OWNING_POD, TABLES, Ref, View
 from kueue_usher.cluster.groups import Search, read_groups
 from kueue_usher.cluster.kueue import locate
 from kueue_usher.jobs.groups import GroupFacts, GroupKey
+from kueue_usher.jobs.kinds import Kind
 from kueue_usher.kube.api import PODS, Api, ApiError, Resource
 from kueue_usher.kube.throttle import MAX_UNDER_WAY, Batches, Throttle, call_until
 
@@ -99,6 +100,18 @@ class Lookups:
     ) -> GroupFacts | None:
         """One read serves all the groups of a namespace that wait for it, so none is turned away."""
         return await self._groups.ask(Search(key.namespace, key.selector[0], kueue_version), key, deadline)
+
+    async def read_job(self, kind: Kind, namespace: str, name: str, deadline: float) -> Json | None:
+        """None if it does not exist or cannot be read. Like a pod, it is read by a list of one."""
+        path, selector = Resource(kind.api_version, kind.resource).path(namespace), f"metadata.name={name}"
+
+        async def find() -> Json | None:
+            async with self._find_limits(namespace)[1], self._confirming:
+                return next(iter((await self._api.list(path, Json, fieldSelector=selector)).items), None)
+
+        with suppress(UnavailableError):
+            return await self._attempt(find, min(deadline, time.monotonic() + CONFIRM_SECONDS))
+        return None
 
     async def _find_pod(self, namespace: str, name: str) -> Object | None:
         """By a list of one, which needs no permission beyond that for groups."""

@@ -15,7 +15,7 @@ import msgspec
 from kueue_usher import keys
 from kueue_usher.api.events import Event
 from kueue_usher.api.inventory import STOCKS, DeviceFacts, Inventory
-from kueue_usher.api.kueue import KueueConfig, LocalQueue
+from kueue_usher.api.kueue import KueueConfig, LocalQueue, ManagerPod
 from kueue_usher.api.meta import ConfigMap, Json, Meta, Object, convert
 from kueue_usher.api.nodes import Node
 from kueue_usher.api.pods import Pod, sum_requests
@@ -23,7 +23,14 @@ from kueue_usher.api.quantity import QuantityError
 from kueue_usher.api.view import TABLES, UnknownError, View, elsewhere
 from kueue_usher.api.webhooks import MutatingWebhookConfiguration
 from kueue_usher.api.workloads import PriorityClass, Work, Workload
-from kueue_usher.cluster.kueue import KUEUE_KINDS, discover_kueue, locate, locate_workloads, read_kueue_config
+from kueue_usher.cluster.kueue import (
+    KUEUE_KINDS,
+    MANAGER_SELECTOR,
+    discover_kueue,
+    locate,
+    locate_workloads,
+    read_kueue_config,
+)
 from kueue_usher.cluster.lists import EVERYWHERE, Loader
 from kueue_usher.cluster.lookups import DeviceReader
 from kueue_usher.cluster.occupants import find_occupant
@@ -167,9 +174,9 @@ async def _list_table(loader: Loader, kind: str, version: str | None, namespaces
 async def _read_config(loader: Loader) -> KueueConfig | None:
     installed = known(await loader.fetch(policy), None)
     kueue = (loader.query.values or (installed.values if installed else Values())).kueue
-    return read_kueue_config(
-        await loader.api.find(CONFIG_MAPS.path(kueue.namespace, kueue.config_map), ConfigMap)
-    )
+    config_map = await loader.api.find(CONFIG_MAPS.path(kueue.namespace, kueue.config_map), ConfigMap)
+    managers = loader.list(PODS, ManagerPod, [kueue.namespace], labelSelector=MANAGER_SELECTOR)
+    return read_kueue_config(config_map, known(await loader.attempt(managers), ()))
 
 
 async def inventory(loader: Loader) -> Inventory:

@@ -46,7 +46,7 @@ class Rehearsal(Reviewer):
     async def try_job(self, namespace: str, user: User, job: GenericJob) -> Decision:
         """Like `review`, for one that has no manifest. A pod's count stands for its siblings."""
         case = Case(job, namespace, user, self.policy, self.view, self._ledger, 0)
-        return await self._decide(case, None, time.monotonic() + TIMEOUT)
+        return await self._decide(case, time.monotonic() + TIMEOUT)
 
     async def recall_group(self, key: GroupKey, pod: str, deadline: float) -> GroupFacts | None:
         return await self.read_group(key, deadline)

@@ -34,6 +34,7 @@ class Case(msgspec.Struct, frozen=True, gc=False):
     group_key: GroupKey | None = None
     group: GroupFacts | None = None  # None with a key: it has not been looked up, or could not be.
     unread: frozenset[Ref] = frozenset()  # Doubts that a look-up failed to settle.
+    parent: GenericJob | None = None  # The JobSet that resumes this Job.
 
     @property
     def is_launch(self) -> bool:

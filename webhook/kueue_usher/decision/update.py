@@ -36,7 +36,8 @@ from kueue_usher.decision.settings.resolve import (
 from kueue_usher.decision.settings.skipping import check_trust
 from kueue_usher.decision.submitter import keep_submitter, record_submitter
 from kueue_usher.decision.updates.relabelling import LABELS, follow_keys, pick_news
-from kueue_usher.decision.updates.restore import restore_additions
+from kueue_usher.decision.updates.restore import follow_parent, restore_additions
+from kueue_usher.decision.updates.running import check_running
 from kueue_usher.decision.validation.checks import PLACEMENT_CHECKS, check_class
 from kueue_usher.decision.validation.claims import doubt_claims
 from kueue_usher.decision.validation.escapes import check_escaping_update, is_queued_by_pods
@@ -77,8 +78,11 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
         return resolved
     new, choices, config = case.workload, resolved.choices, case.view.kueue_config
     skip_reason = find_skip_reason(old, config, is_update=True)
+    harm = check_running(case, choices, old) if new.kind.framework else CLEAN
     if skip_reason and case.is_trusted(choices.allow_opt_out):
-        return resolved.leave(skip_reason)
+        if case.parent and (restored := follow_parent(new, case.parent)):
+            return Decision(harm, choices, resolved.layers, NO_EDIT, restored, mends=True)
+        return resolved.leave("" if harm.problems else skip_reason, harm)
     escaping = check_escaping_update(case, resolved, old)
     if not new.kind.framework:
         return resolved.leave(found=escaping)
@@ -95,7 +99,8 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
     update.found = found + doubt_claims(case)
     for check in _CHECKS + _QUEUED_CHECKS if old.meta.labels.get(keys.QUEUE_LABEL) else _CHECKS:
         update.found += check(update)
-    return Decision(update.found + escaping, choices, resolved.layers, edit, restored, mends=True)
+    found = update.found + (escaping if escaping.problems else harm)
+    return Decision(found, choices, resolved.layers, edit, restored, mends=True)
 
 
 def _check_changed_keys(update: _Update) -> Report:
@@ -205,12 +210,13 @@ def _check_still_queued(update: _Update) -> Report:
 
 
 def _check_rollout(update: _Update) -> Report:
-    """Kueue queues a server's new pods with no call to us. Only warn, or its owner might not roll back."""
+    """Check a server's new pods, or more pods for a waiting job. Only warn, or it might not roll back."""
     case, new = update.case, update.case.workload
-    if not new.kind.is_on_request or update.found.reaches(Severity.PROBLEM):
+    has_grown = update.old.spec.suspend and new.pod_count > update.old.pod_count
+    if not (new.kind.is_on_request or has_grown) or update.found.reaches(Severity.PROBLEM):
         return CLEAN
     pod_sets = [_restore(each, update.edit, update.restored) for each in new.pod_sets]
-    if [*map(_describe, pod_sets)] == [*map(_describe, update.old.pod_sets)]:
+    if not has_grown and [*map(_describe, pod_sets)] == [*map(_describe, update.old.pod_sets)]:
         return CLEAN
     meta = replace(new.meta, labels=update.labels, annotations=new.meta.annotations | update.edit.annotations)
     case = replace(case, workload=replace(new, meta=meta, pod_sets=pod_sets))
@@ -219,7 +225,8 @@ def _check_rollout(update: _Update) -> Report:
         return CLEAN
     plan = plan_queue(case, resolved, queue, describe_pods(case, resolved.steerings, 1))
     found = Draft(case, resolved, resolved.choices, plan).check(PLACEMENT_CHECKS)
-    if not found.problems and any(replace(it.edit, zero_request=False) != NO_POD_EDIT for it in plan.pods):
+    is_unsteered = any(replace(it.edit, zero_request=False) != NO_POD_EDIT for it in plan.pods)
+    if is_unsteered and not (found.problems or has_grown):
         text = "pods are steered only at creation, so these new ones may never start"
         found += warn("AcceleratorConflict", f"{text}; create this {new.kind.name} again")
     return soften(found)

@@ -31,6 +31,11 @@ class GenericJob(msgspec.Struct, gc=False):
         return self.meta.name or self.meta.generate_name
 
     @property
+    def pod_count(self) -> int:
+        """Of one of its Workloads."""
+        return sum(each.count for each in self.pod_sets)
+
+    @property
     def is_serving(self) -> bool:
         """Whether it is meant to run for ever."""
         return self.kind.is_serving or bool(self.serving_owner)

@@ -187,8 +187,10 @@ _ENTRIES = (
         adapt=adapt_spark,
         can_overflow=False,
     ),
-    _describe_server("Deployment", _REPLICAS),
-    _describe_server("StatefulSet", Layout((Role("template", name="main", count=(Factor("replicas"),)),))),
+    DEPLOYMENT := _describe_server("Deployment", _REPLICAS),
+    STATEFUL_SET := _describe_server(
+        "StatefulSet", Layout((Role("template", name="main", count=(Factor("replicas"),)),))
+    ),
 )
 KINDS = {(kind.group, kind.name): kind for kind in _ENTRIES}
 # Reviewed only where opting out is forbidden, to keep accelerators out of them.

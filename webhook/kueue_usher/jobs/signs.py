@@ -47,6 +47,8 @@ ADDED_KEYS = (
     keys.SLICE_SIZE_ANNOTATION,
     keys.UNCONSTRAINED_TOPOLOGY_ANNOTATION,
 )
+# These tie a pod to its quota. A Job replaces a pod that loses the last, and leaves that one running.
+BINDING_LABELS = (keys.KUEUE_MANAGED_LABEL, keys.PODSET_LABEL, "batch.kubernetes.io/controller-uid")
 
 
 def asks_for_review(meta: Meta) -> bool:

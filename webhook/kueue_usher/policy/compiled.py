@@ -172,6 +172,8 @@ class CompiledPolicy:
         self._tas_rule = 1 << (len(policy.rules) - 1) if values.tas.levels else 0
         self.enabled_by_tas = self.rules.stack_layers(self._tas_rule)[1].get("enabled")
         self.is_trusted = compile_patterns(policy.trusted_users)
+        kueue_users = f"system:serviceaccount:{values.kueue.namespace}:*"
+        self.is_controller = compile_patterns([*policy.trusted_users, kueue_users])
         self.is_shared = compile_patterns(policy.shared_with_workers)
         self.memo = Memo()  # For what follows from this policy alone.
         self.selector = policy.namespace_selector or LabelSelector({keys.MANAGED_LABEL: "true"})

@@ -58,7 +58,7 @@ class Replica(Process):
         metrics = Metrics()
         self._registry.register(metrics.registry)
         self._webhook = ReviewServer(
-            Reviewer(cluster, fail_open=options.fail_open, agree=leases.agree),
+            Reviewer(cluster, fail_open=options.fail_open, agree=leases.agree, read=cluster.lookups.read_job),
             metrics,
             self._keeper.paths,
             (log_reviews, self._record_problems),

@@ -127,7 +127,7 @@ class ReviewServer:
             return refusal
         if request.kind.kind == PROBE_KIND:
             return _reply(Response(request.uid, allowed=True))
-        if request.sub_resource and self._readmission:
+        if request.sub_resource == "status" and self._readmission:
             return _reply(await self._readmission.review(request, _read_timeout(query)))
         answer = await self._reviewer.review(request, _read_timeout(query))
         if not http.transport:  # The API server gave up, and has told its user where it was calling.

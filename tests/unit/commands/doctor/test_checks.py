@@ -144,6 +144,11 @@ FAULTS = {
     "not gated": ("dry-run", "did not hold it back", {"dry_run": dry_run(gated=False)}),
 }
 WARNINGS = {
+    "group that Kueue may cut short": (
+        "pod-groups",
+        "first pod succeeds",
+        {"grouped_pods": [grouped_pod(gated=False, phase="Running")] * 3},
+    ),
     "JAXJobs off": ("integrations", "off for JAXJob,", {"served_kinds": {"Pod", "JAXJob"}}),
     "policy edited": (
         "policy",

@@ -30,7 +30,8 @@ def install(**more):
 def test_new_pods_that_may_never_start_get_a_warning(kind, change, reasons):
     usher, pods = install(), {"gpus": 1, "nodeSelector": H100}
     result = usher.update(usher.create(server(kind, **pods)).object, server(kind, **pods | change))
-    assert (result.allowed, result.reasons) == (True, reasons)
+    uncounted = ["QuotaBypassed"] * (kind == "StatefulSet" and "gpus" in change)
+    assert (result.allowed, result.reasons) == (True, reasons + uncounted)
 
 
 def test_a_new_image_is_not_checked_again(kind):

@@ -37,10 +37,11 @@ def test_a_rayjob_that_keeps_its_cluster_is_told_the_fix_and_the_way_out():
 @pytest.mark.parametrize(
     ("name", "versions", "gates", "allowed", "reasons"),
     [
-        ("ray-elastic", OLD, {}, False, ["KueueRejects"]),
+        ("ray-elastic", OLD, {}, True, []),
+        ("ray-elastic", OLD, {GATE: False}, False, ["KueueRejects"]),
         ("ray-elastic", OLD, {GATE: True}, True, []),
         ("ray-elastic", ("v1beta2",), {GATE: False}, False, ["KueueRejects"]),
-        ("elastic-partial", OLD, {}, True, []),
+        ("elastic-partial", OLD, {GATE: False}, True, []),
         ("elastic-partial", ("v1beta2",), {}, True, ["KueueRejects"]),
         ("elastic-partial", ("v1beta2",), {GATE: True}, False, ["KueueRejects"]),
     ],

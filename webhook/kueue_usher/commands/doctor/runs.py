@@ -47,6 +47,15 @@ def check_pod_groups(facts: Checkup) -> Iterator[Diagnosis]:
                 fix,
                 f"namespace/{namespace}",
             )
+    config = facts.view.kueue_config
+    for (namespace, _), pods in groups.items() if config and config.has_recovery_timeout else ():
+        if len(pods) > 1 and any(each.status.phase == "Running" for each in pods):
+            yield warning(
+                "Kueue 0.19 deletes a pod group's healthy pods some time after its first pod succeeds, "
+                "unless the webhook is up to refuse that",
+                "set waitForPodsReady.recoveryTimeout: 0s in Kueue's configuration, and restart Kueue",
+                f"namespace/{namespace}",
+            )
 
 
 def _is_stuck(facts: Checkup, pod: Pod) -> bool:

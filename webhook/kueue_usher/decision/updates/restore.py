@@ -50,6 +50,30 @@ def restore_additions(record: Edit, old: GenericJob, new: GenericJob) -> tuple[E
     return edit, restored
 
 
+def follow_parent(job: GenericJob, parent: GenericJob) -> Restored:
+    """Take from a resumed Job what its last flavor gave it. JobSet only ever adds the new one's."""
+    role = job.meta.labels.get(keys.JOBSET_PREFIX + "replicatedjob-name")
+    wanted = next((each.spec for each in parent.pod_sets if each.name == role), None)
+    if not wanted or not job.pod_sets or parent.spec.suspend:
+        return {}
+    pods, fields = job.pod_sets[0], dict[str, Any]()
+    selector = {
+        key: value
+        for key, value in pods.spec.node_selector.items()
+        if key in wanted.node_selector or keys.JOBSET_PREFIX in key
+    }
+    gates = [it for it in pods.spec.scheduling_gates if it in wanted.scheduling_gates or not _is_kueues(it)]
+    if selector != pods.spec.node_selector:
+        fields["nodeSelector"] = selector
+    if len(gates) != len(pods.spec.scheduling_gates):
+        fields["schedulingGates"] = gates
+    return {pods.name: fields} if fields else {}
+
+
+def _is_kueues(gate: Mapping[str, str]) -> bool:
+    return gate.get("name", "").startswith(keys.KUEUE_PREFIX)
+
+
 def _find_lost(
     added: PodEdit, was: JobPodSet, now: JobPodSet, *, whole_selector: bool, kueue_keys: bool
 ) -> PodEdit:
@@ -102,11 +126,7 @@ def _merge_tolerations(
 
 def _merge_gates(was: JobPodSet, now: JobPodSet) -> list[dict[str, str]] | None:
     kept = now.spec.scheduling_gates
-    lost = [
-        gate
-        for gate in was.spec.scheduling_gates
-        if gate not in kept and gate.get("name", "").startswith(keys.KUEUE_PREFIX)
-    ]
+    lost = [gate for gate in was.spec.scheduling_gates if gate not in kept and _is_kueues(gate)]
     return [*kept, *lost] if lost else None
 
 

@@ -57,15 +57,11 @@ def check_rejections(draft: Draft) -> Report:
 
 
 def _is_elastic(case: Case) -> bool | None:
-    """None: it depends on the release. The gate is on from 0.18, which we cannot tell from 0.15."""
+    """None: the gate is on from 0.18, which we cannot tell from 0.15, or by a flag that we could not see."""
     if case.workload.meta.annotations.get(keys.ELASTIC_ANNOTATION) != "true":
         return False
-    view = case.view
-    if not view.kueue_config:
-        return None
-    return view.kueue_config.feature_gates.get(
-        _ELASTIC_GATE, None if "v1beta2" in view.kueue_versions else False
-    )
+    config = case.view.kueue_config
+    return config.feature_gates.get(_ELASTIC_GATE) if config else None
 
 
 def _list_unqueueable(case: Case) -> Iterator[str]:

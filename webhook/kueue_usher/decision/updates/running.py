@@ -1,0 +1,223 @@
+"""Edits that do harm only because the work is queued.
+
+Kueue treats work in one of two ways. It compares a job or a single pod with its Workload, and stops it when
+they differ. For the rest it makes a Workload once and never looks again, so what they gain is not counted:
+the pods of a group or a job, a JobSet's Jobs, a StatefulSet, a LeaderWorkerSet.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from kueue_usher import keys
+from kueue_usher.api.meta import Json, Model, decode
+from kueue_usher.api.quantity import parse_quantity
+from kueue_usher.decision.case import Case
+from kueue_usher.decision.report import CLEAN, Report, warn
+from kueue_usher.decision.result import Decision
+from kueue_usher.decision.settings.limits import refuse_unqueueing
+from kueue_usher.decision.settings.resolve import resolve
+from kueue_usher.jobs.job import GenericJob
+from kueue_usher.jobs.kinds import DEPLOYMENT, LEADER_WORKER_SET, POD, STATEFUL_SET
+from kueue_usher.jobs.signs import BINDING_LABELS, find_owning_pod, find_skip_reason
+from kueue_usher.policy.settings import Choices
+from kueue_usher.text import list_names, quote
+
+# Applying a manifest again drops what we and Kueue added to these, and gets it back.
+_RESTORED = ("nodeSelector", "affinity", "tolerations", "schedulingGates")
+_CONTAINERS = ("containers", "initContainers")
+
+
+def decide_orphaning(case: Case) -> Decision:
+    """The chart sends no other delete than one that orphans the pods of unfinished, queued work."""
+    if isinstance(resolved := resolve(case), Decision):
+        return resolved
+    job = case.workload
+    if job.spec.managed_by == keys.MULTIKUEUE_CONTROLLER or not case.integrates(job.kind):
+        return resolved.leave()
+    fix = "delete it with propagationPolicy: Background, which is kubectl's default"
+    if job.kind is STATEFUL_SET:
+        text = "its orphaned pods keep their quota, and a StatefulSet that adopts them takes as much again"
+        return resolved.leave(found=warn("RunDisrupted", f"{text}; {fix}"))
+    what = f"this delete orphans the {job.kind.name}'s pods, which can then run outside its quota"
+    return resolved.leave(found=_report_overrun(resolved.choices, what, fix))
+
+
+def check_running(case: Case, choices: Choices, old: GenericJob) -> Report:
+    if case.policy.is_controller(case.user.username) or not _is_queued(case, old):
+        return CLEAN
+    new, is_compared = case.workload, _is_compared(case, old)
+    if (is_compared or new.is_pod) and _is_suspended(old) and not _is_suspended(new):
+        fate, fix = ("deletes", "keep its scheduling gate") if new.is_pod else ("stops", "keep suspend: true")
+        what = f"this update starts the {new.kind.name} before its turn, and Kueue then {fate} it"
+        return _report_overrun(choices, what, f"{fix} until Kueue admits it")
+    found = _check_labels(choices, old, new) + _check_rollout(old, new)
+    if is_compared:
+        return found + _check_compared(old, new)
+    # A Deployment's new pods are queued for what they ask, and Kueue follows the size of a RayJob's cluster.
+    if new.kind.name not in ("Deployment", "RayCluster"):
+        found += _check_growth(choices, old, new)
+    return found
+
+
+def _is_queued(case: Case, job: GenericJob) -> bool:
+    is_admitted = any(keys.PODSET_LABEL in each.meta.labels for each in job.pod_sets)
+    return is_admitted or (keys.QUEUE_LABEL in job.meta.labels and case.integrates(job.kind))
+
+
+def _is_compared(case: Case, job: GenericJob) -> bool:
+    if job.kind is POD:
+        is_grouped = keys.GROUP_LABEL in job.meta.labels or keys.GROUP_LABEL in job.meta.annotations
+        return keys.KUEUE_MANAGED_LABEL in job.meta.labels and not is_grouped
+    is_part = find_skip_reason(job, case.view.kueue_config, is_update=True) or find_owning_pod(job)
+    return bool(job.kind.layout and job.kind.layout.suspend and not is_part)
+
+
+def _is_suspended(job: GenericJob) -> bool:
+    if job.kind is POD:
+        return any({"name": keys.ADMISSION_GATE} in each.spec.scheduling_gates for each in job.pod_sets)
+    return job.spec.suspend
+
+
+def _check_compared(old: GenericJob, new: GenericJob) -> Report:
+    kind, was, now = new.kind.name, _is_suspended(old), _is_suspended(new)
+    if now and not was:
+        names = (each.meta.annotations.get(keys.WORKLOAD_ANNOTATION) for each in old.pod_sets)
+        workload = next((f"Workload {quote(name)}" for name in names if name), "its Workload")
+        text = f"Kueue resumes a suspended {kind} at once, so this only restarts its pods"
+        return warn("RunDisrupted", f"{text}; to pause it, set spec.active: false on {workload}")
+    is_elastic = new.meta.annotations.get(keys.ELASTIC_ANNOTATION) == "true"
+    counts = [[each.count for each in job.pod_sets] for job in (old, new)]
+    if was or not new.pod_count:  # Whoever asks for no pods wants them stopped.
+        return CLEAN
+    if counts[0] != counts[1] and not is_elastic:
+        part = "number of pods"
+    elif _list_containers(old) != _list_containers(new):
+        part = "image or resources"
+    else:
+        return CLEAN
+    fate = "deletes a queued pod" if new.is_pod else f"stops all pods of a {kind}, and queues it again,"
+    if old.serving_owner:
+        fix = f"change its {old.serving_owner} instead"
+    else:
+        fix = f"to keep this run, submit the change as a new {kind}"
+    return warn("RunDisrupted", f"Kueue {fate} when its {part} changes; {fix}")
+
+
+def _check_growth(choices: Choices, old: GenericJob, new: GenericJob) -> Report:
+    kind, had, has = new.kind.name, old.pod_count, new.pod_count
+    again = f"create {'the run' if new.is_pod or new.owner else f'this {kind}'} again with the new size"
+    is_scaled = new.kind is STATEFUL_SET  # Its Workload's count is the one thing that Kueue does compare.
+    if more := _sum_requests(new, per_pod=is_scaled) - _sum_requests(old, per_pod=is_scaled):
+        what = f"this update gives the {kind} more {list_names(more)} than Kueue counts for it"
+        return _report_overrun(choices, what, again)
+    if not is_scaled or has in (0, had) or (had, has) == (0, 1):
+        return CLEAN
+    if has > had:
+        text = f"Kueue stops a {kind} for good once it has more replicas than it first had; for more, {again}"
+    else:
+        text = f"Kueue takes a shrunken {kind} for unready, and evicts it; scale it to 0 and then to {has}"
+    return warn("RunDisrupted", text)
+
+
+def _sum_requests(job: GenericJob, *, per_pod: bool) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for each in job.pod_sets:
+        total.update({name: n * (1 if per_pod else each.count) for name, n in each.requests.items()})
+    return total
+
+
+def _check_labels(choices: Choices, old: GenericJob, new: GenericJob) -> Report:
+    for key in BINDING_LABELS if new.is_pod else ():
+        if key in old.meta.labels and new.meta.labels.get(key) != old.meta.labels[key]:
+            what = f"without its label {key}, this pod may run on outside its quota"
+            return _report_overrun(choices, what, "keep the label, or delete the pod")
+    return CLEAN
+
+
+def _report_overrun(choices: Choices, what: str, fix: str) -> Report:
+    is_allowed = choices.allow_opt_out.value
+    return warn("QuotaBypassed", f"{what}; {fix}") if is_allowed else refuse_unqueueing(choices, what, fix)
+
+
+class _RollingUpdate(Model, frozen=True):
+    max_surge: int | str = 0
+    max_unavailable: int | str = 1
+
+
+class _Strategy(Model, frozen=True):
+    rolling_update: _RollingUpdate | None = None  # A Deployment's.
+    rolling_update_configuration: _RollingUpdate | None = None  # A LeaderWorkerSet's.
+
+
+class _ServerSpec(Model, frozen=True):
+    strategy: _Strategy = _Strategy()
+    rollout_strategy: _Strategy = _Strategy()
+
+
+class _Server(Model, frozen=True):
+    spec: _ServerSpec = _ServerSpec()
+
+
+def _check_rollout(old: GenericJob, new: GenericJob) -> Report:
+    """Report one that cannot go on without a surge."""
+    if new.kind not in (LEADER_WORKER_SET, DEPLOYMENT) or not (old.spec.workloads and new.spec.workloads):
+        return CLEAN
+    spec = decode(new.data, _Server).spec
+    update = spec.strategy.rolling_update or spec.rollout_strategy.rolling_update_configuration
+    spare = update.max_unavailable if update and update.max_surge not in (0, "0%") else 1
+    if isinstance(spare, str):
+        percent = spare.removesuffix("%")
+        spare = int(percent) * new.spec.workloads // 100 if percent.isdecimal() else 1
+    if spare or not _rolls_out(old, new):
+        return CLEAN
+    if new.kind is DEPLOYMENT:
+        text = "this rollout needs quota for a new pod before an old one goes, so a full queue stalls it"
+    else:
+        text = "Kueue keeps no Workload for the surge of a LeaderWorkerSet, so this rollout may never end"
+    return warn("RunDisrupted", f"{text}; set maxSurge: 0 and maxUnavailable: 1")
+
+
+def _rolls_out(old: GenericJob, new: GenericJob) -> bool:
+    for was, now in zip(old.pod_sets, new.pod_sets, strict=False):
+        if now.meta.labels.items() - was.meta.labels.items():
+            return True
+        if now.meta.annotations.items() - was.meta.annotations.items():  # As by `kubectl rollout restart`.
+            return True
+        if now.spec.node_selector.items() - was.spec.node_selector.items():
+            return True
+    before, after = (
+        [{key: it for key, it in spec.items() if key not in _RESTORED} for spec in _list_specs(job)]
+        for job in (old, new)
+    )
+    return before != after
+
+
+def _list_containers(job: GenericJob) -> object:
+    written = [[spec.get(field) for field in _CONTAINERS] for spec in _list_specs(job)]
+    return written, [each.requests for each in job.pod_sets]
+
+
+def _list_specs(job: GenericJob) -> Iterator[Json]:
+    document = msgspec.json.decode(job.data)
+    return (_normalise(each.find_written_spec(document)) for each in job.pod_sets)
+
+
+def _normalise(value: Any, field: str = "") -> Any:
+    """A Go client writes a custom resource back with empty fields, and spells its quantities anew."""
+    if isinstance(value, list):
+        return [_normalise(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    is_amounts = field in ("requests", "limits")
+    items = ((key, _read_amount(it) if is_amounts else _normalise(it, key)) for key, it in value.items())
+    return {key: it for key, it in items if it}
+
+
+def _read_amount(value: Any) -> Any:
+    try:
+        return parse_quantity(str(value))
+    except ValueError:
+        return value
