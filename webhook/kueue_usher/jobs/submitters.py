@@ -22,7 +22,6 @@ MARKS = (
     Mark("flyte", "labels", "execution-id", beside="node-id"),
     Mark("argo", "labels", "workflows.argoproj.io/workflow"),
 )
-_SKYPILOT_CONTROLLERS = ("sky-jobs-controller-", "sky-serve-controller-")
 
 
 def detect_submitters(meta: Meta) -> tuple[str, ...]:
@@ -33,10 +32,3 @@ def detect_submitters(meta: Meta) -> tuple[str, ...]:
         if key in entries and value in ("", entries[key]) and (beside or key) in entries:
             found += () if submitter in found else (submitter,)
     return found or ("other",)
-
-
-def describe_launcher(meta: Meta) -> str:
-    """Name a pod whose job is to start other work, and return nothing for any other."""
-    if meta.labels.get(keys.SKYPILOT_CLUSTER_LABEL, "").startswith(_SKYPILOT_CONTROLLERS):
-        return "a SkyPilot controller"
-    return "a Spark driver" if meta.labels.get("spark-role") == "driver" else ""

@@ -121,6 +121,7 @@ def test_a_resource_template_is_its_pod_and_its_object(tmp_path, accelerator, al
     pod, jobset = explain(tmp_path, [workflow(resource(JOBSET.replace("H100", accelerator)))])
     assert [each["object"]["kind"] for each in (pod, jobset)] == ["Pod", "JobSet"]
     assert list_verdicts([pod, jobset]) == [True, allowed]
+    assert "a pod that Argo runs for itself" in pod["untouched"]
     assert jobset["unchecked"][-1] == "what is known only when it runs: spec.replicatedJobs[0].replicas"
 
 

@@ -283,6 +283,7 @@ class Workflow:
             "annotations": spec.pod_metadata.annotations | template.metadata.annotations,
         }
         main = template.container or template.script or {"image": _EXECUTOR}
+        main = main | {"command": [_EXECUTOR, "resource"]} if template.resource else main
         mains = template.container_set.containers if template.container_set else [main | {"name": "main"}]
         wait = [] if template.resource else [{"name": "wait", "image": _EXECUTOR}]
         pod = {

@@ -11,10 +11,10 @@ from kueue_usher.decision.case import Case
 from kueue_usher.decision.placement.accelerators import UNTYPED, Steering, keep_to_pools, steer_pods
 from kueue_usher.decision.report import CLEAN, Report, doubt
 from kueue_usher.decision.result import Decision
+from kueue_usher.jobs.chores import find_chore
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.jobs.kinds import POD
 from kueue_usher.jobs.podsets import NO_META
-from kueue_usher.jobs.submitters import describe_launcher
 from kueue_usher.policy import scalars
 from kueue_usher.policy.compiled import Scope
 from kueue_usher.policy.settings import (
@@ -162,7 +162,7 @@ def resolve(case: Case) -> Resolved | Decision:
     # The user bears on a server's pod, and the cluster on a claim.
     if workload.serving_owner or any(each.resource_claims for each in specs):
         return _settle(case, scope, own, mask)
-    role = (workload.is_serving, workload.is_pod and describe_launcher(workload.meta))
+    role = (workload.is_serving, find_chore(workload))
     facts = ("resolve", own.kueue.layer, own.ours.layer, hex(mask), scope.overrides.layer, role, specs)
     alike = case.policy.memo.recall(facts, _settle, case, scope, own, mask)
     return Resolved(alike.choices, alike.layers, alike.given, alike.steerings, scope, own)
@@ -209,12 +209,14 @@ def _stack_layers(
         implied["enabled"] = Choice(True, queue.source, Level.WORKLOAD)
     if entry and steered[0].source:
         implied["accelerator"] = Choice(entry.name, steered[0].source, Level.WORKLOAD)
-    by_kind = _default_by_kind(case, uses_accelerator=bool(steered))
 
     base = policy.defaults | from_entry
+    by_kind = _default_by_kind(case, base | from_rules, uses_accelerator=bool(steered))
     merged = {**base, **from_namespace, **by_kind, **from_rules, **implied, **overridden}
     merged |= {"accelerator": accelerator} if accelerator else {}
-    if case.workload.is_serving and "max_run_time" not in overridden:
+    # A chore may have the queue that was named for its whole workflow, and must still outlast the steps.
+    is_endless = case.workload.is_serving or (by_kind and merged["enabled"].level is not Level.RULE)
+    if is_endless and "max_run_time" not in overridden:
         merged.pop("max_run_time", None)
     layers = [own.kueue.layer, own.ours.layer, implied, *rule_layers, by_kind]
     layers += [from_namespace, from_entry, policy.defaults]
@@ -238,15 +240,16 @@ def _cap_run_time(case: Case, settings: Layer, layers: list[Layer]) -> None:
     settings["max_run_time"] = cap._replace(source=f"allowedRunTime in {cap.source}")
 
 
-def _default_by_kind(case: Case, *, uses_accelerator: bool) -> Layer:
-    """Some pods are queued only if a rule or they themselves say so."""
+def _default_by_kind(case: Case, given: Layer, *, uses_accelerator: bool) -> Layer:
+    """Servers' pods and chores are queued only if a rule or they themselves say so."""
     workload = case.workload
-    if not workload.is_pod:
-        return {}
     if workload.serving_owner:
         # At full quota a queued rollout would stall.
         what = f"a pod of a {workload.serving_owner}"
+    elif (chore := find_chore(workload)) and (given["allow_opt_out"].value or not chore.is_opt_out):
+        if uses_accelerator or any(each.spec.resource_claims for each in workload.pod_sets):
+            return {}
+        what = chore.title
     else:
-        # It would hold quota while the work that it starts waits for that quota.
-        what = "" if uses_accelerator else describe_launcher(workload.meta)
-    return {"enabled": Choice(False, f"default for {what}", Level.KIND)} if what else {}
+        return {}
+    return {"enabled": Choice(False, f"default for {what}", Level.KIND)}
