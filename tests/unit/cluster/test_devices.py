@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from kueue_usher.api.inventory import CLAIM_TEMPLATE
 from kueue_usher.api.meta import convert
 from kueue_usher.cluster.lookups import DeviceReader
 from kueue_usher.kube.api import ApiError, Listing
@@ -24,7 +25,9 @@ class Server:
     async def list(self, path, model, **options):
         if f"/{self.version}/" not in path:
             raise ApiError(404, "not found")
-        return Listing(items=[convert(claim_template("here", ask()), model)])
+        return Listing(
+            items=[convert(claim_template("here", ask()), model)], odd={f"{CLAIM_TEMPLATE} team/odd": "no"}
+        )
 
 
 @pytest.mark.parametrize("version", ["v1", "v1beta2", "v1beta1", "v1alpha3"])
@@ -35,6 +38,10 @@ def test_templates_are_read_in_the_version_that_is_served(version):
         "team/here": True,
         "team/gone": False,
     }
+
+
+def test_a_template_that_cannot_be_read_is_not_taken_for_missing():
+    assert [*asyncio.run(DeviceReader(Server()).read("team", ["here", "odd"])).templates] == ["team/here"]
 
 
 def test_without_the_api_no_template_is_known_to_be_missing():

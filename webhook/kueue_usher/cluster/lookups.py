@@ -17,7 +17,7 @@ from kueue_usher.cluster.groups import Search, read_groups
 from kueue_usher.cluster.kueue import locate
 from kueue_usher.jobs.groups import GroupFacts, GroupKey
 from kueue_usher.jobs.kinds import Kind
-from kueue_usher.kube.api import PODS, Api, ApiError, Resource
+from kueue_usher.kube.api import PODS, Api, ApiError, DeniedError, Resource
 from kueue_usher.kube.throttle import MAX_UNDER_WAY, Batches, Throttle, call_until
 
 T = TypeVar("T")
@@ -187,13 +187,14 @@ class DeviceReader:
                 listed = await self._api.list(
                     resource.path(namespace), ResourceClaimTemplate, metadata_only=False, timeout=10, **query
                 )
+            except DeniedError:
+                return facts
             except ApiError as error:
-                if error.status == 403:
-                    return facts
                 if error.status != 404:
                     raise
             else:
                 found = {each.metadata.name: each for each in listed.items}
-                templates = {f"{namespace}/{name}": found.get(name) for name in wanted}
+                readable = (it for it in wanted if f"{CLAIM_TEMPLATE} {namespace}/{it}" not in listed.odd)
+                templates = {f"{namespace}/{name}": found.get(name) for name in readable}
                 return facts._replace(templates=templates, api_version=resource.api_version)
         return facts._replace(api_version="")

@@ -9,6 +9,7 @@ from msgspec import field
 
 from kueue_usher import keys
 from kueue_usher.api.meta import Json, Model, Object
+from kueue_usher.api.workloads import ENDS
 from kueue_usher.cluster.live import ObjectName
 from kueue_usher.controllers.announcer import ROUND_SECONDS
 from kueue_usher.controllers.events import MERGE_PATCH, format_time
@@ -23,7 +24,7 @@ _RESOURCES = {(it.group, it.name): Resource(it.api_version, it.resource) for it 
 SINCE_SUFFIX = "-failing-since"
 PER_ROUND = 10
 MIN_RETRY_SECONDS, MAX_RETRY_SECONDS = 2, 300
-_ENDINGS = {"SuccessCriteriaMet", "Complete", "Completed", "FailureTarget", "Failed"}
+_DECIDED = ENDS | {"SuccessCriteriaMet", "FailureTarget"}  # A Job has these while its pods stop.
 
 
 class _Suspension(Model, frozen=True):
@@ -52,7 +53,7 @@ def build_failure(job: Job, stall: Stall, stamp: str) -> Json | None:
     meta, status = job.metadata, job.status
     is_ours = keys.QUEUE_LABEL in meta.labels and keys.DECISION_ANNOTATION in meta.annotations
     has_pods = status.active or status.terminating or any(status.uncounted_terminated_pods.values())
-    is_decided = any(it["type"] in _ENDINGS and it["status"] == "True" for it in status.conditions)
+    is_decided = any(it["type"] in _DECIDED and it["status"] == "True" for it in status.conditions)
     if not (meta.uid == stall.subject.uid and is_ours and job.spec.suspend) or has_pods or is_decided:
         return None
     # Submitters know this reason from `activeDeadlineSeconds`.

@@ -9,7 +9,7 @@ from kueue_usher import keys
 from kueue_usher.api.events import Event
 from kueue_usher.api.meta import Condition, Json, Meta, Owner
 from kueue_usher.api.pods import Pod
-from kueue_usher.api.workloads import Work, Workload
+from kueue_usher.api.workloads import ENDS, Work, Workload
 from kueue_usher.diagnosis.owners import Submitter, find_submitter, find_topmost, read_submitter
 from kueue_usher.diagnosis.pods import match_pods, read_group
 from kueue_usher.jobs.groups import put_head_first
@@ -17,7 +17,6 @@ from kueue_usher.jobs.kinds import Kind
 from kueue_usher.text import quote, suggest
 
 MAX_DEPTH = 10  # Of owners, as in Kueue.
-_ENDINGS = ("Complete", "Completed", "Succeeded", "Failed")
 _SHORT_KINDS = {
     "cj": "cronjob",
     "deploy": "deployment",
@@ -170,7 +169,7 @@ class _Family:
         names = {(each.kind.lower(), each.name) for each in relatives}
         names.update(each for meta in metas for each in _list_given_names(meta) if each[1])
         conditions = self._parents[top.uid].status.conditions if top.uid in self._parents else ()
-        ending = next((each for each in conditions if each.type in _ENDINGS and each.status == "True"), None)
+        ending = next((each for each in conditions if each.type in ENDS and each.status == "True"), None)
         return Run(top, namespace, workload, pods, self._metas.get(top.uid), ending, frozenset(names))
 
 
