@@ -66,6 +66,24 @@ webhooks:
               each.type == 'Evicted' && each.status == 'True' && each.reason == 'PodsReadyTimeout')) == [false, true]
           : {{ include "usher.cel.mayDisrupt" . | indent 12 | trim }}
             || {{ include "usher.cel.isResumedChild" . | indent 12 | trim }}
+  # Stopped pods that their submitter will make again, to note how much of their time limit is left.
+  - name: stop.kueue-usher.io
+    admissionReviewVersions: [v1]
+    clientConfig: {{ toJson $clientConfig }}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    sideEffects: NoneOnDryRun
+    namespaceSelector: {{ include "usher.servedNamespaces" . }}
+    objectSelector:
+      matchExpressions: [{key: kueue.x-k8s.io/max-exec-time-seconds, operator: Exists}]
+    rules:
+      - {operations: [DELETE], apiGroups: [""], apiVersions: [v1], resources: [pods], scope: Namespaced}
+    matchConditions:
+      - name: will-come-back
+        expression: >-
+          oldObject.?status.?conditions.orValue([]).exists(each, each.type in ['TerminationTarget', 'DisruptionTarget'])
+          && (oldObject.metadata.?annotations[?'skypilot-managed-job-id'].hasValue()
+            || oldObject.metadata.?ownerReferences.orValue([]).exists(each, each.kind == 'TaskAction'))
   # The replicas' dry runs, which tell them whether the API server gets through.
   - name: probe.kueue-usher.io
     admissionReviewVersions: [v1]

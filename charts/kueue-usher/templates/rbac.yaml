@@ -78,10 +78,10 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ include "usher.policyName" . }}]
     verbs: [get, list, watch]
-  # One for each namespace, in which the replicas agree on new pod groups.
+  # For each namespace: where the replicas agree on new pod groups, and note the time that stopped runs have left.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create, patch]
+    verbs: [list, watch, create, patch]
   # With a name, `create` allows only a server-side apply of that object.
   - apiGroups: [""]
     resources: [configmaps]

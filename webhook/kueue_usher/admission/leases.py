@@ -163,12 +163,10 @@ class GroupLeases:
 
     async def _write(self, namespace: str, annotations: Mapping[str, str | None]) -> dict[str, _Notes]:
         """Merge these into the namespace's Lease, and return all the notes that it then has."""
-        try:
-            answer = await self._patch(namespace, annotations)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            answer = await self._create(namespace, annotations)
+        if namespace not in self._seen:
+            self._seen = {key: seen for key, seen in self._seen.items() if key in self._namespaces}
+        name, owner = f"{self._release}.{namespace}", self._namespaces.get(namespace)
+        answer = await annotate_lease(self._api, self._home, name, owner, annotations)
         written = {
             key: dict(note.partition("=")[::2] for note in text.split())
             for key, text in read_answer(answer, Object).metadata.annotations.items()
@@ -177,32 +175,43 @@ class GroupLeases:
         self._seen[namespace] = {key: len(notes) for key, notes in written.items()}
         return written
 
-    async def _patch(self, namespace: str, annotations: Mapping[str, str | None]) -> bytes:
-        path = LEASES.path(self._home, f"{self._release}.{namespace}")
-        body = {"metadata": {"annotations": annotations}}
-        return await self._api.request("PATCH", path, body, content_type="application/merge-patch+json")
 
-    async def _create(self, namespace: str, annotations: Mapping[str, str | None]) -> bytes:
-        self._seen = {key: seen for key, seen in self._seen.items() if key in self._namespaces}
-        metadata: Json = {
-            "name": f"{self._release}.{namespace}",
-            "labels": {keys.MANAGED_BY_LABEL: "kueue-usher"},
-            "annotations": drop_nulls(annotations),
-        }
-        if owner := self._namespaces.get(namespace):  # So that the Lease goes when the namespace does.
-            reference = {
-                "apiVersion": "v1",
-                "kind": "Namespace",
-                "name": namespace,
-                "uid": owner.metadata.uid,
-            }
-            metadata["ownerReferences"] = [reference]
-        try:
-            return await self._api.request("POST", LEASES.path(self._home), {"metadata": metadata})
-        except ApiError as error:
-            if error.status != 409:
-                raise
-        return await self._patch(namespace, annotations)
+async def annotate_lease(
+    api: Api,
+    home: str,
+    name: str,
+    owner: Object | None,
+    annotations: Mapping[str, str | None],
+    labels: Mapping[str, str] = {},
+) -> bytes:
+    """Merge these into a Lease, and return it. A new one goes when the Namespace `owner` does."""
+
+    async def patch() -> bytes:
+        body = {"metadata": {"annotations": annotations}}
+        return await api.request(
+            "PATCH", LEASES.path(home, name), body, content_type="application/merge-patch+json"
+        )
+
+    try:
+        return await patch()
+    except ApiError as error:
+        if error.status != 404:
+            raise
+    metadata: Json = {
+        "name": name,
+        "labels": {keys.MANAGED_BY_LABEL: "kueue-usher", **labels},
+        "annotations": drop_nulls(annotations),
+    }
+    if meta := owner and owner.metadata:
+        metadata["ownerReferences"] = [
+            {"apiVersion": "v1", "kind": "Namespace", "name": meta.name, "uid": meta.uid}
+        ]
+    try:
+        return await api.request("POST", LEASES.path(home), {"metadata": metadata})
+    except ApiError as error:
+        if error.status != 409:
+            raise
+    return await patch()
 
 
 def _digest(text: str) -> str:

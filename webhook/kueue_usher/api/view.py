@@ -62,6 +62,13 @@ class Ref(NamedTuple):
     key: str
 
 
+class Remainder(NamedTuple):
+    """What a stopped run has left of its time limit."""
+
+    seconds: int
+    expires: int  # When this is forgotten, in seconds since the epoch.
+
+
 @dataclass(slots=True)
 class View:
     namespaces: MutableMapping[str, Object] = field(default_factory=dict)
@@ -80,6 +87,7 @@ class View:
     # The webhook configurations of other releases of kueue-usher that are called before ours.
     earlier_releases: dict[str, MutatingWebhookConfiguration] = field(default_factory=dict)
     owning_pods: dict[str, Meta] = field(default_factory=dict)  # Only ever those of one review.
+    remainders: dict[str, dict[str, Remainder]] = field(default_factory=dict)  # By namespace and run.
     cluster_runtimes: MutableMapping[str, TrainingRuntime] = field(default_factory=dict)
     runtimes: MutableMapping[str, TrainingRuntime] = field(default_factory=dict)
     # Why we have no facts of a kind, of which absence then proves nothing. The inventory's kinds begin so.

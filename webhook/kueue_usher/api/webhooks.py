@@ -5,7 +5,8 @@ from msgspec import field, structs
 from kueue_usher.api.meta import LabelSelector, Model, Object
 
 PROBE_ENTRY = "probe.kueue-usher.io"
-SIDE_ENTRIES = (PROBE_ENTRY, "admit.kueue-usher.io")  # Of our configuration. No submission is sent to these.
+# Of our configuration. No submission is sent to these.
+SIDE_ENTRIES = (PROBE_ENTRY, "admit.kueue-usher.io", "stop.kueue-usher.io")
 
 
 class ServiceRef(Model, frozen=True):

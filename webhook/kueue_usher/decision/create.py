@@ -13,6 +13,7 @@ from kueue_usher.decision.podgroups.founding import Group, check_lookup, describ
 from kueue_usher.decision.podgroups.siblings import Siblings, compute_role, copy_plan, find_siblings
 from kueue_usher.decision.report import CLEAN, Report, Severity
 from kueue_usher.decision.result import Decision
+from kueue_usher.decision.settings.remainders import check_remainder, shorten_run_time
 from kueue_usher.decision.settings.resolve import Resolved, resolve
 from kueue_usher.decision.settings.skipping import is_enabled, skip
 from kueue_usher.decision.validation import checks, claims, escapes, rejections
@@ -25,6 +26,7 @@ _DISABLED_CHECKS = (claims.check_unqueued_claims, checks.check_disabled)
 _SETUP_CHECKS = (checks.check_kueue, claims.check_claims)  # These hold in any queue.
 _RUN_CHECKS = (
     claims.check_placed_claims,
+    check_remainder,
     checks.check_priority,
     checks.check_remote,
     checks.check_steering,
@@ -51,7 +53,7 @@ def decide_create(case: Case) -> Decision:
         return resolved
     if skipped := _skip(case, resolved):
         return skipped
-    resolved = rejections.drop_unusable_topology(case, resolved)
+    resolved = shorten_run_time(case, rejections.drop_unusable_topology(case, resolved))
     enabled = resolved.choices.enabled
     if not case.group_key or (enabled.is_own and not enabled.value):
         return _queue(case, resolved, runtime)

@@ -48,6 +48,7 @@ ProblemReason = Literal[
     "RuntimeMissing",
     "SuspendOverridden",
     "TemplatesDisagree",
+    "TimeLimitExceeded",
     "TopologyUnavailable",
     "Unavailable",
     "UntrustedSign",

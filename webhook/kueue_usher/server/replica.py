@@ -11,6 +11,7 @@ from prometheus_client.core import Metric
 from kueue_usher import keys
 from kueue_usher.admission.leases import GroupLeases
 from kueue_usher.admission.readmission import Readmission
+from kueue_usher.admission.remainders import Remainders
 from kueue_usher.admission.review import AUDIT_PREFIX, MAX_PROBLEMS, WOULD_DENY, Answer, Request, Reviewed
 from kueue_usher.admission.reviewer import Reviewer
 from kueue_usher.api.meta import Owner
@@ -44,7 +45,11 @@ class Replica(Process):
         self._cluster = cluster = LiveCluster(
             api, options.policy, options.kueue_config, options.certificates.webhook_configuration
         )
-        super().__init__(options, cluster.holder, lambda: cluster.is_ready)
+        remainders = Remainders(api, options.policy.namespace, options.certificates.service, cluster.view)
+        cluster.watches["remainders"] = remainders.watch
+        super().__init__(
+            options, cluster.holder, lambda: cluster.is_ready and remainders.watch.synced.is_set()
+        )
         leases = GroupLeases(
             api, options.policy.namespace, options.certificates.service, cluster.view.namespaces
         )
@@ -61,9 +66,10 @@ class Replica(Process):
             Reviewer(cluster, fail_open=options.fail_open, agree=leases.agree, read=cluster.lookups.read_job),
             metrics,
             self._keeper.paths,
-            (log_reviews, self._record_problems),
+            (log_reviews, self._record_problems, remainders.renew),
             options.client_names,
             self._readmission,
+            remainders,
         )
         self._has_started = False
         self._parts += [it.run for it in (cluster, self._keeper, last_good, self._local_queues, self._events)]

@@ -14,6 +14,7 @@ from aiohttp import web
 
 from kueue_usher.admission.leases import LEASES
 from kueue_usher.admission.readmission import Readmission
+from kueue_usher.admission.remainders import Remainders
 from kueue_usher.admission.review import Request, Response, Reviewed, read_request, write_response
 from kueue_usher.admission.reviewer import Reviewer
 from kueue_usher.api.webhooks import PROBE_ENTRY
@@ -90,6 +91,7 @@ class ReviewServer:
         observers: Collection[Observer] = (),
         client_names: Collection[str] = (),
         readmission: Readmission | None = None,
+        remainders: Remainders | None = None,
     ) -> None:
         self.is_draining = False
         self._reviewer = reviewer
@@ -98,7 +100,7 @@ class ReviewServer:
         self._catching_up = asyncio.Semaphore(MAX_CATCHING_UP)
         self._observers = (metrics.count_reviews, *observers)
         self._client_names = client_names
-        self._readmission = readmission
+        self._readmission, self._remainders = readmission, remainders
         self._bodies = BodyReader()
         self._unobserved: list[Reviewed] = []
 
@@ -129,6 +131,8 @@ class ReviewServer:
             return _reply(Response(request.uid, allowed=True))
         if request.sub_resource == "status" and self._readmission:
             return _reply(await self._readmission.review(request, _read_timeout(query)))
+        if request.operation == "DELETE" and self._remainders:
+            return _reply(await self._remainders.review(request, _read_timeout(query)))
         answer = await self._reviewer.review(request, _read_timeout(query))
         if not http.transport:  # The API server gave up, and has told its user where it was calling.
             self._paths.suspect()

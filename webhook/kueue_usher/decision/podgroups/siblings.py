@@ -58,6 +58,8 @@ def find_siblings(case: Case, resolved: Resolved) -> Siblings | None:
     size_choice = own_size or Choice(size, f"sibling {first.name}", Level.KUEUE)
     choices = replace(resolved.choices, **dict.fromkeys(COPIED_LABELS) | layer, group_size=size_choice)
     role, own = compute_role(case, resolved), resolved.own.ours.layer
+    if "max_run_time" in own and (limit := resolved.choices.max_run_time) and limit.level is Level.WORKLOAD:
+        own = own | {"max_run_time": limit}  # A run that has come back asks only for its remainder.
     placement = _find_placement([first, *members], role)
     if placement and _is_placed(case.workload.pod_sets[0], placement):
         placement = NO_POD_EDIT
