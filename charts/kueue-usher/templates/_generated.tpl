@@ -99,7 +99,7 @@
 {
   "skypilot": [{"labels": {"skypilot-cluster-name": "*"}}],
   "metaflow": [{"annotations": {"metaflow/flow_name": "*"}}, {"labels": {"app.kubernetes.io/part-of": "metaflow"}}],
-  "flyte": [{"labels": {"flyte.org/managed": "*"}}, {"labels": {"execution-id": "*", "node-id": "*"}}],
+  "flyte": [{"labels": {"flyte.org/managed": "*"}}, {"labels": {"flyte.org/run": "*"}}, {"labels": {"execution-id": "*", "node-id": "*"}}],
   "argo": [{"labels": {"workflows.argoproj.io/workflow": "*"}}]
 }
 {{- end }}

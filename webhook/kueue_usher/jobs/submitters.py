@@ -18,7 +18,8 @@ MARKS = (
     Mark("skypilot", "labels", keys.SKYPILOT_CLUSTER_LABEL),
     Mark("metaflow", "annotations", "metaflow/flow_name"),
     Mark("metaflow", "labels", "app.kubernetes.io/part-of", "metaflow"),
-    Mark("flyte", "labels", "flyte.org/managed"),
+    Mark("flyte", "labels", "flyte.org/managed"),  # From 2.0.41.
+    Mark("flyte", "labels", "flyte.org/run"),
     Mark("flyte", "labels", "execution-id", beside="node-id"),
     Mark("argo", "labels", "workflows.argoproj.io/workflow"),
 )

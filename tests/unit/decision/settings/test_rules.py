@@ -22,6 +22,7 @@ CASES = {
     "metaflow": ({"submitters": "metaflow"}, job(annotations=METAFLOW), True),
     "metaflow on argo is both": ({"submitters": "argo"}, pod(labels=ARGO, annotations=METAFLOW), True),
     "flyte 1": ({"submitters": "flyte"}, pod(labels={"execution-id": "e", "node-id": "n"}), True),
+    "flyte 2.0.40": ({"submitters": "flyte"}, pod(labels={"flyte.org/run": "r8a1"}), True),
     "flyte 2": ({"submitters": "flyte"}, pod(labels={"flyte.org/managed": "true"}), True),
     "skypilot": ({"submitters": "skypilot"}, sky_pod("dev"), True),
     "other": ({"submitters": "other"}, job(), True),
