@@ -4,7 +4,7 @@ import pytest
 
 from tests.e2e.submitting import build_values, list_warnings, refuse
 from tests.harness import eventually
-from tests.harness.manifests import job, ours
+from tests.harness.manifests import job, ours, owned_by, pod
 
 VALUES = build_values()
 MISSPELT = ours(queue="mian")
@@ -52,6 +52,15 @@ def test_a_retried_request_is_one_event(cluster, namespace):
     for _ in range(5):
         refuse(cluster.create, generated, namespace)
     assert [each["involvedObject"]["name"] for each in read_events(cluster, namespace)] == ["step-"]
+
+
+def test_a_job_whose_pods_are_queued_one_by_one_gets_the_event_itself(cluster, namespace):
+    (owner,) = owned_by("kubeflow.org/v1", "MPIJob")
+    for name in ("worker-0", "worker-1"):
+        cluster.create(pod(name, owners=[owner]), namespace)
+    (event,) = read_events(cluster, namespace)
+    assert event["reason"] == "QueuedAlone"
+    assert event["involvedObject"] | {"controller": True} == owner | {"namespace": namespace}
 
 
 def test_a_dry_run_and_a_good_workload_make_none(cluster, namespace):

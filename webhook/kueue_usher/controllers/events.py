@@ -41,14 +41,12 @@ def format_time(seconds: float) -> str:
 
 
 async def write_event(api: Api, source: str, notice: Notice, now: float, count: int = 1) -> None:
-    """A subject with a UID has one Event for each reason, which is renewed. `count` includes this write.
-
-    The webhook may only create Events, so it gives no UID.
-    """
+    """A subject with a UID has one Event for each reason, which is renewed. `count` includes this write."""
     subject, stamp = notice.subject, format_time(now)
+    is_renewed = subject.uid and source != WEBHOOK  # The webhook may only create Events.
     digest = hashlib.sha256(f"{subject.uid} {notice.type} {notice.reason}".encode()).hexdigest()
     name = f"kueue-usher-{digest[:24]}"  # The same from every process, so there can be no duplicate.
-    metadata: Json = {"name": name} if subject.uid else {"generateName": "kueue-usher-"}
+    metadata: Json = {"name": name} if is_renewed else {"generateName": "kueue-usher-"}
     if notice.is_audit:
         metadata["labels"] = {keys.MODE_KEY: "audit"}
     changes = {"message": notice.message, "lastTimestamp": stamp, "count": max(count, 2)}
@@ -79,7 +77,7 @@ async def write_event(api: Api, source: str, notice: Notice, now: float, count: 
     try:
         await first()
     except ApiError as error:
-        if error.status not in (404, 409) or not subject.uid:
+        if error.status not in (404, 409) or not is_renewed:
             raise
         await second()
 

@@ -19,6 +19,7 @@ from kueue_usher.cluster.live import LiveCluster
 from kueue_usher.controllers.events import EventRecorder, Notice
 from kueue_usher.controllers.lastgood import LastGoodPolicyKeeper
 from kueue_usher.controllers.localqueues import LocalQueueController
+from kueue_usher.jobs.kinds import PARENT_KINDS
 from kueue_usher.kube.api import Api
 from kueue_usher.kube.watch import WatchingClient
 from kueue_usher.server.metrics import Metrics, counter, gauge
@@ -113,8 +114,10 @@ class Replica(Process):
         if not (workload and namespace and self._cluster.policy.scope(namespace).selected):
             return
         subject = Owner(workload.kind.api_version, workload.kind.name, workload.name)
-        owner, is_audit = workload.owner.name if workload.owner else "", decision.is_audit
-        run = workload.meta.labels.get(keys.SKYPILOT_CLUSTER_LABEL) or owner
+        owner, is_audit = workload.owner, decision.is_audit
+        if owner and owner.group_kind in PARENT_KINDS:
+            subject = owner  # Its user looks at the job, and Flyte passes on only the job's Events.
+        run = workload.meta.labels.get(keys.SKYPILOT_CLUSTER_LABEL) or (owner.name if owner else "")
         for problem in (decision.list_objections() if is_audit else decision.problems)[:MAX_PROBLEMS]:
             text = AUDIT_PREFIX + WOULD_DENY + problem.text if is_audit else problem.message
             self._events.record(
