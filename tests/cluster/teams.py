@@ -67,6 +67,15 @@ class Team:
         self.cluster.delete(rival)
         eventually(lambda: not self.cluster.find(rival), SLOW, interval=0.5)
 
+    def spend_time_limit(self):
+        """Have Kueue find that the running Workload has reached its limit, however long it took to start."""
+        workloads = self.cluster.list("Workload", self.namespace)
+        (running,) = (
+            it for it in workloads if it.has_condition("Admitted") and not it.has_condition("Finished")
+        )
+        spent = {"accumulatedPastExecutionTimeSeconds": running["spec"]["maximumExecutionTimeSeconds"]}
+        self.cluster.set_status(running, spent)
+
     def outage(self):
         """See `Installation.outage`. Only for a `spare_team`, whose release no other test uses."""
         return self.release.outage(self.namespace)

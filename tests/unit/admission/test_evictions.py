@@ -1,10 +1,14 @@
-"""Which runs are not ready only because part of them has succeeded."""
+"""Which runs are not ready only because part of them has done its work."""
+
+from types import SimpleNamespace
 
 import pytest
 
-from kueue_usher.admission.evictions import is_only_finishing
+from kueue_usher.admission.evictions import is_eviction_mistaken, is_only_finishing
 from kueue_usher.api.meta import convert
 from kueue_usher.api.pods import Pod
+from kueue_usher.api.workloads import Workload
+from tests.harness.manifests import sky_pod, sky_services
 
 
 def running(*containers):
@@ -29,3 +33,24 @@ CASES = {
 @pytest.mark.parametrize(("statuses", "expected"), CASES.values(), ids=CASES)
 def test_a_run_of_two_pods(statuses, expected):
     assert is_only_finishing([convert({"status": each}, Pod) for each in statuses], 2) is expected
+
+
+@pytest.mark.parametrize(("nodes", "expected"), [(1, True), (4, False), (0, False)])
+async def test_a_skypilot_cluster_that_was_resized_down_is_whole(nodes, expected):
+    objects = {
+        "pods": [sky_pod("train", place) | {"status": READY} for place in range(2)],
+        "services": sky_services("train", nodes),
+    }
+
+    async def list_objects(path, model, **query):
+        return SimpleNamespace(items=[convert(each, model) for each in objects[path.rpartition("/")[2]]])
+
+    workload = {
+        "metadata": {"ownerReferences": [{"kind": "Pod"}]},
+        "spec": {"podSets": [{"name": "main", "count": 4, "template": {}}]},
+        "status": {"conditions": [{"type": "Evicted", "status": "True", "reason": "PodsReadyTimeout"}]},
+    }
+    assert (
+        await is_eviction_mistaken(SimpleNamespace(list=list_objects), convert(workload, Workload))
+        is expected
+    )

@@ -1,4 +1,4 @@
-"""Kueue takes a pod that has done its work for one that is not ready, and in time evicts the whole run.
+"""Kueue takes a pod that is done, or was resized away, for one that is not ready, and evicts the whole run.
 
 Refusing that eviction makes Kueue try it again, at growing intervals. Until one goes through it does not
 look at the run's time limit, so the first one after that limit does.
@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from kueue_usher import keys
+from kueue_usher.api.meta import Object
 from kueue_usher.api.pods import Pod
 from kueue_usher.api.workloads import Workload
-from kueue_usher.kube.api import PODS, Api
+from kueue_usher.jobs.groups import place_services
+from kueue_usher.kube.api import PODS, SERVICES, Api
 from kueue_usher.scheduler.usage import find_end
 
 _OWNER_LABELS = {"Job": "batch.kubernetes.io/job-name", "JobSet": keys.JOBSET_PREFIX + "jobset-name"}
@@ -28,7 +30,13 @@ async def is_eviction_mistaken(api: Api, workload: Workload) -> bool:
     else:
         query = {"labelSelector": f"{keys.GROUP_LABEL}={meta.name}"}
     pods = await api.list(PODS.path(meta.namespace), Pod, metadata_only=False, timeout=3, **query)
-    return is_only_finishing(pods.items, sum(each.count for each in workload.spec.pod_sets))
+    count = sum(each.count for each in workload.spec.pod_sets)
+    if pods.items and (launch := pods.items[0].metadata.labels.get(keys.SKYPILOT_CLUSTER_LABEL)):
+        # A worker that is lost keeps its Service. One that SkyPilot takes away does not.
+        selector = f"{keys.SKYPILOT_CLUSTER_LABEL}={launch}"
+        services = await api.list(SERVICES.path(meta.namespace), Object, timeout=3, labelSelector=selector)
+        count = min(count, len(place_services(launch, (each.metadata for each in services.items))) or count)
+    return is_only_finishing(pods.items, count)
 
 
 def is_only_finishing(pods: Sequence[Pod], count: int) -> bool:

@@ -122,8 +122,8 @@ def _check_size(
     # Resizing down deletes the workers' Services, and does not make them again.
     if asked != size and (asked or 0 < len(facts.services) < size):
         text = (
-            f"{key.title} seems to have shrunk, but its group keeps quota for {size} pods, and Kueue's "
-            "waitForPodsReady evicts a group that lacks some; run sky down and launch it at its new size"
+            f"{key.title} seems to have shrunk, but its group keeps quota for {size} pods; "
+            "to free that, run sky down and launch it at its new size"
         )
         return warn("GroupMismatch", text)
     return CLEAN
