@@ -103,7 +103,7 @@ controller:
   enabled: true
   # A run that holds quota with no running pod, or a pod group that has no Workload, is stuck after this long.
   stuckAfter: 10m
-  # Fail a Job or JobSet that passes its max-run-time. Kueue only suspends it, so its submitter never hears.
+  # Fail a job that passes its max-run-time. Kueue only suspends it, so its submitter never hears.
   failTimedOutJobs: true
   resources:
     requests:

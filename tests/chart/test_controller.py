@@ -2,6 +2,7 @@
 
 import pytest
 
+from kueue_usher.controllers.timeouts import FAILABLE
 from tests.chart.rendering import MONITORING, RenderError
 
 FAILING, SPARING = ({"controller": {"failTimedOutJobs": each}} for each in (True, False))
@@ -68,8 +69,7 @@ def test_it_comes_with_the_values_of_a_release_that_had_none(render):
 
 def test_it_may_write_to_jobs_only_when_it_is_to_fail_them(render):
     assert list_writes(render(FAILING)) - list_writes(render(SPARING)) == {
-        ("jobs/status", "patch"),
-        ("jobsets/status", "patch"),
+        (f"{each.plural}/status", "patch") for each in FAILABLE.values()
     }
     assert list_own(render(FAILING)) - list_own(render(SPARING)) == {"ConfigMap"}
     assert {each for each in list_writes(render()) if each[0] in ("pods", "jobs", "workloads")} == set()

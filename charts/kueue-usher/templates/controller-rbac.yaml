@@ -3,6 +3,7 @@
 {{- $name := include "usher.controllerName" $ }}
 {{- $makesQueues := include "usher.nodeFlavors" $ | fromJsonArray }}
 {{- $policy := include "usher.policyName" $ }}
+{{- $failable := list "batch" "jobset.x-k8s.io" "kubeflow.org" "trainer.kubeflow.org" "ray.io" "sparkoperator.k8s.io" | toJson }}
 {{- include "usher.account" (list $ $name (include "usher.controllerLabels" $)) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -42,11 +43,9 @@ rules:
     verbs: [delete]
   {{- end }}
   {{- if $controller.failTimedOutJobs }}
-  - apiGroups: [batch]
-    resources: [jobs/status]
-    verbs: [get, patch]
-  - apiGroups: [jobset.x-k8s.io]
-    resources: [jobsets/status]
+  - apiGroups: {{ $failable }}
+    resources: [jobs/status, jobsets/status, jaxjobs/status, mpijobs/status, paddlejobs/status, pytorchjobs/status,
+      tfjobs/status, xgboostjobs/status, trainjobs/status, rayjobs/status, sparkapplications/status]
     verbs: [get, patch]
   {{- end }}
 ---
@@ -96,7 +95,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {operations: [DELETE], apiGroups: [kueue.x-k8s.io], apiVersions: ["*"], resources: [clusterqueues, resourceflavors, topologies]}
-      - {operations: [UPDATE], apiGroups: [batch, jobset.x-k8s.io], apiVersions: ["*"], resources: [jobs/status, jobsets/status]}
+      - {operations: [UPDATE], apiGroups: {{ $failable }}, apiVersions: ["*"], resources: ["*/status"]}
       - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [events]}
   matchConditions:
     - name: from-the-controller
@@ -124,17 +123,20 @@ spec:
             notes[?'meta.helm.sh/release-name'].orValue('{{ $.Release.Name }}') == '{{ $.Release.Name }}'
             && (request.kind.kind == 'ClusterQueue' ? '{{ include "usher.key.retired" $ }}' in notes
               : !(request.name in {{ toJson $listed }}[request.kind.kind])))
-    - message: the controller may only fail a suspended Job or JobSet that kueue-usher queued
+    - message: the controller may only fail a suspended job that kueue-usher queued
       reason: Forbidden
       expression: >-
-        !(request.kind.kind in ['Job', 'JobSet'])
-        || variables.was.spec.?suspend == optional.of(true)
+        request.?subResource.orValue('') != 'status'
+        || variables.was.spec.?runPolicy.orValue(variables.was.spec).?suspend == optional.of(true)
           && variables.was.metadata.?labels[?'{{ include "usher.key.queue" $ }}'].hasValue()
           && variables.was.metadata.?annotations[?'{{ include "usher.key.decision" $ }}'].hasValue()
-          && variables.changed.all(keys, keys.all(key, key in ['conditions', 'failed', 'startTime', 'terminalState']))
+          && variables.changed.all(keys, keys.all(key, key in ['conditions', 'failed', 'startTime', 'completionTime',
+            'terminalState', 'jobDeploymentStatus', 'reason', 'message', 'endTime', 'applicationState', 'terminationTime']))
           && variables.now.status.?terminalState.orValue('Failed') == 'Failed'
           && variables.kept.all(each, each in variables.now.status.conditions)
-          && variables.added.exists(each, each.type == 'Failed')
+          && (request.kind.kind == 'RayJob' ? variables.now.status.jobDeploymentStatus == 'Failed'
+            : request.kind.kind == 'SparkApplication' ? variables.now.status.applicationState.state == 'FAILED'
+            : variables.added.exists(each, each.type == 'Failed'))
           && variables.added.all(each, each.type in ['FailureTarget', 'Failed'] && each.status == 'True')
     - message: the controller may only write Events of its own source, and renew them
       reason: Forbidden

@@ -8,17 +8,16 @@ from kueue_usher.controllers.timeouts import Job, build_failure
 from kueue_usher.diagnosis.cause import Cause, State
 from kueue_usher.diagnosis.stalls import Stall
 
-STALL = Stall(
-    "lab", Owner("batch/v1", "Job", "a", uid="1"), Cause(State.STOPPED, "TimeLimitExceeded", "Late.")
-)
+LATE = Cause(State.STOPPED, "TimeLimitExceeded", "Late.")
 SUSPENDED = {"type": "Suspended", "status": "True", "reason": "JobSuspended"}
 
 
-def fail(metadata=(), suspend=True, **status):
+def fail(metadata=(), suspend=True, kind="Job", **status):
     meta = {"uid": "1", "resourceVersion": "7", "labels": {keys.QUEUE_LABEL: "main"}}
     meta |= {"annotations": {keys.DECISION_ANNOTATION: "{}"}} | dict(metadata)
-    job = convert({"metadata": meta, "spec": {"suspend": suspend}, "status": status}, Job)
-    return build_failure(job, STALL, "now")
+    spec = {"runPolicy": {"suspend": suspend}} if kind == "MPIJob" else {"suspend": suspend}
+    job = convert({"metadata": meta, "spec": spec, "status": status}, Job)
+    return build_failure(job, Stall("lab", Owner("", kind, "a", uid="1"), LATE), "now")
 
 
 def test_it_keeps_what_the_status_says_and_fails_on_a_newer_job():
@@ -36,6 +35,7 @@ SPARED = {
     "active": {"active": 1},
     "terminating": {"terminating": 1},
     "being counted": {"uncountedTerminatedPods": {"succeeded": ["x"]}},
+    "a TrainJob with a pod": {"kind": "TrainJob", "conditions": [SUSPENDED], "jobsStatus": [{"active": 1}]},
     "about to complete": {"conditions": [{"type": "SuccessCriteriaMet", "status": "True"}]},
     "failed already": {"conditions": [{"type": "Failed", "status": "True"}]},
 }
@@ -44,3 +44,28 @@ SPARED = {
 @pytest.mark.parametrize("changes", SPARED.values(), ids=SPARED)
 def test_a_job_is_left_alone(changes):
     assert fail(**changes) is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "stopped", "fields"),
+    [
+        ("MPIJob", {"conditions": [SUSPENDED]}, {"conditions", "completionTime"}),
+        ("TrainJob", {"conditions": [SUSPENDED], "jobsStatus": [{"active": 0}]}, {"conditions"}),
+        (
+            "RayJob",
+            {"jobDeploymentStatus": "Suspended"},
+            {"jobDeploymentStatus", "reason", "message", "endTime"},
+        ),
+        (
+            "SparkApplication",
+            {"applicationState": {"state": "SUSPENDED"}},
+            {"applicationState", "terminationTime"},
+        ),
+    ],
+)
+def test_an_operators_kind_is_failed_once_and_only_after_the_operator_has_stopped_it(kind, stopped, fields):
+    status = fail(kind=kind, **stopped)["status"]
+    assert (status.keys(), "Late." in str(status)) == (fields, True)
+    assert [fail(kind=kind), fail(kind=kind, suspend=False, **stopped), fail(kind=kind, **status)] == [
+        None
+    ] * 3

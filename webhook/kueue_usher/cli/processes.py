@@ -112,7 +112,7 @@ def controller(
         str, _flag("stuck-after", "How long a run may hold quota with no running pod, or lack a Workload.")
     ] = "10m",
     fail_timed_out_jobs: Annotated[
-        bool, _flag("fail-timed-out-jobs", "Fail a Job or JobSet that has passed its time limit.")
+        bool, _flag("fail-timed-out-jobs", "Fail a job that has passed its time limit.")
     ] = False,
     log_level: Annotated[_LogLevel, _flag("log-level", "Events are debug.", case_sensitive=False)] = "info",
 ) -> None:

@@ -1,4 +1,4 @@
-"""Fails the Jobs and JobSets that have passed their time limit. Kueue only suspends them, so nobody hears."""
+"""Fails the jobs that have passed their time limit. Kueue only suspends them, so nobody hears."""
 
 import logging
 import time
@@ -14,12 +14,16 @@ from kueue_usher.cluster.live import ObjectName
 from kueue_usher.controllers.announcer import ROUND_SECONDS
 from kueue_usher.controllers.events import MERGE_PATCH, format_time
 from kueue_usher.diagnosis.stalls import Stall
-from kueue_usher.jobs.kinds import JOB, JOB_SET
+from kueue_usher.jobs.kinds import KINDS
 from kueue_usher.kube.api import CONFIG_MAPS, Api, ApiError, Resource
 
 log = logging.getLogger(__name__)
 
-_RESOURCES = {(it.group, it.name): Resource(it.api_version, it.resource) for it in (JOB, JOB_SET)}
+FAILABLE = {
+    key: Resource(it.api_version, it.resource)
+    for key, it in KINDS.items()
+    if it.name.endswith(("Job", "JobSet", "Application"))
+}
 # Of an empty ConfigMap beside the policy's. The chart makes it when failing is turned on, and it dates that.
 SINCE_SUFFIX = "-failing-since"
 PER_ROUND = 10
@@ -29,6 +33,7 @@ _DECIDED = ENDS | {"SuccessCriteriaMet", "FailureTarget"}  # A Job has these whi
 
 class _Suspension(Model, frozen=True):
     suspend: bool = False
+    run_policy: "_Suspension | None" = None
 
 
 class _Progress(Model, frozen=True):
@@ -38,6 +43,9 @@ class _Progress(Model, frozen=True):
     terminating: int = 0
     failed: int = 0
     uncounted_terminated_pods: dict[str, list[str]] = {}
+    jobs_status: list[Json] = []
+    job_deployment_status: str = ""
+    application_state: Json = {}
 
 
 class Job(Object, frozen=True):
@@ -46,31 +54,50 @@ class Job(Object, frozen=True):
 
 
 def build_failure(job: Job, stall: Stall, stamp: str) -> Json | None:
-    """Return the patch of its status, or None unless we queued it, it is suspended and it has no pods left.
-
-    A JobSet counts no pods. Its controller deletes its Jobs once it has failed.
-    """
-    meta, status = job.metadata, job.status
+    """Return the patch of its status, or None unless we queued it, it is suspended and its pods are gone."""
+    meta, spec = job.metadata, job.spec
     is_ours = keys.QUEUE_LABEL in meta.labels and keys.DECISION_ANNOTATION in meta.annotations
-    has_pods = status.active or status.terminating or any(status.uncounted_terminated_pods.values())
-    is_decided = any(it["type"] in _DECIDED and it["status"] == "True" for it in status.conditions)
-    if not (meta.uid == stall.subject.uid and is_ours and job.spec.suspend) or has_pods or is_decided:
+    if not (meta.uid == stall.subject.uid and is_ours and (spec.run_policy or spec).suspend):
         return None
-    # Submitters know this reason from `activeDeadlineSeconds`.
-    failure = {"status": "True", "reason": "DeadlineExceeded", "message": stall.cause.message}
-    failure |= {"lastTransitionTime": stamp}
-    fields: Json
-    if stall.subject.kind == JOB_SET.name:
-        added, fields = ["Failed"], {"terminalState": "Failed"}
-    else:
-        # Kueue clears the start, and a finished Job must have one. Metaflow reads the count alone.
-        added = ["FailureTarget", "Failed"]
-        fields = {"startTime": status.start_time or stamp, "failed": status.failed or 1}
-    conditions = [*status.conditions, *({"type": it, **failure} for it in added)]
-    return {
-        "metadata": {"resourceVersion": meta.resource_version},
-        "status": {"conditions": conditions, **fields},
-    }
+    status = _describe_failure(stall.subject.kind, job.status, stall.cause.message, stamp)
+    return status and {"metadata": {"resourceVersion": meta.resource_version}, "status": status}
+
+
+def _describe_failure(kind: str, status: _Progress, message: str, stamp: str) -> Json | None:
+    """Say it as the kind's own controller would. That must stop the pods first, as it may not later."""
+    # Submitters know this reason from `activeDeadlineSeconds`. Trainer would erase any other.
+    failure = {"reason": "DeadlineExceeded", "message": message}
+    true = {each["type"] for each in status.conditions if each["status"] == "True"}
+    added, fields = ["Failed"], dict[str, object]()
+    match kind:
+        case "RayJob":
+            fields = {"jobDeploymentStatus": "Failed", "endTime": stamp, **failure}
+            return fields if status.job_deployment_status == "Suspended" else None
+        case "SparkApplication":
+            fields = {
+                "applicationState": {"state": "FAILED", "errorMessage": message},
+                "terminationTime": stamp,
+            }
+            return fields if status.application_state.get("state") == "SUSPENDED" else None
+        case "Job":
+            is_stopped = not (
+                status.active or status.terminating or any(status.uncounted_terminated_pods.values())
+            )
+            # Kueue clears the start, and a finished Job must have one. Metaflow reads the count alone.
+            added = ["FailureTarget", "Failed"]
+            fields = {"startTime": status.start_time or stamp, "failed": status.failed or 1}
+        case "JobSet":  # Its controller deletes its Jobs once it has failed.
+            is_stopped, fields = True, {"terminalState": "Failed"}
+        case "TrainJob":
+            is_stopped = "Suspended" in true and not any(each.get("active") for each in status.jobs_status)
+        case _:
+            is_stopped, fields = "Suspended" in true, {"completionTime": stamp}
+    conditions = [{"type": it, "status": "True", "lastTransitionTime": stamp, **failure} for it in added]
+    return (
+        {"conditions": status.conditions + conditions, **fields}
+        if is_stopped and not true & _DECIDED
+        else None
+    )
 
 
 class TimeoutEnforcer:
@@ -88,7 +115,7 @@ class TimeoutEnforcer:
             for it in stalls
             if self._is_enabled
             and it.cause.reason == "TimeLimitExceeded"
-            and it.subject.group_kind in _RESOURCES
+            and it.subject.group_kind in FAILABLE
             and not self._is_spared(it)
         }
         self._retries = {uid: self._retries.get(uid, (0, 0)) for uid in self._stalls}
@@ -116,7 +143,7 @@ class TimeoutEnforcer:
     async def _fail(self, stall: Stall, now: float) -> None:
         subject = stall.subject
         title = f"{subject.kind} {stall.namespace}/{subject.name}"
-        path = f"{_RESOURCES[subject.group_kind].path(stall.namespace, subject.name)}/status"
+        path = f"{FAILABLE[subject.group_kind].path(stall.namespace, subject.name)}/status"
         try:
             self._since = self._since or await self._read_since()
             job = None if self._is_spared(stall) else await self._api.find(path, Job)
