@@ -101,9 +101,9 @@ def test_what_serves_gets_no_default_time_limit(kind):
 
 
 def test_a_train_job_is_steered_by_a_patch_that_keeps_the_runtimes_tolerations():
-    usher = install(on := runtime("tolerant", "TrainingRuntime", tolerations=[TEAM]))
+    usher = install(on := runtime("tolerant", "TrainingRuntime", cpu=None, tolerations=[TEAM]))
     result = usher.create(train_job(labels=ASKING, on=on, nodes=2, gpus=4))
-    assert (result.reasons, result.labels[keys.QUEUE_LABEL]) == ([], "main")
+    assert (result.reasons, result.labels[keys.QUEUE_LABEL]) == (["TolerationLost"], "main")
     steering = find_steering(result.object)["node"]
     assert steering["nodeSelector"] == H100
     assert (steering["tolerations"][0], steering["tolerations"][-1]["key"]) == (TEAM, "gpu")
@@ -172,7 +172,8 @@ def test_an_app_wrapper_whose_path_leads_nowhere_is_refused():
 def test_steering_changes_no_count_and_no_request(kind):
     manifest = build(kind, labels=ASKING, gpus=1)
     result = install().create(manifest)
-    assert (result.reasons, list_our_pod_sets(result.object)) == ([], list_our_pod_sets(manifest))
+    assert (result.allowed, list_our_pod_sets(result.object)) == (True, list_our_pod_sets(manifest))
+    assert result.reasons == ["PodsUncounted"] * (kind == "TrainJob")  # It leaves out its runtime's CPU.
 
 
 @pytest.mark.parametrize("kind", BY_NAME)

@@ -207,6 +207,7 @@ def _list_scaffolding(workload: GenericJob, edit: Edit, restored: Restored) -> l
         if added and pod_set.form is not Form.TEMPLATE:
             maps = {"labels": added.labels, "annotations": added.annotations}
             wanted += [((*pod_set.path, name), {}) for name, entries in maps.items() if entries]
+            wanted += [((*pod_set.path, name), value) for name, value in pod_set.inherited.items()]
     if edit.managed_by and len(parent := workload.kind.managed_by_path[:-1]) > 1:
         wanted.append((parent, {}))
     if workload.kind.group == "ray.io":

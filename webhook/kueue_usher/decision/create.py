@@ -7,7 +7,7 @@ from kueue_usher.decision.draft import Draft, JoiningDraft, build_edit, build_jo
 from kueue_usher.decision.placement.pods import describe_pods
 from kueue_usher.decision.placement.queues import QueuePlan, choose_queue, plan_queue
 from kueue_usher.decision.placement.routing import choose_route
-from kueue_usher.decision.placement.trainjob import add_runtime_pods, write_runtime_patch
+from kueue_usher.decision.placement.trainjob import add_runtime_pods, check_tolerations, write_runtime_patch
 from kueue_usher.decision.podgroups import shapes
 from kueue_usher.decision.podgroups.founding import Group, check_lookup, describe_founding, form_group
 from kueue_usher.decision.podgroups.siblings import Siblings, compute_role, copy_plan, find_siblings
@@ -36,6 +36,8 @@ _RUN_CHECKS = (
     shapes.check_replacement,
     checks.check_intent,
     escapes.check_wrapped,
+    escapes.check_uncounted,
+    check_tolerations,
 )
 _JOINING_CHECKS = (
     shapes.check_shapes,

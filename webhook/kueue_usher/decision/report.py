@@ -49,6 +49,7 @@ ProblemReason = Literal[
     "SuspendOverridden",
     "TemplatesDisagree",
     "TimeLimitExceeded",
+    "TolerationLost",
     "TopologyUnavailable",
     "Unavailable",
     "UntrustedSign",

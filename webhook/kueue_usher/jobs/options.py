@@ -42,7 +42,8 @@ class _DynamicAllocation(Model, frozen=True):
 
 
 class SparkOptions(Model, frozen=True):
-    mode: str = ""
+    mode: str = "cluster"  # The operator's default.
+    spark_conf: dict[str, str] = {}
     dynamic_allocation: _DynamicAllocation = field(default_factory=_DynamicAllocation)
 
 

@@ -39,6 +39,8 @@ class JobPodSet(msgspec.Struct, gc=False):
     requests: dict[str, int] = {}
     form: Form = Form.TEMPLATE
     default: Json | None = None  # The template, if the object leaves it to its operator.
+    inherited: Json = {}  # Fields that it has from elsewhere, and would lose once we write them at its path.
+    uncounted: dict[str, str] = {}  # The resources, or "pods", that Kueue's integration misses, with the fix.
     is_auxiliary: bool = False  # Whether it only starts the others, and so need not be near them.
     follows_another: bool = False  # Whether its runtime starts it only once other pods have completed.
 

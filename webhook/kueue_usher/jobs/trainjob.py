@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.api.meta import Json, Model, convert
-from kueue_usher.api.pods import PodTemplate, Resources
+from kueue_usher.api.pods import PodTemplate, Resources, sum_requests
 from kueue_usher.api.trainer import ReplicatedJob, RuntimeSpec
 from kueue_usher.jobs.layout import decode_spec
 from kueue_usher.jobs.podsets import NO_META, Form, JobPodSet
@@ -16,6 +16,7 @@ OUR_MANAGER = keys.STEERING_MANAGER
 KUEUE_MANAGER = keys.KUEUE_PREFIX + "manager"
 _STEP_LABEL = "trainer.kubeflow.org/trainjob-ancestor-step"
 _NODE = "node"  # The name of the container that trains, and of MPI's workers.
+_REPEAT = "repeat the runtime's amount in trainer.resourcesPerNode, or give 0 there"
 
 
 class _RuntimeRef(Model, frozen=True):
@@ -73,17 +74,29 @@ def build_pod_sets(job: TrainJobSpec, runtime: RuntimeSpec) -> list[JobPodSet]:
             continue
         resources = job.trainer.resources_per_node
         is_node = is_trainer or (mpi and mpi.run_launcher_as_node and each.name == _NODE)
+        uncounted = {}
         if is_node and resources and to_builtins(resources):
             named = zip(template["spec"].get("containers") or (), spec.containers, strict=True)
             sized = [
                 replace(it, resources=resources) if raw.get("name") == _NODE else it for raw, it in named
             ]
-            spec = replace(spec, containers=tuple(sized))
+            whole, spec = spec, replace(spec, containers=tuple(sized))
+            # Kueue replaces the runtime's resources, and Trainer 2.3 merges them.
+            counted = sum_requests(spec) | resources.requests | resources.limits
+            uncounted = {name: _REPEAT for name in sum_requests(whole) if name not in counted}
         # Trainer runs each of its own steps once.
         count = (1 if _STEP_LABEL in labels else each.replicas) * _count(job, runtime, each, is_trainer)
-        meta, is_later = pods.metadata or NO_META, each.follows_another
         pod_sets.append(
-            JobPodSet(each.name, (), meta, spec, max(count, 0), form=Form.ELSEWHERE, follows_another=is_later)
+            JobPodSet(
+                each.name,
+                (),
+                pods.metadata or NO_META,
+                spec,
+                max(count, 0),
+                form=Form.ELSEWHERE,
+                uncounted=uncounted,
+                follows_another=each.follows_another,
+            )
         )
     return pod_sets
 

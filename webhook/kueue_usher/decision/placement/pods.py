@@ -11,7 +11,8 @@ from kueue_usher.api.pods import PodSpec, sum_requests
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import PodEdit
 from kueue_usher.decision.placement.accelerators import Steering
-from kueue_usher.jobs.kinds import JOB
+from kueue_usher.jobs import spark
+from kueue_usher.jobs.kinds import JOB, SPARK_APPLICATION
 from kueue_usher.jobs.podsets import Form
 from kueue_usher.policy.accelerators import NodePool
 from kueue_usher.scheduler.claims import Claimed
@@ -43,15 +44,18 @@ def describe_pods(case: Case, steerings: Sequence[Steering], copies: int) -> lis
     workload = case.workload
     least = workload.meta.annotations.get(keys.MIN_PARALLELISM_ANNOTATION, "") if workload.kind is JOB else ""
     min_count = number if least and (number := read_integer(least)) > 0 else None
-    placed = []
+    placed, is_spark = [], workload.kind is SPARK_APPLICATION
     for pod_set, steering in zip(workload.pod_sets, steerings, strict=True):
         annotations = pod_set.meta.annotations
         topology, group = _read_topology(annotations), annotations.get(keys.PODSET_GROUP_ANNOTATION, "")
-        count = pod_set.count * copies
+        # Queued one by one, Spark's executors need not all fit.
+        count = 1 if is_spark and not case.integrates(workload.kind) else pod_set.count * copies
         facts = (pod_set.spec, steering.edit, count, min_count, topology, group, workload.is_pod)
         demand = case.policy.memo.recall(facts, _build_demand, *facts)
         if pod_set.spec.resource_claims:
             demand = _add_claims(demand, case.count_claims(pod_set.spec), steering)
+        elif spark.OPERATOR_LABEL in pod_set.meta.labels:
+            demand = replace(demand, has_claims=True)  # Its operator may add a GPU after us.
         is_bare = topology is not None and pod_set.spec.names_no_resource and pod_set.form is Form.TEMPLATE
         edit = replace(steering.edit, zero_request=True) if is_bare else steering.edit
         is_auxiliary = not (pod_set.takes_topology or steering.names)

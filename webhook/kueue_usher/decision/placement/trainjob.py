@@ -3,15 +3,18 @@
 from msgspec import to_builtins
 from msgspec.structs import replace
 
+from kueue_usher import keys
 from kueue_usher.api.meta import Json, Meta
 from kueue_usher.api.pods import PodSpec, PodTemplate
 from kueue_usher.api.view import RUNTIME_KINDS, Ref
 from kueue_usher.decision.case import Case
+from kueue_usher.decision.draft import Draft
 from kueue_usher.decision.edit import OWN_SPEC, Edit, PodEdit, Restored
-from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, leave_unchecked, report
+from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, leave_unchecked, report, warn
 from kueue_usher.jobs.job import GenericJob, measure
 from kueue_usher.jobs.kinds import TRAIN_JOB
 from kueue_usher.jobs.trainjob import KUEUE_MANAGER, OUR_MANAGER, build_pod_sets, overlay, read_train_job
+from kueue_usher.scheduler.needs import list_needs
 from kueue_usher.text import quote
 
 
@@ -42,6 +45,26 @@ def _report_absent(case: Case, ref: Ref, title: str) -> Report:
         return leave_unchecked(f"its pods, which were not steered either: {title} was not given")
     text = f"{title} does not exist, so Kueue could make no Workload; create it first, or correct runtimeRef"
     return report("RuntimeMissing", text)
+
+
+def check_tolerations(draft: Draft) -> Report:
+    """Kueue's patch comes after ours, and a flavor's tolerations in it replace all others."""
+    case, queue = draft.case, draft.plan.cluster_queue
+    if case.workload.kind is not TRAIN_JOB or not queue:
+        return CLEAN
+    for pod_set, placed in zip(case.workload.pod_sets, draft.plan.pods, strict=True):
+        own = {each.key for each in pod_set.spec.tolerations} - {keys.ACCELERATOR_TAINT}
+        for need in list_needs(case.view, queue, [placed.demand]).parts if own else ():
+            for name in need.flavors[: None if placed.uses_accelerator else 1]:
+                flavor = case.view.flavors.get(name)
+                kept = {each.key for each in flavor.spec.tolerations} if flavor else set()
+                if kept and (lost := own - kept):
+                    text = (
+                        f"in flavor {quote(name)} Kueue takes the toleration {quote(min(lost))} from a "
+                        "TrainJob's pods; if its nodes have that taint, ask an admin to add it to the flavor"
+                    )
+                    return warn("TolerationLost", text)
+    return CLEAN
 
 
 def write_runtime_patch(workload: GenericJob, edit: Edit | None) -> Restored:

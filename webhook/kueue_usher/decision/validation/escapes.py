@@ -18,7 +18,7 @@ from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.decision.settings.skipping import count_devices, must_be_queued
 from kueue_usher.jobs.appwrapper import list_uncounted
 from kueue_usher.jobs.job import GenericJob
-from kueue_usher.jobs.kinds import APP_WRAPPER, JOB, PARENT_KINDS, POD
+from kueue_usher.jobs.kinds import APP_WRAPPER, JOB, PARENT_KINDS, POD, SPARK_APPLICATION
 from kueue_usher.jobs.signs import find_owning_pod
 from kueue_usher.policy.settings import Choices
 from kueue_usher.text import quote
@@ -42,7 +42,7 @@ def is_counted_with_owner(case: Case) -> bool:
 def is_queued_by_pods(case: Case) -> bool:
     """For a kind whose integration is off: whether Kueue can still queue the pods of its templates."""
     kind = case.workload.kind
-    is_batch = kind.group in ("kubeflow.org", "ray.io") and not case.workload.is_serving
+    is_batch = kind.group in ("kubeflow.org", "ray.io", SPARK_APPLICATION.group) and not kind.is_serving
     return is_batch and not case.integrates(kind) and case.integrates(POD)
 
 
@@ -50,7 +50,8 @@ def prevent_escape(draft: Draft, edit: Edit) -> tuple[Edit, Report]:
     case, given, is_remote = draft.case, draft.given, draft.plan.is_remote
     workload, owner = case.workload, case.workload.owner
     if is_queued_by_pods(case) and not is_remote:
-        return _queue_pods(draft, edit, {}, {})
+        is_spark = workload.kind is SPARK_APPLICATION
+        return _queue_spark_pods(draft, edit) if is_spark else _queue_pods(draft, edit, {}, {})
     if not owner:
         return edit, CLEAN
     if owner.group_kind in PARENT_KINDS and not given.group:
@@ -136,6 +137,21 @@ def check_wrapped(draft: Draft) -> Report:
     return CLEAN
 
 
+def check_uncounted(draft: Draft) -> Report:
+    """Report what an operator gives the pods, and Kueue's integration does not read."""
+    case, found = draft.case, CLEAN
+    for pod_set in case.workload.pod_sets:
+        for name, fix in pod_set.uncounted.items() if case.integrates(case.workload.kind) else ():
+            text = (
+                f"Kueue does not count the {name} of pod set {quote(pod_set.name)} against its quota; {fix}"
+            )
+            is_grave = name == "pods" or case.policy.catalog.is_accelerator(name)
+            found += report(
+                "PodsUncounted", text, _weigh_escape(draft.given) if is_grave else Severity.WARNING
+            )
+    return found
+
+
 def _weigh_escape(choices: Choices) -> Severity:
     return Severity.PROBLEM if choices.allow_opt_out.value else Severity.FORBIDDEN
 
@@ -155,6 +171,18 @@ def _is_owner_queued(case: Case, ref: Ref) -> bool | None:
 def _mark_pod(case: Case, edit: Edit) -> Edit:
     labels = {} if keys.KUEUE_MANAGED_LABEL in case.workload.meta.labels else _MARK_LABELS
     return replace(edit, labels=edit.labels | labels, annotations=edit.annotations | _MARK_ANNOTATIONS)
+
+
+def _queue_spark_pods(draft: Draft, edit: Edit) -> tuple[Edit, Report]:
+    """The marks keep executors from our review, where they would still lack their GPUs.
+
+    A driver would hold quota while they wait for it. But only the driver's end stops it from replacing them.
+    """
+    queued, found = _queue_pods(draft, edit, _MARK_LABELS, _MARK_ANNOTATIONS)
+    pairs = zip(draft.case.workload.pod_sets, draft.plan.pods, strict=True)
+    if not (draft.given.max_run_time or any(it.name == "driver" and on.uses_accelerator for it, on in pairs)):
+        queued.pods.pop("driver", None)
+    return queued, found
 
 
 def _queue_pods(

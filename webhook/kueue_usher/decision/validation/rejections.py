@@ -72,7 +72,8 @@ def _list_unqueueable(case: Case) -> Iterator[str]:
     elif workload.kind.name == "SparkApplication" and (spark := read_options(workload, SparkOptions)):
         if spark.mode != "cluster":
             yield "that is not in cluster mode; set spec.mode: cluster"
-        if spark.dynamic_allocation.enabled:
+        conf = spark.spark_conf.get("spark.dynamicAllocation.enabled", "")
+        if spark.dynamic_allocation.enabled or conf.lower() == "true":
             yield "with dynamicAllocation; give it a fixed number of executors"
 
 
