@@ -41,7 +41,7 @@ def test_kubectl_completes_the_plugins_words(words, found):
 
 def test_no_commands_libraries_are_loaded_before_it_runs():
     loaded = run("python", "-c", "import sys, kueue_usher.cli.main; print(*sys.modules)").split()
-    assert {"aiohttp", "cryptography", "kubernetes_asyncio", "rich.console"}.isdisjoint(loaded)
+    assert {"aiohttp", "cryptography", "rich.console"}.isdisjoint(loaded)
 
 
 def test_text_that_the_locale_lacks_is_escaped(tmp_path):

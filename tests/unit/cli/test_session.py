@@ -11,7 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 from kueue_usher.cli.main import app
-from kueue_usher.cli.session import find_target
+from kueue_usher.kube.kubeconfig import find_context
 from tests.unit.commands.discover.nodes import CLUSTERS
 
 ANSWERS = {
@@ -84,7 +84,7 @@ def test_the_first_file_chooses_the_context_unless_the_flag_does(write_config):
     assert discover(both).exit_code == 0
     assert_one_line(discover(both, "--context", "b"), "guest")
     assert discover(files[1], "--kubeconfig", files[0]).exit_code == 0
-    assert [find_target(both, context).namespace for context in (None, "b")] == ["vision", "default"]
+    assert [find_context(both, context).namespace for context in (None, "b")] == ["vision", "default"]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,14 @@ def test_the_first_file_chooses_the_context_unless_the_flag_does(write_config):
         pytest.param({"token": "guest"}, ['cannot list resource "nodes"', "admin"], id="forbidden"),
         pytest.param({"token": "expired"}, ["log in again"], id="unauthorized"),
         pytest.param({"token": "proxy"}, ["answer is unreadable", "--kubeconfig"], id="not an API server"),
-        pytest.param(plugin("exit('session over.\\nLog in')"), ["session over. Log in"], id="plugin fails"),
+        pytest.param(plugin("exit(3)"), ["plugin", "exited with status 3"], id="plugin fails"),
+        pytest.param(plugin("print('hello')"), ["credentials", "JSON"], id="plugin babbles"),
+        pytest.param(
+            {"exec": {"apiVersion": "v1", "command": "no-such-login", "installHint": "Get it\nfrom IT"}},
+            ["no-such-login is not installed", "Get it from IT"],
+            id="no plugin",
+        ),
+        pytest.param({"as-groups": "a"}, ["mend the cluster or the user", "as-groups"], id="malformed"),
     ],
 )
 def test_a_refusal_is_one_line(write_config, user, words):

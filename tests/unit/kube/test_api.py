@@ -3,10 +3,9 @@ import json
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
-from kubernetes_asyncio.config import incluster_config
 
 from kueue_usher.api.meta import ConfigMap, Object
-from kueue_usher.kube import credentials
+from kueue_usher.kube import credentials, kubeconfig
 from kueue_usher.kube.api import PODS, ApiError, DeniedError, connect
 from kueue_usher_certs import ServingContext, issue_standalone
 from tests.unit.kube.fake import HANG, FakeApi, listing, named, refuse
@@ -108,6 +107,14 @@ async def test_a_refused_token_is_read_again_from_its_file(fake):
     assert list_tokens(fake) == ["first", "second", "second"]
 
 
+async def test_a_token_is_read_again_before_it_is_refused(fake, monkeypatch):
+    fake.answer = accept_only("second")
+    fake.token_file.write_text("second")
+    monkeypatch.setattr(credentials, "TOKEN_FILE_SECONDS", 0)
+    await fake.api.get("/things/a", Object)
+    assert list_tokens(fake) == ["second"]
+
+
 async def test_a_pod_reads_its_refused_token_again(tmp_path, monkeypatch):
     fake, serving = FakeApi(tmp_path), ServingContext()
     ca, certificate, key = issue_standalone(["127.0.0.1"])
@@ -118,8 +125,8 @@ async def test_a_pod_reads_its_refused_token_again(tmp_path, monkeypatch):
     monkeypatch.delenv("KUBECONFIG", raising=False)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", server.host)
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.port))
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(fake.token_file))
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(tmp_path / "ca.crt"))
+    monkeypatch.setattr(kubeconfig, "POD_ACCOUNT", tmp_path)
+    (tmp_path / "namespace").write_text("usher-system")
     async with server, connect() as api:
         fake.answer = accept_only("second")
         fake.token_file.write_text("second")

@@ -43,13 +43,14 @@ def why(
 
     The exit status is 0, or 2 for bad input or a missing permission.
     """
-    from kueue_usher.cli.session import ask_cluster, find_target
+    from kueue_usher.cli.session import ask_cluster
     from kueue_usher.commands.why.asking import ask_about, ask_about_all
     from kueue_usher.commands.why.table import print_answer, print_list
+    from kueue_usher.kube.kubeconfig import find_context
 
     if target is not None and not all(target.split("/")):
         fail("the name is incomplete; write KIND/NAME or NAME, or leave it out for a list")
-    where = namespace or find_target(kubeconfig, context).namespace
+    where = namespace or find_context(kubeconfig, context).namespace
     access = kubeconfig, context, release_namespace
     if target:
         answer = ask_cluster(lambda loader: ask_about(loader, where, target), *access)
@@ -97,7 +98,7 @@ def explain(
     import asyncio
 
     from kueue_usher.chart.checks import build_installable_values
-    from kueue_usher.cli.session import ask_cluster, find_target
+    from kueue_usher.cli.session import ask_cluster
     from kueue_usher.cluster.files import FileSource
     from kueue_usher.cluster.manifests import list_manifests
     from kueue_usher.commands.explain.explanation import explain_installed, explain_subjects
@@ -105,13 +106,14 @@ def explain(
     from kueue_usher.commands.explain.survey import survey_manifests
     from kueue_usher.commands.explain.table import print_table
     from kueue_usher.decision.case import User
+    from kueue_usher.kube.kubeconfig import find_context
     from kueue_usher.policy.compiled import CompiledPolicy
 
     check_stdin(*files, *values or ())
     manifests = list_manifests(need_files(files, "no objects; check what wrote it"))
     # Offline, the answer must not depend on whose machine it is.
     uses_context = not values or kubeconfig or context
-    default = namespace or (find_target(kubeconfig, context).namespace if uses_context else "default")
+    default = namespace or (find_context(kubeconfig, context).namespace if uses_context else "default")
     subjects = survey_manifests(manifests, default)
     for warning in list_lookalikes(manifests):
         warn(warning)

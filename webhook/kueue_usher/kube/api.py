@@ -1,23 +1,22 @@
 """Requests to the API server, each with a timeout, and one exception for all that can go wrong."""
 
+import json
 import logging
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from email.utils import unquote
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote
+from urllib.request import getproxies_environment
 
 import aiohttp
 import msgspec
 from aiohttp.http import HttpProcessingError
+from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
 
 from kueue_usher.api.meta import Json, Model, Object, decode
-
-if TYPE_CHECKING:
-    from kubernetes_asyncio.client.rest import RESTClientObject
-
-    from kueue_usher.kube.credentials import Credentials
+from kueue_usher.kube.credentials import Credentials, LoginError
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -28,6 +27,7 @@ PAGE_SIZE = 500
 MAX_EVENT_SIZE = 8 * 2**20
 MAX_DEPTH = 100
 MAX_REASON = 200  # It may quote the object.
+_UNREACHABLE = (aiohttp.ClientError, HttpProcessingError, OSError, ProxyConnectionError, ProxyError)
 _NOT_AUTHORIZED = re.compile(r"is forbidden: User .* cannot \w+ resource")
 
 
@@ -111,9 +111,10 @@ class ApiResourceList(Model, frozen=True):
 class Api:
     """Keyword arguments that a method does not name are query parameters, such as `labelSelector`."""
 
-    def __init__(self, host: str, client: "RESTClientObject", credentials: "Credentials") -> None:
-        self._host = host
-        self._client = client
+    def __init__(self, session: aiohttp.ClientSession, credentials: Credentials) -> None:
+        server = credentials.server.server.rstrip("/")
+        self._host = server if "://" in server else f"https://{server}"
+        self._session = session
         self._credentials = credentials
 
     async def get(self, path: str, model: type[T], *, timeout: float = TIMEOUT, **query: str) -> T:
@@ -207,18 +208,22 @@ class Api:
         body: Any,
         timeout: float,
     ) -> aiohttp.ClientResponse:
-        async def send(authorization: dict[str, str]) -> aiohttp.ClientResponse:
-            sent = {"User-Agent": "kueue-usher", **headers, **authorization}
-            response: aiohttp.ClientResponse = await self._client.request(
-                method, self._host + path, query, sent, body, _preload_content=False, _request_timeout=timeout
+        async def send(identity: list[tuple[str, str]]) -> aiohttp.ClientResponse:
+            return await self._session.request(
+                method,
+                self._host + path,
+                params=query,
+                headers=[("User-Agent", "kueue-usher"), *headers.items(), *identity],
+                data=None if body is None else json.dumps(body),
+                timeout=aiohttp.ClientTimeout(timeout),
+                server_hostname=self._credentials.server.tls_server_name or None,
             )
-            return response
 
-        shown = await self._credentials.build_headers()
+        shown = await self._credentials.read_headers()
         response = await send(shown)
         if response.status == 401:  # The token may have been replaced a moment ago.
             await self._credentials.reread()
-            if (fresh := await self._credentials.build_headers()) != shown:
+            if (fresh := await self._credentials.read_headers()) != shown:
                 response.release()
                 response = await send(fresh)
         if response.status >= 400:
@@ -229,21 +234,21 @@ class Api:
 @asynccontextmanager
 async def connect(kubeconfig: str | None = None, context: str | None = None) -> AsyncIterator[Api]:
     """Connect with the given kubeconfig or `KUBECONFIG`, else as the pod, else with `~/.kube/config`."""
-    # Not imported earlier, so that a command can first call `library.skip_generated_code`.
-    from kubernetes_asyncio.client.rest import RESTClientObject
-
-    from kueue_usher.kube.credentials import Credentials
-
-    credentials = Credentials(kubeconfig, context)
     try:
-        configuration = await credentials.load()
-        client = RESTClientObject(configuration)
-    except Exception as error:
+        credentials = Credentials(kubeconfig, context)
+        tls = await credentials.load()
+    except (OSError, ValueError, LoginError) as error:
         raise ApiError(0, f"cannot load the cluster's credentials: {error}") from error
-    try:
-        yield Api(str(configuration.host), client, credentials)
-    finally:
-        await client.close()
+    proxy = credentials.server.proxy_url
+    if proxy.startswith("socks5:"):
+        session = aiohttp.ClientSession(connector=ProxyConnector.from_url(proxy, rdns=True, ssl=tls))
+    else:
+        # Looking for a proxy takes a thread and a read of ~/.netrc, for every request.
+        has_proxies = bool(getproxies_environment().keys() - {"no"})
+        connector = aiohttp.TCPConnector(ssl=tls)
+        session = aiohttp.ClientSession(connector=connector, proxy=proxy or None, trust_env=has_proxies)
+    async with session:
+        yield Api(session, credentials)
 
 
 async def list_resources(api: Api, api_version: str) -> tuple[ApiResource, ...]:
@@ -308,9 +313,9 @@ def _accept(partial_kind: str) -> str:
 def _explain_silence(host: str, timeout: float) -> Iterator[None]:
     try:
         yield
-    except TimeoutError as error:
+    except (TimeoutError, ProxyTimeoutError) as error:
         raise ApiError(0, f"the API server at {host} did not answer in {timeout:.0f}s") from error
-    except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
+    except _UNREACHABLE as error:
         raise ApiError(0, f"cannot reach the API server at {host}: {error}") from error
 
 

@@ -24,7 +24,6 @@ from kueue_usher.admission.review import Answer, Request, Reviewed
 from kueue_usher.cluster.live import ObjectName
 from kueue_usher.cluster.policy import PolicyHolder
 from kueue_usher.kube.api import Api, ApiError, connect
-from kueue_usher.kube.library import skip_generated_code
 from kueue_usher.kube.watch import Watch
 from kueue_usher.server.metrics import gauge
 from kueue_usher.text import make_json_printable
@@ -197,7 +196,6 @@ def run_process(build: Callable[[Api], Process], log_level: str) -> bool:
             await build(api).run()
 
     configure_logging(log_level)
-    skip_generated_code()
     has_run = False
     try:
         uvloop.run(run())
