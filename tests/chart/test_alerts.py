@@ -56,6 +56,8 @@ FAULTS = {
     "surveys": ({'usher_surveys_total{controller,outcome="error"}': "0x115 1x5"}, "SurveysFailing"),
     "hopeless": ({STUCK(Hang.NEVER_STARTS): "1x120"}, "RunsNeverStart"),
     "idle": ({STUCK(Hang.NO_RUNNING_PODS): "1x120"}, "QuotaHeldIdle"),
+    "dead-worker": ({STUCK(Hang.SOME_PODS_DOWN): "1x120"}, "QuotaHeldIdle"),
+    "orphans": ({"usher_leftover_devices{controller}": "8x120"}, "DevicesLeftOver"),
     "no-workload": ({STUCK(Hang.NO_WORKLOAD): "1x120"}, "RunsWithoutWorkload"),
 }
 

@@ -197,7 +197,7 @@ def test_an_admitted_job_learns_which_unqueued_pod_is_in_its_way(cluster, team, 
     submit(cluster, job("train", gpus=8), research, "carol", fits=True)
 
     answer = ask_until(cluster, "Unschedulable", "train", "-n", research)
-    assert (answer["state"], f"Insufficient {GPU}" in answer["message"]) == ("admitted", True)
+    assert (answer["state"], "pods that are in no queue" in answer["message"]) == ("admitted", True)
     assert [(each["namespace"], each["name"]) for each in answer["unqueuedPods"]] == [(elsewhere, "notebook")]
     squatter = ask(cluster, "notebook", "-n", elsewhere)
     assert (squatter["state"], "has not opted in" in squatter["message"]) == ("unqueued", True)

@@ -118,16 +118,23 @@ groups:
           summary: Some runs can never start.
           description: Run `kueue-usher doctor` to list them, each with its cause.
       - alert: KueueUsherQuotaHeldIdle
-        expr: max(usher_stuck_runs{job="kueue-usher-controller", reason="NoRunningPods"}) > 0
+        expr: max(usher_stuck_runs{job="kueue-usher-controller", reason=~"NoRunningPods|SomePodsDown"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Some runs hold quota and have no running pods.
+          summary: Some runs hold quota for pods that do not run.
           description: Others wait for that quota. Run `kueue-usher doctor` to list them.
+      - alert: KueueUsherDevicesLeftOver
+        expr: max(usher_leftover_devices{job="kueue-usher-controller"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Orphaned pods, or pods that do not stop, hold devices that Kueue counts as free.
+          description: Runs that it admits may find no room. Run `kueue-usher top` to see whose they are.
       - alert: KueueUsherRunsWithoutWorkload
         expr: max(usher_stuck_runs{job="kueue-usher-controller", reason="NoWorkload"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Some gated pods have no Workload, so they are in no queue.
+          summary: Some gated pods or suspended Jobs have no Workload, so they are in no queue.
           description: A group may lack pods, or Kueue may be down. Run `kueue-usher doctor` to list them.

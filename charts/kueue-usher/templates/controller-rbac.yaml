@@ -20,17 +20,23 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, pods]
     verbs: [list, watch]
-  # They lead from a pod that is outside the queues to its Deployment, JobSet or CronJob.
+  # They lead from a pod or an Event to its Deployment, LeaderWorkerSet, JobSet or CronJob.
   - apiGroups: [apps]
-    resources: [replicasets]
+    resources: [replicasets, statefulsets]
     verbs: [get]
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]
-  # It lists its own at a start, so as not to repeat them, and patches them to keep them alive.
+  # To find suspended work that has no Workload.
+  {{- range include "usher.knownKinds" $ | fromYaml }}{{ if .suspend }}
+  - apiGroups: [{{ .group }}]
+    resources: [{{ .resource }}]
+    verbs: [list, watch]
+  {{- end }}{{ end }}
+  # Others' say why pods do not start. It lists its own so as not to repeat them, and patches them to keep them alive.
   - apiGroups: [""]
     resources: [events]
-    verbs: [list, create, patch]
+    verbs: [list, watch, create, patch]
   {{- include "usher.inventoryRules" $ | nindent 2 }}
   - apiGroups: [""]
     resources: [configmaps]

@@ -226,14 +226,15 @@ def test_a_workload_that_does_not_wait(workload, state, reason, words):
         (
             [pod(phase="Running"), pod(unschedulable=NO_GPUS)],
             "Unschedulable",
-            "some of its pods: Insufficient nvidia.com/gpu; had untolerated taint {a: b}.",
+            "some of its pods in pool H100 reserved. Of the nodes of all pools, the scheduler says: "
+            "Insufficient nvidia.com/gpu; had untolerated taint {a: b}.",
         ),
         (
             [pod(waiting="ErrImagePull"), pod(waiting="ImagePullBackOff")],
             "PodsFailing",
-            ": ImagePullBackOff.",
+            "cannot start (ImagePullBackOff).",
         ),
-        ([pod(waiting="ContainerCreating"), pod()], "PodsStarting", "being scheduled"),
+        ([pod(waiting="ContainerCreating"), pod()], "PodsStarting", "which has said nothing"),
         ([pod(spec={"schedulingGates": [{"name": "a/b"}]})], "PodsStarting", "gate a/b"),
         ([pod(phase="Running")], "PodsMissing", "Some"),
         ([], "PodsMissing", "All"),
@@ -265,11 +266,6 @@ def test_an_admission_to_no_node_is_hopeless(count, placed, reason):
     assert (cause.reason, cause.is_hopeless) == (reason, reason == "NoNodesAssigned")
     # `topology=none` leaves a pairing that the user wrote.
     assert ("without kueue.x-k8s.io/podset-group-name" in cause.message) == cause.is_hopeless
-
-
-def test_pods_that_no_empty_node_could_hold_are_told_so():
-    cause = find(add_nodes(cluster(team()), "r1"), holder("a", 16), pods=[pod(unschedulable=NO_GPUS)])
-    assert "Even if they were empty, no node has room for a pod of 16" in cause.message
 
 
 @pytest.mark.parametrize(

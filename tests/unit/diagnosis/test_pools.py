@@ -3,9 +3,9 @@
 import pytest
 
 from kueue_usher import keys
-from kueue_usher.api.meta import Meta, convert
-from kueue_usher.api.pods import PodSpec
-from kueue_usher.diagnosis.pools import UnqueuedPod, list_shares, measure_pools, read_unqueued
+from kueue_usher.api.pods import Pod, PodSpec
+from kueue_usher.diagnosis.holders import Holder
+from kueue_usher.diagnosis.pools import list_shares, measure_pools
 from tests.unit.controllers.scenes import POLICY, RESERVED, SPOT, build_view, condition, node, team, workload
 from tests.unit.scheduler.builders import GPU, cohort, flavor, group, queue, thing
 
@@ -18,6 +18,10 @@ def measure(view=None, workloads=(), nodes=NODES, unqueued=()):
     return {each.flavor: each for each in measure_pools(view, POLICY.catalog, shares, nodes, unqueued)}
 
 
+def hold(node_name, gpus):
+    return Holder(Pod(spec=PodSpec(node_name=node_name)), {GPU: gpus}, "NotQueued")
+
+
 def read(pool, *fields):
     return tuple(getattr(pool, each) for each in fields)
 
@@ -25,7 +29,7 @@ def read(pool, *fields):
 def test_each_flavor_with_an_accelerator_is_a_pool():
     pools = measure(
         workloads=[workload("a", 4, on="reserved", count=2), workload("b", 2, selector={"pool": "spot"})],
-        unqueued=[UnqueuedPod("x/y", "r2", {GPU: 3}), UnqueuedPod("x/z", "gone", {GPU: 1})],
+        unqueued=[hold("r2", 3), hold("gone", 1)],
     )
     fields = ("name", "resource", "nodes", "allocatable", "quota", "admitted", "unqueued", "waiting")
     assert {name: read(each, *fields) for name, each in pools.items()} == {
@@ -93,18 +97,6 @@ def test_a_workers_pool_has_none_of_our_nodes():
     assert read(measure(view)["far"], "nodes", "quota") == (None, 64)
 
 
-@pytest.mark.parametrize(
-    ("labels", "node_name", "requests", "devices"),
-    [
-        pytest.param({}, "r1", {GPU: 2, "cpu": 1}, {GPU: 2}, id="unqueued"),
-        pytest.param({keys.QUEUE_LABEL: "main"}, "r1", {GPU: 2}, {GPU: 2}, id="labelled-but-never-gated"),
-        pytest.param({keys.PODSET_LABEL: "main"}, "r1", {GPU: 2}, None, id="admitted"),
-        pytest.param({}, "", {GPU: 2}, None, id="on-no-node"),
-        pytest.param({}, "r1", {"cpu": 1}, None, id="no-device"),
-        pytest.param({}, "r1", {GPU: "1e999"}, None, id="unreadable"),
-    ],
-)
-def test_which_pods_hold_devices_outside_the_queues(labels, node_name, requests, devices):
-    spec = convert({"nodeName": node_name, "containers": [{"resources": {"limits": requests}}]}, PodSpec)
-    found = read_unqueued(POLICY.catalog, Meta("a", labels=labels), spec)
-    assert (found and found.devices) == devices
+def test_a_pod_on_a_node_that_is_down_still_counts():
+    pools = measure(nodes=[node("r1", RESERVED, unschedulable=True)], unqueued=[hold("r1", 3)])
+    assert read(pools["reserved"], "nodes", "allocatable", "unqueued") == (0, 0, 3)

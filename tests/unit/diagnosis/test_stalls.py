@@ -6,10 +6,15 @@ import pytest
 from msgspec.structs import replace
 
 from kueue_usher import keys
+from kueue_usher.api.events import Event
+from kueue_usher.api.meta import Meta, Owner, convert
+from kueue_usher.api.pods import Container, PodSpec
+from kueue_usher.api.workloads import Work
 from kueue_usher.cluster.snapshot import Snapshot
-from kueue_usher.controllers.caches import reduce_pod, reduce_workload
+from kueue_usher.controllers.caches import reduce_event, reduce_pod, reduce_work, reduce_workload
 from kueue_usher.controllers.survey import Survey
 from kueue_usher.diagnosis.stalls import Hang, list_stalls
+from kueue_usher.jobs.kinds import JOB
 from tests.unit.controllers.scenes import POLICY, at, build_view, condition, pod, stamp, team, workload
 from tests.unit.scheduler.builders import thing
 
@@ -20,6 +25,12 @@ NO_ROOM = {"conditions": [condition("PodScheduled", "Unschedulable", status="Fal
 ONE_DONE = {"containerStatuses": [*CRASHING["containerStatuses"], {"state": {"terminated": {"exitCode": 0}}}]}
 CHECKED = workload("a", on="reserved", status={"admissionChecks": [{"name": "c", "state": "Pending"}]})
 CHECKED = replace(CHECKED, status=replace(CHECKED.status, conditions=CHECKED.status.conditions[:1]))
+LOST = {"conditions": [condition("Ready", status="False")]}
+INITIALIZING = replace(
+    pod("p", "Pending", job="a", status={"initContainerStatuses": [{"name": "i", "state": {"running": {}}}]}),
+    spec=PodSpec(init_containers=(Container(),), node_name="n"),
+)
+GROUP = workload("g", on="reserved", count=2, owners=[{"kind": "Pod", "name": "g-0", "uid": "uid-g-0"}])
 IDLE = Hang.NO_RUNNING_PODS
 
 
@@ -39,7 +50,7 @@ CASES = {
     "partly running": (
         [HOLDER],
         [pod("p", "Pending", job="a", status=NO_ROOM), pod("q", job="a")],
-        [("a", "Unschedulable", None)],
+        [("a", "Unschedulable", Hang.SOME_PODS_DOWN)],
     ),
     "crashing": ([HOLDER], [pod("p", job="a", status=CRASHING)], [("a", "PodsFailing", IDLE)]),
     "one container crashing, one done": (
@@ -49,6 +60,18 @@ CASES = {
     ),
     "an admission check that is pending": ([CHECKED], [], [("a", "WaitingForCheck", IDLE)]),
     "terminating": ([HOLDER], [pod("p", job="a", deletionTimestamp=stamp(1))], [("a", "PodsMissing", IDLE)]),
+    "a long init container": ([HOLDER], [INITIALIZING], [("a", "PodsStarting", None)]),
+    "on a lost node": ([HOLDER], [pod("p", job="a", status=LOST)], [("a", "NodeLost", IDLE)]),
+    "a group with a dead worker": (
+        [GROUP],
+        [pod("g-0"), pod("g-1", "Failed", labels={keys.GROUP_LABEL: "g"})],
+        [("g-0", "PodsFailing", Hang.SOME_PODS_DOWN)],
+    ),
+    "a Job of which some pods are done": (
+        [workload("a", on="reserved", count=2)],
+        [pod("p", job="a")],
+        [("a", "PodsMissing", None)],
+    ),
     "scaled to nothing": ([workload("a", on="reserved", count=0)], [], []),
     "on a worker": ([workload("a", on="reserved", status={"clusterName": "far"})], [], []),
     "pods that name it": ([JOBSET], [pod("p", annotations={keys.WORKLOAD_ANNOTATION: "a"})], []),
@@ -80,6 +103,47 @@ def test_what_stalls(workloads, pods, expected):
     assert list(list_stalls(build_view(), POLICY, *kept)) == stalls
 
 
+@pytest.mark.parametrize(
+    ("fields", "workloads", "is_reported"),
+    [
+        ({"spec": {"suspend": True}}, [], True),
+        ({"spec": {"runPolicy": {"suspend": True}}}, [], True),
+        ({"spec": {"suspend": True}}, [HOLDER], False),
+        ({"spec": {"suspend": False}}, [], False),
+        ({"spec": {"suspend": True, "parallelism": 0}}, [], False),
+        ({"spec": {"suspend": True}, "status": {"conditions": [condition("Failed")]}}, [], False),
+    ],
+)
+def test_a_suspended_job_with_no_workload_is_reported(fields, workloads, is_reported):
+    meta = {"name": "a", "namespace": "lab", "uid": "uid-a", "labels": {keys.QUEUE_LABEL: "main"}}
+    kept = filter(None, [reduce_work(convert({"metadata": meta} | fields, Work))])
+    stalls = list_stalls(build_view(), POLICY, workloads, [], parents=[(JOB, each) for each in kept])
+    assert any(each.hang is Hang.NO_WORKLOAD for each in stalls) == is_reported
+
+
+@pytest.mark.parametrize(
+    ("message", "reasons"),
+    [
+        ("Preempted to accommodate a workload (UID: 1) due to x; preemptor path: /rival", ["Preempted"]),
+        ("The workload is deactivated due to exceeding the maximum execution time", ["TimeLimitExceeded"]),
+        ("The ClusterQueue is stopped", ["Evicted"]),
+        ("Workload is deleted", []),
+    ],
+)
+def test_a_pod_that_kueue_deleted_is_known_by_its_event(message, reasons):
+    event = Event(Meta(namespace="lab"), Owner("v1", "Pod", "p", uid="p"), "Normal", "Stopped", message)
+    stalls = list(list_stalls(build_view(), POLICY, [], [], [reduce_event(event)]))
+    assert [each.cause.reason for each in stalls] == reasons
+    assert "rival" not in repr(stalls)
+
+
+def test_the_pods_of_a_run_share_memory_and_a_jobs_failed_pods_are_not_kept():
+    first, second = (reduce_pod(replace(INITIALIZING, metadata=replace(UP.metadata, name=it))) for it in "ab")
+    assert first.status is second.status
+    assert first.spec.init_containers is second.spec.init_containers
+    assert reduce_pod(pod("p", "Failed", job="a")) is None
+
+
 def test_what_has_finished_or_cannot_be_added_up_is_not_kept():
     assert reduce_workload(workload("a", "1e999")) is None
     assert reduce_workload(workload("a", on="spot", conditions=[condition("Finished")])) is None
@@ -98,7 +162,7 @@ def test_waiting_for_a_multikueue_worker_is_no_hang():
 
 
 def count_idle(survey, seconds, *pods, workloads=(HOLDER,)):
-    facts = {"workloads": workloads, "queued_pods": pods, "unqueued_pods": ()}
+    facts = {"workloads": workloads, "queued_pods": pods, "device_pods": ()}
     survey.take(Snapshot(now=at(seconds), view=build_view(), policy=POLICY, **facts))
     return survey.stuck[IDLE]
 

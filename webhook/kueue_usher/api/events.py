@@ -2,9 +2,13 @@
 
 from datetime import datetime
 
-from kueue_usher.api.meta import Object, Owner
+from kueue_usher.api.meta import Model, Object, Owner
 
 WEBHOOK, CONTROLLER = "kueue-usher", "kueue-usher-controller"  # As the sources of our Events.
+
+
+class Series(Model, frozen=True):
+    last_observed_time: datetime | None = None
 
 
 class Event(Object, frozen=True):
@@ -14,7 +18,11 @@ class Event(Object, frozen=True):
     message: str = ""
     count: int = 1
     last_timestamp: datetime | None = None
+    # The newer API, which Kueue and the scheduler use, leaves that out.
+    event_time: datetime | None = None
+    series: Series | None = None
 
     @property
     def time(self) -> float:
-        return self.last_timestamp.timestamp() if self.last_timestamp else 0
+        time = self.last_timestamp or (self.series and self.series.last_observed_time) or self.event_time
+        return time.timestamp() if time else 0

@@ -70,6 +70,7 @@ class PodSpec(Model, frozen=True):
     runtime_class_name: str = ""
     resource_claims: tuple[PodResourceClaim, ...] = ()
     node_name: str = ""
+    scheduler_name: str = ""
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
@@ -92,6 +93,10 @@ class PodSpec(Model, frozen=True):
         """The required node affinity: a node must match one of these, if there are any."""
         affinity = self.affinity and self.affinity.node_affinity
         return affinity.required.node_selector_terms if affinity and affinity.required else ()
+
+
+def require_terms(terms: tuple[Term, ...]) -> Affinity | None:
+    return Affinity(NodeAffinity(NodeSelector(terms))) if terms else None
 
 
 class PodTemplate(Model, frozen=True):
@@ -131,24 +136,31 @@ def _read_requests(resources: Resources | None) -> dict[str, int]:
 
 class Waiting(Model, frozen=True):
     reason: str = ""
+    message: str = ""
 
 
-class Terminated(Model, frozen=True):
+class Terminated(Waiting, frozen=True):
     exit_code: int = 0
+    finished_at: str | None = None
 
 
 class ContainerState(Model, frozen=True):
     waiting: Waiting | None = None
+    running: Model | None = None
     terminated: Terminated | None = None
 
 
 class ContainerStatus(Model, frozen=True):
+    name: str = ""
     ready: bool = False
     state: ContainerState = field(default_factory=ContainerState)
+    last_state: ContainerState = field(default_factory=ContainerState)
 
 
 class PodStatus(Model, frozen=True):
     phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
     conditions: tuple[Condition, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
@@ -166,6 +178,24 @@ class Pod(Object, frozen=True):
     def is_gated(self) -> bool:
         """Whether Kueue holds it back."""
         return {"name": keys.ADMISSION_GATE} in self.spec.scheduling_gates
+
+    @property
+    def is_stopping(self) -> bool:
+        return bool(self.metadata.deletion_timestamp)
+
+    @property
+    def was_admitted(self) -> bool:
+        """Whether Kueue let it start, if it has a node. Kueue then gives it the name of its pod set."""
+        return keys.PODSET_LABEL in self.metadata.labels or keys.KUEUE_MANAGED_LABEL in self.metadata.labels
+
+    def find_condition(self, name: str, status: str = "True") -> Condition | None:
+        return next((it for it in self.status.conditions if (it.type, it.status) == (name, status)), None)
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether its node has gone silent. When it is the kubelet that says "not ready", it says why."""
+        unready = self.find_condition("Ready", "False")
+        return bool(unready and not unready.reason and not self.has_ended)
 
     @property
     def unschedulable(self) -> Condition | None:

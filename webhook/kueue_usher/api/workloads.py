@@ -152,11 +152,20 @@ class _Part(Model, frozen=True):
     replicas: int = 1  # Of a JobSet's replicated job.
 
 
-class WorkSpec(Model, frozen=True):
+class _RunPolicy(Model, frozen=True):
+    suspend: bool = False
+
+
+class WorkSpec(_RunPolicy, frozen=True):
+    run_policy: _RunPolicy = _RunPolicy()  # Of Kubeflow's kinds.
     queue_name: str = ""  # Of a Workload.
     pod_sets: tuple[_Part, ...] = ()
     replicated_jobs: tuple[_Part, ...] = ()
     parallelism: int | None = None  # Of a Job.
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.suspend or self.run_policy.suspend
 
     @property
     def has_no_pods(self) -> bool:

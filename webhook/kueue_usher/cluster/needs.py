@@ -56,7 +56,8 @@ from kueue_usher.cluster.snapshot import (
     need,
 )
 from kueue_usher.decision.case import User
-from kueue_usher.diagnosis.pools import LIVE_PODS
+from kueue_usher.diagnosis.failures import is_telling
+from kueue_usher.diagnosis.pools import LIVE_PODS, UNSUCCEEDED_PODS
 from kueue_usher.jobs.kinds import KINDS, POD, Kind
 from kueue_usher.kube.api import (
     CONFIG_MAPS,
@@ -294,14 +295,14 @@ async def grouped_pods(loader: Loader) -> list[Pod]:
 
 
 async def queued_pods(loader: Loader) -> list[Pod]:
-    """Those that Kueue has admitted or holds back, and that have not ended."""
-    read = partial(loader.list, PODS, Pod, loader.query.namespaces, fieldSelector=LIVE_PODS)
+    """Those that Kueue has admitted or holds back, and that have not succeeded."""
+    read = partial(loader.list, PODS, Pod, loader.query.namespaces, fieldSelector=UNSUCCEEDED_PODS)
     gated = f"{keys.KUEUE_MANAGED_LABEL},!{keys.PODSET_LABEL}"
     return await read(labelSelector=keys.PODSET_LABEL) + await read(labelSelector=gated)
 
 
-async def unqueued_pods(loader: Loader) -> list[Pod]:
-    """The others, if they may hold some kind of device."""
+async def device_pods(loader: Loader) -> list[Pod]:
+    """Those that may hold some kind of device."""
 
     def keep(pod: Pod) -> object:
         try:
@@ -310,10 +311,7 @@ async def unqueued_pods(loader: Loader) -> list[Pod]:
             loader.left_out[f"Pod {pod.key}"] = UNCOUNTABLE
             return False
 
-    others = f"!{keys.PODSET_LABEL},!{keys.KUEUE_MANAGED_LABEL}"
-    return await loader.list(
-        PODS, Pod, loader.query.namespaces, keep, fieldSelector=LIVE_PODS, labelSelector=others
-    )
+    return await loader.list(PODS, Pod, loader.query.namespaces, keep, fieldSelector=LIVE_PODS)
 
 
 async def parents(loader: Loader) -> dict[Kind, list[Work] | UnknownError]:
@@ -355,6 +353,11 @@ async def services(loader: Loader) -> list[Meta]:
         SERVICES, Object, loader.query.namespaces, labelSelector=keys.SKYPILOT_CLUSTER_LABEL
     )
     return [each.metadata for each in found]
+
+
+async def events(loader: Loader) -> list[Event]:
+    """Those that can say why a pod was not created or started."""
+    return await loader.list(EVENTS, Event, loader.query.namespaces, is_telling, fieldSelector="type=Warning")
 
 
 async def audit_events(loader: Loader) -> list[Event]:
@@ -460,7 +463,6 @@ async def find_objects(
     return await call_each(find, named, READS_AT_ONCE)
 
 
-async def find_events(loader: Loader, namespace: str, source: str, uid: str = "") -> list[Event]:
-    selector = f"source={source}" + (f",involvedObject.uid={uid}" if uid else "")
+async def find_events(loader: Loader, namespace: str, selector: str) -> list[Event]:
     found = await loader.attempt(loader.list(EVENTS, Event, [namespace], fieldSelector=selector))
     return [*known(found, ())]

@@ -1,6 +1,6 @@
 """All that is known of a cluster at one moment, and what stands in for the rest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -16,7 +16,8 @@ from kueue_usher.api.workloads import PriorityClass, Work, Workload
 from kueue_usher.cluster.lookups import Lookups
 from kueue_usher.cluster.release import Deployment, Release, Service, ServingCertificate
 from kueue_usher.decision.case import User
-from kueue_usher.diagnosis.pools import UnqueuedPod, read_unqueued
+from kueue_usher.diagnosis.holders import Holder, list_holders
+from kueue_usher.diagnosis.stalls import Stall, list_stalls
 from kueue_usher.jobs.kinds import KINDS, Kind
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.compiled import CompiledPolicy
@@ -91,7 +92,7 @@ class Snapshot:
     has_autoscaler: bool | UnknownError = NOT_READ
     pods: Sequence[Pod] | UnknownError = NOT_READ
     queued_pods: Sequence[Pod] | UnknownError = NOT_READ
-    unqueued_pods: Sequence[Pod] | UnknownError = NOT_READ
+    device_pods: Sequence[Pod] | UnknownError = NOT_READ
     grouped_pods: Sequence[Pod] | UnknownError = NOT_READ
     pod_priorities: Sequence[PriorityClass] | UnknownError = NOT_READ
     parents: Mapping[Kind, Sequence[Work] | UnknownError] | UnknownError = NOT_READ
@@ -102,6 +103,7 @@ class Snapshot:
     served_kinds: frozenset[str] | UnknownError = NOT_READ
     webhooks: Sequence[MutatingWebhookConfiguration] | UnknownError = NOT_READ
     certificate: ServingCertificate | UnknownError = NOT_READ
+    events: Sequence[Event] | UnknownError = NOT_READ
     audit_events: Sequence[Event] | UnknownError = NOT_READ
     blockers: Mapping[str, str] | UnknownError = NOT_READ
     bare_releases: Sequence[Release] | UnknownError = NOT_READ
@@ -146,7 +148,19 @@ class Snapshot:
         places = self.places if self.sees_all else known(told.get(workload.spec.queue_name, NOT_READ), None)
         return places.get(workload.key) if places else None
 
-    def list_unqueued(self, catalog: Catalog) -> list[UnqueuedPod]:
-        """Return what the unqueued pods hold of these accelerators."""
-        pods = need(self.unqueued_pods)
-        return [found for each in pods if (found := read_unqueued(catalog, each.metadata, each.spec))]
+    def list_holders(self, catalog: Catalog) -> list[Holder]:
+        """Return the pods that hold these accelerators."""
+        is_whole = self.view.knows(elsewhere("Workload"))
+        return list_holders(
+            catalog, known(self.workloads, None) if is_whole else None, need(self.device_pods)
+        )
+
+    def list_unqueued(self, catalog: Catalog) -> list[Holder]:
+        return [each for each in self.list_holders(catalog) if each.is_unqueued]
+
+    def list_stalls(self, holders: Sequence[Holder]) -> Iterator[Stall]:
+        workloads = [each for each in need(self.workloads) if not each.find_condition("Finished")]
+        listed = (known(self.parents, None) or {}).items()
+        parents = ((kind, each) for kind, found in listed for each in known(found, ()))
+        more = known(self.events, ()), parents, known(self.nodes, None), holders
+        return list_stalls(self.view, need(self.policy), workloads, need(self.queued_pods), *more)

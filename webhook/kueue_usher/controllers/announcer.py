@@ -14,7 +14,6 @@ from kueue_usher import keys
 from kueue_usher.api.events import CONTROLLER, Event
 from kueue_usher.api.meta import Owner
 from kueue_usher.controllers.events import Notice, write_event
-from kueue_usher.diagnosis.cause import State
 from kueue_usher.diagnosis.stalls import Hang, Stall
 from kueue_usher.jobs.kinds import KINDS, UNQUEUEABLE
 from kueue_usher.kube.api import EVENTS, Api, ApiError
@@ -32,13 +31,14 @@ PER_SECOND, CLUSTER_BURST = 50, 400
 WRITERS = 5
 ROUND_SECONDS = 3  # After this, what is still due may no longer be true.
 
-_ORDINARY_REASONS = ("PodsStarting", "PodsMissing", "Admitted", "OnHold")
+_ORDINARY_REASONS = ("PodsStarting", "PodsMissing", "Admitted", "OnHold", "Running")
 # Each run in a line is `Pending` for a moment whenever quota is freed, and a group while it is created.
 _PASSING_REASONS = ("Pending", "GroupIncomplete", "NoWorkload")
-_FINAL_REASONS = ("TimeLimitExceeded", "CheckRejected", "RetriesExhausted")
+_FINAL_REASONS = ("TimeLimitExceeded", "CheckRejected", "RetriesExhausted", "Edited")
 _LEADS = {
     Hang.NEVER_STARTS: "It can never start as things stand. ",
     Hang.NO_RUNNING_PODS: "It holds quota, and has had no running pod for over {}. ",
+    Hang.SOME_PODS_DOWN: "It holds quota, and some of its pods have been down for over {}. ",
     Hang.NO_WORKLOAD: "It has had no Workload for over {}. ",
 }
 
@@ -52,14 +52,16 @@ def word_stall(stall: Stall, now: datetime, stuck_after: timedelta) -> Notice | 
     if stall.hang and stall.is_stuck(now, stuck_after):
         lead = _LEADS[stall.hang].format(format_duration(int(stuck_after.total_seconds())))
         return Notice(namespace, subject, "Warning", cause.reason, lead + text)
-    if cause.reason in _ORDINARY_REASONS or cause.state is State.RUNNING:
+    if cause.reason in _ORDINARY_REASONS and not cause.is_broken:
         return None
     severity = "Warning" if cause.reason in _FINAL_REASONS else "Normal"
     return Notice(namespace, subject, severity, cause.reason, text)
 
 
-def word_unqueued(namespace: str, subject: Owner) -> Notice:
-    if subject.group_kind in UNQUEUEABLE:
+def word_unqueued(namespace: str, subject: Owner, trouble: tuple[str, str] | None = None) -> Notice:
+    if trouble:
+        fix = f"Its pods {trouble[0]}: {trouble[1]}."
+    elif subject.group_kind in UNQUEUEABLE:
         fix = f"Kueue cannot queue a {subject.kind}: use a Deployment, or ask an admin to lower the quota."
     else:
         where = "" if subject.group_kind in KINDS else " on its pods"
@@ -95,7 +97,9 @@ class _Standing:
         notice, told = self.notice, self.told
         if not notice or not told or self.has_lapsed:
             return False
-        return (notice.type, notice.reason, notice.message) == (told.type, told.reason, told.message)
+        # Less is known of a run once it is gone, and that must not replace what was said.
+        is_same = notice.message == told.message or notice.reason in _FINAL_REASONS
+        return is_same and (notice.type, notice.reason) == (told.type, told.reason)
 
     @property
     def due_at(self) -> float:

@@ -2,27 +2,39 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import Collection
+from functools import lru_cache, partial
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.api.meta import ConfigMap, Meta
+from kueue_usher.api.events import Event
+from kueue_usher.api.meta import Condition, ConfigMap, Meta, decode
 from kueue_usher.api.nodes import Node, NodeStatus
-from kueue_usher.api.pods import Pod, PodSpec, PodTemplate, sum_requests
-from kueue_usher.api.workloads import Workload
+from kueue_usher.api.pods import Pod, PodSpec, PodStatus, PodTemplate, sum_requests
+from kueue_usher.api.workloads import Work, Workload
 from kueue_usher.cluster.kueue import locate_workloads
 from kueue_usher.cluster.live import ObjectName, WatchedCluster
 from kueue_usher.cluster.snapshot import UNCOUNTABLE, Snapshot
+from kueue_usher.controllers.events import MAX_MESSAGE
 from kueue_usher.controllers.lastgood import SUFFIX
-from kueue_usher.diagnosis.pools import LIVE_PODS
-from kueue_usher.kube.api import CONFIG_MAPS, PODS, Api
+from kueue_usher.diagnosis.failures import is_telling
+from kueue_usher.diagnosis.pods import read_group
+from kueue_usher.diagnosis.pools import UNSUCCEEDED_PODS
+from kueue_usher.diagnosis.stalls import SUSPENDABLE, is_held_back
+from kueue_usher.kube.api import CONFIG_MAPS, EVENTS, PODS, Api, Resource
 from kueue_usher.kube.watch import Watch
 from kueue_usher.scheduler.usage import is_countable
 
 log = logging.getLogger(__name__)
 
 PAGE_SIZE = 100  # A page is held whole, and SkyPilot's script is in each of its pods and pod sets.
+_KEPT_KEYS = (keys.KUEUE_PREFIX, keys.LWS_NAME_LABEL)
+_NO_STATUS = PodStatus()
+_EVENT_SELECTORS = {"warnings": "type=Warning", "stops": "reason=Stopped,involvedObject.kind=Pod"}
 
 
 class Caches:
@@ -36,8 +48,17 @@ class Caches:
         )
         self.watches = self.cluster.watches
         self.watches["pods"] = Watch(
-            api, PODS.path(), Pod, reduce=reduce_pod, page_size=PAGE_SIZE, fieldSelector=LIVE_PODS
+            api, PODS.path(), Pod, reduce=reduce_pod, page_size=PAGE_SIZE, fieldSelector=UNSUCCEEDED_PODS
         )
+        # The rest only adds to a diagnosis, so the controller does not wait for it.
+        optional = partial(Watch, api, on_access=lambda is_allowed: None, page_size=PAGE_SIZE)
+        for name, selector in _EVENT_SELECTORS.items():
+            self.watches[name] = optional(EVENTS.path(), Event, reduce=reduce_event, fieldSelector=selector)
+        for kind in SUSPENDABLE:
+            path = Resource(kind.api_version, kind.resource).path()
+            self.watches[kind.resource] = optional(
+                path, Work, reduce=reduce_work, labelSelector=keys.QUEUE_LABEL
+            )
         self._last_good = Watch(
             api,
             CONFIG_MAPS.path(policy.namespace),
@@ -53,6 +74,10 @@ class Caches:
     @property
     def pods(self) -> Collection[Pod]:
         return self.watches["pods"].items.values()
+
+    @property
+    def events(self) -> list[Event]:
+        return [each for name in _EVENT_SELECTORS for each in self.watches[name].items.values()]
 
     @property
     def revision(self) -> object:
@@ -76,8 +101,9 @@ class Caches:
             view=self.cluster.view,
             policy=self.cluster.policy,
             workloads=[*self.workloads],
-            queued_pods=[each for each in self.pods if not each.spec.node_name],
-            unqueued_pods=[each for each in self.pods if each.spec.node_name],
+            queued_pods=[each for each in self.pods if each.was_admitted or each.spec.scheduling_gates],
+            device_pods=[*self.pods],
+            parents={kind: [*self.watches[kind.resource].items.values()] for kind in SUSPENDABLE},
             nodes=self.cluster.nodes,
         )
 
@@ -118,26 +144,55 @@ def reduce_workload(workload: Workload) -> Workload | None:
 
 
 def reduce_pod(pod: Pod) -> Pod | None:
-    """Keep those that Kueue queues, and others if they hold some kind of device."""
-    meta, spec = _reduce_meta(pod.metadata), pod.spec
-    if keys.PODSET_LABEL in meta.labels or keys.KUEUE_MANAGED_LABEL in meta.labels or spec.scheduling_gates:
-        status = replace(pod.status, conditions=tuple(filter(None, [pod.unschedulable])))
-        return Pod(meta, PodSpec(scheduling_gates=spec.scheduling_gates), status)
-    if spec.node_name and any("/" in each for each in sum_requests(spec)):
-        return Pod(meta, PodSpec(spec.containers, spec.init_containers, node_name=spec.node_name))
-    return None
+    """Keep those that Kueue queues, and others if they hold some kind of device.
+
+    Of the failed, which can be many, keep only those of a group. They keep its quota in use.
+    """
+    meta, spec, is_queued = (
+        _reduce_meta(pod.metadata),
+        pod.spec,
+        pod.was_admitted or pod.spec.scheduling_gates,
+    )
+    if pod.has_ended and not (is_queued and read_group(pod)):
+        return None
+    if not (is_queued or (spec.node_name and any("/" in each for each in sum_requests(spec)))):
+        return None
+    if spec.node_name:
+        spec = PodSpec(spec.containers, spec.init_containers, spec.resources, spec.overhead)
+    status = _share(msgspec.json.encode(pod.status), PodStatus) if is_queued else _NO_STATUS
+    return Pod(
+        meta, replace(_share(msgspec.json.encode(spec), PodSpec), node_name=pod.spec.node_name), status
+    )
 
 
-def reduce_node(node: Node) -> Node | None:
-    """Keep those that are up and have some kind of device."""
-    devices = {name: node.status.allocatable[name] for name in node.resources if "/" in name}
-    meta = Meta(node.metadata.name, labels=node.metadata.labels)
-    return Node(meta, status=NodeStatus(allocatable=devices)) if devices and node.is_up else None
+@lru_cache(maxsize=256)
+def _share(encoded: bytes, model: type[Any]) -> Any:
+    """Return one copy of what the pods of a run have alike."""
+    return decode(encoded, model)
+
+
+def reduce_node(node: Node) -> Node:
+    """Leave out what a heartbeat changes. Nodes have most of their labels alike."""
+    labels = {sys.intern(key): sys.intern(value) for key, value in node.metadata.labels.items()}
+    ready = tuple(Condition(it.type, it.status) for it in node.status.conditions if it.type == "Ready")
+    status = msgspec.json.encode(NodeStatus(allocatable=node.status.allocatable, conditions=ready))
+    return Node(Meta(node.metadata.name, labels=labels), node.spec, _share(status, NodeStatus))
+
+
+def reduce_event(event: Event) -> Event | None:
+    if event.reason != "Stopped" and not is_telling(event):
+        return None
+    meta = Meta(namespace=event.metadata.namespace)
+    return replace(event, metadata=meta, message=event.message[:MAX_MESSAGE], count=1)
+
+
+def reduce_work(work: Work) -> Work | None:
+    return Work(_reduce_meta(work.metadata), work.spec) if is_held_back(work) else None
 
 
 def _reduce_meta(meta: Meta) -> Meta:
     labels, annotations = (
-        {key: value for key, value in each.items() if key.startswith(keys.KUEUE_PREFIX)}
+        {key: value for key, value in each.items() if key.startswith(_KEPT_KEYS)}
         for each in (meta.labels, meta.annotations)
     )
     return replace(meta, resource_version="", labels=labels, annotations=annotations)

@@ -9,15 +9,19 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, NoReturn
 
+from msgspec import structs
+
+from kueue_usher.api.events import Event
 from kueue_usher.api.meta import Meta, Object, Owner
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot, known, need
 from kueue_usher.controllers.announcer import ROUND_SECONDS, Announcer, EventQueue, word_stall, word_unqueued
 from kueue_usher.controllers.caches import Caches
 from kueue_usher.controllers.timeouts import TimeoutEnforcer
-from kueue_usher.diagnosis.owners import find_topmost
-from kueue_usher.diagnosis.pools import PoolUsage, list_shares, measure_pools, read_unqueued
-from kueue_usher.diagnosis.stalls import Hang, Stall, list_stalls
+from kueue_usher.diagnosis.holders import Holder
+from kueue_usher.diagnosis.owners import find_pod_owner, find_topmost
+from kueue_usher.diagnosis.pools import PoolUsage, list_shares, measure_pools
+from kueue_usher.diagnosis.stalls import Hang, Stall
 from kueue_usher.kube.api import Api, ApiError, Resource
 
 log = logging.getLogger(__name__)
@@ -28,9 +32,10 @@ RECOVERY = timedelta(minutes=5)
 MIN_REST_SECONDS, MAX_REST_SECONDS, REST_FACTOR = 1, 6, 9
 
 
-# People know these by their own owner: a Deployment, a JobSet or a CronJob.
+# People know these by their own owner: a Deployment, a LeaderWorkerSet, a JobSet or a CronJob.
 _GO_BETWEENS = {
     ("apps", "ReplicaSet"): Resource("apps/v1", "replicasets"),
+    ("apps", "StatefulSet"): Resource("apps/v1", "statefulsets"),
     ("batch", "Job"): Resource("batch/v1", "jobs"),
 }
 
@@ -44,42 +49,37 @@ class Survey:
     def __init__(self, stuck_after: timedelta) -> None:
         self.stalls: list[Stall] = []
         self.pools: list[PoolUsage] = []
-        self.unqueued: list[Meta] = []  # Pods that hold accelerators outside quota, where work is queued.
+        self.unqueued: list[Holder] = []  # Those whose owners are to be told.
+        self.leftover = 0  # Devices of pods that Kueue started, and that will stay outside quota.
         self.stuck: Counter[Hang] = Counter()
         self.expires_at: datetime | None = None  # When time alone makes a run stuck, or ends that.
         self._stuck_after = stuck_after
         self._clocks: dict[tuple[str, Hang | None], _Clock] | None = None
 
     def take(self, snapshot: Snapshot) -> None:
-        view, policy, workloads, now = (
-            snapshot.view,
-            need(snapshot.policy),
-            need(snapshot.workloads),
-            snapshot.now,
-        )
-        pods = need(snapshot.queued_pods)
-        self.stalls = self._time(list_stalls(view, policy, workloads, pods), workloads, now)
+        view, policy, workloads = snapshot.view, need(snapshot.policy), need(snapshot.workloads)
+        catalog, now = policy.catalog, snapshot.now
+        holders = snapshot.list_holders(catalog)
+        outside = [each for each in holders if each.is_unqueued]
+        self.stalls = self._time(snapshot.list_stalls(holders), workloads, now)
         stuck = {
             it.subject.uid: it.hang for it in self.stalls if it.hang and it.is_stuck(now, self._stuck_after)
         }
         self.stuck = Counter(stuck.values())
         deadlines = [it.since + self._stuck_after for it in self.stalls if it.since]
         deadlines += [it.up_since + RECOVERY for it in (self._clocks or {}).values() if it.up_since]
+        deadlines += [each.stuck_at for each in outside if each.stuck_at]
         self.expires_at = min((each for each in deadlines if each > now), default=None)
 
-        catalog, nodes = policy.catalog, known(snapshot.nodes, None)
-        outside = [
-            (it.metadata, held)
-            for it in need(snapshot.unqueued_pods)
-            if (held := read_unqueued(catalog, it.metadata, it.spec))
-        ]
         shares = list_shares(view, catalog, workloads)
-        self.pools = measure_pools(view, catalog, shares, nodes, (held for _, held in outside))
+        self.pools = measure_pools(view, catalog, shares, known(snapshot.nodes, None), outside)
+        self.leftover = sum(sum(each.devices.values()) for each in outside if each.find_trouble(now))
         self.unqueued = [
-            pod
-            for pod, _ in outside
-            if not policy.values.tas.levels  # Then there is no quota.
-            and (namespace := view.namespaces.get(pod.namespace))
+            each
+            for each in outside
+            # With `tas` there is no quota.
+            if (each.find_trouble(now) or (each.standing == "NotQueued" and not policy.values.tas.levels))
+            and (namespace := view.namespaces.get(each.pod.metadata.namespace))
             and policy.scope(namespace).selected
         ]
 
@@ -108,22 +108,23 @@ class Survey:
 
 
 class _Owners:
-    """The objects that people know pods by."""
+    """The objects that people know others by."""
 
     def __init__(self, api: Api) -> None:
         self.is_complete = True  # Whether the last search found every owner.
         self._api = api
-        self._topmost: dict[tuple[str, Owner], Owner] = {}  # By namespace and a pod's owner.
+        self._topmost: dict[tuple[str, Owner], Owner] = {}
 
-    async def find(self, pods: Iterable[Meta]) -> set[tuple[str, Owner]]:
-        wanted = {(it.namespace, _find_owner(it) or Owner("v1", "Pod", it.name, uid=it.uid)) for it in pods}
+    async def find(self, named: Iterable[tuple[str, Owner]]) -> dict[tuple[str, Owner], Owner]:
+        """Each is given with its namespace. One that cannot be read in time is left out."""
+        wanted = set(named)
         found = self._topmost = {key: self._topmost[key] for key in wanted & self._topmost.keys()}
         deadline = time.monotonic() + ROUND_SECONDS
         for key in wanted - found.keys():
             if time.monotonic() < deadline and (topmost := await self._read_topmost(*key)):
                 found[key] = topmost
         self.is_complete = len(found) == len(wanted)
-        return {(namespace, topmost) for (namespace, _), topmost in found.items()}
+        return found
 
     async def _read_topmost(self, namespace: str, owner: Owner) -> Owner | None:
         if not (resource := _GO_BETWEENS.get(owner.group_kind)):
@@ -131,7 +132,7 @@ class _Owners:
         try:
             found = await self._api.get(resource.path(namespace, owner.name), Object)
         except ApiError as error:
-            log.debug("cannot read the owner of a pod in %s: %s", namespace, error)
+            log.debug("cannot read an owner in %s: %s", namespace, error)
             return None if error.is_passing else owner
         return _find_owner(found.metadata) or owner
 
@@ -144,7 +145,7 @@ class Surveyor:
     def __init__(self, api: Api, caches: Caches, stuck_after: timedelta, enforcer: TimeoutEnforcer) -> None:
         self._caches, self._stuck_after, self._enforcer = caches, stuck_after, enforcer
         self._events = EventQueue()
-        self._owners = _Owners(api)
+        self._owners, self._subjects = _Owners(api), _Owners(api)  # Of pods, and of others' Events.
         self._revision: object = None  # Of the caches, at the last survey.
         self.survey = Survey(stuck_after)
         self.announcer = Announcer(api, self._events)
@@ -159,7 +160,7 @@ class Surveyor:
                 now, started = datetime.now(UTC), time.monotonic()
                 expires_at = self.survey.expires_at
                 is_stale = self._caches.revision != self._revision or (expires_at and expires_at <= now)
-                if is_stale or not self._owners.is_complete:
+                if is_stale or not (self._owners.is_complete and self._subjects.is_complete):
                     await self._take_survey(now)
                 spent = time.monotonic() - started
                 await self.announcer.announce(now.timestamp())
@@ -170,7 +171,8 @@ class Surveyor:
         caches, survey = self._caches, self.survey
         self._revision, survey.expires_at = caches.revision, None
         try:
-            survey.take(replace(caches.take_snapshot(), now=now))
+            events = await self._lift(caches.events)
+            survey.take(replace(caches.take_snapshot(), now=now, events=events))
         except Exception:  # A restart would meet the same objects.
             log.exception("cannot survey the cluster, and will try again when it changes")
             self.outcomes["error"] += 1
@@ -178,6 +180,18 @@ class Surveyor:
             return
         self.outcomes["ok"] += 1
         stalled = (word_stall(each, now, self._stuck_after) for each in survey.stalls)
-        unqueued = (word_unqueued(*each) for each in await self._owners.find(survey.unqueued))
+        pods = {(it.pod.metadata.namespace, find_pod_owner(it.pod.metadata)): it for it in survey.unqueued}
+        found = (await self._owners.find(pods)).items()
+        unqueued = (word_unqueued(key[0], owner, pods[key].find_trouble(now)) for key, owner in found)
         self._events.post([*filter(None, stalled), *unqueued], now.timestamp())
         self._enforcer.post(survey.stalls)
+
+    async def _lift(self, events: Iterable[Event]) -> list[Event]:
+        """A refused create is reported on a JobSet's Job, say, of which the Workload knows nothing."""
+        queued = {owner.uid for each in self._caches.workloads for owner in each.metadata.owner_references}
+        spaces = {each.metadata.namespace for each in self._caches.workloads}
+        named = [((each.metadata.namespace, each.involved_object), each) for each in events]
+        found = await self._subjects.find(
+            key for key, _ in named if key[0] in spaces and key[1].uid not in queued
+        )
+        return [structs.replace(each, involved_object=found.get(key, key[1])) for key, each in named]

@@ -54,6 +54,11 @@ CauseReason = Literal[
     "PodsMissing",
     "PodsFailing",
     "PodsStarting",
+    "NodeLost",
+    "OverQuota",
+    "Orphaned",
+    "Edited",
+    "Cancelled",
     "Admitted",
     "Running",
     "Evicted",
@@ -75,6 +80,7 @@ class Cause(msgspec.Struct, frozen=True, gc=False):
     reason: str  # A `CauseReason`, or one of the webhook's.
     message: str
     is_hopeless: bool = False  # Whether it can never start unless the run or the configuration changes.
+    is_broken: bool = False  # Whether it was admitted, and some of its pods cannot run.
 
 
 def end_sentence(text: str) -> str:
@@ -83,7 +89,7 @@ def end_sentence(text: str) -> str:
 
 def pass_on(message: str) -> str:
     """Make what another controller wrote fit to be part of a sentence."""
-    text = make_printable(" ".join(message.split())).rstrip(".")
+    text = make_printable(" ".join(message.split())).rstrip(".:")
     return text if len(text) <= MAX_QUOTED_MESSAGE else text[:MAX_QUOTED_MESSAGE] + "..."
 
 

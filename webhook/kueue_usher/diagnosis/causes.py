@@ -4,18 +4,23 @@ Kueue's own message covers only the flavors that it tried last, so the arithmeti
 counts where the view lacks the queues, or where the quota is there and Kueue still holds the Workload back.
 """
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
 from kueue_usher import keys
+from kueue_usher.api.events import Event
 from kueue_usher.api.kueue import ClusterQueue, LocalQueue
-from kueue_usher.api.pods import Pod
+from kueue_usher.api.nodes import Node
+from kueue_usher.api.pods import Pod, PodSpec
 from kueue_usher.api.quantity import format_quantity
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Workload
 from kueue_usher.diagnosis.cause import Cause, State, Wording, end_sentence, pass_on
+from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.diagnosis.messages import (
     NO_SCALE_UP,
     find_eviction_cause,
@@ -23,7 +28,16 @@ from kueue_usher.diagnosis.messages import (
     find_told_cause,
     guess_cause,
 )
-from kueue_usher.diagnosis.pods import find_pods_cause
+from kueue_usher.diagnosis.nodes import NodeState
+from kueue_usher.diagnosis.owners import find_topmost
+from kueue_usher.diagnosis.pods import (
+    CANCELLED,
+    RUNNING,
+    find_end_cause,
+    find_orphans_cause,
+    find_pods_cause,
+    is_at_work,
+)
 from kueue_usher.diagnosis.quota import Measure, QuotaState
 from kueue_usher.nodefit.nodes import Fit, assess_flavor, has_nodes
 from kueue_usher.policy.accelerators import Catalog
@@ -36,6 +50,7 @@ from kueue_usher.scheduler.usage import (
     list_demands,
     list_lines,
     read_requests,
+    sum_resources,
 )
 from kueue_usher.text import quote
 
@@ -51,27 +66,40 @@ class Causes:
     """
 
     def __init__(
-        self, view: View, workloads: Iterable[Workload] | None, catalog: Catalog | None = None
+        self,
+        view: View,
+        workloads: Iterable[Workload] | None,
+        catalog: Catalog | None = None,
+        nodes: Sequence[Node] | None = None,
+        holders: Iterable[Holder] = (),
     ) -> None:
         self._view = view
         self._workloads = list(workloads or ())
         self.wording = Wording(view, catalog)
         self.quota = QuotaState(view, None if workloads is None else self._workloads)
+        self.nodes = NodeState(view, self.wording, self.quota, nodes, holders)
         self._by_shape: dict[tuple[str, tuple[Demand, ...]], Cause | None] = {}
 
-    def find(self, workload: Workload, pods: Sequence[Pod] | None = None) -> Cause:
-        """`pods` are all of its own. Without them, only its PodsReady condition shows whether it runs."""
+    def find(
+        self, workload: Workload, pods: Sequence[Pod] | None = None, events: Sequence[Event] = ()
+    ) -> Cause:
+        """`pods` are all of its own. Without them, only its PodsReady condition shows whether it runs.
+
+        `events` are the warnings on those, and on the objects between them and the Workload.
+        """
         if finished := workload.find_condition("Finished"):
-            if finished.reason in ("Succeeded", "JobFinished"):
-                return Cause(State.FINISHED, "Succeeded", "It has finished.")
-            return Cause(
-                State.FINISHED, "Failed", f"It has failed: {pass_on(finished.message or finished.reason)}."
-            )
+            # Kueue calls a group that has ended a success, however many of its pods failed.
+            is_partial = re.match(r"Pods succeeded: (\d+)/(?!\1\.)", finished.message)
+            has_failed = bool(is_partial) or finished.reason not in ("Succeeded", "JobFinished")
+            said = finished.message or finished.reason.removeprefix("Failed")
+            return find_orphans_cause(pods or ()) or find_end_cause(has_failed, said, pods or (), events)
         if stop := find_stop_cause(workload):
             return stop
+        if workload.spec.pod_sets and not any(each.count for each in workload.spec.pod_sets):
+            return CANCELLED
         eviction = find_eviction_cause(workload)
         if workload.status.admission:
-            return eviction or self._check_admission(workload) or self._check_pods(workload, pods)
+            return eviction or self._check_admission(workload) or self._check_pods(workload, pods, events)
         cause = self._find_waiting(workload)
         return cause if cause.is_hopeless or cause.reason in _OF_THE_QUEUE else eviction or cause
 
@@ -242,7 +270,7 @@ class Causes:
         text = f"It has quota, and waits for the admission check {quote(waiting[0].name)}{said}."
         return Cause(State.WAITING, "WaitingForCheck", text)
 
-    def _check_pods(self, workload: Workload, pods: Sequence[Pod] | None) -> Cause:
+    def _check_pods(self, workload: Workload, pods: Sequence[Pod] | None, events: Sequence[Event]) -> Cause:
         if worker := workload.status.cluster_name:
             text = f"It was admitted on the MultiKueue worker cluster {quote(worker)}, where its pods are."
             is_late = workload.find_condition("PodsReady", "False")
@@ -259,17 +287,34 @@ class Causes:
             return Cause(State.ADMITTED, "NoNodesAssigned", text, is_hopeless=True)
         if pods is None:
             if workload.find_condition("PodsReady"):
-                return find_pods_cause((), 0)
+                return Cause(State.RUNNING, "Running", RUNNING)
             return Cause(State.ADMITTED, "Admitted", "It has been admitted.")
         counts = {each.name: each.count for each in workload.spec.pod_sets}
         admitted = sum(counts.get(each.name, 0) if each.count is None else each.count for each in assignments)
         gone = sum(each.count for each in workload.status.reclaimable_pods)
-        cause = find_pods_cause(pods, admitted - gone)
-        flavors = {flavor for each in assignments for flavor in each.flavors.values()}
-        if (
-            cause.reason == "Unschedulable"
-            and len(flavors) == 1
-            and (misfit := self._find_misfit(workload, flavors))
-        ):
-            return replace(cause, message=f"{cause.message} Even if they were empty, {misfit.cause}.")
-        return cause
+        expected = admitted - max(gone, sum(each.status.phase == "Succeeded" for each in pods))
+        explain, is_group = (
+            partial(self.nodes.explain, workload),
+            find_topmost(workload).kind == "Pod" and admitted > 1,
+        )
+        cause = find_pods_cause(pods, events, explain, expected, is_group=is_group)
+        return (cause.state is State.RUNNING and _check_size(self._view, workload, pods)) or cause
+
+
+def _check_size(view: View, workload: Workload, pods: Sequence[Pod]) -> Cause | None:
+    """Kueue does not notice a resize in place. A container that a webhook injected is not one."""
+    specs = {each.name: each.template.spec or PodSpec() for each in workload.spec.pod_sets}
+    asked: Counter[str] = Counter()
+    for pod in filter(is_at_work, pods):
+        spec = specs.get(pod.metadata.labels.get(keys.PODSET_LABEL, ""), PodSpec())
+        if len(spec.containers + spec.init_containers) == len(pod.spec.containers + pod.spec.init_containers):
+            asked.update(dict(read_requests(pod.spec)))
+    held = sum_resources(view, workload)
+    if not (over := [each for each in ("cpu", "memory") if asked[each] > held[each] > 0]):
+        return None
+    used, quota = (format_quantity(each[over[0]], over[0]) for each in (asked, held))
+    text = (
+        f"Its pods request {used} {over[0]} and it holds quota for {quota}, as after a resize in place. "
+        "Undo that, or submit it again at the new size."
+    )
+    return Cause(State.RUNNING, "OverQuota", text)

@@ -56,12 +56,20 @@ _SIGNS = (
     ),
 )
 
-_PREEMPTIONS = {
-    "InClusterQueue": "for a more urgent run in its queue",
-    "InCohortReclamation": "because the queue whose quota it had borrowed needed that back",
-    "InCohortFairSharing": "to give another queue its fair share",
-    "InCohortReclaimWhileBorrowing": "from borrowed quota, for a more urgent run of another queue",
-}
+# By the reason of the Workload's condition, and by the words of the Event that outlasts it.
+_PREEMPTIONS = (
+    (
+        "InCohortReclaimWhileBorrowing|while borrowing",
+        "from borrowed quota, for a more urgent run of another queue",
+    ),
+    (
+        "InCohortReclamation|due to reclamation",
+        "because the queue whose quota it had borrowed needed that back",
+    ),
+    ("InCohortFairSharing|due to Fair Sharing", "to give another queue its fair share"),
+    ("InClusterQueue|due to prioritization", "for a more urgent run in its queue"),
+    ("", "for another run"),
+)
 _EVICTIONS = {
     "PodsReadyTimeout": "its pods did not become ready in time",
     "AdmissionCheck": "an admission check told it to try again",
@@ -104,12 +112,9 @@ def find_stop_cause(workload: Workload) -> Cause | None:
         return Cause(State.STOPPED, "OnHold", "It is on hold, and asks for no quota.") if is_held else None
     stop = target or evicted or TimedCondition("Evicted", "True")
     if stop.reason.endswith("MaximumExecutionTimeExceeded"):
-        limit = format_duration(workload.spec.maximum_execution_time_seconds or 0)
-        text = (
-            f"It was stopped at its time limit of {limit}, and will not start again. "
-            f"Submit it again with a longer {keys.PREFIX}max-run-time."
+        return _explain_time_limit(
+            f" of {format_duration(workload.spec.maximum_execution_time_seconds or 0)}"
         )
-        return Cause(State.STOPPED, "TimeLimitExceeded", text)
     if stop.reason.endswith("AdmissionCheck"):
         text = f"An admission check rejected it: {pass_on(stop.message.split('due to ', 1)[-1])}."
         return Cause(State.STOPPED, "CheckRejected", text)
@@ -126,16 +131,11 @@ def find_eviction_cause(workload: Workload) -> Cause | None:
         return None
     if evicted.reason == "Preempted":
         preempted = workload.find_condition("Preempted")
-        why = _PREEMPTIONS.get(preempted.reason if preempted else "", "for another run")
-        # Kueue deletes plain pods, where it would suspend a Job.
         owners = workload.metadata.owner_references
-        if owners and all(each.kind == "Pod" for each in owners):
-            text = (
-                f"It was preempted {why}. That deletes its pods, so it runs again only if they are replaced."
-            )
-        else:
-            text = f"It was preempted {why}, and waits for quota again."
-        return Cause(State.WAITING, "Preempted", text)
+        are_pods = bool(owners) and all(each.kind == "Pod" for each in owners)
+        return Cause(
+            State.WAITING, "Preempted", _explain_preemption(preempted.reason if preempted else "", are_pods)
+        )
     why = _EVICTIONS.get(evicted.reason, f"of {pass_on(evicted.reason)}")
     state = workload.status.requeue_state
     if state and state.requeue_at:
@@ -144,6 +144,39 @@ def find_eviction_cause(workload: Workload) -> Cause | None:
     if workload.status.admission:
         return Cause(State.WAITING, "Evicted", f"It was evicted because {why}, and its pods are stopping.")
     return None
+
+
+def read_stop(message: str) -> Cause | None:
+    """Take what Kueue says as it deletes a plain pod, whose Workload then goes too.
+
+    That of a preemption names other tenants' queues, so it is not quoted.
+    """
+    if message.startswith("Preempted"):
+        return Cause(State.STOPPED, "Preempted", _explain_preemption(message, are_pods=True))
+    if "maximum execution time" in message:
+        return _explain_time_limit()
+    if message.startswith("No matching Workload"):
+        text = "Kueue stopped it because it no longer matched its Workload, as after a change of its image."
+        return Cause(State.STOPPED, "Edited", f"{text} Submit it again.")
+    if message == "Workload is deleted":  # As it is whenever its owner is.
+        return None
+    return Cause(State.STOPPED, "Evicted", f"Kueue stopped it: {pass_on(message)}.")
+
+
+def _explain_time_limit(limit: str = "") -> Cause:
+    text = (
+        f"It was stopped at its time limit{limit}, and will not start again. "
+        f"Submit it again with a longer {keys.PREFIX}max-run-time."
+    )
+    return Cause(State.STOPPED, "TimeLimitExceeded", text)
+
+
+def _explain_preemption(told: str, are_pods: bool) -> str:
+    """Kueue deletes plain pods, where it would suspend a Job."""
+    why = next(words for pattern, words in _PREEMPTIONS if re.search(pattern, told))
+    if are_pods:
+        return f"It was preempted {why}. That deletes its pods, so it runs again only if they are replaced."
+    return f"It was preempted {why}, and waits for quota again."
 
 
 def find_preemptor(workload: Workload) -> str:

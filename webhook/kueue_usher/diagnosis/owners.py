@@ -33,6 +33,15 @@ def find_topmost(workload: Workload) -> Owner:
     return min(meta.owner_references, key=lambda it: (it.kind == "Pod", put_head_first(it.name)))
 
 
+def find_pod_owner(pod: Meta) -> Owner:
+    """Return its controller, or the pod itself. A Deployment's name is its ReplicaSet's, less a hash."""
+    owner = next((each for each in pod.owner_references if each.controller), None)
+    suffix = f"-{pod.labels.get('pod-template-hash')}"
+    if owner and owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
+        return Owner(owner.api_version, "Deployment", owner.name.removesuffix(suffix))
+    return owner or Owner("v1", "Pod", pod.name, uid=pod.uid)
+
+
 def find_submitter(workload: Workload, *metas: Meta) -> Submitter:
     """`metas` are those of its topmost object or its pods, if they have been read: it may have no record."""
     templates = (each.template.metadata for each in workload.spec.pod_sets if each.template.metadata)

@@ -9,14 +9,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from kueue_usher import keys
 from kueue_usher.api.kueue import ClusterQueue, Cohort
-from kueue_usher.api.meta import Meta
 from kueue_usher.api.nodes import Node
-from kueue_usher.api.pods import PodSpec, sum_requests
-from kueue_usher.api.quantity import QuantityError, parse_quantity
+from kueue_usher.api.quantity import parse_quantity
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Workload
+from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.scheduler.checks import is_multikueue
 from kueue_usher.scheduler.demand import Demand
@@ -25,6 +23,8 @@ from kueue_usher.scheduler.quota import FlavorResource, map_queues
 from kueue_usher.scheduler.usage import find_cluster_queue, is_waiting, list_demands, read_held
 
 LIVE_PODS = "status.phase!=Succeeded,status.phase!=Failed"  # A field selector. The others hold nothing.
+# Failed ones too: a group keeps its quota until they are replaced.
+UNSUCCEEDED_PODS = "status.phase!=Succeeded"
 UNBOUNDED = 10**9  # The chart's quota for what has no limit.
 
 
@@ -42,12 +42,6 @@ class PoolUsage(Struct, frozen=True):
     name: str  # As users know it, such as `H100/reserved`, or else the flavor's.
 
 
-class UnqueuedPod(NamedTuple):
-    key: str
-    node: str
-    devices: dict[str, int]
-
-
 class PoolShare(NamedTuple):
     """What one Workload holds of a pool, or waits for."""
 
@@ -56,19 +50,6 @@ class PoolShare(NamedTuple):
     pool: FlavorResource
     admitted: int
     waiting: int
-
-
-def read_unqueued(catalog: Catalog, meta: Meta, spec: PodSpec) -> UnqueuedPod | None:
-    """Take one of the `LIVE_PODS`. Return it if it holds devices on a node, and Kueue did not admit it."""
-    # Kueue puts the name of the pod set on every pod that it lets start.
-    if not spec.node_name or keys.PODSET_LABEL in meta.labels or keys.KUEUE_MANAGED_LABEL in meta.labels:
-        return None
-    try:
-        requests = sum_requests(spec)
-    except QuantityError:  # No kubelet runs a pod that asks for `1e999`.
-        return None
-    devices = {name: _count(each) for name, each in requests.items() if catalog.is_accelerator(name)}
-    return UnqueuedPod(f"{meta.namespace}/{meta.name}", spec.node_name, devices) if devices else None
 
 
 def read_quotas(catalog: Catalog, owner: ClusterQueue | Cohort) -> dict[FlavorResource, int]:
@@ -102,7 +83,7 @@ def measure_pools(
     catalog: Catalog,
     shares: Iterable[PoolShare],
     nodes: Iterable[Node] | None,
-    unqueued: Iterable[UnqueuedPod] | None,
+    unqueued: Iterable[Holder] | None,
 ) -> list[PoolUsage]:
     """`nodes` or `unqueued` is None if it could not be read."""
     admitted: Counter[FlavorResource] = Counter()
@@ -115,14 +96,19 @@ def measure_pools(
         quotas.update(read_quotas(catalog, owner))
     # A queue also covers, with no quota, the resources that a flavor does not have.
     pools = {pool for pool in quotas if quotas[pool] or _find_name(view, catalog, pool)} | admitted.keys()
-    placed = {} if nodes is None else place_nodes(view, pools - _list_remote(view, catalog), nodes)
+    placed = (
+        {} if nodes is None else place_nodes(view, pools - _list_remote(view, catalog), nodes, is_any=True)
+    )
     outside: Counter[tuple[str, str]] = Counter()
-    for pod in unqueued or ():
-        outside.update({(pod.node, resource): count for resource, count in pod.devices.items()})
+    for each in unqueued or ():
+        outside.update(
+            {(each.pod.spec.node_name, resource): count for resource, count in each.devices.items()}
+        )
 
     measured = []
     for pool in sorted(pools):
-        (flavor, resource), up = pool, placed.get(pool)
+        flavor, resource = pool
+        up = [each for each in placed[pool] if each.is_up] if pool in placed else None
         is_unbounded = quotas[pool] >= UNBOUNDED
         if is_unbounded and not (up or pool in admitted or _find_name(view, catalog, pool)):
             continue
@@ -138,7 +124,7 @@ def measure_pools(
                 admitted=admitted[pool],
                 unqueued=None
                 if counted is None or unqueued is None
-                else sum(outside[it.key, resource] for it in counted),
+                else sum(outside[it.key, resource] for it in placed[pool]),
                 waiting=waiting[pool],
                 name=_find_name(view, catalog, pool) or flavor,
             )
@@ -147,16 +133,21 @@ def measure_pools(
 
 
 def place_nodes(
-    view: View, pools: Collection[FlavorResource], nodes: Iterable[Node]
+    view: View, pools: Collection[FlavorResource], nodes: Iterable[Node], *, is_any: bool = False
 ) -> dict[FlavorResource, list[Node]]:
-    """Return each pool's nodes that are up. A node counts only in the narrowest pools that have it."""
+    """Return each pool's nodes that are up, or all. One counts only in the narrowest pools that have it."""
     labels = {
         pool: view.flavors[pool[0]].spec.node_labels.items() for pool in pools if pool[0] in view.flavors
     }
     placed: dict[FlavorResource, list[Node]] = {pool: [] for pool in labels}
-    for node in (each for each in nodes if each.is_up):
+    for node in (each for each in nodes if is_any or each.is_up):
         own = node.metadata.labels.items()
-        around = [pool for pool in labels if labels[pool] <= own and node.count(pool[1])]
+        around = [
+            pool
+            for pool in labels
+            if labels[pool] <= own
+            and (node.count(pool[1]) or (not node.is_up and pool[1] in node.status.allocatable))
+        ]
         for pool in around:
             if not any(other[1] == pool[1] and labels[pool] < labels[other] for other in around):
                 placed[pool].append(node)

@@ -1,32 +1,46 @@
 """The runs of a cluster that are not running, and which of them will hang unless somebody acts."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from enum import StrEnum
+from itertools import chain
 from typing import NamedTuple
 
 from kueue_usher import keys
-from kueue_usher.api.meta import Owner
+from kueue_usher.api.events import Event
+from kueue_usher.api.meta import Meta, Owner
+from kueue_usher.api.nodes import Node
 from kueue_usher.api.pods import Pod
 from kueue_usher.api.view import View
-from kueue_usher.api.workloads import Workload
+from kueue_usher.api.workloads import Work, Workload
 from kueue_usher.diagnosis.cause import Cause, State
 from kueue_usher.diagnosis.causes import Causes
+from kueue_usher.diagnosis.holders import Holder
+from kueue_usher.diagnosis.messages import read_stop
 from kueue_usher.diagnosis.owners import find_topmost
-from kueue_usher.diagnosis.pods import find_group_cause, find_priority_cause, match_pods, read_group
+from kueue_usher.diagnosis.pods import (
+    explain_no_workload,
+    is_at_work,
+    is_indirect,
+    match_pods,
+    may_be_anyones,
+    read_group,
+)
 from kueue_usher.jobs.groups import put_head_first
+from kueue_usher.jobs.kinds import KINDS, PARENT_KINDS, Kind
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.scheduler.checks import is_multikueue
 from kueue_usher.scheduler.demand import Reason
 from kueue_usher.scheduler.usage import find_cluster_queue, read_held
 
-_OWN_THEIR_PODS = ("Job", "Pod", "Workload")
+SUSPENDABLE = [each for each in KINDS.values() if each.layout and each.layout.suspend]
 
 
 class Hang(StrEnum):
     NEVER_STARTS = "NeverStarts"
     NO_RUNNING_PODS = "NoRunningPods"
+    SOME_PODS_DOWN = "SomePodsDown"
     NO_WORKLOAD = "NoWorkload"
 
 
@@ -43,27 +57,42 @@ class Stall(NamedTuple):
 
 
 def list_stalls(
-    view: View, policy: CompiledPolicy, workloads: Collection[Workload], pods: Iterable[Pod]
+    view: View,
+    policy: CompiledPolicy,
+    workloads: Collection[Workload],
+    pods: Iterable[Pod],
+    events: Iterable[Event] = (),
+    parents: Iterable[tuple[Kind, Work]] = (),
+    nodes: Sequence[Node] | None = None,
+    holders: Iterable[Holder] = (),
 ) -> Iterator[Stall]:
-    """Take the unfinished Workloads of all namespaces, and the pods that have not ended.
+    """Take the unfinished Workloads of all namespaces, and the pods that have not succeeded.
 
-    Only opted-in namespaces are reported. An object with several Workloads can come several times.
+    An Event counts if it is on a pod or on an owner of a Workload. Only opted-in namespaces are reported.
+    An object with several Workloads can come several times.
     """
     opted_in = {name for name, each in view.namespaces.items() if policy.scope(each).selected}
     ours = [each for each in workloads if each.metadata.namespace in opted_in]
     members, strays = match_pods(ours, (each for each in pods if each.metadata.namespace in opted_in))
-    # Kueue names the Workload on a pod only with its topology feature on. Else these could be anyone's.
-    in_doubt = {each.metadata.namespace for each in strays if keys.PODSET_LABEL in each.metadata.labels}
-    causes = Causes(view, workloads, policy.catalog)
+    causes = Causes(view, workloads, policy.catalog, nodes, holders)
+    in_doubt = {each.metadata.namespace for each in strays if may_be_anyones(each)}
+    queued = {owner.uid for each in ours for owner in each.metadata.owner_references}
+    about: dict[str, list[Event]] = defaultdict(list)
+    for event in (each for each in events if each.metadata.namespace in opted_in):
+        subject = event.involved_object
+        about[subject.uid].append(event)
+        if event.reason == "Stopped" and subject.uid not in queued and (stop := read_stop(event.message)):
+            yield Stall(event.metadata.namespace, subject, stop)
     for workload in ours:
         namespace, subject = workload.metadata.namespace, find_topmost(workload)
         own = members.get(workload.key, [])
-        is_hidden = not own and namespace in in_doubt and subject.kind not in _OWN_THEIR_PODS
+        is_hidden = not own and namespace in in_doubt and is_indirect(workload)
         queue = view.cluster_queues.get(find_cluster_queue(view, workload))
         is_remote = workload.status.cluster_name or (queue and is_multikueue(view, queue))
         if workload.find_condition("Admitted") and (is_hidden or is_remote):
             continue
-        cause = causes.find(workload, own)
+        uids = {subject.uid, *(each.metadata.uid for each in own)}
+        cause = causes.find(workload, own, [each for uid in uids & about.keys() for each in about[uid]])
         evicted = workload.find_condition("Evicted")
         stall = Stall(namespace, subject, cause, evicted_at=evicted.last_transition_time if evicted else None)
         changes = (each.last_transition_time for each in workload.status.conditions)
@@ -72,41 +101,47 @@ def list_stalls(
         elif cause.reason == Reason.QUEUE_STOPPED and queue and queue.is_retired:
             # Its LocalQueue is ours, and should soon lead elsewhere.
             yield stall._replace(hang=Hang.NEVER_STARTS, since=_find_latest(own, *changes))
-        elif not is_remote and not any(map(_is_running, own)) and read_held(workload):
+        elif not is_remote and not any(map(is_at_work, own)) and read_held(workload):
             yield stall._replace(hang=Hang.NO_RUNNING_PODS, since=_find_latest(own, *changes))
-        elif cause.state not in (State.RUNNING, State.FINISHED):
+        elif cause.is_broken:
+            yield stall._replace(hang=Hang.SOME_PODS_DOWN, since=_find_latest(own, *changes))
+        elif cause.reason != "Running" and cause.state is not State.FINISHED:
             yield stall
-    yield from _list_orphans(view, strays)
+    for subject, meta, own in chain(_list_gated(strays), _list_suspended(parents, queued)):
+        if meta.namespace in opted_in:
+            cause = explain_no_workload(view, meta.labels, own, about.get(subject.uid, ()))
+            if cause.is_hopeless:
+                yield Stall(meta.namespace, subject, cause, Hang.NEVER_STARTS)
+            else:
+                yield Stall(
+                    meta.namespace, subject, cause, Hang.NO_WORKLOAD, _find_latest(own or [Pod(meta)])
+                )
 
 
-def _list_orphans(view: View, strays: Iterable[Pod]) -> Iterator[Stall]:
-    """Pods that Kueue has gated, and that are in no queue because it has made no Workload for them."""
+def _list_gated(strays: Iterable[Pod]) -> Iterator[tuple[Owner, Meta, list[Pod]]]:
     groups = defaultdict(list)
     for pod in strays:
-        meta = pod.metadata
-        if {"name": keys.ADMISSION_GATE} in pod.spec.scheduling_gates and not meta.deletion_timestamp:
-            groups[meta.namespace, read_group(pod) or meta.uid].append(pod)
-    for (namespace, _), pods in groups.items():
+        if pod.is_gated and not pod.is_stopping:
+            groups[pod.metadata.namespace, read_group(pod) or pod.metadata.uid].append(pod)
+    for pods in groups.values():
         head = min((each.metadata for each in pods), key=lambda it: put_head_first(it.name))
-        subject, cause = Owner("v1", "Pod", head.name, uid=head.uid), _explain_orphans(view, pods)
-        if cause.is_hopeless:
-            yield Stall(namespace, subject, cause, Hang.NEVER_STARTS)
-        else:
-            yield Stall(namespace, subject, cause, Hang.NO_WORKLOAD, _find_latest(pods))
+        yield Owner("v1", "Pod", head.name, uid=head.uid), head, pods
 
 
-def _explain_orphans(view: View, pods: Sequence[Pod]) -> Cause:
-    if cause := find_priority_cause(view, pods[0].metadata.labels):
-        return cause
-    text = "Kueue holds it back, but has not put it in a queue. Ask an admin whether Kueue is running."
-    return (read_group(pods[0]) and find_group_cause(pods)) or Cause(State.WAITING, "NoWorkload", text)
+def _list_suspended(
+    parents: Iterable[tuple[Kind, Work]], queued: Container[str]
+) -> Iterator[tuple[Owner, Meta, list[Pod]]]:
+    for kind, each in parents:
+        if is_held_back(each) and (meta := each.metadata).uid not in queued:
+            yield Owner(kind.api_version, kind.name, meta.name, uid=meta.uid), meta, []
 
 
-def _is_running(pod: Pod) -> bool:
-    """A pod whose containers keep crashing stays in the phase Running."""
-    states = [each.state for each in pod.status.container_statuses]
-    is_down = any(it.waiting for it in states) and all(it.waiting or it.terminated for it in states)
-    return pod.status.phase == "Running" and not is_down and not pod.metadata.deletion_timestamp
+def is_held_back(work: Work) -> bool:
+    """Whether it is suspended, and should have a Workload of its own."""
+    meta = work.metadata
+    is_child = any(each.group_kind in PARENT_KINDS for each in meta.owner_references)
+    is_over = work.has_ended or work.spec.has_no_pods or meta.deletion_timestamp
+    return work.spec.is_suspended and keys.QUEUE_LABEL in meta.labels and not (is_child or is_over)
 
 
 def _find_latest(pods: Iterable[Pod], *others: datetime | None) -> datetime | None:

@@ -102,6 +102,8 @@ class Watch(Generic[T]):
         is_passing = error.status == 429 and time.monotonic() - self.heard_at < THROTTLED_SECONDS
         if error.status == 404:
             self._replace({})
+            if self.on_access:
+                return FORBIDDEN_SECONDS
         elif error.status not in (410, self._logged_status) and not is_passing:
             self._logged_status = error.status
             log.warning("cannot watch %s, and will keep trying: %s", self._path, error)

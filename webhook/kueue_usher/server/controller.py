@@ -23,7 +23,7 @@ _POOL_FIGURES = {
     "allocatable": ("usher_pool_allocatable_devices", "Devices on those nodes."),
     "quota": ("usher_pool_quota_devices", "Nominal quota, of all queues and Cohorts."),
     "admitted": ("usher_pool_admitted_devices", "Devices whose quota a Workload holds."),
-    "unqueued": ("usher_pool_unqueued_devices", "Devices held by pods that Kueue did not admit."),
+    "unqueued": ("usher_pool_unqueued_devices", "Devices held by pods that are within no quota."),
     "waiting": ("usher_pool_waiting_devices", "Devices that Workloads wait for."),
 }
 
@@ -57,6 +57,7 @@ class ControllerProcess(Process):
         events, failed = self._surveyor.announcer.outcomes, self._enforcer.failed
         yield gauge("usher_controller_ready", "Whether it has surveyed.", any(surveys.values()))
         yield gauge("usher_stuck_runs", "Runs that hang until somebody acts.", stuck, "reason")
+        yield gauge("usher_leftover_devices", "Devices that pods keep past their quota.", survey.leftover)
         yield counter("usher_surveys", "Surveys of the cluster.", surveys, "outcome")
         yield counter("usher_run_events", "Writes of Events on runs.", events, "outcome")
         yield counter("usher_jobs_failed", "Jobs and JobSets failed at their time limit.", failed)

@@ -135,5 +135,5 @@ def build_facts(policy=None, values=None, objects=(), config=None, has_kueue=Tru
         "backends": {},
         "dry_run": dry_run(),
     }
-    empty = ("grouped_pods", "queued_pods", "unqueued_pods", "workloads", "audit_events", "bare_releases")
+    empty = ("grouped_pods", "queued_pods", "device_pods", "workloads", "audit_events", "bare_releases")
     return Checkup(**usual | dict.fromkeys(empty, ()) | fields)

@@ -101,9 +101,10 @@ FINDINGS = {
         "warning: pool H100 is given out twice",
     ),
     "unqueued pods": (
-        {"objects": [PLAIN], "unqueued_pods": STRAY},
+        {"objects": [PLAIN], "device_pods": STRAY},
         "warning: pods outside Kueue hold 2 of the 8 nvidia.com/gpu of pool H100, but its quota is 8",
     ),
+    "unqueued pods on a topology": ({"device_pods": STRAY}, "so work may wait although there is quota"),
 }
 HEALTHY = {
     "shared out": {
@@ -112,9 +113,8 @@ HEALTHY = {
     },
     "in use": {"policy": h100(quota=8), "workloads": [admitted("h100")]},
     "autoscaled": {"objects": [cluster_queue("64")], "policy": h100(quota=64, autoscales=True)},
-    "unbounded": {"objects": [PLAIN, cluster_queue("1e9")], "unqueued_pods": STRAY},
-    "room is left for unqueued pods": {"objects": [PLAIN, cluster_queue("6")], "unqueued_pods": STRAY},
-    "a topology counts unqueued pods": {"unqueued_pods": STRAY},
+    "unbounded": {"objects": [PLAIN, cluster_queue("1e9")], "device_pods": STRAY},
+    "room is left for unqueued pods": {"objects": [PLAIN, cluster_queue("6")], "device_pods": STRAY},
     "nested pools": {"policy": h100(pools=POOLS), "objects": SPOT, "nodes": [node(), another(pool="spot")]},
     "no node, which another check reports": {"nodes": []},
 }
@@ -133,12 +133,12 @@ def test_there_is_no_false_alarm(changes):
 
 
 def test_unqueued_pods_are_named_with_the_quota_that_would_be_safe():
-    (finding,) = run_check("pools", build_facts(objects=[PLAIN], unqueued_pods=STRAY)).findings
+    (finding,) = run_check("pools", build_facts(objects=[PLAIN], device_pods=STRAY)).findings
     assert finding.subjects == ("pod/notebook -n lab",)
     assert finding.fix.endswith("lower the quota to 6")
 
 
 def test_quota_is_compared_even_if_pods_may_not_be_listed():
-    facts = build_facts(objects=[PLAIN, cluster_queue("16")], unqueued_pods=UnknownError("you may not"))
+    facts = build_facts(objects=[PLAIN, cluster_queue("16")], device_pods=UnknownError("you may not"))
     result = run_check("pools", facts)
     assert (len(result.findings), result.detail) == (1, "you may not")

@@ -98,7 +98,7 @@ class Scene:
             "objects": self.stored,
             "workloads": [],
             "services": [convert(each, Object).metadata for each in self._list("Service", self.objects)],
-            "unqueued_pods": convert(self._list("Pod", self.stored), list[Pod]),
+            "device_pods": convert(self._list("Pod", self.stored), list[Pod]),
             "nodes": convert(self._list("Node", self.objects), list[Node]),
         }
         installed = self.installed and CompiledPolicy(parse(self.installed), RELEASE.namespace)

@@ -130,11 +130,14 @@ def test_only_unqueued_pods_on_nodes_that_suit_it_are_in_the_way():
     ]
     pods += [
         pod("cpu", nodeName="right"),
-        pod("queued", {keys.PODSET_LABEL: "main"}, gpus=1, nodeName="right"),
+        pod("orphan", {keys.PODSET_LABEL: "main"}, gpus=1, nodeName="right"),
     ]
-    answer = stage.ask(nodes=convert(nodes, list[Node]), unqueued_pods=convert(pods, list[Pod]))
+    answer = stage.ask(nodes=convert(nodes, list[Node]), device_pods=convert(pods, list[Pod]))
     assert (answer.state, answer.reason) == ("admitted", "Unschedulable")
-    assert [(each.name, each.resources[GPU]) for each in answer.unqueued_pods] == [("on-right", "2")]
+    assert [(each.name, each.resources[GPU]) for each in answer.unqueued_pods] == [
+        ("on-right", "2"),
+        ("orphan", "1"),
+    ]
 
 
 def hide_the_cluster(stage):
@@ -212,10 +215,10 @@ def in_group(size):
             Stage(),
             pod("train", nodeName="n1"),
             "unqueued NotQueued",
-            "Submit it again to queue it. Its pods are",
+            "Submit it again to queue it. Its pods have nodes",
         ),
         (Stage(), pod("train", IN_MAIN), "unqueued NotQueued", "Kueue passed over its queue label"),
-        (Stage(), job("train", IN_MAIN), "waiting NoWorkload", "ask an admin if Kueue runs"),
+        (Stage(), job("train", IN_MAIN), "waiting NoWorkload", "ask an admin whether Kueue is running"),
         (Stage(), job("train", IN_MAIN | {keys.PRIORITY_LABEL: "hihg"}), "waiting PriorityMissing", '"hihg"'),
         (Stage(), server("Deployment", "train", IN_MAIN), "unqueued NotQueued", "Only its pods"),
         (Stage(), in_group("3"), "waiting GroupIncomplete", "1 of its 3 pods"),

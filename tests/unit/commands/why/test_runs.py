@@ -5,7 +5,7 @@ import pytest
 from kueue_usher import keys
 from kueue_usher.api.events import Event
 from kueue_usher.api.meta import Meta, Owner
-from kueue_usher.commands.why.runs import explain_absence, match_runs
+from kueue_usher.commands.why.runs import explain_absence, match_runs, select_events
 from tests.harness.manifests import job, jobset, owned_by, pod, server, sky_pod, sky_services
 from tests.unit.commands.why.stage import NOW, Stage, refer
 
@@ -88,6 +88,6 @@ def test_a_name_that_leads_nowhere(runs, target, words):
             (2, "gone-1a2b3c4d-head", "WaitingForQuota", "Waits."),
         )
     ]
-    said = explain_absence(target, runs, events)
+    said = explain_absence(target, runs, select_events(target, events))
     assert words in said
     assert "For more" not in said

@@ -17,6 +17,7 @@ from kueue_usher.cluster.lists import Loader, Query
 from kueue_usher.cluster.snapshot import known
 from kueue_usher.commands.doctor import dry_run, installation, nodes, pools, queues, runs
 from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, Verdict
+from kueue_usher.diagnosis.stalls import SUSPENDABLE
 from kueue_usher.text import count_noun, list_names, make_printable
 
 
@@ -66,9 +67,16 @@ async def take_checkup(loader: Loader, namespace: str, patience: timedelta, *, p
         namespace = ""  # It can never opt in, so the user means the installation there.
     found = await loader.read(
         *(needs.view, needs.served_kinds, needs.webhooks, needs.nodes, needs.audit_events, needs.blockers),
-        *(needs.workloads, needs.queued_pods, needs.unqueued_pods, needs.grouped_pods),
+        *(
+            needs.workloads,
+            needs.queued_pods,
+            needs.device_pods,
+            needs.grouped_pods,
+            needs.parents,
+            needs.events,
+        ),
         *([needs.devices] if policy and policy.catalog.device_classes else []),
-        query=Query([namespace]),
+        query=Query([namespace], kinds=SUSPENDABLE),
     )
     facts = Checkup(**vars(found), patience=patience, namespace=namespace)
     sent = await loader.attempt(dry_run.submit_probe(loader, facts)) if probe else NOT_READ

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -13,6 +14,8 @@ from kueue_usher.api.webhooks import MutatingWebhookConfiguration
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.release import Release, list_releases, read_release
 from kueue_usher.cluster.snapshot import Snapshot, need
+from kueue_usher.diagnosis.holders import Holder
+from kueue_usher.diagnosis.owners import find_pod_owner
 from kueue_usher.policy.compiled import Scope
 from kueue_usher.policy.settings import Choice
 
@@ -40,6 +43,10 @@ class Checkup(Snapshot):
     def release(self) -> Release:
         """The one whose policy was found."""
         return read_release(need(self.config_map).metadata)
+
+    @cached_property
+    def holders(self) -> list[Holder]:
+        return self.list_holders(need(self.policy).catalog)
 
     def list_unfinished(self) -> list[Workload]:
         return [each for each in need(self.workloads) if not each.find_condition("Finished")]
@@ -89,6 +96,11 @@ class Diagnosis(Struct, frozen=True):
     fix: str  # A kubectl command, if it has one, comes last.
     subjects: tuple[str, ...] = ()  # As kubectl writes them: `namespace/research`.
     severity: Verdict = Verdict.FAULT
+
+
+def spell_owner(holder: Holder) -> str:
+    owner = find_pod_owner(holder.pod.metadata)
+    return f"{owner.kind.lower()}/{owner.name} -n {holder.pod.metadata.namespace}"
 
 
 def fault(message: str, fix: str, *subjects: str) -> Diagnosis:

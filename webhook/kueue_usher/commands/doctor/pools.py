@@ -10,8 +10,9 @@ from functools import partial
 
 from kueue_usher.api.nodes import select_nodes
 from kueue_usher.cluster.snapshot import known, need
-from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
+from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, spell_owner, warning
 from kueue_usher.commands.supplies import Grant, NodeSupply, list_grants, list_supplies
+from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.diagnosis.pools import PoolUsage, list_shares, measure_pools, read_quotas
 from kueue_usher.scheduler.usage import read_held
 from kueue_usher.text import list_names
@@ -115,30 +116,35 @@ def _check_backing(facts: Checkup, supply: MeasuredSupply) -> Iterator[Diagnosis
             "bring the nodes back, or lower the quota; "
             "if an autoscaler adds nodes, set autoscales: true on the accelerator",
         )
-    elif quota + sum(_list_unqueued(facts, supply).values()) < devices:
+    elif quota + sum(count for _, count in _list_unqueued(facts, supply)) < devices:
         yield warning(f"{text}, so the rest stay idle", f"raise the quota, unless that is meant: {_DISCOVER}")
 
 
 def _check_unqueued(facts: Checkup, supply: MeasuredSupply) -> Iterator[Diagnosis]:
-    if _has_topology(facts, supply) or not (pods := _list_unqueued(facts, supply)):
+    pods = _list_unqueued(facts, supply)
+    if not (held := sum(count for _, count in pods)):
         return
     devices = max(supply.allocatable, supply.size or 0) if _autoscales(facts, supply) else supply.allocatable
-    held, quota = sum(pods.values()), supply.given
-    if held + quota > devices:
+    if held + supply.given > devices:
+        effect = (
+            "work may wait although there is quota for it"
+            if _has_topology(facts, supply)
+            else "Kueue may start a gang of which only some pods find a node"
+        )
         yield warning(
             f"pods outside Kueue hold {held} of the {devices} {supply.resource} of {supply.title}, "
-            f"but its quota is {quota}, so Kueue may start a gang of which only some pods find a node",
+            f"but its quota is {supply.given}, so {effect}",
             f"submit them again through a queue, or lower the quota to {max(devices - held, 0)}",
-            *(f"pod/{name} -n {namespace}" for namespace, _, name in (each.partition("/") for each in pods)),
+            *dict.fromkeys(spell_owner(each) for each, _ in pods),
         )
 
 
-def _list_unqueued(facts: Checkup, supply: MeasuredSupply) -> dict[str, int]:
-    return {
-        pod.key: pod.devices[supply.resource]
-        for pod in facts.list_unqueued(need(facts.policy).catalog)
-        if pod.node in supply.nodes and pod.devices.get(supply.resource)
-    }
+def _list_unqueued(facts: Checkup, supply: MeasuredSupply) -> list[tuple[Holder, int]]:
+    """`stuck-runs` reports those that Kueue started."""
+    found = (
+        it for it in facts.holders if it.standing == "NotQueued" and it.pod.spec.node_name in supply.nodes
+    )
+    return [(each, each.devices[supply.resource]) for each in found if supply.resource in each.devices]
 
 
 def _has_topology(facts: Checkup, supply: MeasuredSupply) -> bool:

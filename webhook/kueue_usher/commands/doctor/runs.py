@@ -10,8 +10,8 @@ from kueue_usher.admission.review import AUDIT_PREFIX, WOULD_DENY
 from kueue_usher.api.events import Event
 from kueue_usher.api.pods import Pod
 from kueue_usher.cluster.snapshot import need
-from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
-from kueue_usher.diagnosis.stalls import Hang, list_stalls
+from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, spell_owner, warning
+from kueue_usher.diagnosis.stalls import Hang
 from kueue_usher.policy.compiled import Scope
 from kueue_usher.policy.settings import Level
 from kueue_usher.text import count_noun, list_names, quote
@@ -69,8 +69,13 @@ def _is_stuck(facts: Checkup, pod: Pod) -> bool:
 
 
 def check_stuck_runs(facts: Checkup) -> Iterator[Diagnosis]:
-    policy, view = need(facts.policy), facts.need_view("Namespace", "LocalQueue", "ClusterQueue")
-    for stall in list_stalls(view, policy, facts.list_unfinished(), need(facts.queued_pods)):
+    facts.need_view("Namespace", "LocalQueue", "ClusterQueue")
+    for each in facts.holders:
+        if trouble := each.find_trouble(facts.now):
+            yield warning(
+                f"pods that {trouble[0]} hold devices that no quota counts", trouble[1], spell_owner(each)
+            )
+    for stall in facts.list_stalls(facts.holders):
         # `pod-groups` reports an incomplete group.
         if not stall.is_stuck(facts.now, facts.patience) or stall.cause.reason == "GroupIncomplete":
             continue
@@ -84,7 +89,10 @@ def check_stuck_runs(facts: Checkup) -> Iterator[Diagnosis]:
             yield fault(f"a run has no Workload. {message}", "read the log of Kueue's controller", subject)
         else:
             fix = "mend what keeps its pods from running, or delete it to free the quota"
-            yield warning(f"a run holds quota and has no running pod. {message}", fix, subject)
+            state = (
+                "has no running pod" if stall.hang is Hang.NO_RUNNING_PODS else "some of its pods are down"
+            )
+            yield warning(f"a run holds quota and {state}. {message}", fix, subject)
 
 
 def check_audit(facts: Checkup) -> Iterator[Diagnosis]:

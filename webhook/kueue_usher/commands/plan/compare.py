@@ -39,7 +39,7 @@ async def look_ahead(
     reviewed = {POD.name}.union(*(each.kinds for each in policies))
     read = [*(each for each in kinds.values() if each.name in reviewed), _CRON_JOB]
     present = await loader.read(
-        *(needs.view, needs.inventory, needs.workloads, needs.objects, needs.services, needs.unqueued_pods),
+        *(needs.view, needs.inventory, needs.workloads, needs.objects, needs.services, needs.device_pods),
         *([needs.workers] if values.kueue.remote.workers else []),
         query=Query([namespace], is_wide=True, kinds=read, values=values),
     )

@@ -271,10 +271,10 @@ def _check_unqueued(outlook: Outlook) -> Iterator[PlanProblem]:
     present, installed = outlook.present, known(outlook.present.policy, None)
     pods: dict[str, list[str]] = defaultdict(list)
     devices: dict[str, Counter[str]] = defaultdict(Counter)
-    for pod in present.list_unqueued(outlook.policy.catalog):
-        namespace, _, name = pod.key.partition("/")
-        pods[namespace].append(name)
-        devices[namespace].update(pod.devices)
+    for pod, counts, standing, _ in present.list_holders(outlook.policy.catalog):
+        if standing == "NotQueued":
+            pods[pod.metadata.namespace].append(pod.metadata.name)
+            devices[pod.metadata.namespace].update(counts)
     for namespace in sorted(pods.keys() & outlook.view.namespaces.keys()):
         is_covered = _is_enforced(outlook.view, outlook.policy, namespace)
         if installed and (_is_enforced(present.view, installed, namespace) or not is_covered):

@@ -63,13 +63,18 @@ def print_table(console: Console, usage: UsageReport) -> None:
         [_name_user(it), it.namespace, name(it.pool, it.resource), it.runs, it.admitted, it.waiting]
         for it in usage.users
     ]
-    for words, first, rows in (
-        (["QUEUE", "POOL"], "QUOTA", queues),
-        (["USER", "NAMESPACE", "POOL"], "RUNS", users),
+    unqueued: list[list[Cell]] = [
+        [f"{it.kind.lower()}/{it.name}", it.namespace, it.user, it.pool or it.resource, it.reason, it.devices]
+        for it in usage.unqueued
+    ]
+    for words, figures, rows in (
+        (["QUEUE", "POOL"], ["QUOTA", "ADMITTED", "WAITING"], queues),
+        (["USER", "NAMESPACE", "POOL"], ["RUNS", "ADMITTED", "WAITING"], users),
+        (["OWNER", "NAMESPACE", "USER", "POOL", "REASON"], ["UNQUEUED"], unqueued),
     ):
         if rows:
             console.print()
-            _print(console, words, [first, "ADMITTED", "WAITING"], rows)
+            _print(console, words, figures, rows)
 
 
 def draw_bar(pool: PoolUsage, width: int, is_plain: bool = False) -> Text:

@@ -1,22 +1,26 @@
 """The use of each pool: in all, by ClusterQueue, and by person. Amounts are whole devices."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kueue_usher.api.meta import Meta
+from kueue_usher.api.nodes import Node
 from kueue_usher.api.view import UnknownError, View
 from kueue_usher.cluster import needs
 from kueue_usher.cluster.lists import Loader, Query
 from kueue_usher.cluster.snapshot import ForbiddenError, NotInstalledError, known, need
-from kueue_usher.diagnosis.owners import find_submitter, find_topmost
+from kueue_usher.diagnosis.holders import Holder
+from kueue_usher.diagnosis.owners import find_pod_owner, find_submitter, find_topmost, read_submitter
 from kueue_usher.diagnosis.pools import (
     UNBOUNDED,
     PoolShare,
     PoolUsage,
     list_shares,
     measure_pools,
+    place_nodes,
     read_quotas,
 )
 from kueue_usher.documents import InputError
@@ -48,10 +52,22 @@ class UserUsage(Struct, frozen=True, rename="camel"):
     runs: int
 
 
+class UnqueuedUsage(Struct, frozen=True):
+    kind: str  # Of the pods' controller, or else of the pod.
+    name: str
+    namespace: str
+    user: str | None
+    reason: str
+    pool: str | None  # None: its node is in no pool, or cannot be read.
+    resource: str
+    devices: int
+
+
 class UsageReport(Struct, frozen=True):
     pools: list[PoolUsage]
     queues: list[QueueUsage]
     users: list[UserUsage]
+    unqueued: list[UnqueuedUsage] = []
 
 
 async def measure_usage(loader: Loader, namespace: str) -> tuple[UsageReport, list[str]]:
@@ -59,7 +75,7 @@ async def measure_usage(loader: Loader, namespace: str) -> tuple[UsageReport, li
 
     Kueue's objects are required. Also return a warning for each of the rest that is hidden.
     """
-    found = await loader.read(needs.policy, needs.view, needs.workloads, needs.nodes, needs.unqueued_pods)
+    found = await loader.read(needs.policy, needs.view, needs.workloads, needs.nodes, needs.device_pods)
     warnings = []
     is_absent = isinstance(found.policy, NotInstalledError) and not loader.release_namespace
     if is_absent or isinstance(found.policy, ForbiddenError):
@@ -72,7 +88,7 @@ async def measure_usage(loader: Loader, namespace: str) -> tuple[UsageReport, li
         raise InputError("-n", f"no namespace {quote(namespace)}{suggest(namespace, view.namespaces)}")
 
     shares = list(list_shares(view, catalog, need(found.workloads)))
-    unqueued = None if isinstance(found.unqueued_pods, UnknownError) else found.list_unqueued(catalog)
+    unqueued = None if isinstance(found.device_pods, UnknownError) else found.list_unqueued(catalog)
     pools = measure_pools(view, catalog, shares, known(found.nodes, None), unqueued)
     queues = sum_by_queue(view, catalog, pools, shares)
     if namespace:
@@ -86,12 +102,29 @@ async def measure_usage(loader: Loader, namespace: str) -> tuple[UsageReport, li
     kinds = [kind for key, kind in found.kinds.items() if key in submitted]
     listed = need((await loader.read(needs.owners, query=Query([namespace], kinds=kinds))).owners)
     owners = {it.metadata.uid: it.metadata for each in listed.values() for it in known(each, ())}
-    optional = {"nodes": found.nodes, "pods": found.unqueued_pods} | {
-        it.resource: listed[it] for it in listed
-    }
+    optional = {"nodes": found.nodes, "pods": found.device_pods} | {it.resource: listed[it] for it in listed}
     hidden = (name for name, fact in optional.items() if isinstance(fact, UnknownError))
     warnings += [f"cannot list {name}, so what only they show is left out" for name in hidden]
-    return UsageReport(pools, queues, sum_by_user(pools, shares, owners)), warnings
+    outside = (each for each in unqueued or () if namespace in ("", each.pod.metadata.namespace))
+    by_owner = sum_by_owner(view, pools, known(found.nodes, ()), outside)
+    return UsageReport(pools, queues, sum_by_user(pools, shares, owners), by_owner), warnings
+
+
+def sum_by_owner(
+    view: View, pools: Sequence[PoolUsage], nodes: Iterable[Node], unqueued: Iterable[Holder]
+) -> list[UnqueuedUsage]:
+    """Whoever holds most comes first."""
+    names = _name(pools)
+    placed = place_nodes(view, names, nodes, is_any=True)
+    homes = {(node.key, pool[1]): names[pool] for pool, own in placed.items() for node in own}
+    totals: Counter[UnqueuedUsage] = Counter()
+    for each in unqueued:
+        meta, node = each.pod.metadata, each.pod.spec.node_name
+        owner, user = find_pod_owner(meta), read_submitter([meta]).name or None
+        for resource, count in each.devices.items():
+            whose = owner.kind, owner.name, meta.namespace, user
+            totals[UnqueuedUsage(*whose, each.standing, homes.get((node, resource)), resource, 0)] += count
+    return [replace(row, devices=count) for row, count in totals.most_common()]
 
 
 def sum_by_queue(

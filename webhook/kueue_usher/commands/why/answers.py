@@ -3,12 +3,13 @@
 await Answers(snapshot).find(Run.of(workload, stored=[job]))
 """
 
+from collections.abc import Container
 from datetime import UTC, datetime
 from functools import cache, partial
 
 from msgspec.structs import asdict, replace
 
-from kueue_usher.api.pods import Pod, PodSpec, sum_requests
+from kueue_usher.api.pods import PodSpec, sum_requests
 from kueue_usher.api.quantity import format_quantity
 from kueue_usher.api.view import NOT_READ, UnknownError, elsewhere
 from kueue_usher.api.workloads import Workload
@@ -17,14 +18,17 @@ from kueue_usher.commands.why.answer import Party, PoolSupply, RunAnswer
 from kueue_usher.commands.why.runs import Run, quote_event
 from kueue_usher.commands.why.submission import choose_user
 from kueue_usher.commands.why.suggestions import MENDABLE, list_suggestions
-from kueue_usher.commands.why.unqueued import decide_again, find_cause_without_workload, list_in_the_way
+from kueue_usher.commands.why.unqueued import decide_again, find_cause_without_workload
 from kueue_usher.decision.case import User
 from kueue_usher.decision.result import Decision
 from kueue_usher.diagnosis.cause import Cause, State
 from kueue_usher.diagnosis.causes import Causes
 from kueue_usher.diagnosis.forecast import Forecast, Replay, Unknown
+from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.diagnosis.messages import find_preemptor
-from kueue_usher.diagnosis.owners import read_submitter
+from kueue_usher.diagnosis.owners import find_pod_owner, read_submitter
+from kueue_usher.policy.accelerators import Catalog
+from kueue_usher.policy.model import Policy
 from kueue_usher.scheduler import usage
 from kueue_usher.scheduler.demand import Demand, Reason
 from kueue_usher.scheduler.usage import find_line, rank
@@ -46,8 +50,15 @@ class Answers:
     def __init__(self, facts: Snapshot) -> None:
         self._facts, self._view = facts, facts.view
         self._policy, self._workloads = known(facts.policy, None), need(facts.workloads)
-        catalog = self._policy.catalog if self._policy else None
-        self._causes = Causes(facts.view, self._workloads if facts.sees_all else None, catalog)
+        catalog = self._policy.catalog if self._policy else Catalog(Policy())
+        # Without the pods that are on them, the nodes would look free.
+        self._sees_nodes = not any(
+            isinstance(each, UnknownError) for each in (facts.nodes, facts.device_pods)
+        )
+        nodes, holders = (need(facts.nodes), facts.list_holders(catalog)) if self._sees_nodes else (None, [])
+        self._causes = Causes(
+            facts.view, self._workloads if facts.sees_all else None, catalog, nodes, holders
+        )
         self._wording = self._causes.wording
         self._replay = Replay(facts.view, self._workloads, facts.now)
         self._list_unseen = cache(partial(list_unseen, facts))
@@ -56,10 +67,16 @@ class Answers:
 
     def find_cause(self, run: Run, decision: Decision | None = None) -> Cause:
         if not run.workload:
-            return find_cause_without_workload(self._facts, run, decision or Decision())
-        cause = self._causes.find(run.workload, run.pods)
-        is_rough = cause.reason in _OF_THE_QUOTA and not self._facts.can_replay
-        return (is_rough and _find_announced(run, run.workload)) or cause
+            cause = find_cause_without_workload(self._facts, self._causes, run, decision or Decision())
+            return _find_announced(run, ["PriorityMissing"] * (cause.reason == "NoWorkload"), 0, cause)
+        cause = self._causes.find(run.workload, run.pods, run.warnings)
+        if cause.reason in _OF_THE_QUOTA and not self._facts.can_replay:
+            return _find_announced(run, _OF_THE_QUOTA, rank(run.workload).queued_at, cause)
+        if cause.reason == "Unschedulable" and not self._sees_nodes:
+            admitted = run.workload.find_condition("Admitted")
+            since = admitted.last_transition_time if admitted else None
+            return _find_announced(run, [cause.reason], since.timestamp() if since else 0, cause)
+        return cause
 
     def sketch(self, run: Run, decision: Decision | None = None) -> RunAnswer:
         """Return the part that is quick to find: its cause, its needs and its position."""
@@ -81,10 +98,15 @@ class Answers:
             return self.sketch(run, await decide_again(self._facts, run))
         answer = self.sketch(run)
         if answer.reason == "Preempted" and (uid := find_preemptor(workload)):
-            found = (each for each in self._workloads if each.metadata.uid == uid)
-            answer.preempted_by = next((self._describe(Run.of(each)) for each in found), None)
+            named = (each for each in self._workloads if each.metadata.uid == uid)
+            answer.preempted_by = next((self._describe(Run.of(each)) for each in named), None)
         if answer.reason in ON_THE_NODES:
-            answer.unqueued_pods = self._list_unqueued(run, workload)
+            found = self._list_in_the_way(run, workload)
+            answer.unqueued_pods = [self._describe_pod(each) for each in found if each.is_unqueued]
+            others = {
+                it.workload.key: it.workload for it in found if it.workload and it.workload is not workload
+            }
+            answer.holders = [self._describe(Run.of(each)) for each in others.values()]
         if answer.state is State.WAITING:
             self._add_outlook(answer, run, workload)
             is_due = answer.starts_at and answer.starts_at <= self._facts.now
@@ -156,7 +178,7 @@ class Answers:
         ]
         return wording.describe_needs(needs, resource, flavors, demands), free
 
-    def _list_unqueued(self, run: Run, workload: Workload) -> list[Party]:
+    def _list_in_the_way(self, run: Run, workload: Workload) -> list[Holder]:
         """Its pods have their flavor's selectors. Until it has pods, each flavor that it could get counts."""
         view, specs = self._view, [each.spec for each in run.pods or () if each.unschedulable]
         if not specs and (queue := view.cluster_queues.get(usage.find_cluster_queue(view, workload))):
@@ -171,11 +193,7 @@ class Answers:
                 for spec in (each.template.spec or PodSpec() for each in workload.spec.pod_sets)
                 for flavor in flavors
             ]
-        distinct = [*{repr(each): each for each in specs}.values()]
-        nodes, pods = known(self._facts.nodes, ()), known(self._facts.unqueued_pods, ())
-        return [
-            self._describe_pod(it) for it in list_in_the_way(self._wording.catalog, distinct, nodes, pods)
-        ]
+        return self._causes.nodes.list_in_the_way({repr(each): each for each in specs}.values())
 
     def _describe(self, run: Run) -> Party:
         user, is_declared = run.find_submitter()
@@ -206,8 +224,9 @@ class Answers:
         found = {name: format_quantity(each, name) for name, each in amounts.items()}, summary
         return found if is_holder else self._waiting_summaries.setdefault(demands, found)
 
-    def _describe_pod(self, pod: Pod) -> Party:
-        meta, amounts = pod.metadata, sum_requests(pod.spec)
+    def _describe_pod(self, holder: Holder) -> Party:
+        pod, meta, owner = holder.pod, holder.pod.metadata, find_pod_owner(holder.pod.metadata)
+        amounts, whose = sum_requests(pod.spec), f", of {owner.kind} {owner.name}" * (owner.kind != "Pod")
         (user, is_declared), resource = read_submitter([meta]), self._wording.pick_resource(amounts)
         held = self._wording.describe_amount(amounts[resource], resource)
         return Party(
@@ -217,16 +236,16 @@ class Answers:
             user=user,
             self_declared=is_declared,
             resources={name: format_quantity(each, name) for name, each in amounts.items()},
-            summary=f"{held} on node {pod.spec.node_name}",
+            summary=f"{held} on node {pod.spec.node_name}{whose} ({holder.standing})",
         )
 
 
-def _find_announced(run: Run, workload: Workload) -> Cause | None:
-    """Return what the controller last said, unless that was about an earlier wait."""
+def _find_announced(run: Run, reasons: Container[str], since: float, rough: Cause) -> Cause:
+    """Prefer what the controller last said, which sees more, unless that was about an earlier wait."""
     latest = max(run.events, key=lambda each: each.time, default=None)
-    if not latest or latest.reason not in _OF_THE_QUOTA or latest.time < rank(workload).queued_at:
-        return None
-    return Cause(State.WAITING, latest.reason, quote_event(latest))
+    if not latest or latest.reason not in reasons or latest.time < since:
+        return rough
+    return Cause(rough.state, latest.reason, quote_event(latest))
 
 
 def list_unseen(facts: Snapshot, namespace: str) -> list[str]:
@@ -239,16 +258,20 @@ def list_unseen(facts: Snapshot, namespace: str) -> list[str]:
         f"the quota, and how much of it is free: you may not list {', '.join(quota)}": quota,
         f"runs that have no Workload and no pods: you may not list {', '.join(kinds)}": kinds,
         f"whether its pods run: you may not list pods in {namespace}": isinstance(facts.pods, ForbiddenError),
+        f"why pods are not created or do not start: you may not list Events in {namespace}": isinstance(
+            facts.events, ForbiddenError
+        ),
         "other namespaces' queues: you may not list LocalQueues in all namespaces": elsewhere("LocalQueue")
         in unknown,
         "other namespaces' runs, and so when it starts and what would start it sooner: "
         "you may not list Workloads in all namespaces": elsewhere("Workload") in unknown,
     }
     unseen = [line for line, holds in lines.items() if holds]
-    is_refused = any(isinstance(each, ForbiddenError) for each in (facts.nodes, facts.unqueued_pods))
-    if is_refused and facts.unqueued_pods is not NOT_READ:
+    is_refused = any(isinstance(each, ForbiddenError) for each in (facts.nodes, facts.device_pods))
+    if is_refused and facts.device_pods is not NOT_READ:
         unseen.append(
-            "which unqueued pods are in the way: you may not list nodes, and pods in all namespaces"
+            "the nodes as they are now, and which pods are in the way: "
+            "you may not list nodes, and pods in all namespaces"
         )
     if isinstance(policy := facts.policy, UnknownError):
         cause = (

@@ -10,8 +10,9 @@ from kueue_usher.cluster.lists import Loader, Query
 from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot, known, need
 from kueue_usher.commands.why.answer import Party, RunAnswer
 from kueue_usher.commands.why.answers import ON_THE_NODES, Answers
-from kueue_usher.commands.why.runs import Run, explain_absence, list_runs, match_runs
+from kueue_usher.commands.why.runs import Run, explain_absence, list_runs, match_runs, select_events
 from kueue_usher.diagnosis.cause import State
+from kueue_usher.diagnosis.messages import read_stop
 from kueue_usher.diagnosis.owners import read_submitter
 from kueue_usher.documents import InputError
 from kueue_usher.jobs.kinds import POD, Kind
@@ -30,17 +31,14 @@ async def ask_about(loader: Loader, namespace: str, target: str) -> RunAnswer:
     """Of several runs that go by this name, answer for the one that is furthest from running."""
     facts, runs = await _read_runs(loader, namespace)
     if not (matches := match_runs(runs, target)):
-        events = [
-            it for each in (WEBHOOK, CONTROLLER) for it in await needs.find_events(loader, namespace, each)
-        ]
-        raise InputError(f"namespace {namespace}", explain_absence(target, runs, events))
+        return await _ask_about_absent(loader, namespace, target, runs)
     answers = Answers(facts := await _read_positions(loader, facts, matches))
     (run, *others) = [run for _, run in _sketch(answers, matches)] if len(matches) > 1 else matches
     run = await _read_details(loader, facts, run)
     if answers.find_cause(run).state not in (State.RUNNING, State.FINISHED):
         answers = Answers(await loader.read(needs.inventory))
     if answers.find_cause(run).reason in ON_THE_NODES:
-        answers = Answers(await loader.read(needs.nodes, needs.unqueued_pods, query=Query()))
+        answers = Answers(await loader.read(needs.nodes, needs.device_pods, query=Query()))
     answer = await answers.find(run)
     answer.others = [
         f"Workload/{it.workload.metadata.name}" if it.workload and it.title == run.title else it.title
@@ -48,6 +46,32 @@ async def ask_about(loader: Loader, namespace: str, target: str) -> RunAnswer:
     ]
     await _attribute(loader, facts, answer.list_parties())
     return answer
+
+
+async def _ask_about_absent(loader: Loader, namespace: str, target: str, runs: Sequence[Run]) -> RunAnswer:
+    """A run that was refused never existed, and Kueue deletes the plain pods that it stops. Events remain."""
+    selectors = (
+        f"source={WEBHOOK}",
+        f"source={CONTROLLER}",
+        "reason=Stopped",
+        "involvedObject.kind=Workload",
+    )
+    listed = [it for each in selectors for it in await needs.find_events(loader, namespace, each)]
+    events = select_events(target, listed)
+    stops = [each for each in events if each.reason == "Stopped" or each.reason.startswith("EvictedDueTo")]
+    cause = read_stop(stops[-1].message) if stops else None
+    # Our own Event on the stop comes after it. Any other that does is about a later run of that name.
+    if cause and (events[-1].time <= stops[-1].time + 1 or events[-1].reason == cause.reason):
+        kind, name = stops[-1].involved_object.kind, stops[-1].involved_object.name
+        return RunAnswer(
+            kind=kind,
+            name=name,
+            namespace=namespace,
+            state=cause.state,
+            reason=cause.reason,
+            message=cause.message,
+        )
+    raise InputError(f"namespace {namespace}", explain_absence(target, runs, events))
 
 
 async def ask_about_all(loader: Loader, namespace: str) -> list[RunAnswer]:
@@ -74,11 +98,15 @@ async def _read_runs(loader: Loader, namespace: str) -> tuple[Snapshot, list[Run
         need(facts.policy)
     kinds = [*(each for each in facts.kinds.values() if each is not POD), _REPLICA_SET]
     query = Query([namespace], is_wide=True, kinds=kinds)
-    facts = await loader.read(needs.view, needs.workloads, needs.pods, needs.parents, query=query)
+    facts = await loader.read(
+        needs.view, needs.workloads, needs.pods, needs.parents, needs.events, query=query
+    )
     if namespace not in facts.view.namespaces and facts.view.knows("Namespace"):
         raise InputError(f"namespace {namespace}", "it does not exist; name another with -n")
     parents = {kind: known(found, ()) for kind, found in need(facts.parents).items()}
-    return facts, list_runs(namespace, need(facts.workloads), known(facts.pods, None), parents)
+    return facts, list_runs(
+        namespace, need(facts.workloads), known(facts.pods, None), parents, known(facts.events, ())
+    )
 
 
 async def _read_positions(loader: Loader, facts: Snapshot, runs: Sequence[Run]) -> Snapshot:
@@ -95,8 +123,9 @@ async def _read_details(loader: Loader, facts: Snapshot, run: Run) -> Run:
         by_role = {each.annotations.get(keys.ROLE_HASH_ANNOTATION): each.name for each in metas}
         named = [(kind, run.namespace, each) for each in by_role.values() or [run.top.name]]
         run = run._replace(stored=[each for each in await needs.find_objects(loader, Json, named) if each])
-    if run.workload and not facts.can_replay:
-        run = run._replace(events=await needs.find_events(loader, run.namespace, CONTROLLER, run.top.uid))
+    if not facts.can_replay or any(each.unschedulable for each in run.pods or ()):
+        selector = f"source={CONTROLLER},involvedObject.uid={run.top.uid}"
+        run = run._replace(events=await needs.find_events(loader, run.namespace, selector))
     return run
 
 
@@ -121,5 +150,5 @@ def _sketch(answers: Answers, runs: Sequence[Run]) -> list[tuple[RunAnswer, Run]
 
 def _is_idle(answer: RunAnswer, run: Run) -> bool:
     if answer.state is State.UNQUEUED:
-        return any(each.status.phase == "Pending" for each in run.pods or ())
+        return answer.reason == "Orphaned" or any(each.status.phase == "Pending" for each in run.pods or ())
     return answer.state not in (State.RUNNING, State.FINISHED)

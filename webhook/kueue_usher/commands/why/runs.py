@@ -42,6 +42,7 @@ class Run(NamedTuple):
     names: frozenset[tuple[str, str]] = frozenset()  # All that it answers to, each with its lower-case kind.
     stored: Sequence[Json] = ()  # What the webhook reviewed, whole. Of a group, one pod of each shape.
     events: Sequence[Event] = ()  # The controller's, on the topmost object.
+    warnings: Sequence[Event] = ()  # Kubernetes', on any of its objects.
 
     @classmethod
     def of(cls, workload: Workload, stored: Sequence[Json] = (), pods: Sequence[Pod] | None = None) -> Self:
@@ -63,9 +64,10 @@ def list_runs(
     workloads: Iterable[Workload],
     pods: Sequence[Pod] | None,
     parents: Mapping[Kind, Sequence[Work]],
+    warnings: Iterable[Event] = (),
 ) -> list[Run]:
     """Every pod and every object belongs to a run. `pods` is None if they cannot be read."""
-    family = _Family(parents, pods or ())
+    family = _Family(parents, pods or (), warnings)
     ours = [each for each in workloads if each.metadata.namespace == namespace]
     members, strays = match_pods(ours, pods or (), lambda pod: family.climb(_refer(pod)))
     loose: dict[str, list[Pod]] = defaultdict(list)
@@ -81,7 +83,12 @@ def list_runs(
     ]
     for key, together in loose.items():
         head = min(together, key=lambda it: put_head_first(it.metadata.name))
-        runs.append(family.build_run(namespace, family.owners.get(key) or _refer(head), None, together))
+        top = family.owners.get(key) or _refer(head)
+        if (
+            keys.PREBUILT_LABEL in head.metadata.labels | head.metadata.annotations
+        ):  # Such as a LeaderWorkerSet's.
+            top = family.find_top(family.climb(top))
+        runs.append(family.build_run(namespace, top, None, together))
     known = {name for run in runs for name in run.names}
     bare = (top for top in family.list_tops() if (top.kind.lower(), top.name) not in known)
     return runs + [family.build_run(namespace, top, None, None if pods is None else []) for top in bare]
@@ -100,15 +107,18 @@ def match_runs(runs: Sequence[Run], target: str) -> list[Run]:
     return named or [run for run in runs if any(is_meant(*each) for each in run.names)]
 
 
+def select_events(target: str, events: Iterable[Event]) -> list[Event]:
+    """Return those about this name, the latest last. It may be a generateName, or SkyPilot's own."""
+    is_its = re.compile(
+        re.escape(target.rpartition("/")[2]) + r"(-([0-9a-f]{8}-(head|worker\d+))?)?"
+    ).fullmatch
+    return sorted((each for each in events if is_its(each.involved_object.name)), key=lambda each: each.time)
+
+
 def explain_absence(target: str, runs: Sequence[Run], events: Sequence[Event]) -> str:
-    """A run that was refused never existed, and preemption deletes plain pods. Their Events remain."""
     name, lead = target.rpartition("/")[2], f"found no run called {quote(target)}"
-    # It may be a generateName, or a SkyPilot cluster as it was typed.
-    is_its = re.compile(re.escape(name) + r"(-([0-9a-f]{8}-(head|worker\d+))?)?").fullmatch
-    if last := max(
-        (it for it in events if is_its(it.involved_object.name)), key=lambda it: it.time, default=None
-    ):
-        subject = last.involved_object
+    if events:
+        last, subject = events[-1], events[-1].involved_object
         return (
             f"{lead}; the last word on {subject.kind} {subject.name} was {last.reason}: {quote_event(last)}"
         )
@@ -130,7 +140,12 @@ def _refer(pod: Pod) -> Owner:
 class _Family:
     """Who owns whom."""
 
-    def __init__(self, parents: Mapping[Kind, Sequence[Work]], pods: Sequence[Pod]) -> None:
+    def __init__(
+        self, parents: Mapping[Kind, Sequence[Work]], pods: Sequence[Pod], warnings: Iterable[Event]
+    ) -> None:
+        self._warnings: dict[str, list[Event]] = defaultdict(list)
+        for event in warnings:
+            self._warnings[event.involved_object.uid].append(event)
         self._parents = {each.metadata.uid: each for listed in parents.values() for each in listed}
         self._metas = {each.metadata.uid: each.metadata for each in (*self._parents.values(), *pods)}
         self.owners = {
@@ -170,7 +185,15 @@ class _Family:
         names.update(each for meta in metas for each in _list_given_names(meta) if each[1])
         conditions = self._parents[top.uid].status.conditions if top.uid in self._parents else ()
         ending = next((each for each in conditions if each.type in ENDS and each.status == "True"), None)
-        return Run(top, namespace, workload, pods, self._metas.get(top.uid), ending, frozenset(names))
+        uids = {each.uid for each in relatives}
+        warnings = [each for uid in uids & self._warnings.keys() for each in self._warnings[uid]]
+        # Some controllers write a refused create into a condition, where it outlasts its Event.
+        told = (it for uid in uids & self._parents.keys() for it in self._parents[uid].status.conditions)
+        warnings += [
+            Event(reason=it.reason, message=it.message) for it in told if it.type == "ReplicaFailure"
+        ]
+        meta = self._metas.get(top.uid)
+        return Run(top, namespace, workload, pods, meta, ending, frozenset(names), warnings=warnings)
 
 
 def _list_given_names(meta: Meta) -> Iterator[tuple[str, str]]:
@@ -180,6 +203,9 @@ def _list_given_names(meta: Meta) -> Iterator[tuple[str, str]]:
         yield "skypilot", entries.get(keys.SKYPILOT_CLUSTER_LABEL, "")
         yield "group", entries.get(keys.GROUP_LABEL, "")
     yield "skypilot", annotations.get("skypilot-managed-job-name", "")
+    # An orphan keeps these.
+    yield "job", labels.get("batch.kubernetes.io/job-name", "")
+    yield "jobset", labels.get(f"{keys.JOBSET_PREFIX}jobset-name", "")
     yield "flyte", labels.get("execution-id", "")
     if run_id := annotations.get("metaflow/run_id"):
         yield "metaflow", run_id

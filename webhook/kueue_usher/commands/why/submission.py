@@ -67,13 +67,9 @@ def _build_pod_set(name: str, demand: Demand) -> workloads.PodSet:
     spec = pods.PodSpec(
         (pods.Container(requests),),
         node_selector=dict(demand.node_selector),
-        affinity=require_terms(demand.terms),
+        affinity=pods.require_terms(demand.terms),
         tolerations=demand.tolerations,
     )
     level = demand.topology
     topology = None if level is None else workloads.TopologyRequest(demand.within, level, not level)
     return workloads.PodSet(name, demand.count, demand.min_count, pods.PodTemplate(spec=spec), topology)
-
-
-def require_terms(terms: tuple[pods.Term, ...]) -> pods.Affinity | None:
-    return pods.Affinity(pods.NodeAffinity(pods.NodeSelector(terms))) if terms else None

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from kueue_usher.commands.why.answer import Party, RunAnswer
 from kueue_usher.diagnosis.cause import State
+from kueue_usher.diagnosis.pods import RUNNING
 from kueue_usher.text import make_printable
 
 MAX_SHOWN = 3
@@ -34,9 +35,7 @@ def write_headline(answer: RunAnswer) -> str:
 
 def list_rows(answer: RunAnswer, now: datetime) -> Iterator[tuple[str, str]]:
     """Yield each line's label and text. Further lines under one label have none."""
-    is_said = (
-        answer.reason in ("WaitingForQuota", "Running", "Succeeded") and "MultiKueue" not in answer.message
-    )
+    is_said = answer.reason in ("WaitingForQuota", "Succeeded") or answer.message == RUNNING
     supply = ", ".join(f"{each.free} of {each.quota} {each.pool}" for each in answer.free)
     ahead = answer.position - 1 if answer.position else len(answer.ahead)
     condition = answer.start_unknown or answer.assumes
