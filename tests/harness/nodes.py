@@ -110,8 +110,9 @@ def run_cluster(*command):
     )
     load.write_text("\n".join(["#!/bin/sh -e", *imports]))
     load.chmod(0o700)
-    handed = {"KUBECONFIG": cluster.kubeconfig, "LOAD_IMAGE": load, "HOST": HOST}
-    return subprocess.call(command, env=os.environ | {f"USHER_TEST_{k}": str(v) for k, v in handed.items()})
+    handed = {"KUBECONFIG": str(cluster.kubeconfig), "LOAD_IMAGE": str(load), "HOST": HOST}
+    # A return would have `cgroups` collected, which waits for minutes on nodes that still run.
+    os._exit(subprocess.call(command, env=os.environ | {f"USHER_TEST_{k}": v for k, v in handed.items()}))
 
 
 def run_node(name, kubeconfig):
