@@ -24,6 +24,8 @@ STDIN = "-"
 EXIT_VERDICT = 1  # A denial, an unsafe change, or a fault that was found.
 EXIT_NO_VERDICT = 2
 
+_Sift = Callable[[Document], str]  # Says why a document of a folder is left out, if it is.
+
 
 class Format(StrEnum):
     TABLE = "table"
@@ -69,12 +71,12 @@ def check_stdin(*paths: Path | None) -> None:
         fail("standard input can be read only once; save one of the two to a file")
 
 
-def need_files(paths: Sequence[Path], complaint: str) -> list[Document]:
+def need_files(paths: Sequence[Path], complaint: str, sift: _Sift | None = None) -> list[Document]:
     """Like `read_files`, for those that must hold something."""
-    return read_files(paths) or fail(f"{', '.join(map(str, paths))}: {complaint}")
+    return read_files(paths, sift) or fail(f"{', '.join(map(str, paths))}: {complaint}")
 
 
-def read_files(paths: Iterable[Path]) -> list[Document]:
+def read_files(paths: Iterable[Path], sift: _Sift | None = None) -> list[Document]:
     """As for kubectl, `-` is standard input, and a folder is the YAML and JSON files directly in it."""
     documents: list[Document] = []
     for path in paths:
@@ -83,7 +85,11 @@ def read_files(paths: Iterable[Path]) -> list[Document]:
                 found = read_documents(sys.stdin.buffer.read(MAX_SIZE + 1), "<stdin>")
             elif path.is_dir():
                 inside = (each for each in path.iterdir() if each.suffix in (".yaml", ".yml", ".json"))
-                documents += read_files(sorted(filter(Path.is_file, inside)))
+                for document in read_files(sorted(filter(Path.is_file, inside))):
+                    if reason := sift and sift(document):
+                        warn(f"left out {document.name}: {reason}")
+                    else:
+                        documents.append(document)
                 continue
             else:
                 with path.open("rb") as file:

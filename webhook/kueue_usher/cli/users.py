@@ -100,7 +100,7 @@ def explain(
     from kueue_usher.chart.checks import build_installable_values
     from kueue_usher.cli.session import ask_cluster
     from kueue_usher.cluster.files import FileSource
-    from kueue_usher.cluster.manifests import list_manifests
+    from kueue_usher.cluster.manifests import describe_stray, list_manifests
     from kueue_usher.commands.explain.explanation import explain_installed, explain_subjects
     from kueue_usher.commands.explain.subjects import list_lookalikes
     from kueue_usher.commands.explain.survey import survey_manifests
@@ -110,7 +110,7 @@ def explain(
     from kueue_usher.policy.compiled import CompiledPolicy
 
     check_stdin(*files, *values or ())
-    manifests = list_manifests(need_files(files, "no objects; check what wrote it"))
+    manifests = list_manifests(need_files(files, "no objects; check what wrote it", describe_stray))
     # Offline, the answer must not depend on whose machine it is.
     uses_context = not values or kubeconfig or context
     default = namespace or (find_context(kubeconfig, context).namespace if uses_context else "default")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from pathlib import PurePath
 from typing import Any, TypeVar
 
 import msgspec
@@ -55,6 +56,15 @@ class Manifest:
             raise self.blame(error.path, str(error)) from None
         except msgspec.ValidationError as error:
             raise self.blame(path, str(error)) from None
+
+
+def describe_stray(document: Document) -> str:
+    """Return why a document that was found in a folder is left out, or "" if it is meant as a manifest."""
+    if PurePath(document.name).stem == "kustomization":
+        return "it is not applied; to see its result, pipe `kubectl kustomize` into this command"
+    items = document.value if isinstance(document.value, list) else [document.value]
+    is_meant = any(isinstance(each, dict) and {"kind", "metadata"} & each.keys() for each in items)
+    return "" if is_meant else "it is not a Kubernetes object"
 
 
 def list_manifests(documents: Iterable[Document]) -> list[Manifest]:

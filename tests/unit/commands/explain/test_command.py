@@ -57,6 +57,44 @@ def test_a_folder_is_its_yaml_and_json_files(tmp_path):
     assert [each["name"] for each in explain(tmp_path, JOB, folder)] == ["train", "b"]
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "reason"),
+    [
+        ("kustomization.yaml", "resources: [job.yaml]", "pipe `kubectl kustomize`"),
+        ("kustomization.yml", "kind: Kustomization\nnamespace: a", "pipe `kubectl kustomize`"),
+        ("Chart.yaml", "apiVersion: v2\nname: train", "not a Kubernetes object"),
+        ("patch.json", '[{"op": "remove", "path": "/spec"}]', "not a Kubernetes object"),
+    ],
+)
+def test_a_folders_other_files_are_named_and_left_out(tmp_path, name, text, reason):
+    (folder := tmp_path / "manifests").mkdir()
+    (folder / name).write_text(text)
+    result = run(tmp_path, JOB, folder)
+    assert (result.exit_code, name in result.stderr, reason in result.stderr) == (0, True, True)
+    assert run(tmp_path, JOB, folder / name).exit_code == 2
+
+
+def test_a_manifest_with_a_mistake_is_not_left_out_of_a_folder(tmp_path):
+    (folder := tmp_path / "manifests").mkdir()
+    (folder / "job.yaml").write_text(JOB.replace("kind:", "Kind:"))
+    assert "has no kind" in run(tmp_path, JOB, folder).stderr
+
+
+@pytest.mark.parametrize(
+    ("api_version", "spec", "is_named"),
+    [
+        ("example.com/v1", {"resources": {"limits": {"nvidia.com/gpu": 1}}}, True),
+        ("example.com/v1", {"workers": [{"numGPUs": 8}]}, True),
+        ("example.com/v1", {"google.com/tpu": "4"}, True),
+        ("example.com/v1", {"gpus": 0, "output": "s3"}, False),
+        ("resource.k8s.io/v1", {"gpu": 1}, False),
+    ],
+)
+def test_a_custom_resource_that_asks_for_devices_is_named(tmp_path, api_version, spec, is_named):
+    entries = explain(tmp_path, [build("Model", "llm", spec, api_version)])
+    assert [(each["name"], each["judged"]) for each in entries] == [("llm", False)] * is_named
+
+
 def test_later_values_win(tmp_path):
     (tmp_path / "more.yaml").write_text("policy: {defaults: {priority: low}}")
     (entry,) = explain(tmp_path, JOB, "--values", tmp_path / "more.yaml")

@@ -1,5 +1,6 @@
 """Everything in the files that has pods: what can be reviewed, how surely, and what can only be named."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -31,6 +32,8 @@ _Kinds = Mapping[tuple[str, str], Kind]
 _EQUIVALENT_VERSIONS = ("ray.io/v1alpha1",)
 # These may name what they run, with no container or image in sight.
 _RUN_BY_REFERENCE = ("FlyteWorkflow", "InferenceService", "LLMInferenceService", "PipelineRun", "TaskRun")
+# As in nvidia.com/gpu, gpus, numGPUs, gpu_count and acceleratorType.
+_DEVICE_FIELD = re.compile("(?i:gpu|accelerator)|(?<![a-z])tpu|T[Pp][Uu]|/(neuron|gaudi|mig-)")
 
 # These are about a name or value that is written out, whatever the pods turn out to be.
 SURE_REASONS = ("AcceleratorUnknown", "InvalidValue", "NotAllowed", "PriorityMissing", "QueueMissing")
@@ -116,16 +119,21 @@ def _survey_made(made: Made, workflow: Manifest, meta: Meta, kinds: _Kinds) -> I
 def _has_pods(manifest: Manifest) -> bool:
     if manifest.kind in TABLES or manifest.group == keys.KUEUE_GROUP:
         return False  # Facts, whose templates belong to something else.
-    return manifest.kind in _RUN_BY_REFERENCE or _names_container(manifest.value.get("spec"))
+    is_custom = "." in manifest.group and not f".{manifest.group}".endswith(".k8s.io")
+    return manifest.kind in _RUN_BY_REFERENCE or any(
+        (key == "containers" and isinstance(value, list))
+        or (key == "image" and isinstance(value, str))
+        or (is_custom and value and _DEVICE_FIELD.search(key))
+        for key, value in _walk(manifest.value.get("spec"))
+    )
 
 
-def _names_container(value: Any) -> bool:
-    if isinstance(value, list):
-        return any(map(_names_container, value))
-    if not isinstance(value, dict):
-        return False
-    is_here = isinstance(value.get("containers"), list) or isinstance(value.get("image"), str)
-    return is_here or any(map(_names_container, value.values()))
+def _walk(value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        yield from value.items()
+        value = list(value.values())
+    for each in value if isinstance(value, list) else ():
+        yield from _walk(each)
 
 
 def is_key(path: FieldPath) -> bool:
