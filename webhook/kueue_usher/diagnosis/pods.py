@@ -31,13 +31,11 @@ def explain_no_workload(
     """For a run that Kueue holds back, and has put in no queue."""
     if cause := _find_priority_cause(view, labels) or find_group_cause([*filter(read_group, pods)]):
         return cause
-    said = find_refusal((), events)
-    rest = (
-        f": {said}."
-        if said
-        else ", and has not said why. If that lasts, ask an admin whether Kueue is running."
-    )
-    return Cause(State.WAITING, "NoWorkload", f"Kueue has made no Workload for it{rest}")
+    text = "Kueue has made no Workload for it"
+    if said := find_refusal((), events):
+        return Cause(State.WAITING, "NoWorkload", f"{text}: {said}.")
+    text += ", and has not said why. If that lasts, ask an admin whether Kueue is running."
+    return Cause(State.WAITING, "NoWorkload", text)
 
 
 def _find_priority_cause(view: View, labels: Mapping[str, str]) -> Cause | None:

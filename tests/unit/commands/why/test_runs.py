@@ -5,7 +5,7 @@ import pytest
 from kueue_usher import keys
 from kueue_usher.api.events import Event
 from kueue_usher.api.meta import Meta, Owner
-from kueue_usher.commands.why.runs import explain_absence, match_runs, select_events
+from kueue_usher.commands.why.runs import explain_absence, find_last_stop, match_runs, select_events
 from tests.harness.manifests import job, jobset, owned_by, pod, server, sky_pod, sky_services
 from tests.unit.commands.why.stage import NOW, Stage, refer
 
@@ -91,3 +91,25 @@ def test_a_name_that_leads_nowhere(runs, target, words):
     said = explain_absence(target, runs, select_events(target, events))
     assert words in said
     assert "For more" not in said
+
+
+STOP = ("Stopped", "Preempted to accommodate a workload")
+
+
+@pytest.mark.parametrize(
+    ("history", "reason"),
+    [
+        ([("Started", ""), STOP, ("Preempted", "It was preempted")], "Preempted"),
+        ([STOP, ("Stopped", "Workload is deleted")], "Preempted"),
+        ([("Preempted", "Preempted by pod 1a2b on node n1")], "Preempted"),
+        ([STOP, ("Started", "Admitted by clusterQueue q")], None),
+        ([STOP, ("ExceedsQuota", "Too large.")], None),
+    ],
+)
+def test_a_stop_explains_a_run_that_is_gone_unless_it_came_again(history, reason):
+    events = [
+        Event(reason=each, message=message, event_time=NOW.replace(minute=minute))
+        for minute, (each, message) in enumerate(history)
+    ]
+    stop = find_last_stop(events)
+    assert (stop and stop[1].reason) == reason

@@ -43,6 +43,9 @@ _BEYOND_THE_REPLAY = {
     "WaitingForCheck": "that is up to its admission checks, and to any new nodes that they ask for",
     "WaitingForWorker": "that is up to the worker clusters",
 }
+# These take the pods away, and the cause with them. Only the controller's Event on it remains.
+_AFTER_A_FAULT = ("Failed", "BackingOff", "RetriesExhausted")
+_FAULTS = ("Unschedulable", "PodsMissing", "PodsFailing", "NodeLost")
 _OF_THE_QUOTA = {"WaitingForQuota", "QuotaBorrowed", "BehindBlockedHead", "TopologyFull", "Pending", *Reason}
 
 
@@ -76,6 +79,10 @@ class Answers:
             admitted = run.workload.find_condition("Admitted")
             since = admitted.last_transition_time if admitted else None
             return _find_announced(run, [cause.reason], since.timestamp() if since else 0, cause)
+        if cause.reason in _AFTER_A_FAULT and not run.pods:
+            faults = [each for each in run.events if each.reason in _FAULTS]
+            if last := max(faults, key=lambda each: each.time, default=None):
+                return replace(cause, message=f"{cause.message} Earlier: {quote_event(last)}")
         return cause
 
     def sketch(self, run: Run, decision: Decision | None = None) -> RunAnswer:

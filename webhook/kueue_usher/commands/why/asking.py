@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import asdict
+
 from kueue_usher import keys
 from kueue_usher.api.events import CONTROLLER, WEBHOOK
 from kueue_usher.api.meta import Json, Object
@@ -10,9 +12,15 @@ from kueue_usher.cluster.lists import Loader, Query
 from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot, known, need
 from kueue_usher.commands.why.answer import Party, RunAnswer
 from kueue_usher.commands.why.answers import ON_THE_NODES, Answers
-from kueue_usher.commands.why.runs import Run, explain_absence, list_runs, match_runs, select_events
+from kueue_usher.commands.why.runs import (
+    Run,
+    explain_absence,
+    find_last_stop,
+    list_runs,
+    match_runs,
+    select_events,
+)
 from kueue_usher.diagnosis.cause import State
-from kueue_usher.diagnosis.messages import read_stop
 from kueue_usher.diagnosis.owners import read_submitter
 from kueue_usher.documents import InputError
 from kueue_usher.jobs.kinds import POD, Kind
@@ -23,6 +31,8 @@ MAX_DETAILED = 20
 MAX_REPLAYED_WORKLOADS = 10_000
 _BY_URGENCY = (State.WAITING, State.ADMITTED, State.STOPPED, State.UNQUEUED, State.RUNNING, State.FINISHED)
 MAX_ATTRIBUTED = 100
+# The reasons of the Events with which Kueue and Kubernetes start and stop a run.
+_TURNS = ("Started", "Stopped", "Evicted", "Preempted", "TaintManagerEviction")
 # Read only to lead from a pod to its Deployment.
 _REPLICA_SET = Kind("ReplicaSet", "apps/v1", "replicasets", "", None)
 
@@ -50,28 +60,18 @@ async def ask_about(loader: Loader, namespace: str, target: str) -> RunAnswer:
 
 async def _ask_about_absent(loader: Loader, namespace: str, target: str, runs: Sequence[Run]) -> RunAnswer:
     """A run that was refused never existed, and Kueue deletes the plain pods that it stops. Events remain."""
-    selectors = (
-        f"source={WEBHOOK}",
-        f"source={CONTROLLER}",
-        "reason=Stopped",
-        "involvedObject.kind=Workload",
-    )
-    listed = [it for each in selectors for it in await needs.find_events(loader, namespace, each)]
-    events = select_events(target, listed)
-    stops = [each for each in events if each.reason == "Stopped" or each.reason.startswith("EvictedDueTo")]
-    cause = read_stop(stops[-1].message) if stops else None
-    # Our own Event on the stop comes after it. Any other that does is about a later run of that name.
-    if cause and (events[-1].time <= stops[-1].time + 1 or events[-1].reason == cause.reason):
-        kind, name = stops[-1].involved_object.kind, stops[-1].involved_object.name
-        return RunAnswer(
-            kind=kind,
-            name=name,
-            namespace=namespace,
-            state=cause.state,
-            reason=cause.reason,
-            message=cause.message,
-        )
-    raise InputError(f"namespace {namespace}", explain_absence(target, runs, events))
+    ours = [
+        it
+        for by in (WEBHOOK, CONTROLLER)
+        for it in await needs.find_events(loader, namespace, f"source={by}")
+    ]
+    turns = [it for it in await needs.find_events(loader, namespace, "") if it.reason.startswith(_TURNS)]
+    if not (stop := find_last_stop(select_events(target, ours + turns))):
+        told = [each for each in ours + turns if each.reason != "Started"]
+        raise InputError(f"namespace {namespace}", explain_absence(target, runs, select_events(target, told)))
+    subject, cause = stop
+    party = Party(kind=subject.kind, name=subject.name, namespace=namespace)
+    return RunAnswer(**asdict(party), state=cause.state, reason=cause.reason, message=cause.message)
 
 
 async def ask_about_all(loader: Loader, namespace: str) -> list[RunAnswer]:
@@ -117,16 +117,14 @@ async def _read_positions(loader: Loader, facts: Snapshot, runs: Sequence[Run]) 
 
 
 async def _read_details(loader: Loader, facts: Snapshot, run: Run) -> Run:
-    """Add what was submitted and, where the arithmetic cannot be done, what the controller says."""
+    """Add what was submitted, and what the controller has said."""
     if kind := {each.name: each for each in facts.kinds.values()}.get(run.top.kind):
         metas = (each.metadata for each in reversed(run.pods or ()) if kind is POD)
         by_role = {each.annotations.get(keys.ROLE_HASH_ANNOTATION): each.name for each in metas}
         named = [(kind, run.namespace, each) for each in by_role.values() or [run.top.name]]
         run = run._replace(stored=[each for each in await needs.find_objects(loader, Json, named) if each])
-    if not facts.can_replay or any(each.unschedulable for each in run.pods or ()):
-        selector = f"source={CONTROLLER},involvedObject.uid={run.top.uid}"
-        run = run._replace(events=await needs.find_events(loader, run.namespace, selector))
-    return run
+    selector = f"source={CONTROLLER},involvedObject.uid={run.top.uid}"
+    return run._replace(events=await needs.find_events(loader, run.namespace, selector))
 
 
 async def _attribute(loader: Loader, facts: Snapshot, parties: Sequence[Party]) -> None:

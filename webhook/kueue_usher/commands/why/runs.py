@@ -10,6 +10,8 @@ from kueue_usher.api.events import Event
 from kueue_usher.api.meta import Condition, Json, Meta, Owner
 from kueue_usher.api.pods import Pod
 from kueue_usher.api.workloads import ENDS, Work, Workload
+from kueue_usher.diagnosis.cause import Cause
+from kueue_usher.diagnosis.messages import read_stop
 from kueue_usher.diagnosis.owners import Submitter, find_submitter, find_topmost, read_submitter
 from kueue_usher.diagnosis.pods import match_pods, read_group
 from kueue_usher.jobs.groups import put_head_first
@@ -113,6 +115,18 @@ def select_events(target: str, events: Iterable[Event]) -> list[Event]:
         re.escape(target.rpartition("/")[2]) + r"(-([0-9a-f]{8}-(head|worker\d+))?)?"
     ).fullmatch
     return sorted((each for each in events if is_its(each.involved_object.name)), key=lambda each: each.time)
+
+
+def find_last_stop(events: Iterable[Event]) -> tuple[Owner, Cause] | None:
+    """Take one name's Events in order. Anything else after a stop means that it came again."""
+    stop, stopped_at = None, 0.0
+    for each in events:
+        is_stop = each.reason.startswith(("Stopped", "EvictedDueTo")) or each.message.startswith("Preempted")
+        if is_stop and (cause := read_stop(each.message)):
+            stop, stopped_at = (each.involved_object, cause), each.time
+        elif stop and not is_stop and each.reason != stop[1].reason and each.time > stopped_at + 1:
+            stop = None
+    return stop
 
 
 def explain_absence(target: str, runs: Sequence[Run], events: Sequence[Event]) -> str:
