@@ -83,6 +83,7 @@ webhooks:
         expression: >-
           oldObject.?status.?conditions.orValue([]).exists(each, each.type in ['TerminationTarget', 'DisruptionTarget'])
           && (oldObject.metadata.?annotations[?'skypilot-managed-job-id'].hasValue()
+            || oldObject.metadata.?labels[?'node-id'].hasValue()
             || oldObject.metadata.?ownerReferences.orValue([]).exists(each, each.kind == 'TaskAction'))
   # The replicas' dry runs, which tell them whether the API server gets through.
   - name: probe.kueue-usher.io

@@ -25,6 +25,10 @@ def task(labels=HOUR, uid="task-1"):
     return pod(labels=labels, owners=owned_by("flyte.org/v1", "TaskAction", uid=uid))
 
 
+def node(name, node_id="n0"):
+    return pod(name, HOUR | {"execution-id": name.partition("-")[0], "node-id": node_id})
+
+
 def managed_job(place=0, name="train-7"):
     return sky_pod(name, place, HOUR, annotations=MANAGED)
 
@@ -107,6 +111,23 @@ async def test_other_runs_keep_their_whole_limit(usher):
     assert [usher.read_limit(each) for each in others] == [3600] * 4
     assert "TimeLimitExceeded" not in usher.create(task(), namespace="elsewhere").reasons
     assert usher.create(task(labels=None)).allowed
+
+
+@pytest.mark.parametrize(
+    ("stopped", "later", "left"),
+    [
+        pytest.param(node("f8a1-n0-0"), node("f8a1-n0-1"), 3000, id="a retry"),
+        pytest.param(node("f8a1-n1-0-n0-0"), node("f8a1-n1-0-n0-1"), 3000, id="a retry in a subworkflow"),
+        pytest.param(node("f8a1-n0-0"), node("f8a2-n0-1"), 3600, id="another execution"),
+        pytest.param(node("f8a1-n0-0"), node("f8a1-n1-0", "n1"), 3600, id="another node"),
+        pytest.param(node("f8a1-n1-0-n0-0"), node("f8a1-n2-0-n0-0"), 3600, id="another subworkflow"),
+        pytest.param(node("f8a1-n0-0-0"), node("f8a1-n0-0-1"), 3600, id="another task of an array"),
+        pytest.param(node("fq3mzk2a"), node("fx7bw4ci"), 3600, id="hashed names"),
+    ],
+)
+async def test_only_a_retry_of_a_flyte_1_task_shares_its_limit(usher, stopped, later, left):
+    await usher.stop(usher.create(stopped), after=600)
+    assert usher.read_limit(later) == left
 
 
 async def test_a_group_comes_back_on_one_limit_and_with_no_warning(usher):

@@ -1,6 +1,6 @@
 """A run that comes back as new pods gets only what is left of its time limit.
 
-SkyPilot makes a managed job's pods again whenever they are lost, and Flyte 2 a task's, without end. Kueue
+SkyPilot makes a managed job's pods again whenever they are lost, and Flyte a task's, unasked. Kueue
 takes each return for a new Workload, and would give it the whole limit.
 """
 
@@ -19,7 +19,7 @@ from kueue_usher.policy.scalars import format_duration, read_count
 from kueue_usher.policy.settings import Level
 
 # The chart's entry `stop.kueue-usher.io` picks pods by these too.
-_MANAGED_JOB_ANNOTATION, _FLYTE_TASK = "skypilot-managed-job-id", "TaskAction"
+_MANAGED_JOB_ANNOTATION, _FLYTE_TASK, _FLYTE_NODE_LABEL = "skypilot-managed-job-id", "TaskAction", "node-id"
 _STOPS = ("TerminationTarget", "DisruptionTarget")  # By Kueue, and by Kubernetes.
 _AT_LIMIT = "exceeding the maximum execution time"
 
@@ -37,6 +37,11 @@ def name_returning_run(pod: Meta) -> str:
     """Return what stays the same when a run comes back, or nothing for a pod that does not."""
     if _MANAGED_JOB_ANNOTATION in pod.annotations:
         return pod.labels.get(keys.SKYPILOT_CLUSTER_LABEL, "")
+    if node := pod.labels.get(_FLYTE_NODE_LABEL):
+        # Flyte 1 names a pod <execution>-<node>-<attempt>, but hashes a long name and adds to an array's.
+        stem = pod.name.rpartition("-")[0]
+        if len(stem) < 64 and stem.endswith(f"-{node}") and "execution-id" in pod.labels:
+            return stem
     return next((each.uid for each in pod.owner_references if each.kind == _FLYTE_TASK), "")
 
 
