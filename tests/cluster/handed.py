@@ -129,13 +129,16 @@ class Installation:
         self.cluster, self.name, self.namespace = cluster, name, f"{name}-system"
         self.labels = {"example.com/release": name}
 
-    def deploy(self, values, *flags):
-        """Install or upgrade, and wait until the pods are ready."""
+    def complete(self, values):
+        """Return the values with the image and the release's own namespaces."""
         repository, tag = self.cluster.product.split(":")
         policy = values["policy"] | {"namespaceSelector": {"matchLabels": self.labels}}
-        values = values | {"policy": policy, "image": {"repository": repository, "tag": tag}}
+        return values | {"policy": policy, "image": {"repository": repository, "tag": tag}}
+
+    def deploy(self, values, *flags):
+        """Install or upgrade, and wait until the pods are ready."""
         options = ["--create-namespace", "--values=-", "--wait", f"--timeout={SLOW}s", *flags]
-        self._helm("upgrade", "--install", self.name, CHART, *options, input=values)
+        self._helm("upgrade", "--install", self.name, CHART, *options, input=self.complete(values))
         return self
 
     def exists(self):

@@ -13,16 +13,8 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.api.meta import Json, Meta, Requirement
-from kueue_usher.api.pods import PodSpec
-from kueue_usher.decision.edit import (
-    OWN_SPEC,
-    Edit,
-    PodEdit,
-    Restored,
-    list_lacking,
-    narrow_terms,
-    write_record,
-)
+from kueue_usher.api.pods import PodSpec, PreferredTerm, Term, list_lacking, narrow_terms
+from kueue_usher.decision.edit import OWN_SPEC, Edit, PodEdit, Restored, write_record
 from kueue_usher.decision.result import Decision
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.jobs.layout import Path
@@ -31,6 +23,7 @@ from kueue_usher.memo import Memo
 
 _ZERO_REQUEST = {"ephemeral-storage": "0"}  # Not CPU or memory, which a LimitRange may fill in.
 _TERMS = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
+_PREFERRED = (*_TERMS[:2], "preferredDuringSchedulingIgnoredDuringExecution")
 _Operations = list[Json]
 _Filled = tuple[bool, bool] | None  # Whether there are labels, and annotations. None: no metadata at all.
 _patches = Memo()  # A patch names nothing that differs from run to run, so most have been written before.
@@ -104,6 +97,8 @@ def _write_patch(
     for target in targets:
         if added := edit.pods.get(target.name):
             _add_affinity(operations, target.spec_path, target.spec, added)
+            if added.note and target.spec.has_room_for_note:
+                _add_note(operations, target.spec_path, added.apply(target.spec), added.note)
     return msgspec.json.encode(operations)
 
 
@@ -175,10 +170,19 @@ def _add_exclusions(
         parents = sum(
             each is not None for each in (spec.affinity, for_nodes, for_nodes and for_nodes.required)
         )
-        value: Any = narrow_terms((), excluded)
-        for field in reversed(_TERMS[parents + 1 :]):
-            value = {field: value}
-        _add(operations, (*path, *_TERMS[: parents + 1]), value)
+        _add_below(operations, path, _TERMS, parents, narrow_terms((), excluded))
+
+
+def _add_note(operations: _Operations, path: Path, spec: PodSpec, note: tuple[Requirement, ...]) -> None:
+    present = sum(each is not None for each in (spec.affinity, spec.affinity and spec.affinity.node_affinity))
+    _add_below(operations, path, _PREFERRED, present, [PreferredTerm(1, Term(note))])
+
+
+def _add_below(operations: _Operations, path: Path, fields: Sequence[str], present: int, value: Any) -> None:
+    """Add the value at the end of these nested fields, of which the first `present` exist."""
+    for field in reversed(fields[present + 1 :]):
+        value = {field: value}
+    _add(operations, (*path, *fields[: present + 1]), value)
 
 
 def _add_entries(operations: _Operations, path: Path, is_filled: bool, added: Mapping[str, str]) -> None:

@@ -1,6 +1,9 @@
 """A pod: the parts that decide where it may run and what it costs, and those that tell whether it runs."""
 
+from collections.abc import Iterable, Sequence
+
 from msgspec import field
+from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.api.meta import Condition, Meta, Model, Object, Requirement
@@ -39,8 +42,14 @@ class NodeSelector(Model, frozen=True):
     node_selector_terms: tuple[Term, ...] = ()
 
 
-class NodeAffinity(Model, rename={"required": "requiredDuringSchedulingIgnoredDuringExecution"}, frozen=True):
+class PreferredTerm(Model, frozen=True):
+    weight: int = 0
+    preference: Term = field(default_factory=Term)
+
+
+class NodeAffinity(Model, rename=lambda name: f"{name}DuringSchedulingIgnoredDuringExecution", frozen=True):
     required: NodeSelector | None = None
+    preferred: tuple[PreferredTerm, ...] = ()
 
 
 class Affinity(Model, frozen=True):
@@ -93,6 +102,57 @@ class PodSpec(Model, frozen=True):
         """The required node affinity: a node must match one of these, if there are any."""
         affinity = self.affinity and self.affinity.node_affinity
         return affinity.required.node_selector_terms if affinity and affinity.required else ()
+
+    @property
+    def note(self) -> tuple[Requirement, ...]:
+        """What we kept out of its lists, as `write_note` put it."""
+        affinity = self.affinity and self.affinity.node_affinity
+        rules = affinity.preferred[0].preference.match_expressions if affinity and affinity.preferred else ()
+        return rules if rules[:1] == (_NOTE_HEAD,) else ()
+
+    @property
+    def has_room_for_note(self) -> bool:
+        affinity = self.affinity and self.affinity.node_affinity
+        return not affinity or len(affinity.preferred) == bool(self.note)
+
+
+_NOTE_HEAD = Requirement(keys.NO_NODE_LABEL, "DoesNotExist")
+
+
+def write_note(markers: Iterable[Toleration], excluded: Iterable[Requirement]) -> tuple[Requirement, ...]:
+    """No node has a marker's key, so every node that the pods may get meets the whole note."""
+    spelt = (
+        Requirement(it.key, "NotIn", (it.value,)) if it.value else Requirement(it.key, "DoesNotExist")
+        for it in markers
+    )
+    return (_NOTE_HEAD, *spelt, *excluded)
+
+
+def unfold_note(spec: PodSpec) -> PodSpec:
+    """Return the spec as it would be with its note's items in their lists."""
+    if not (note := spec.note[1:]):
+        return spec
+    markers = [it for it in note if it.key.startswith(keys.PREFIX)]
+    excluded = tuple(it for it in note if it not in markers)
+    tolerations = (
+        Toleration(it.key, "Equal" if it.values else "Exists", "".join(it.values), "NoSchedule")
+        for it in markers
+    )
+    terms = narrow_terms(spec.terms, excluded)
+    return replace(spec, tolerations=(*spec.tolerations, *tolerations), affinity=require_terms(terms))
+
+
+def list_lacking(term: Term, excluded: Sequence[Requirement]) -> tuple[Requirement, ...]:
+    """Return what to add to one of the user's terms."""
+    lacking = tuple(each for each in excluded if each not in term.match_expressions)
+    # An empty term matches no node, and must not come to. Left as it is, it would let Kueue give any flavor.
+    return (Requirement(keys.NO_NODE_LABEL, "Exists"), *lacking) if lacking and term == Term() else lacking
+
+
+def narrow_terms(terms: Sequence[Term], excluded: Sequence[Requirement]) -> tuple[Term, ...]:
+    if not terms:
+        return (Term(tuple(excluded)),) if excluded else ()
+    return tuple(Term(it.match_expressions + list_lacking(it, excluded), it.match_fields) for it in terms)
 
 
 def require_terms(terms: tuple[Term, ...]) -> Affinity | None:

@@ -7,6 +7,7 @@ from kueue_usher.decision.draft import Draft, JoiningDraft, build_edit, build_jo
 from kueue_usher.decision.placement.pods import describe_pods
 from kueue_usher.decision.placement.queues import QueuePlan, choose_queue, plan_queue
 from kueue_usher.decision.placement.routing import choose_route
+from kueue_usher.decision.placement.syncing import spare_lists
 from kueue_usher.decision.placement.trainjob import add_runtime_pods, check_tolerations, write_runtime_patch
 from kueue_usher.decision.podgroups import shapes
 from kueue_usher.decision.podgroups.founding import Group, check_lookup, describe_founding, form_group
@@ -90,10 +91,10 @@ def _queue(case: Case, resolved: Resolved, runtime: Report) -> Decision:
     found += draft.check(_RUN_CHECKS)
 
     # 6. Build the edit.
-    edit = shapes.name_shape(draft, build_edit(draft, group, route.why))
-    edit, escaping = escapes.prevent_escape(draft, edit)
+    edit, drifting = spare_lists(case, build_edit(draft, group, route.why))
+    edit, escaping = escapes.prevent_escape(draft, shapes.name_shape(draft, edit))
     return Decision(
-        found + escaping,
+        found + drifting + escaping,
         draft.given,
         resolved.layers,
         edit.or_none(),

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.api.meta import Meta, Requirement
-from kueue_usher.api.pods import Affinity, NodeAffinity, NodeSelector, PodSpec, Term, Toleration
+from kueue_usher.api.pods import Affinity, NodeAffinity, NodeSelector, PodSpec, Term, Toleration, narrow_terms
 
 FORMAT_VERSION = 1
 
@@ -26,6 +26,7 @@ class PodEdit(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True, g
     replaced_terms: tuple[Term, ...] = ()
     terms: tuple[Term, ...] = ()
     excluded: tuple[Requirement, ...] = ()  # For every term of the required node affinity.
+    note: tuple[Requirement, ...] = ()  # See `placement.syncing`.
 
     def apply(self, spec: PodSpec) -> PodSpec:
         """Return the spec with this placement."""
@@ -78,19 +79,6 @@ OWN_SPEC = "/"  # In the place of a pod set: fields of the object's own spec, wr
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Edit).decode
-
-
-def list_lacking(term: Term, excluded: Sequence[Requirement]) -> tuple[Requirement, ...]:
-    """Return what to add to one of the user's terms."""
-    lacking = tuple(each for each in excluded if each not in term.match_expressions)
-    # An empty term matches no node, and must not come to. Left as it is, it would let Kueue give any flavor.
-    return (Requirement(keys.NO_NODE_LABEL, "Exists"), *lacking) if lacking and term == Term() else lacking
-
-
-def narrow_terms(terms: Sequence[Term], excluded: Sequence[Requirement]) -> tuple[Term, ...]:
-    if not terms:
-        return (Term(tuple(excluded)),) if excluded else ()
-    return tuple(Term(it.match_expressions + list_lacking(it, excluded), it.match_fields) for it in terms)
 
 
 def list_common(terms: Sequence[Term], excluded: Sequence[Requirement]) -> tuple[Requirement, ...]:

@@ -47,6 +47,7 @@ ProblemReason = Literal[
     "RunDisrupted",
     "RuntimeMissing",
     "SuspendOverridden",
+    "SyncDrift",
     "TemplatesDisagree",
     "TimeLimitExceeded",
     "TolerationLost",

@@ -8,21 +8,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kueue_usher import keys
+from kueue_usher.api.pods import narrow_terms
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.create import decide_create
 from kueue_usher.decision.draft import Draft
-from kueue_usher.decision.edit import (
-    NO_EDIT,
-    NO_POD_EDIT,
-    Edit,
-    Restored,
-    list_common,
-    narrow_terms,
-    read_record,
-)
+from kueue_usher.decision.edit import NO_EDIT, NO_POD_EDIT, Edit, Restored, list_common, read_record
 from kueue_usher.decision.placement.exclusions import find_contradiction
 from kueue_usher.decision.placement.pods import describe_pods
 from kueue_usher.decision.placement.queues import find_local_queue, plan_queue, report_missing_queue
+from kueue_usher.decision.placement.syncing import spare_lists
 from kueue_usher.decision.report import CLEAN, Report, Severity, report, soften, warn
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.settings import limits
@@ -88,7 +82,7 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
         return resolved.leave(found=escaping)
 
     record = read_record(old.meta)
-    lost, restored = restore_additions(record, old, new) if record else (NO_EDIT, {})
+    lost, restored = restore_additions(case, record, old) if record else (NO_EDIT, {})
     if kept := keep_submitter(old.meta, new.meta):
         lost = lost.annotate(kept)
     was, written = read_overrides(old), read_written(old, new)
@@ -225,7 +219,9 @@ def _check_rollout(update: _Update) -> Report:
         return CLEAN
     plan = plan_queue(case, resolved, queue, describe_pods(case, resolved.steerings, 1))
     found = Draft(case, resolved, resolved.choices, plan).check(PLACEMENT_CHECKS)
-    is_unsteered = any(replace(it.edit, zero_request=False) != NO_POD_EDIT for it in plan.pods)
+    wanted = {each.name: it.edit for each, it in zip(pod_sets, plan.pods, strict=True)}
+    lacking, _ = spare_lists(case, replace(NO_EDIT, pods=wanted))
+    is_unsteered = any(replace(it, zero_request=False) != NO_POD_EDIT for it in lacking.pods.values())
     if is_unsteered and not (found.problems or has_grown):
         text = "pods are steered only at creation, so these new ones may never start"
         found += warn("AcceleratorConflict", f"{text}; create this {new.kind.name} again")

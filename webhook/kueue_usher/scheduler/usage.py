@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kueue_usher.api.kueue import LocalQueue
 from kueue_usher.api.meta import Condition
-from kueue_usher.api.pods import PodSpec, sum_requests
+from kueue_usher.api.pods import PodSpec, sum_requests, unfold_note
 from kueue_usher.api.quantity import QuantityError, parse_quantity
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import PodSet, TopologyRequest, Workload
@@ -88,7 +88,7 @@ def list_demands(workload: Workload) -> tuple[Demand, ...]:
     reported = {each.name: each.resources for each in workload.status.resource_requests}
     demands = []
     for pod_set, count in _count_pods(workload):
-        spec = pod_set.template.spec or PodSpec()
+        spec = unfold_note(pod_set.template.spec or PodSpec())
         if count and pod_set.name in reported:
             # These are final, as a claim's devices are: no exclusion or transformation may apply again.
             devices = tuple(

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.api.kueue import ClusterQueue, ResourceFlavor
 from kueue_usher.api.meta import Requirement
+from kueue_usher.api.pods import narrow_terms
 from kueue_usher.api.view import View
-from kueue_usher.decision.edit import list_common, narrow_terms
+from kueue_usher.decision.edit import list_common
 from kueue_usher.decision.placement.exclusions import Labels, choose_exclusions
 from kueue_usher.decision.placement.flavors import FlavorVerdict, Judge, Wrong
 from kueue_usher.decision.placement.pods import Placed

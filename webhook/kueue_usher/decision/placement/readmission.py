@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.api.kueue import ClusterQueue, FlavorSpec, ResourceFlavor
-from kueue_usher.api.pods import PodSpec, Term
+from kueue_usher.api.pods import PodSpec, Term, narrow_terms, unfold_note
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Workload, WorkloadStatus
-from kueue_usher.decision.edit import NO_POD_EDIT, narrow_terms
+from kueue_usher.decision.edit import NO_POD_EDIT
 from kueue_usher.decision.placement.accelerators import UNTYPED, steer
 from kueue_usher.decision.placement.exclusions import choose_exclusions
 from kueue_usher.decision.placement.placing import Wish, list_options
@@ -30,7 +30,7 @@ def correct_flavors(
     """`given` has each pod set's flavors, by resource. If one is wrong, return affinities without it."""
     demands = list_demands(replace(workload, status=WorkloadStatus()))
     pods = [
-        _recall(catalog, each.template.spec or PodSpec(), demand, names)
+        _recall(catalog, unfold_note(each.template.spec or PodSpec()), demand, names)
         for each, demand, names in zip(workload.spec.pod_sets, demands, given, strict=True)
     ]
     if not _was_steered(view, pods):

@@ -4,8 +4,11 @@ from collections.abc import Iterable, Mapping
 from itertools import dropwhile
 from typing import Any
 
+from msgspec.structs import replace
+
 from kueue_usher import keys
 from kueue_usher.api.pods import Toleration
+from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import (
     FORMAT_VERSION,
     NO_POD_EDIT,
@@ -14,13 +17,15 @@ from kueue_usher.decision.edit import (
     Restored,
     list_common,
 )
+from kueue_usher.decision.placement.syncing import is_synced, spare_lists
 from kueue_usher.decision.placement.trainjob import restore_runtime_patches
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.jobs.podsets import JobPodSet
 
 
-def restore_additions(record: Edit, old: GenericJob, new: GenericJob) -> tuple[Edit, Restored]:
+def restore_additions(case: Case, record: Edit, old: GenericJob) -> tuple[Edit, Restored]:
     """Values come from the old object, never from the record, so a forged record gains nothing."""
+    new = case.workload
     edit = Edit(
         FORMAT_VERSION,
         labels=_pick_lost(record.labels, old.meta.labels, new.meta.labels),
@@ -29,6 +34,8 @@ def restore_additions(record: Edit, old: GenericJob, new: GenericJob) -> tuple[E
     )
     restored = restore_runtime_patches(old, new)
     running = not (old.spec.suspend or new.spec.suspend)
+    # Where the pods may still change, what was put into a list before can move to the note.
+    may_spare = is_synced(new) and (new.kind.is_on_request or not running) and not old.is_pod
     before = {each.name: each for each in old.pod_sets}
     for now in new.pod_sets:
         if not (was := before.get(now.name)):
@@ -39,15 +46,20 @@ def restore_additions(record: Edit, old: GenericJob, new: GenericJob) -> tuple[E
         # On a Pod, Kueue's keys and gates come and go as it runs.
         frozen_template = frozen and not old.is_pod
         lost = _find_lost(added, was, now, whole_selector=frozen, kueue_keys=frozen_template)
+        tolerations = _merge_tolerations(added, was, now, frozen=frozen)
+        if tolerations and may_spare:
+            lost = replace(
+                lost, tolerations=tuple(it for it in tolerations if it not in now.spec.tolerations)
+            )
         if lost != NO_POD_EDIT:
             edit.pods[now.name] = lost
         lists: dict[str, Any] = {
-            "tolerations": _merge_tolerations(added, was, now, frozen=frozen),
+            "tolerations": None if may_spare else tolerations,
             "schedulingGates": _merge_gates(was, now) if frozen_template else None,
         }
         if fields := {name: value for name, value in lists.items() if value}:
             restored[now.name] = fields
-    return edit, restored
+    return spare_lists(case, edit)[0] if may_spare else edit, restored
 
 
 def follow_parent(job: GenericJob, parent: GenericJob) -> Restored:
@@ -98,6 +110,7 @@ def _find_lost(
         replaced_terms=added.replaced_terms if reverted else (),
         terms=was.spec.terms if reverted else (),
         excluded=excluded if list_common(now.spec.terms, excluded) != excluded else (),
+        note=was.spec.note if now.spec.has_room_for_note and not now.spec.note else (),
     )
 
 
