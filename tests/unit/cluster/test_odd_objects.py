@@ -7,9 +7,9 @@ import pytest
 from typer.testing import CliRunner
 
 from kueue_usher.admission.reviewer import Reviewer
+from kueue_usher.answers.rehearsal import build_request
 from kueue_usher.cli.main import app
 from kueue_usher.cluster.live import LiveCluster, ObjectName
-from kueue_usher.commands.rehearsal import build_request
 from kueue_usher.controllers.caches import Caches
 from kueue_usher.decision.case import User
 from kueue_usher.diagnosis.pools import list_shares, measure_pools

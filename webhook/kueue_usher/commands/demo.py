@@ -18,14 +18,14 @@ from rich.text import Text
 from kueue_usher import keys
 from kueue_usher.admission.patch import apply_patch
 from kueue_usher.admission.reviewer import Reviewer
+from kueue_usher.answers.answer import RunAnswer
+from kueue_usher.answers.answers import Answers
+from kueue_usher.answers.runs import Run
 from kueue_usher.api.meta import Json, convert
 from kueue_usher.api.workloads import Workload
 from kueue_usher.chart.flavors import name_flavor
 from kueue_usher.cluster.files import FileSource
 from kueue_usher.cluster.manifests import list_manifests
-from kueue_usher.commands.why.answer import RunAnswer
-from kueue_usher.commands.why.answers import Answers
-from kueue_usher.commands.why.runs import Run
 from kueue_usher.commands.why.table import print_answer
 from kueue_usher.documents import read_documents
 from kueue_usher.jobs.job import GenericJob, read_workload

@@ -8,14 +8,14 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 
 from kueue_usher import keys
+from kueue_usher.answers.answers import Answers
+from kueue_usher.answers.runs import list_runs, match_runs
 from kueue_usher.api.kueue import Preemption
 from kueue_usher.api.meta import convert
 from kueue_usher.api.pods import Pod
 from kueue_usher.api.workloads import Work, Workload
 from kueue_usher.chart.flavors import name_flavor
 from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot
-from kueue_usher.commands.why.answers import Answers
-from kueue_usher.commands.why.runs import list_runs, match_runs
 from kueue_usher.commands.why.table import list_rows, write_headline
 from kueue_usher.decision.case import User
 from kueue_usher.jobs.job import read_workload

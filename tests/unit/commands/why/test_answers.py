@@ -6,13 +6,13 @@ import pytest
 from msgspec.structs import fields, replace
 
 from kueue_usher import keys
+from kueue_usher.answers.answer import RunAnswer
 from kueue_usher.api.events import Event
 from kueue_usher.api.meta import convert
 from kueue_usher.api.nodes import Node
 from kueue_usher.api.pods import Pod
 from kueue_usher.api.view import elsewhere
 from kueue_usher.api.workloads import Admission
-from kueue_usher.commands.why.answer import RunAnswer
 from kueue_usher.diagnosis.cause import CauseReason
 from tests.docs.pages import find_block, read_column
 from tests.harness.manifests import job, ours, pod, server

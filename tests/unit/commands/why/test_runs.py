@@ -3,9 +3,9 @@
 import pytest
 
 from kueue_usher import keys
+from kueue_usher.answers.runs import explain_absence, find_last_stop, match_runs, select_events
 from kueue_usher.api.events import Event
 from kueue_usher.api.meta import Meta, Owner
-from kueue_usher.commands.why.runs import explain_absence, find_last_stop, match_runs, select_events
 from tests.harness.manifests import job, jobset, owned_by, pod, server, sky_pod, sky_services
 from tests.unit.commands.why.stage import NOW, Stage, refer
 

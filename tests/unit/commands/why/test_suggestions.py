@@ -3,8 +3,8 @@
 import pytest
 
 from kueue_usher import keys
+from kueue_usher.answers.answer import Amendment
 from kueue_usher.chart.flavors import name_flavor
-from kueue_usher.commands.why.answer import Amendment
 from kueue_usher.decision.case import User
 from tests.harness import queues
 from tests.harness.manifests import job, jobset, ours, require, sky_pod, sky_services, template

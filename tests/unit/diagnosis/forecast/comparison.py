@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from kueue_usher.answers.answers import Answers
+from kueue_usher.answers.runs import Run
 from kueue_usher.api.meta import convert
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot
-from kueue_usher.commands.why.answers import Answers
-from kueue_usher.commands.why.runs import Run
 from tests.harness.manifests import GPU
 from tests.harness.recording import Recording
 from tests.unit.diagnosis.forecast.scenarios import MINE, TIMED

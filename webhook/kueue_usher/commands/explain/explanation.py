@@ -11,6 +11,7 @@ from kueue_usher import keys
 from kueue_usher.admission.patch import apply_patch
 from kueue_usher.admission.review import Answer, Request
 from kueue_usher.admission.reviewer import Reviewer
+from kueue_usher.answers.rehearsal import build_request
 from kueue_usher.api.inventory import STOCKS
 from kueue_usher.api.meta import Json, Object, convert
 from kueue_usher.cluster import needs
@@ -26,7 +27,6 @@ from kueue_usher.commands.explain.survey import (
     list_doubts,
     survey_manifests,
 )
-from kueue_usher.commands.rehearsal import build_request
 from kueue_usher.commands.why.arrivals import Arrivals
 from kueue_usher.decision.case import User
 from kueue_usher.decision.edit import read_record

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.admission.patch import apply_patch
+from kueue_usher.answers.rehearsal import TIMEOUT, Rehearsal, build_request
 from kueue_usher.api.kueue import ClusterQueueStatus, LocalQueue, LocalQueueSpec
 from kueue_usher.api.meta import Json, Meta, Object, convert
 from kueue_usher.api.view import TABLES, View
@@ -17,7 +18,6 @@ from kueue_usher.chart.transition import list_made
 from kueue_usher.cluster.files import list_opt_in_labels
 from kueue_usher.cluster.snapshot import Snapshot, known
 from kueue_usher.commands.plan.runs import Submission
-from kueue_usher.commands.rehearsal import TIMEOUT, Rehearsal, build_request
 from kueue_usher.diagnosis.pools import measure_pools
 from kueue_usher.jobs.job import GenericJob, read_workload
 from kueue_usher.jobs.kinds import Kind

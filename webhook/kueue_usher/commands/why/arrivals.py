@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from kueue_usher.answers.submission import imagine
 from kueue_usher.api.meta import Meta
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot, known, need
-from kueue_usher.commands.why.submission import imagine
 from kueue_usher.commands.why.table import describe_start
 from kueue_usher.decision.result import Decision
 from kueue_usher.diagnosis.forecast import Replay

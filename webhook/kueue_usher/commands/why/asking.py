@@ -5,14 +5,9 @@ from collections.abc import Sequence
 from msgspec.structs import asdict
 
 from kueue_usher import keys
-from kueue_usher.api.events import CONTROLLER, WEBHOOK
-from kueue_usher.api.meta import Json, Object
-from kueue_usher.cluster import needs
-from kueue_usher.cluster.lists import Loader, Query
-from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot, known, need
-from kueue_usher.commands.why.answer import Party, RunAnswer
-from kueue_usher.commands.why.answers import ON_THE_NODES, Answers
-from kueue_usher.commands.why.runs import (
+from kueue_usher.answers.answer import Party, RunAnswer
+from kueue_usher.answers.answers import ON_THE_NODES, Answers
+from kueue_usher.answers.runs import (
     Run,
     explain_absence,
     find_last_stop,
@@ -20,6 +15,11 @@ from kueue_usher.commands.why.runs import (
     match_runs,
     select_events,
 )
+from kueue_usher.api.events import CONTROLLER, WEBHOOK
+from kueue_usher.api.meta import Json, Object
+from kueue_usher.cluster import needs
+from kueue_usher.cluster.lists import Loader, Query
+from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot, known, need
 from kueue_usher.diagnosis.cause import State
 from kueue_usher.diagnosis.owners import read_submitter
 from kueue_usher.documents import InputError

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from rich.console import Console
 from rich.text import Text
 
-from kueue_usher.commands.why.answer import Party, RunAnswer
+from kueue_usher.answers.answer import Party, RunAnswer
 from kueue_usher.diagnosis.cause import State
 from kueue_usher.diagnosis.pods import RUNNING
 from kueue_usher.text import make_printable

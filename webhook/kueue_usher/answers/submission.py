@@ -6,11 +6,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from kueue_usher.answers.runs import Run
 from kueue_usher.api import pods, workloads
 from kueue_usher.api.meta import Json, Meta, Owner
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot, known
-from kueue_usher.commands.why.runs import Run
 from kueue_usher.decision.case import User
 from kueue_usher.decision.original import recover_original
 from kueue_usher.decision.result import Decision

@@ -9,16 +9,16 @@ from functools import cache, partial
 
 from msgspec.structs import asdict, replace
 
+from kueue_usher.answers.answer import Party, PoolSupply, RunAnswer
+from kueue_usher.answers.runs import Run, quote_event
+from kueue_usher.answers.submission import choose_user
+from kueue_usher.answers.suggestions import MENDABLE, list_suggestions
+from kueue_usher.answers.unqueued import decide_again, find_cause_without_workload
 from kueue_usher.api.pods import PodSpec, sum_requests
 from kueue_usher.api.quantity import format_quantity
 from kueue_usher.api.view import NOT_READ, UnknownError, elsewhere
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot, known, need
-from kueue_usher.commands.why.answer import Party, PoolSupply, RunAnswer
-from kueue_usher.commands.why.runs import Run, quote_event
-from kueue_usher.commands.why.submission import choose_user
-from kueue_usher.commands.why.suggestions import MENDABLE, list_suggestions
-from kueue_usher.commands.why.unqueued import decide_again, find_cause_without_workload
 from kueue_usher.decision.case import User
 from kueue_usher.decision.result import Decision
 from kueue_usher.diagnosis.cause import Cause, State

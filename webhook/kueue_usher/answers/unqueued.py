@@ -3,11 +3,11 @@
 from functools import partial
 
 from kueue_usher import keys
+from kueue_usher.answers.rehearsal import Rehearsal
+from kueue_usher.answers.runs import Run
+from kueue_usher.answers.submission import choose_user, read_original
 from kueue_usher.api.view import UnknownError
 from kueue_usher.cluster.snapshot import Snapshot, known
-from kueue_usher.commands.rehearsal import Rehearsal
-from kueue_usher.commands.why.runs import Run
-from kueue_usher.commands.why.submission import choose_user, read_original
 from kueue_usher.decision.result import Decision
 from kueue_usher.diagnosis.cause import Cause, State, end_sentence
 from kueue_usher.diagnosis.causes import Causes

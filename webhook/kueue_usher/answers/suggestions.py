@@ -10,14 +10,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kueue_usher import keys
+from kueue_usher.answers.answer import Amendment
+from kueue_usher.answers.rehearsal import Rehearsal
+from kueue_usher.answers.runs import Run
+from kueue_usher.answers.submission import Imagined, choose_user, imagine, read_original
 from kueue_usher.api.pods import Container as PodContainer
 from kueue_usher.api.pods import PodSpec, Resources, require_terms
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot, known
-from kueue_usher.commands.rehearsal import Rehearsal
-from kueue_usher.commands.why.answer import Amendment
-from kueue_usher.commands.why.runs import Run
-from kueue_usher.commands.why.submission import Imagined, choose_user, imagine, read_original
 from kueue_usher.decision.report import Severity
 from kueue_usher.decision.result import Decision
 from kueue_usher.diagnosis.forecast import Replay
