@@ -35,6 +35,7 @@ CASES = {
         [having("a", "Pending", state={"waiting": PULLING})],
         "(ImagePullBackOff): denied",
     ),
+    "an unexplained kill": ([having("a", state=ended(137))], "perhaps at its memory limit"),
     "a killed sidecar": ([having("a", "Succeeded", state=ended(143))], ""),
     "recovered": ([having("a", "Running", state={"running": {}}, lastState=ended(1))], ""),
     "no cause": ([pod("a", "Failed")], "pod a failed, and its status does not say why"),

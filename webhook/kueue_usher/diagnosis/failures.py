@@ -15,6 +15,8 @@ _NOT_STARTED = (
     r"Failed(Mount|MapVolume|AttachVolume|CreatePodSandBox|CreatePodContainer|Prepare)|NetworkNotReady"
 )
 _NOT_ALIVE = r"Unhealthy: (Liveness|Startup) probe"
+# The runtime can miss the kill of a container that has only just started.
+_KILLED = "it was killed, perhaps at its memory limit"
 _RETRY_SECONDS = 5  # A refusal can come this much before the last create of its batch.
 
 
@@ -59,6 +61,7 @@ def _list_failures(pod: Pod, events: Sequence[Event], is_past: bool) -> Iterator
         yield time, f"{name} was deleted"
     for ended, who in exits:
         said = ended.message or (_quote_latest(own, _NOT_ALIVE) if ended.exit_code > 128 else "")
+        said = said or _KILLED * (ended.exit_code == 137)
         what = "could not start" if ended.reason == "StartError" else f"exited with code {ended.exit_code}"
         yield time, f"{who} {what}{said and ': '}{pass_on(said)}"
     for who, each in named:
