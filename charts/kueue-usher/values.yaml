@@ -45,6 +45,7 @@ kueue:
   priorityClasses: {}
   # ClusterQueues in one cohort, such as {vision: {quota: {H100/reserved: 48, cpu: 500}}, shared: {}}.
   # One may have no quota, and gets what is left of each pool. Each also takes namespaceSelector, spec, and:
+  #   borrowingLimit: 0            the most that it may hold beyond its share: 0, or amounts as in quota
   #   preemptLowerPriority: true   a waiting run stops runs of a lower priority in its own queue
   #   retired: true                it gives up its quota and starts nothing more, while its running work finishes
   clusterQueues: {}

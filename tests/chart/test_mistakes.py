@@ -31,6 +31,8 @@ AGAINST_THE_SCHEMA = {
     "policy: {localQueues: [{name: main}]}": ["localQueues", "clusterQueue"],
     "kueue: {clusterQueues: {a: {quota: {cpu: lots}}}}": ["quota", "cpu"],
     "kueue: {clusterQueues: {a: {quota: {cpu: -1}}}}": ["quota", "cpu"],
+    "kueue: {clusterQueues: {a: {borrowingLimit: 4}}}": ["borrowingLimit", "0"],
+    "policy: {rules: [{match: {queues: debug}, queue: main}]}": ["rules", "queue"],
     "kueue: {priorityClasses: {high: 1.5}}": ["high", "integer"],
     "tas: {levels: [a, a], accelerator: gpu=yes}": ["levels"],
     "tas: {levels: [a], accelerator: gpu}": ["accelerator"],
@@ -106,6 +108,9 @@ ACROSS_FIELDS = {
     ),
     H100 + "kueue: {clusterQueues: {a: {quota: {H100/spot: 1Gi}}}}": (
         "kueue.clusterQueues.a.quota.H100/spot: 1Gi is not"
+    ),
+    H100 + "kueue: {clusterQueues: {a: {borrowingLimit: {H100: 1}}}}": (
+        "kueue.clusterQueues.a.borrowingLimit.H100: no accelerator"
     ),
     "kueue: {clusterQueues: {a: {}, b: {}}}": (
         "kueue.clusterQueues.b.quota: is missing, and kueue.clusterQueues.a"

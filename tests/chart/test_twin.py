@@ -25,6 +25,7 @@ policy:
       pools: [{name: reserved, nodeLabels: {pool: a}, quota: 64}, {name: spot, quota: "32"}]
     MI300X: {resource: amd.com/gpu, nodeLabels: {gpu: mi300x}, quota: 0}
 """
+AMOUNTS = {"nominalQuota", "borrowingLimit"}
 WORKERS = "workers: [{name: east, kubeconfigSecret: east}]"
 CASES = {
     "nothing": ACCELERATORS,
@@ -63,11 +64,7 @@ def describe(objects):
     """Return all but the metadata, with amounts as numbers."""
 
     def read(field):
-        return (
-            field | {"nominalQuota": parse_quantity(field["nominalQuota"])}
-            if "nominalQuota" in field
-            else field
-        )
+        return field | {key: parse_quantity(field[key]) for key in field.keys() & AMOUNTS}
 
     return {
         (each["kind"], each["metadata"]["name"]): json.loads(
@@ -106,6 +103,7 @@ def draw_values(rng):
         queues[name] |= maybe(
             retired=True, preemptLowerPriority=True, namespaceSelector={"matchLabels": {"a": "b"}}
         )
+        queues[name] |= maybe(borrowingLimit=rng.choice([0, dict.fromkeys([*pools[:2], "cpu"], 2000), None]))
     kueue = {"apiVersion": version, "clusterQueues": queues} | maybe(
         priorityClasses={"low": -1, "high": 2**31 - 1},
         topologyLevels=["rack"],

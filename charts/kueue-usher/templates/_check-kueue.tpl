@@ -43,6 +43,10 @@
   {{- $heir := "" -}}
   {{- range $name, $queue := .Values.kueue.clusterQueues -}}
     {{- $path := printf "kueue.clusterQueues.%s.quota" $name -}}
+    {{- if and (not $queue.retired) (kindIs "map" $queue.borrowingLimit) -}}
+      {{- include "usher.check.quota" (dict
+        "path" (printf "kueue.clusterQueues.%s.borrowingLimit" $name) "quota" $queue.borrowingLimit "flavors" $flavors "covered" $covered) -}}
+    {{- end -}}
     {{- if $queue.retired -}}
       {{- include "usher.check.retired" (list $ $name) -}}
     {{- else if $queue.quota -}}

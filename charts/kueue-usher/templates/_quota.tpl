@@ -97,9 +97,9 @@ A retired queue has none, so all that its work holds counts against the other qu
 {{- end -}}
 
 {{/*
-Takes {flavors, covered, quota, inCohort}. There is one group, so that a pod takes everything from one flavor.
+Takes {flavors, covered, quota, inCohort, borrowing}. There is one group, so that a pod takes everything from one flavor.
 A resource's name in `quota` limits the plain flavor, and an accelerator's or a pool's name its own.
-What has no limit is not lent, or no neighbour's limit would ever bind.
+What has no limit is not lent, or no neighbour's limit would ever bind. Outside a cohort, Kueue takes neither limit.
 */}}
 {{- define "usher.resourceGroups" -}}
 {{- $exclusive := list -}}
@@ -118,6 +118,9 @@ resourceGroups:
             nominalQuota: "0"
             {{- else if and (or $isOwn (not $flavor.resource)) (hasKey $.quota $key) }}
             nominalQuota: {{ get $.quota $key | include "usher.stored" | quote }}
+            {{- if and $.inCohort (hasKey ($.borrowing | default dict) $key) }}
+            borrowingLimit: {{ get $.borrowing $key | include "usher.stored" | quote }}
+            {{- end }}
             {{- else }}
             nominalQuota: {{ include "usher.unbounded" $resource | quote }}
             {{- if $.inCohort }}

@@ -5,10 +5,17 @@
 {{- $turns := dict "giving" list "others" list "gaining" list }}
 {{- range $name, $queue := include "usher.clusterQueues" . | fromJson }}
   {{- $quota := include "usher.localQuota" (dict "root" $ "queue" $queue) }}
+  {{- $borrowing := dict }}
+  {{- if $queue.retired }}
+  {{- else if kindIs "map" $queue.borrowingLimit }}{{ $borrowing = $queue.borrowingLimit }}
+  {{- else if not (kindIs "invalid" $queue.borrowingLimit) }}
+    {{- range $key, $_ := fromJson $quota }}{{ $_ := set $borrowing $key 0 }}{{ end }}
+  {{- end }}
   {{- $spec := include "usher.resourceGroups" (dict
     "flavors" (include "usher.localFlavors" $ | fromJsonArray)
     "covered" (include "usher.coveredResources" $ | fromJsonArray)
     "quota" (fromJson $quota)
+    "borrowing" $borrowing
     "inCohort" (get $cohorts $name)) | fromYaml }}
   {{- $_ := set $spec (include "usher.cohortField" $) (get $cohorts $name) }}
   {{- /* Without a selector, Kueue admits from no namespace. */}}

@@ -164,6 +164,8 @@ def _check_shares(values: Values) -> None:
     path, queues, flavors = ("kueue", "clusterQueues"), values.kueue.active_queues, list_local_flavors(values)
     for name, queue in queues.items():
         _check_quota((*path, name, "quota"), queue.quota, flavors, list_covered(values))
+        if isinstance(limits := queue.borrowing_limit, dict):
+            _check_quota((*path, name, "borrowingLimit"), limits, flavors, list_covered(values))
     if len(heirs := sorted(name for name, queue in queues.items() if not queue.quota)) > 1:
         first = format_path((*path, heirs[0]))
         reason = f"is missing, and {first} already gets what is left; give one of them a quota"

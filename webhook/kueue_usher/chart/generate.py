@@ -53,7 +53,8 @@ def build_schema() -> Json:
 def _simplify(schema: Json, definitions: Json) -> Json:
     """Return the schema with no reference and no alternative, so that Helm reports a mistake in one line."""
     if "$ref" in schema:
-        return _simplify(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+        beside = {key: value for key, value in schema.items() if key != "$ref"}
+        return _simplify(definitions[schema["$ref"].rpartition("/")[2]] | beside, definitions)
     if "anyOf" in schema:
         return _merge([_simplify(option, definitions) for option in schema["anyOf"]])
     simple = {key: value for key, value in schema.items() if key not in _NOTES and value not in ([], {})}

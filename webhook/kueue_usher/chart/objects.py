@@ -80,7 +80,9 @@ def _list_teams(values: Values, flavors: list[ChartFlavor], fullname: str) -> It
                 "namespaceSelector": msgspec.to_builtins(queue.namespace_selector or {}),
             }
             given = merge_values(given, queue.spec)
-        spec = _allot(flavors, covered, quota, in_cohort=bool(given[field])) | given
+        borrowing = {} if queue.retired or queue.borrowing_limit is None else queue.borrowing_limit
+        limits = borrowing if isinstance(borrowing, dict) else dict.fromkeys(quota, 0)
+        spec = _allot(flavors, covered, quota, limits if given[field] else None) | given
         if not spec[field]:
             del spec[field]
         made = _build(values, "ClusterQueue", name, spec=spec)
@@ -90,9 +92,12 @@ def _list_teams(values: Values, flavors: list[ChartFlavor], fullname: str) -> It
 
 
 def _allot(
-    flavors: list[ChartFlavor], covered: list[str], quota: Mapping[str, Quantity], *, in_cohort: bool = False
+    flavors: list[ChartFlavor],
+    covered: list[str],
+    quota: Mapping[str, Quantity],
+    borrowing: Mapping[str, Quantity] | None = None,
 ) -> Json:
-    """Return a ClusterQueue's spec, with one resource group."""
+    """Return a ClusterQueue's spec, with one resource group. `borrowing` is None outside a cohort."""
 
     def limit(flavor: ChartFlavor, resource: str) -> Json:
         is_own = resource == flavor.resource
@@ -100,8 +105,11 @@ def _allot(
         if not is_own and any(resource == each.resource for each in flavors):
             return {"nominalQuota": "0"}
         if (is_own or not flavor.resource) and key in quota:
-            return {"nominalQuota": str(quota[key]).removesuffix(".0")}
-        return {"nominalQuota": spell_unbounded(resource)} | ({"lendingLimit": "0"} if in_cohort else {})
+            amounts = {"nominalQuota": quota[key], "borrowingLimit": (borrowing or {}).get(key)}
+            return {name: str(it).removesuffix(".0") for name, it in amounts.items() if it is not None}
+        return {"nominalQuota": spell_unbounded(resource)} | (
+            {} if borrowing is None else {"lendingLimit": "0"}
+        )
 
     quotas = [
         {"name": flavor.name, "resources": [{"name": each, **limit(flavor, each)} for each in covered]}

@@ -35,6 +35,7 @@ class Case(msgspec.Struct, frozen=True, gc=False):
     group: GroupFacts | None = None  # None with a key: it has not been looked up, or could not be.
     unread: frozenset[Ref] = frozenset()  # Doubts that a look-up failed to settle.
     parent: GenericJob | None = None  # The JobSet that resumes this Job.
+    queue: str = ""  # The LocalQueue that it is in or was routed to, where its settings may name another.
 
     @property
     def is_launch(self) -> bool:

@@ -50,6 +50,16 @@ _JOINING_CHECKS = (
 
 
 def decide_create(case: Case) -> Decision:
+    decision = _decide(case)
+    # A run that is routed to another cluster comes under the rules of that queue.
+    is_routed = case.policy.rules.reads_queue and decision.placement in ("remote", "overflow")
+    if is_routed and decision.choices and (queue := decision.choices.queue):
+        again = _decide(replace(case, queue=queue.value))
+        return again if again.placement != "local" else decision
+    return decision
+
+
+def _decide(case: Case) -> Decision:
     case, runtime = add_runtime_pods(case)
     resolved = resolve(case)
     if isinstance(resolved, Decision):

@@ -26,6 +26,7 @@ from kueue_usher.decision.settings.resolve import (
     read_overrides,
     read_written,
     resolve,
+    select_rules,
 )
 from kueue_usher.decision.settings.skipping import check_trust
 from kueue_usher.decision.submitter import keep_submitter, record_submitter
@@ -67,6 +68,7 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
     is_labelled_now = keys.QUEUE_LABEL in case.workload.meta.labels.keys() - old.meta.labels.keys()
     if old.kind.is_on_request and old.kind.framework and is_labelled_now:
         return record_submitter(case, decide_create(case))
+    case = replace(case, queue=old.meta.labels.get(keys.QUEUE_LABEL, ""))
     resolved = resolve(case)
     if isinstance(resolved, Decision):
         return resolved
@@ -192,6 +194,21 @@ def _check_relabelled_pods(update: _Update) -> Report:
     return found
 
 
+def _check_lane(update: _Update) -> Report:
+    """What a rule gives the work of a queue, such as a priority, must not be taken along, nor left out."""
+    case, rules, queue = update.case, update.case.policy.rules, update.labels.get(keys.QUEUE_LABEL)
+    if not queue or queue == case.queue:
+        return CLEAN
+    differing = rules.select_by_queue(queue) ^ rules.select_by_queue(case.queue)
+    if not differing & select_rules(case, update.resolved.scope):
+        return CLEAN
+    text = (
+        f"the policy has other rules for queue {quote(queue)} than for {quote(case.queue)}, and they apply "
+        f"at creation; to move this {case.workload.kind.name}, create it again"
+    )
+    return report("NotAllowed", text, Severity.FORBIDDEN)
+
+
 def _check_still_queued(update: _Update) -> Report:
     case, choices, found = update.case, update.resolved.choices, CLEAN
     if not update.labels.get(keys.QUEUE_LABEL):
@@ -243,4 +260,5 @@ def _restore(pods: JobPodSet, edit: Edit, restored: Restored) -> JobPodSet:
 
 # The user reads the problems in this order.
 _CHECKS = (_check_changed_keys, _check_replaced, _check_excluded, _check_time_limit)
-_QUEUED_CHECKS = (_check_relabelled_pods, _check_rollout, _check_still_queued)  # If it had a queue.
+# If it had a queue.
+_QUEUED_CHECKS = (_check_lane, _check_relabelled_pods, _check_rollout, _check_still_queued)

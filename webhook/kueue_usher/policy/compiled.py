@@ -103,6 +103,8 @@ class RuleIndex:
         self._annotations = _Entries([match.annotations for match in matches])
         self.reads_metadata = any(match.labels or match.annotations for match in matches)
         self._accelerators = _Field(_spell_all(match, spell_accelerator) for match in matches)
+        self._queues = _Field(match.queues for match in matches)
+        self.reads_queue = any(match.queues is not None for match in matches)
         self.stack_layers = lru_cache(maxsize=1024)(self._stack_layers)
 
     def select_by_namespace(self, name: str, labels: Mapping[str, str]) -> int:
@@ -131,6 +133,9 @@ class RuleIndex:
     def select_by_accelerators(self, names: Sequence[str] = ()) -> int:
         """The name of a request with no type is empty, which only `*` matches."""
         return self._accelerators.select([name.casefold() for name in names])
+
+    def select_by_queue(self, name: str = "") -> int:
+        return self._queues.select((name,) if name else ())
 
     def _stack_layers(self, mask: int) -> tuple[tuple[Layer, ...], Layer]:
         """Return what each of these rules says, and what they say together."""
@@ -204,10 +209,8 @@ class CompiledPolicy:
     def resolve_namespace(self, scope: Scope) -> Layer:
         """Return the settings of a namespace as such: rules that ask about a workload play no part."""
         rules = self.rules
-        mask = (
-            scope.rules & rules.select_by_workload() & rules.select_by_user() & rules.select_by_accelerators()
-        )
-        _, from_rules = rules.stack_layers(mask)
+        mask = scope.rules & rules.select_by_workload() & rules.select_by_user()
+        _, from_rules = rules.stack_layers(mask & rules.select_by_accelerators() & rules.select_by_queue())
         merged = self.defaults | scope.overrides.layer | from_rules
         drop_forbidden_audit(merged, self.defaults)
         return merged

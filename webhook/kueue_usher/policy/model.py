@@ -86,6 +86,7 @@ class Match(Strict, kw_only=True):
     # A pod of a Deployment or StatefulSet also matches its owner's kind.
     kinds: KindName | Annotated[list[KindName], Meta(min_length=1)] | None = None
     accelerators: Patterns | None = None
+    queues: Patterns | None = None
     users: Patterns | None = None
     groups: Patterns | None = None
     priority_class_names: Patterns | None = None
@@ -97,6 +98,14 @@ class Match(Strict, kw_only=True):
 class Rule(Settings, kw_only=True):
     name: Annotated[str, Meta(min_length=1, max_length=63)] | None = None
     match: Match = field(default_factory=Match)
+
+
+# For Helm. `parse` says the same in words.
+_MATCHES_QUEUES = {"required": ["queues"], "properties": {"queues": {"type": ["string", "array"]}}}
+_KEEPS_QUEUE = {
+    "if": {"required": ["match"], "properties": {"match": _MATCHES_QUEUES}},
+    "then": {"properties": {"queue": {"type": "null"}}},
+}
 
 
 class TolerationEntry(Strict, kw_only=True):
@@ -140,7 +149,7 @@ class LocalQueueEntry(Strict, kw_only=True):
 class Policy(Strict, kw_only=True):
     namespace_selector: LabelSelector | None = None
     defaults: Settings = field(default_factory=Settings)
-    rules: list[Rule] = []
+    rules: list[Annotated[Rule, Meta(extra_json_schema=_KEEPS_QUEUE)]] = []
     accelerators: dict[AcceleratorName, Accelerator] = {}
     local_queues: list[LocalQueueEntry] = []
     replace_labels: list[LabelKey] = []

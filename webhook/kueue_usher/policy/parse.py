@@ -54,7 +54,7 @@ def build_values(documents: Sequence[Document]) -> Values:
         _check_levels(("tas", "levels"), values.tas.levels)
         _check_tolerations(("tas",), values.tas.tolerations)
         _check_external_kinds(values)
-        _check_rule_names(values.policy)
+        _check_rules(values.policy)
         _check_topologies(values)
         _check_accelerators(values.policy)
         _check_pools(values.policy)
@@ -153,12 +153,15 @@ def _check_topologies(values: Values) -> None:
             raise FieldError((*place, "topology"), f"has {length} characters; write at most {MAX_LEVEL}")
 
 
-def _check_rule_names(policy: Policy) -> None:
+def _check_rules(policy: Policy) -> None:
     firsts: dict[str, int] = {}
     for index, rule in enumerate(policy.rules):
         if rule.name and (first := firsts.setdefault(rule.name, index)) != index:
             reason = f"{quote(rule.name)} is also the name of rules[{first}]; rename one of them"
             raise FieldError(("policy", "rules", index, "name"), reason)
+        if rule.queue and rule.match.queues is not None:
+            reason = "a rule that matches queues cannot choose one; set it in another rule"
+            raise FieldError(("policy", "rules", index, "queue"), reason)
 
 
 def _check_accelerators(policy: Policy) -> None:

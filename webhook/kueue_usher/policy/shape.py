@@ -24,6 +24,7 @@ _PATTERNS = {
 # For the fields that have a pattern of their own.
 _FORMS = {
     "accelerator": "a node label; write key=value",
+    "borrowingLimit": "an amount; write one such as 8, 500m or 16Gi",
     "clientNames": "one name; write each as its own entry, with no comma",
     "digest": "a digest; write sha256: and 64 hexadecimal digits",
     "fullnameOverride": "a name; write a lower-case letter, then lower-case letters, digits and '-'",
@@ -81,7 +82,8 @@ def check_shape(value: Any, expected: inspect.Type, path: FieldPath = ()) -> Non
             if number.ge is not None and value < number.ge:
                 raise FieldError(path, f"{value} is too small; write {number.ge} or more")
             if number.le is not None and value > number.le:
-                raise FieldError(path, f"{value} is too large; write {number.le} or less")
+                wanted = f"{number.le} or less" if number.le else "0, or a map of amounts"
+                raise FieldError(path, f"{value} is too large; write {wanted}")
 
 
 def _list_options(expected: inspect.Type) -> list[inspect.Type]:

@@ -46,6 +46,7 @@ TAS_RULE = "tas"
 
 class Team(Strict, kw_only=True):
     quota: dict[str, Amount] = {}
+    borrowing_limit: Annotated[int, Meta(ge=0, le=0)] | dict[str, Amount] | None = None
     namespace_selector: LabelSelector | None = None
     preempt_lower_priority: bool = False
     retired: bool = False

@@ -157,18 +157,31 @@ def resolve(case: Case) -> Resolved | Decision:
         return Decision(untouched="webhook.kinds leaves its kind out")
 
     workload = case.workload
-    own, mask = read_overrides(workload), _select_rules(case, scope)
+    own, mask = read_overrides(workload), select_rules(case, scope)
     specs = [each.spec for each in workload.pod_sets]
     # The user bears on a server's pod, and the cluster on a claim.
     if workload.serving_owner or any(each.resource_claims for each in specs):
         return _settle(case, scope, own, mask)
     role = (workload.is_serving, find_chore(workload))
-    facts = ("resolve", own.kueue.layer, own.ours.layer, hex(mask), scope.overrides.layer, role, specs)
+    layers = (own.kueue.layer, own.ours.layer, scope.overrides.layer)
+    facts = ("resolve", layers, hex(mask), case.queue, role, specs)
     alike = case.policy.memo.recall(facts, _settle, case, scope, own, mask)
     return Resolved(alike.choices, alike.layers, alike.given, alike.steerings, scope, own)
 
 
 def _settle(case: Case, scope: Scope, own: OwnOverrides, mask: int) -> Resolved:
+    """The rules that ask about the queue have their say once the others have chosen it."""
+    rules = case.policy.rules
+    resolved = _steer(case, scope, own, first := mask & rules.select_by_queue())
+    queue = resolved.choices.queue
+    mask &= rules.select_by_queue(case.queue or (queue.value if queue else keys.DEFAULT_QUEUE))
+    if mask == first:
+        return resolved
+    resolved = _steer(case, scope, own, mask)
+    return resolved._replace(choices=replace(resolved.choices, queue=queue))
+
+
+def _steer(case: Case, scope: Scope, own: OwnOverrides, mask: int) -> Resolved:
     resolved = _stack_layers(case, scope, own, mask, own.ours.layer.get("accelerator"))
     # Rules may ask about the accelerator and also set it, so the second case takes two rounds.
     accelerator = resolved.choices.accelerator
@@ -179,7 +192,7 @@ def _settle(case: Case, scope: Scope, own: OwnOverrides, mask: int) -> Resolved:
     return resolved
 
 
-def _select_rules(case: Case, scope: Scope) -> int:
+def select_rules(case: Case, scope: Scope) -> int:
     if not scope.rules:
         return 0
     workload, rules = case.workload, case.policy.rules
