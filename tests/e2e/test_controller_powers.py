@@ -7,7 +7,7 @@ from kueue_usher.api.events import CONTROLLER
 from tests.e2e.submitting import build_values
 from tests.harness import ApiError, eventually, queues
 from tests.harness.client import Client
-from tests.harness.manifests import job, jobset, ours
+from tests.harness.manifests import BUILDERS, job, jobset, ours
 
 VALUES = build_values() | {"controller": {"failTimedOutJobs": True}}
 STAMP = "2030-01-01T00:00:00Z"
@@ -80,6 +80,22 @@ def test_it_only_fails_and_only_what_is_queued_and_suspended(cluster, controller
     assert not may_end(waiting, **{"succeeded": 1} if build is job else {"terminalState": "Completed"})
     if build is job:  # A custom resource's status takes no metadata.
         assert not may_end(waiting, metadata={"labels": {"a": "b"}})
+
+
+@pytest.mark.parametrize(
+    ("kind", "failed", "other"),
+    [
+        ("RayJob", {"jobDeploymentStatus": "Failed"}, {"jobDeploymentStatus": "Complete"}),
+        ("SparkApplication", *({"applicationState": {"state": each}} for each in ("FAILED", "COMPLETED"))),
+        ("MPIJob", *({"conditions": [{"type": it, "status": "True"}]} for it in ("Failed", "Succeeded"))),
+    ],
+)
+def test_it_gives_an_operators_kind_no_other_end(cluster, controller, namespace, kind, failed, other):
+    manifest = BUILDERS[kind](labels=ours(queue="absent", on_problem="warn"))
+    manifest["spec"] |= {"runPolicy": {"suspend": True}} if kind == "MPIJob" else {"suspend": True}
+    made = cluster.set_status(cluster.create(manifest, namespace), {"conditions": []})
+    assert is_allowed(controller.patch, made, {"status": failed}, dry_run=True, subresource="status")
+    assert not is_allowed(controller.patch, made, {"status": other}, dry_run=True, subresource="status")
 
 
 def test_it_writes_only_events_of_its_own(cluster, controller, namespace):

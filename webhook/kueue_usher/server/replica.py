@@ -115,8 +115,9 @@ class Replica(Process):
             return
         subject = Owner(workload.kind.api_version, workload.kind.name, workload.name)
         owner, is_audit = workload.owner, decision.is_audit
-        if owner and owner.group_kind in PARENT_KINDS:
-            subject = owner  # Its user looks at the job, and Flyte passes on only the job's Events.
+        # A user looks at the job, or at the schedule that could make none. Flyte shows only a job's Events.
+        if owner and (owner.group_kind in PARENT_KINDS or not (workload.is_pod or answer.response.allowed)):
+            subject = owner
         run = workload.meta.labels.get(keys.SKYPILOT_CLUSTER_LABEL) or (owner.name if owner else "")
         for problem in (decision.list_objections() if is_audit else decision.problems)[:MAX_PROBLEMS]:
             text = AUDIT_PREFIX + WOULD_DENY + problem.text if is_audit else problem.message
