@@ -48,7 +48,10 @@ def _report_absent(case: Case, ref: Ref, title: str) -> Report:
 
 
 def check_tolerations(draft: Draft) -> Report:
-    """Kueue's patch comes after ours, and a flavor's tolerations in it replace all others."""
+    """Kueue's patch comes after ours, and a flavor's tolerations in it replace all others.
+
+    Jobs that were made before the admission keep theirs, since JobSet only adds to them.
+    """
     case, queue = draft.case, draft.plan.cluster_queue
     if case.workload.kind is not TRAIN_JOB or not queue:
         return CLEAN
@@ -60,7 +63,7 @@ def check_tolerations(draft: Draft) -> Report:
                 kept = {each.key for each in flavor.spec.tolerations} if flavor else set()
                 if kept and (lost := own - kept):
                     text = (
-                        f"in flavor {quote(name)} Kueue takes the toleration {quote(min(lost))} from a "
+                        f"in flavor {quote(name)} Kueue may take the toleration {quote(min(lost))} from a "
                         "TrainJob's pods; if its nodes have that taint, ask an admin to add it to the flavor"
                     )
                     return warn("TolerationLost", text)
