@@ -127,6 +127,8 @@ certificates:
 
 metrics:
   port: 8080
+  # Adds the label `user` to usher_device_seconds_total. Whoever can scrape the controller then sees the names.
+  perUser: false
   # The next two need the Prometheus Operator. `labels` are what your Prometheus or Grafana selects on.
   serviceMonitor:
     enabled: false

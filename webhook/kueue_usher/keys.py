@@ -5,6 +5,7 @@ PREFIX = "kueue-usher.io/"
 MANAGED_LABEL = PREFIX + "managed"  # Opts a namespace in.
 MODE_KEY = PREFIX + "mode"  # Also the label, `audit`, on the Event of a would-be denial.
 DECISION_ANNOTATION = PREFIX + "decision"  # What we added, and from which source.
+USER_KEY = PREFIX + "user"  # Whose run it is, where a shared service account submits it.
 OWNER_LABEL = PREFIX + "owner"  # On a LocalQueue that we made: which installation did.
 POLICY_VERSION_ANNOTATION = PREFIX + "policy-version"  # On the last good policy: what it is a copy of.
 POLICY_DIGEST_ANNOTATION = PREFIX + "policy-digest"  # On the webhook configuration: what it was made from.

@@ -76,7 +76,7 @@
 {{- end }}
 
 {{- define "usher.passiveKeys" -}}
-["kueue-usher.io/priority", "kueue-usher.io/max-run-time", "kueue-usher.io/accelerator", "kueue-usher.io/pool", "kueue-usher.io/topology", "kueue-usher.io/topology-mode", "kueue-usher.io/remote-queue", "kueue-usher.io/placement"]
+["kueue-usher.io/priority", "kueue-usher.io/user", "kueue-usher.io/max-run-time", "kueue-usher.io/accelerator", "kueue-usher.io/pool", "kueue-usher.io/topology", "kueue-usher.io/topology-mode", "kueue-usher.io/remote-queue", "kueue-usher.io/placement"]
 {{- end }}
 
 {{- define "usher.settingLabels" -}}

@@ -18,6 +18,9 @@ container:
     {{- if $controller.failTimedOutJobs }}
     - --fail-timed-out-jobs
     {{- end }}
+    {{- if .Values.metrics.perUser }}
+    - --metrics-per-user
+    {{- end }}
 {{- end -}}
 
 {{- if include "usher.controller" . }}

@@ -13,6 +13,8 @@ spec:
       {{- include "usher.selectorLabels" . | nindent 6 }}
   endpoints:
     - port: metrics
+      # A run's `namespace` must not give way to the controller's.
+      honorLabels: true
       interval: {{ $metrics.serviceMonitor.interval }}
 {{- end }}
 {{- if $metrics.prometheusRule.enabled }}

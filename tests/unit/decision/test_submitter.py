@@ -22,6 +22,8 @@ def read_user(result):
         ("alice", {}, ("alice", False)),
         ("alice", FORGED, ("alice", False)),
         ("alice", {"skypilot-user": "bob"}, ("alice", False)),
+        ("alice", ours(user="bob"), ("alice", False)),
+        (SHARED, ours(user="bob@example.com") | {"skypilot-user": "bob"}, ("bob@example.com", True)),
         (SHARED, {}, (SHARED, False)),
         (SHARED, {"skypilot-user": "bob"}, ("bob", True)),
         (SHARED, {"skypilot-user": "bob"} | FORGED, ("bob", True)),

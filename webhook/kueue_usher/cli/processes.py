@@ -114,6 +114,7 @@ def controller(
     fail_timed_out_jobs: Annotated[
         bool, _flag("fail-timed-out-jobs", "Fail a job that has passed its time limit.")
     ] = False,
+    metrics_per_user: Annotated[bool, _flag("metrics-per-user", "Count device-seconds by user too.")] = False,
     log_level: Annotated[_LogLevel, _flag("log-level", "Events are debug.", case_sensitive=False)] = "info",
 ) -> None:
     """Run the controller, which tells users why their runs wait. It finds the cluster as `serve` does."""
@@ -128,6 +129,7 @@ def controller(
         kueue_config=ObjectName(kueue_namespace, kueue_configmap),
         stuck_after=_read_duration(stuck_after, "--stuck-after"),
         fail_timed_out_jobs=fail_timed_out_jobs,
+        metrics_per_user=metrics_per_user,
     )
     if not run_process(lambda api: ControllerProcess(api, options), log_level):
         raise typer.Exit(1)

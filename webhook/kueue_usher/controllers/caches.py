@@ -22,9 +22,10 @@ from kueue_usher.cluster.snapshot import UNCOUNTABLE, Snapshot
 from kueue_usher.controllers.events import MAX_MESSAGE
 from kueue_usher.controllers.lastgood import SUFFIX
 from kueue_usher.diagnosis.failures import is_telling
+from kueue_usher.diagnosis.owners import read_submitter
 from kueue_usher.diagnosis.pods import read_group
 from kueue_usher.diagnosis.pools import UNSUCCEEDED_PODS
-from kueue_usher.diagnosis.stalls import SUSPENDABLE, is_held_back
+from kueue_usher.diagnosis.stalls import SUSPENDABLE
 from kueue_usher.kube.api import CONFIG_MAPS, EVENTS, PODS, Api, Resource
 from kueue_usher.kube.watch import Watch
 from kueue_usher.scheduler.usage import is_countable
@@ -187,7 +188,8 @@ def reduce_event(event: Event) -> Event | None:
 
 
 def reduce_work(work: Work) -> Work | None:
-    return Work(_reduce_meta(work.metadata), work.spec) if is_held_back(work) else None
+    """One that runs is kept for its user's name, which its pods and its Workload lack."""
+    return None if work.has_ended else Work(_reduce_meta(work.metadata), work.spec)
 
 
 def _reduce_meta(meta: Meta) -> Meta:
@@ -195,4 +197,6 @@ def _reduce_meta(meta: Meta) -> Meta:
         {key: value for key, value in each.items() if key.startswith(_KEPT_KEYS)}
         for each in (meta.labels, meta.annotations)
     )
+    if user := read_submitter([meta]).name:
+        annotations[keys.USER_KEY] = sys.intern(user)
     return replace(meta, resource_version="", labels=labels, annotations=annotations)

@@ -17,6 +17,7 @@ from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot, known, need
 from kueue_usher.controllers.announcer import ROUND_SECONDS, Announcer, EventQueue, word_stall, word_unqueued
 from kueue_usher.controllers.caches import Caches
+from kueue_usher.controllers.hours import Account, Meter, count_held
 from kueue_usher.controllers.timeouts import TimeoutEnforcer
 from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.diagnosis.owners import find_pod_owner, find_topmost
@@ -51,6 +52,7 @@ class Survey:
         self.pools: list[PoolUsage] = []
         self.unqueued: list[Holder] = []  # Those whose owners are to be told.
         self.leftover = 0  # Devices of pods that Kueue started, and that will stay outside quota.
+        self.held: Counter[Account] = Counter()
         self.stuck: Counter[Hang] = Counter()
         self.expires_at: datetime | None = None  # When time alone makes a run stuck, or ends that.
         self._stuck_after = stuck_after
@@ -71,8 +73,9 @@ class Survey:
         deadlines += [each.stuck_at for each in outside if each.stuck_at]
         self.expires_at = min((each for each in deadlines if each > now), default=None)
 
-        shares = list_shares(view, catalog, workloads)
+        shares = [*list_shares(view, catalog, workloads)]
         self.pools = measure_pools(view, catalog, shares, known(snapshot.nodes, None), outside)
+        self.held = count_held(snapshot, self.pools, holders, shares)
         self.leftover = sum(sum(each.devices.values()) for each in outside if each.find_trouble(now))
         self.unqueued = [
             each
@@ -142,7 +145,10 @@ def _find_owner(meta: Meta) -> Owner | None:
 
 
 class Surveyor:
-    def __init__(self, api: Api, caches: Caches, stuck_after: timedelta, enforcer: TimeoutEnforcer) -> None:
+    def __init__(
+        self, api: Api, caches: Caches, stuck_after: timedelta, enforcer: TimeoutEnforcer, meter: Meter
+    ) -> None:
+        self.meter = meter
         self._caches, self._stuck_after, self._enforcer = caches, stuck_after, enforcer
         self._events = EventQueue()
         self._owners, self._subjects = _Owners(api), _Owners(api)  # Of pods, and of others' Events.
@@ -179,6 +185,7 @@ class Surveyor:
             self._enforcer.post(())
             return
         self.outcomes["ok"] += 1
+        self.meter.hold(survey.held, time.monotonic())
         stalled = (word_stall(each, now, self._stuck_after) for each in survey.stalls)
         pods = {(it.pod.metadata.namespace, find_pod_owner(it.pod.metadata)): it for it in survey.unqueued}
         found = (await self._owners.find(pods)).items()

@@ -14,11 +14,19 @@ _SERVICE_ACCOUNT = "system:serviceaccount:"
 _METAFLOW_ON_ARGO = "argo-workflows"  # The user of every flow that Argo runs.
 
 
+def name_submitter(case: Case) -> tuple[str, bool]:
+    """Return the user, and whether that is self-declared. Only a service account may speak for another."""
+    user, workload = case.user.username, case.workload
+    if user.startswith(_SERVICE_ACCOUNT):
+        for meta in (workload.meta, *(each.meta for each in workload.pod_sets if not workload.is_pod)):
+            if declared := find_declared(meta):
+                return declared, True
+    return user, False
+
+
 def record_submitter(case: Case, decision: Decision) -> Decision:
     """Add the user and the role to the edit of a new object. A user in its own annotation is overwritten."""
-    user, meta = case.user.username, case.workload.meta
-    declared = find_declared(meta) if user.startswith(_SERVICE_ACCOUNT) else ""
-    user, is_declared = declared or user, bool(declared)
+    meta, (user, is_declared) = case.workload.meta, name_submitter(case)
     if edit := decision.edit:
         return replace(decision, edit=replace(edit, role=decision.role, user=user, self_declared=is_declared))
     if not user or not _is_queued(case, decision):
@@ -46,6 +54,8 @@ def keep_submitter(old: Meta, new: Meta) -> dict[str, str]:
 
 def find_declared(meta: Meta) -> str:
     """Many people may share a service account. An annotation comes first, since a label may be mangled."""
+    if own := (meta.annotations.get(keys.USER_KEY) or meta.labels.get(keys.USER_KEY, "")).strip():
+        return own[:MAX_DECLARED]
     for entries in (meta.annotations, meta.labels):
         name = entries.get(keys.SKYPILOT_USER_KEY) or entries.get(keys.METAFLOW_USER_KEY)
         if name == _METAFLOW_ON_ARGO:

@@ -23,6 +23,7 @@ PASSIVE_KEYS = tuple(
     keys.PREFIX + name
     for name in [
         "priority",
+        "user",
         "max-run-time",
         "accelerator",
         "pool",

@@ -117,7 +117,7 @@ WORKLOAD_KEYS = {setting.key: setting for setting in SETTINGS if setting.on_work
 NAMESPACE_KEYS = {setting.key: setting for setting in SETTINGS if setting.on_namespace}
 BUILT_IN: Layer = {field: choice for field, choice in msgspec.structs.asdict(Choices()).items() if choice}
 MAX_IGNORED = 10  # Finding the nearest spelling is slow.
-_OTHER_KEYS = (keys.DECISION_ANNOTATION, keys.MANAGED_LABEL)
+_OTHER_KEYS = (keys.DECISION_ANNOTATION, keys.MANAGED_LABEL, keys.USER_KEY)
 
 
 class Overrides(msgspec.Struct):

@@ -153,6 +153,7 @@ class Dashboard(Monitor, kw_only=True):
 
 class MetricsValues(Strict, kw_only=True):
     port: Port = 8080
+    per_user: bool = False
     service_monitor: ServiceMonitor = field(default_factory=ServiceMonitor)
     prometheus_rule: Monitor = field(default_factory=Monitor)
     dashboard: Dashboard = field(default_factory=Dashboard)

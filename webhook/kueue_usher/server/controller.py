@@ -1,6 +1,7 @@
-"""The `controller` process: its parts, and its metrics, of which no label's value comes from a user."""
+"""The `controller` process: its parts, and its metrics."""
 
 import logging
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -8,6 +9,7 @@ from datetime import timedelta
 from prometheus_client.core import Metric
 
 from kueue_usher.controllers.caches import Caches
+from kueue_usher.controllers.hours import Meter
 from kueue_usher.controllers.retirement import Retirement
 from kueue_usher.controllers.survey import Surveyor
 from kueue_usher.controllers.timeouts import TimeoutEnforcer
@@ -32,6 +34,7 @@ _POOL_FIGURES = {
 class ControllerOptions(ProcessOptions):
     stuck_after: timedelta
     fail_timed_out_jobs: bool
+    metrics_per_user: bool
 
 
 class ControllerProcess(Process):
@@ -39,7 +42,8 @@ class ControllerProcess(Process):
         self._caches = Caches(api, options.policy, options.kueue_config)
         super().__init__(options, self._caches.cluster.holder, lambda: self._caches.is_current)
         self._enforcer = TimeoutEnforcer(api, options.policy, is_enabled=options.fail_timed_out_jobs)
-        self._surveyor = Surveyor(api, self._caches, options.stuck_after, self._enforcer)
+        self._meter = Meter(per_user=options.metrics_per_user)
+        self._surveyor = Surveyor(api, self._caches, options.stuck_after, self._enforcer, self._meter)
         self._parts += self._caches.run, Retirement(api, self._caches).run
 
     async def _work(self) -> None:
@@ -61,6 +65,8 @@ class ControllerProcess(Process):
         yield counter("usher_surveys", "Surveys of the cluster.", surveys, "outcome")
         yield counter("usher_run_events", "Writes of Events on runs.", events, "outcome")
         yield counter("usher_jobs_failed", "Jobs and JobSets failed at their time limit.", failed)
+        seconds = self._meter.read(time.monotonic())
+        yield counter("usher_device_seconds", "Devices held, times seconds.", seconds, *self._meter.labels)
         yield measure_ages(self._caches.watches)
         for figure, (name, description) in _POOL_FIGURES.items():
             samples = {(it.name, it.flavor, it.resource): getattr(it, figure) for it in survey.pools}
