@@ -1,5 +1,7 @@
 """Kueue in a test cluster: always its CRDs and ConfigMap, and its controller when one is named."""
 
+import os
+
 import yaml
 
 from kueue_usher.jobs.kinds import KINDS
@@ -10,7 +12,8 @@ from tests.harness.waiting import eventually
 NAMESPACE = "kueue-system"
 IS_OLDEST = crds.KUEUE_VERSION == "v1beta1"  # Kueue 0.14.
 LACKED_KINDS = ("RayService", "SparkApplication") if IS_OLDEST else ()
-FRAMEWORKS = tuple(kind.framework for kind in KINDS.values() if kind.name not in LACKED_KINDS)
+_OFF = (*LACKED_KINDS, os.environ.get("USHER_TEST_INTEGRATION_OFF"))
+FRAMEWORKS = tuple(kind.framework for kind in KINDS.values() if kind.name not in _OFF)
 # Kueue does not start until it has put its CA into the conversion webhooks of these.
 _CONVERTED_KINDS = {"ClusterQueue", "Cohort", "LocalQueue", "MultiKueueCluster", "Workload"}
 
