@@ -37,7 +37,8 @@ class HandedCluster(Admin):
             "subjects": [{"kind": "ServiceAccount", "name": "tests", "namespace": "default"}],
         }
         both = {"apiVersion": "v1", "kind": "List", "items": [account, binding]}
-        self.kubectl("apply", "--server-side", "--namespace=default", "--filename=-", input=both)
+        flags = ["--server-side", "--validate=false"]  # With the operators' CRDs, the schema is huge.
+        self.kubectl("apply", *flags, "--namespace=default", "--filename=-", input=both)
         token = self.kubectl("create", "token", "tests", "--namespace=default", "--duration=24h").stdout
         config = json.loads(self.kubectl("config", "view", "--minify", "--flatten", "--output=json").stdout)
         self._server = config["clusters"][0]["cluster"]
