@@ -45,5 +45,10 @@ def suggest(typed: str, names: Iterable[str], prefix: str = "") -> str:
     return f" (did you mean {quote(folded[nearest[0]])}?)" if nearest else ""
 
 
+def make_ordinal(number: int) -> str:
+    suffix = {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th") if number % 100 not in (11, 12, 13) else "th"
+    return f"{number}{suffix}"
+
+
 def count_noun(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"

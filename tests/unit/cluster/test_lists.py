@@ -13,7 +13,6 @@ from tests.harness.manifests import runtime, train_job
 from tests.unit.cluster.stored import OBJECTS, build, serve
 from tests.unit.kube.fake import FakeApi, refuse
 
-PENDING = "/apis/visibility.kueue.x-k8s.io/v1beta2/namespaces/team/localqueues/main/pendingworkloads"
 WIDE = Query(["team"], is_wide=True)
 
 
@@ -66,17 +65,6 @@ async def test_a_fault_ends_the_reading_unless_it_is_to_be_outlived(fake):
     assert type((await Loader(fake.api, outlives_faults=True).read(needs.nodes)).nodes) is UnknownError
     with pytest.raises(ApiError):
         await Loader(fake.api).read(needs.nodes)
-
-
-@pytest.mark.parametrize("status", [200, 403, 404, 503])
-async def test_kueue_counts_places_from_zero_and_need_not_answer(fake, status):
-    place = {"metadata": {"name": "job-train", "namespace": "team"}, "positionInClusterQueue": 4}
-    usual = serve(OBJECTS, lambda plural, where: where == "team")
-    told = {"items": [place]} if status == 200 else refuse(status)
-    fake.answer = lambda request: told if request.path == PENDING else usual(request)
-    answer = await ask_about(Loader(fake.api), "team", "train")
-    is_unseen = any("visibility" in each for each in answer.unchecked)
-    assert (answer.position, is_unseen) == ((5, False) if status == 200 else (None, True))
 
 
 async def test_why_makes_the_webhooks_look_ups(fake):

@@ -1,10 +1,11 @@
 """An answer, as `why -o json` prints it. docs/waiting.md says what each field holds."""
 
 from datetime import datetime
+from itertools import chain, zip_longest
 
 import msgspec
 
-from kueue_usher.diagnosis.cause import State
+from kueue_usher.diagnosis.cause import Cause, State
 
 
 class Party(msgspec.Struct, rename="camel", kw_only=True):
@@ -40,6 +41,26 @@ class Amendment(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True)
     devices: int | None = None  # For each pod.
 
 
+class Prospect(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True, gc=False):
+    """The part of an answer that takes a sight of all queues. It names nothing of another tenant's."""
+
+    cause: Cause | None = None  # Of one that is in line.
+    needs: str = ""
+    free: tuple[PoolSupply, ...] = ()
+    position: int | None = None
+    held_by_others: str = ""
+    overtaken_by: int = 0
+    starts_at: datetime | None = None
+    assumes: str = ""
+    start_unknown: str = ""
+    not_before: datetime | None = None
+    suggestions: tuple[str, ...] = ()
+    changes: tuple[Amendment, ...] = ()
+    pools: tuple[str, ...] = ()
+    borrowed: bool = False
+    unchecked: tuple[str, ...] = ()
+
+
 class RunAnswer(Party, kw_only=True):
     state: State
     reason: str
@@ -48,8 +69,11 @@ class RunAnswer(Party, kw_only=True):
     needs: str = ""
     free: list[PoolSupply] = []
     position: int | None = None
+    ahead_count: int = 0
     ahead: list[Party] = []
     holders: list[Party] = []
+    held_by_others: str = ""
+    overtaken_by: int = 0
     rivals: list[Party] = []
     preempted_by: Party | None = None
     unqueued_pods: list[Party] = []
@@ -59,9 +83,19 @@ class RunAnswer(Party, kw_only=True):
     not_before: datetime | None = None
     suggestions: list[str] = []
     changes: list[Amendment] = []
+    pools: list[str] = []
+    borrowed: bool = False
+    as_of: datetime | None = None
     others: list[str] = []
     unchecked: list[str] = []
 
+    def take(self, prospect: Prospect) -> None:
+        """Its fields are ours by name."""
+        for name, value in msgspec.structs.asdict(prospect).items():
+            if name != "cause":
+                setattr(self, name, [*value] if isinstance(value, tuple) else value)
+
     def list_parties(self) -> list[Party]:
-        preemptor = [self.preempted_by] if self.preempted_by else []
-        return [*preemptor, *self.holders, *self.rivals, *self.ahead]
+        """The first of each list come first."""
+        turns = zip_longest([self.preempted_by], self.holders, self.ahead, self.rivals)
+        return [*filter(None, chain.from_iterable(turns))]

@@ -5,25 +5,24 @@ await Answers(snapshot).find(Run.of(workload, stored=[job]))
 
 from collections.abc import Container
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from msgspec.structs import asdict, replace
 
-from kueue_usher.answers.answer import Party, PoolSupply, RunAnswer
+from kueue_usher.answers.answer import Party, Prospect, RunAnswer
+from kueue_usher.answers.board import RENEW_SECONDS, SLACK_SECONDS, Board
+from kueue_usher.answers.prospects import Prospects
 from kueue_usher.answers.runs import Run, quote_event
-from kueue_usher.answers.submission import choose_user
-from kueue_usher.answers.suggestions import MENDABLE, list_suggestions
 from kueue_usher.answers.unqueued import decide_again, find_cause_without_workload
+from kueue_usher.api.events import ASIDES
 from kueue_usher.api.pods import PodSpec, sum_requests
 from kueue_usher.api.quantity import format_quantity
-from kueue_usher.api.view import NOT_READ, UnknownError, elsewhere
+from kueue_usher.api.view import NOT_READ, UnknownError
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot, known, need
-from kueue_usher.decision.case import User
 from kueue_usher.decision.result import Decision
-from kueue_usher.diagnosis.cause import Cause, State
+from kueue_usher.diagnosis.cause import OVERDUE, OVERDUE_AFTER, Cause, State
 from kueue_usher.diagnosis.causes import Causes
-from kueue_usher.diagnosis.forecast import Forecast, Replay, Unknown
 from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.diagnosis.messages import find_preemptor
 from kueue_usher.diagnosis.owners import find_pod_owner, read_submitter
@@ -36,17 +35,18 @@ from kueue_usher.scheduler.usage import find_line, rank
 MAX_AHEAD = 50
 _NEVER = datetime.max.replace(tzinfo=UTC)
 ON_THE_NODES = ("Unschedulable", "TopologyFull")  # The reasons for which nodes and their pods are read.
-# The replay knows of quota alone, so with these it would foresee a start that does not come.
-_BEYOND_THE_REPLAY = {
-    "TopologyFull": Unknown.NODES,
-    "WaitingForPodsReady": Unknown.PODS_READY,
-    "WaitingForCheck": "that is up to its admission checks, and to any new nodes that they ask for",
-    "WaitingForWorker": "that is up to the worker clusters",
-}
 # These take the pods away, and the cause with them. Only the controller's Event on it remains.
 _AFTER_A_FAULT = ("Failed", "BackingOff", "RetriesExhausted")
 _FAULTS = ("Unschedulable", "PodsMissing", "PodsFailing", "NodeLost")
-_OF_THE_QUOTA = {"WaitingForQuota", "QuotaBorrowed", "BehindBlockedHead", "TopologyFull", "Pending", *Reason}
+_OF_THE_QUOTA = {
+    "WaitingForQuota",
+    "QuotaBorrowed",
+    "BehindBlockedHead",
+    "TopologyFull",
+    "Pending",
+    "Overdue",
+    *Reason,
+}
 
 
 class Answers:
@@ -63,9 +63,8 @@ class Answers:
             facts.view, self._workloads if facts.sees_all else None, catalog, nodes, holders
         )
         self._wording = self._causes.wording
-        self._replay = Replay(facts.view, self._workloads, facts.now)
+        self._prospects = Prospects(facts, self._wording, self._causes.quota)
         self._list_unseen = cache(partial(list_unseen, facts))
-        self._measure_once = cache(self._measure)
         self._waiting_summaries: dict[tuple[Demand, ...], tuple[dict[str, str], str]] = {}
 
     def find_cause(self, run: Run, decision: Decision | None = None) -> Cause:
@@ -74,7 +73,10 @@ class Answers:
             return _find_announced(run, ["PriorityMissing"] * (cause.reason == "NoWorkload"), 0, cause)
         cause = self._causes.find(run.workload, run.pods, run.warnings)
         if cause.reason in _OF_THE_QUOTA and not self._facts.can_replay:
-            return _find_announced(run, _OF_THE_QUOTA, rank(run.workload).queued_at, cause)
+            told = (published := self._find_published(run.workload)) and published.cause
+            return told or _find_announced(run, _OF_THE_QUOTA, rank(run.workload).queued_at, cause)
+        if cause.reason == "Pending" and self._is_overdue(run, run.workload):
+            return OVERDUE
         if cause.reason == "Unschedulable" and not self._sees_nodes:
             admitted = run.workload.find_condition("Admitted")
             since = admitted.last_transition_time if admitted else None
@@ -86,18 +88,26 @@ class Answers:
         return cause
 
     def sketch(self, run: Run, decision: Decision | None = None) -> RunAnswer:
-        """Return the part that is quick to find: its cause, its needs and its position."""
-        cause, workload = self.find_cause(run, decision), run.workload
+        """Return all but the suggestions and the other runs, which cost more."""
+        facts, cause, workload = self._facts, self.find_cause(run, decision), run.workload
         answer = RunAnswer(
             **asdict(self._describe(run)), state=cause.state, reason=cause.reason, message=cause.message
         )
-        answer.unchecked = [*self._list_unseen(run.namespace)]
         if workload:
             answer.queue = workload.spec.queue_name
+            answer.take(
+                (published := self._find_published(workload)) or self._prospects.find(workload, cause)
+            )
+            if published:
+                answer.as_of = datetime.fromtimestamp(self._boards[run.namespace].written, UTC)
             if usage.is_waiting(workload):
-                answer.position = self._facts.find_position(workload)
-                shape = usage.find_cluster_queue(self._view, workload), usage.list_demands(workload)
-                answer.needs, answer.free = self._measure_once(*shape) or (answer.summary, [])
+                answer.needs = answer.needs or answer.summary
+                answer.ahead_count = (answer.position or facts.places.get(workload.key, 1)) - 1
+            if not (published or facts.can_replay) and (
+                usage.is_waiting(workload) or usage.holds_quota(workload)
+            ):
+                answer.unchecked.append(self._explain_silence(run.namespace, workload))
+        answer.unchecked += self._list_unseen(run.namespace, facts.can_replay or not workload)
         return answer
 
     async def find(self, run: Run, *, suggests: bool = True) -> RunAnswer:
@@ -115,37 +125,79 @@ class Answers:
             }
             answer.holders = [self._describe(Run.of(each)) for each in others.values()]
         if answer.state is State.WAITING:
-            self._add_outlook(answer, run, workload)
-            is_due = answer.starts_at and answer.starts_at <= self._facts.now
-            if suggests and self._facts.can_replay and answer.reason in MENDABLE and not is_due:
-                await self._add_suggestions(answer, run)
+            self._add_others(answer, workload)
+            due = Prospect(self.find_cause(run), starts_at=answer.starts_at)
+            if suggests and self._prospects.is_mendable(due):
+                sooner = await self._prospects.suggest(run)
+                answer.suggestions, answer.changes = [*sooner.suggestions], [*sooner.changes]
+                answer.unchecked += sooner.unchecked
         return answer
 
-    def _add_outlook(self, answer: RunAnswer, run: Run, workload: Workload) -> None:
-        if place := self._facts.places.get(workload.key):
-            ahead = self._facts.lines[find_line(self._view, workload)][: min(place - 1, MAX_AHEAD)]
-            answer.ahead = [self._describe(Run.of(each)) for each in ahead]
-        if self._facts.can_replay:
-            forecast = self._replay.foresee(workload)
-        else:
-            holders = self._list_visible_holders(workload) if answer.reason == "WaitingForQuota" else ()
-            forecast = Forecast(unknown=Unknown.HIDDEN, holders=holders)
-        answer.holders = [self._describe(Run.of(each)) for each in forecast.holders]
-        answer.rivals = [self._describe(Run.of(each)) for each in forecast.rivals]
-        answer.start_unknown = _BEYOND_THE_REPLAY.get(answer.reason) or forecast.unknown or ""
-        if not answer.start_unknown and self.find_cause(run).is_hopeless:
-            answer.start_unknown = Unknown.NEVER_FITS
-        if not answer.start_unknown:
-            answer.starts_at, answer.assumes = forecast.starts_at, forecast.assumes
-        if forecast.not_before and forecast.not_before > self._facts.now:
-            answer.not_before = forecast.not_before
+    def _add_others(self, answer: RunAnswer, workload: Workload) -> None:
+        facts, line = self._facts, find_line(self._view, workload)
+        if place := facts.places.get(workload.key):
+            answer.ahead = [
+                self._describe(Run.of(it)) for it in facts.lines[line][: min(place - 1, MAX_AHEAD)]
+            ]
+        if facts.can_replay:
+            forecast = self._prospects.replay.foresee(facts.timed[workload.key])
+            rivals = (each for each in forecast.rivals if usage.find_cluster_queue(self._view, each) != line)
+            answer.holders = [self._describe(Run.of(each)) for each in forecast.holders] or answer.holders
+            answer.rivals = [self._describe(Run.of(each)) for each in rivals]
+        elif answer.reason == "WaitingForQuota":
+            answer.holders = [self._describe(Run.of(each)) for each in self._list_visible_holders(workload)]
 
-    async def _add_suggestions(self, answer: RunAnswer, run: Run) -> None:
-        found = await list_suggestions(self._facts, self._replay, run)
-        answer.suggestions, answer.changes = [each.text for each in found], [each.change for each in found]
-        user, rules = choose_user(self._facts, run), self._policy.source.rules if self._policy else ()
-        if user != known(self._facts.caller, User()) and any(each.match.groups for each in rules):
-            answer.unchecked.append(f"the policy's rules on groups: those of {user.username} are not known")
+    def _is_overdue(self, run: Run, workload: Workload) -> bool:
+        """Only the controller knows how long there has been quota, unless Kueue has never even tried it."""
+        if any(each.reason == OVERDUE.reason for each in run.warnings):
+            return True
+        queue, waited = (
+            find_line(self._view, workload),
+            self._facts.now.timestamp() - rank(workload).queued_at,
+        )
+        is_untried = not workload.status.conditions and waited > OVERDUE_AFTER.total_seconds()
+        return is_untried and queue not in self._busy_queues
+
+    @cached_property
+    def _busy_queues(self) -> set[str]:
+        return {usage.find_cluster_queue(self._view, it) for it in self._workloads if usage.holds_quota(it)}
+
+    @cached_property
+    def _boards(self) -> dict[str, Board]:
+        """A controller that is down shows by a board's age, or by a run that it lacks."""
+        facts, now = self._facts, self._facts.now.timestamp()
+        stored = () if facts.can_replay else known(facts.boards, ())
+        boards = {each.metadata.namespace: Board.read(each) for each in stored}
+        for each in filter(usage.is_waiting, self._workloads if boards else ()):
+            if (board := boards.get(each.metadata.namespace)) and not each.find_condition("Evicted"):
+                is_missed = board.is_whole and each.metadata.uid not in board.runs
+                if is_missed and rank(each).queued_at < now - SLACK_SECONDS:
+                    del boards[each.metadata.namespace]
+        return {name: it for name, it in boards.items() if it.written > now - RENEW_SECONDS - SLACK_SECONDS}
+
+    def _find_published(self, workload: Workload) -> Prospect | None:
+        """Unless the Workload shows that it is out of date."""
+        board, now = self._boards.get(workload.metadata.namespace), self._facts.now
+        if not (found := board and board.find(workload.metadata.uid)):
+            return None
+        is_past = found.starts_at and (now - found.starts_at).total_seconds() > SLACK_SECONDS
+        is_true = usage.is_waiting(workload) if found.cause else usage.holds_quota(workload)
+        return found if is_true and not is_past else None
+
+    def _explain_silence(self, namespace: str, workload: Workload) -> str:
+        is_waiting, board = usage.is_waiting(workload), self._boards.get(namespace)
+        what = (
+            "its place, its start and what would start it sooner"
+            if is_waiting
+            else "whether it borrows quota"
+        )
+        if isinstance(self._facts.boards, ForbiddenError):
+            why = f"you may not list ConfigMaps in {namespace}, where the controller publishes that"
+        elif board and not board.is_whole:
+            why = "the controller publishes that only for the first few thousand runs of a namespace"
+        else:
+            why = "the controller has not published that; if this lasts a minute, it is off or down"
+        return f"{what}: {why}"
 
     def _list_visible_holders(self, workload: Workload) -> tuple[Workload, ...]:
         """Without the arithmetic: those with the same accelerator and queue, the first to end first."""
@@ -159,31 +211,8 @@ class Answers:
             return name, usage.find_cluster_queue(view, each) if queue else each.spec.queue_name
 
         own = name_need(workload)
-        found = (each for each in self._workloads if usage.holds_quota(each) and name_need(each) == own)
+        found = (it for it in self._facts.timed.values() if usage.holds_quota(it) and name_need(it) == own)
         return tuple(sorted(found, key=lambda each: usage.find_end(each) or _NEVER))
-
-    def _measure(self, name: str, demands: tuple[Demand, ...]) -> tuple[str, list[PoolSupply]] | None:
-        """Say what they need of the resource that they lack, and how much of that each pool has."""
-        quota, wording, queue = self._causes.quota, self._wording, self._view.cluster_queues.get(name)
-        if (
-            not queue
-            or "ResourceFlavor" in self._view.unknown
-            or not (needs := quota.list_needs(queue, demands))
-        ):
-            return None
-        resource = wording.pick_resource(quota.list_lacking(name, needs, quota.measure_free))
-        flavors = quota.list_flavors(name, needs, resource)
-        is_of_one_type = len({wording.identify(each, resource).accelerators for each in flavors}) == 1
-        free = [
-            PoolSupply(
-                (is_of_one_type and wording.identify(each, resource).pool)
-                or wording.name_pool(each, resource),
-                format_quantity(quota.measure_free(name, (each, resource)), resource),
-                format_quantity(quota.measure_most(name, (each, resource)), resource),
-            )
-            for each in flavors
-        ]
-        return wording.describe_needs(needs, resource, flavors, demands), free
 
     def _list_in_the_way(self, run: Run, workload: Workload) -> list[Holder]:
         """Its pods have their flavor's selectors. Until it has pods, each flavor that it could get counts."""
@@ -216,7 +245,9 @@ class Answers:
             party.workload = workload.metadata.name
             party.priority = spec.priority_class
             party.resources, party.summary = self._summarize(workload)
-            party.ends_at = usage.find_end(workload) if usage.holds_quota(workload) else None
+            party.ends_at = (
+                usage.find_end(self._facts.timed[workload.key]) if usage.holds_quota(workload) else None
+            )
         return party
 
     def _summarize(self, workload: Workload) -> tuple[dict[str, str], str]:
@@ -249,29 +280,25 @@ class Answers:
 
 def _find_announced(run: Run, reasons: Container[str], since: float, rough: Cause) -> Cause:
     """Prefer what the controller last said, which sees more, unless that was about an earlier wait."""
-    latest = max(run.events, key=lambda each: each.time, default=None)
+    latest = max(
+        (it for it in run.events if it.reason not in ASIDES), key=lambda each: each.time, default=None
+    )
     if not latest or latest.reason not in reasons or latest.time < since:
         return rough
     return Cause(rough.state, latest.reason, quote_event(latest))
 
 
-def list_unseen(facts: Snapshot, namespace: str) -> list[str]:
+def list_unseen(facts: Snapshot, namespace: str, needs_policy: bool) -> list[str]:
     """Say what the answers about this namespace lack, and why."""
-    unknown = facts.view.unknown
-    quota = [f"{kind}s" for kind in ("ClusterQueue", "Cohort", "ResourceFlavor") if kind in unknown]
     parents = known(facts.parents, None) or {}
     kinds = [kind.resource for kind, found in parents.items() if isinstance(found, UnknownError)]
     lines = {
-        f"the quota, and how much of it is free: you may not list {', '.join(quota)}": quota,
+        "the quota of cohorts: you may not list Cohorts": facts.can_replay and "Cohort" in facts.view.unknown,
         f"runs that have no Workload and no pods: you may not list {', '.join(kinds)}": kinds,
         f"whether its pods run: you may not list pods in {namespace}": isinstance(facts.pods, ForbiddenError),
         f"why pods are not created or do not start: you may not list Events in {namespace}": isinstance(
             facts.events, ForbiddenError
         ),
-        "other namespaces' queues: you may not list LocalQueues in all namespaces": elsewhere("LocalQueue")
-        in unknown,
-        "other namespaces' runs, and so when it starts and what would start it sooner: "
-        "you may not list Workloads in all namespaces": elsewhere("Workload") in unknown,
     }
     unseen = [line for line, holds in lines.items() if holds]
     is_refused = any(isinstance(each, ForbiddenError) for each in (facts.nodes, facts.device_pods))
@@ -280,15 +307,12 @@ def list_unseen(facts: Snapshot, namespace: str) -> list[str]:
             "the nodes as they are now, and which pods are in the way: "
             "you may not list nodes, and pods in all namespaces"
         )
-    if isinstance(policy := facts.policy, UnknownError):
+    if needs_policy and isinstance(policy := facts.policy, UnknownError):
         cause = (
             "you may not list the ConfigMaps of kueue-usher"
             if isinstance(policy, ForbiddenError)
             else policy.line
         )
         unseen.append(f"what the policy says of it, and what would start it sooner: {cause}")
-    for queue, places in (known(facts.positions, None) or {}).items():
-        if isinstance(places, UnknownError):
-            unseen.append(f"its place in line: Kueue's visibility API did not give you that of queue {queue}")
     unseen += [f"{name}: {why}" for name, why in facts.left_out.items() if f" {namespace}/" in name]
     return sorted(unseen)

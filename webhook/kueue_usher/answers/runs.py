@@ -15,7 +15,7 @@ from kueue_usher.diagnosis.messages import read_stop
 from kueue_usher.diagnosis.owners import Submitter, find_submitter, find_topmost, read_submitter
 from kueue_usher.diagnosis.pods import match_pods, read_group
 from kueue_usher.jobs.groups import put_head_first
-from kueue_usher.jobs.kinds import Kind
+from kueue_usher.jobs.kinds import POD, Kind
 from kueue_usher.text import quote, suggest
 
 MAX_DEPTH = 10  # Of owners, as in Kueue.
@@ -53,6 +53,14 @@ class Run(NamedTuple):
     @property
     def title(self) -> str:
         return f"{self.top.kind}/{self.top.name}"
+
+    def list_reviewed(self, kinds: Iterable[Kind]) -> list[tuple[Kind, str, str]]:
+        """Name the objects for `stored`, each by its kind, namespace and name."""
+        if not (kind := next((each for each in kinds if each.name == self.top.kind), None)):
+            return []
+        metas = (each.metadata for each in reversed(self.pods or ()) if kind is POD)
+        by_role = {each.annotations.get(keys.ROLE_HASH_ANNOTATION): each.name for each in metas}
+        return [(kind, self.namespace, each) for each in by_role.values() or [self.top.name]]
 
     def find_submitter(self) -> Submitter:
         written = (each.get("metadata", {}) for each in self.stored)
@@ -143,8 +151,8 @@ def explain_absence(target: str, runs: Sequence[Run], events: Sequence[Event]) -
 
 
 def quote_event(event: Event) -> str:
-    """Without the advice to run this very command."""
-    return event.message.partition(" For more, run: ")[0]
+    """Without its place, which may be old, and the advice to run this very command."""
+    return re.split(r" It is \d+\w\w in line| For more, run: ", event.message)[0]
 
 
 def _refer(pod: Pod) -> Owner:

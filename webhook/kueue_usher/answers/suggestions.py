@@ -22,9 +22,11 @@ from kueue_usher.decision.report import Severity
 from kueue_usher.decision.result import Decision
 from kueue_usher.diagnosis.forecast import Replay
 from kueue_usher.jobs.job import GenericJob, measure
+from kueue_usher.jobs.kinds import TRAIN_JOB
 from kueue_usher.jobs.podsets import JobPodSet
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.scheduler.demand import ONE, Reason
+from kueue_usher.scheduler.usage import list_demands
 from kueue_usher.text import count_noun
 
 MAX_TRIED = 16  # Values of one setting.
@@ -46,7 +48,9 @@ async def list_suggestions(facts: Snapshot, replay: Replay, run: Run) -> list[Su
     policy, workload = known(facts.policy, None), run.workload
     if not policy or not workload:
         return []
-    jobs = [job for each in run.stored if (job := read_original(facts, run, each)) and job.pod_sets]
+    read = (read_original(facts, run, each) for each in run.stored)
+    # A TrainJob's pods are in its runtime, which the decision reads. So only its settings are changed.
+    jobs = [job for job in read if job and (job.pod_sets or job.kind is TRAIN_JOB)]
     # Of several replicas, one is no measure.
     if not jobs or jobs[0].spec.workloads != 1:
         return []
@@ -106,7 +110,8 @@ class _Trials:
         catalog, pod_sets = self._policy.catalog, [each for job in self._jobs for each in job.pod_sets]
         is_typed = any(drop_selectors(each.spec, catalog.type_keys) != each.spec for each in pod_sets)
         entries = catalog.entries.values()
-        names = [each.name for each in entries if any(each.resource in it.requests for it in pod_sets)]
+        asked = {name for each in list_demands(self._workload) for name, _ in each.requests}
+        names = [each.name for each in entries if each.resource in asked]
         return (replace(each, drops_type=is_typed) for each in self._list_values("accelerator", names))
 
     async def _try_keys(self, changes: Iterator[Amendment]) -> Suggestion | None:
@@ -119,7 +124,7 @@ class _Trials:
 
     async def _try_fewer_pods(self) -> Suggestion | None:
         largest, pod_sets = find_largest(self._jobs), sum(len(job.pod_sets) for job in self._jobs)
-        if not (count := await self._find_most(largest.count, lambda it: Amendment(pods=it))):
+        if not largest or not (count := await self._find_most(largest.count, lambda it: Amendment(pods=it))):
             return None
         where = f" in {largest.name}" if pod_sets > 1 and not self._jobs[0].is_pod else ""
         return await self._try(
@@ -149,7 +154,7 @@ class _Trials:
     async def _try(self, change: Amendment, how: str) -> Suggestion | None:
         if not (imagined := await self._starts(change)):
             return None
-        forecast = self._replay.foresee(*imagined)
+        forecast = self._replay.find_start(*imagined)
         if not forecast.starts_at:  # Quota is not all that it would need.
             return None
         cost = f", by preempting {count_noun(len(forecast.victims), 'run')}" if forecast.victims else ""
@@ -183,9 +188,9 @@ def set_key(job: GenericJob, setting: str, value: str) -> Amendment:
     return Amendment(annotations={key: value}) if key in job.meta.annotations else Amendment({key: value})
 
 
-def find_largest(jobs: list[GenericJob]) -> JobPodSet:
+def find_largest(jobs: list[GenericJob]) -> JobPodSet | None:
     """The first wins a tie, so a leader is never preferred to workers that are more."""
-    return max((each for job in jobs for each in job.pod_sets), key=lambda each: each.count)
+    return max((each for job in jobs for each in job.pod_sets), key=lambda each: each.count, default=None)
 
 
 def apply_change(catalog: Catalog, jobs: list[GenericJob], change: Amendment) -> list[GenericJob]:

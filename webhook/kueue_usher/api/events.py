@@ -5,6 +5,8 @@ from datetime import datetime
 from kueue_usher.api.meta import Model, Object, Owner
 
 WEBHOOK, CONTROLLER = "kueue-usher", "kueue-usher-controller"  # As the sources of our Events.
+# The reasons of what the controller tells a run besides its state.
+ASIDES = SLIPPED, ENDING, BORROWING = "StartDelayed", "TimeLimitNear", "OnBorrowedQuota"
 
 
 class Series(Model, frozen=True):

@@ -18,6 +18,7 @@ _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)
 _DECIMAL = {letter: 1000**power for power, letter in enumerate("kMGTPE", 1)}
 _FRACTIONS = {letter: Fraction(1, 1000**power) for power, letter in enumerate("mun", 1)}
 _SUFFIXES: dict[str, int | Fraction] = {"": 1, **_BINARY, **_DECIMAL, **_FRACTIONS}
+IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")  # As these resources' names begin.
 
 
 class QuantityError(ValueError):
@@ -50,7 +51,7 @@ def format_quantity(thousandths: int, resource: str = "") -> str:
     whole, rest = divmod(thousandths, 1000)
     if rest:
         return f"{thousandths}m"
-    if whole and resource.startswith(("memory", "ephemeral-storage", "hugepages-")):
+    if whole and resource.startswith(IN_BYTES):
         for suffix, size in sorted((_BINARY | _DECIMAL).items(), key=lambda unit: -unit[1]):
             if whole % size == 0:
                 return f"{whole // size}{suffix}"

@@ -162,6 +162,7 @@ class WorkSpec(_RunPolicy, frozen=True):
     pod_sets: tuple[_Part, ...] = ()
     replicated_jobs: tuple[_Part, ...] = ()
     parallelism: int | None = None  # Of a Job.
+    active_deadline_seconds: int | None = None
 
     @property
     def is_suspended(self) -> bool:

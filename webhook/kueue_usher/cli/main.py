@@ -15,7 +15,7 @@ import typer
 from kueue_usher.cli.admins import discover, doctor, plan
 from kueue_usher.cli.processes import controller, serve
 from kueue_usher.cli.terminal import report_errors
-from kueue_usher.cli.users import demo, explain, top, why
+from kueue_usher.cli.users import demo, explain, runs, top, why
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -23,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (serve, controller, demo, explain, why, top, doctor, discover, plan):
+for command in (serve, controller, demo, explain, why, runs, top, doctor, discover, plan):
     app.command()(report_errors()(command))
 
 

@@ -1,4 +1,4 @@
-"""The commands for those who submit work: `why`, `explain`, `top` and `demo`."""
+"""The commands for those who submit work: `why`, `runs`, `explain`, `top` and `demo`."""
 
 from datetime import datetime
 from pathlib import Path
@@ -23,6 +23,9 @@ from kueue_usher.cli.terminal import (
     warn,
 )
 
+# Each screen lists everything again, so `--watch` rests for longer on a cluster where that takes long.
+WATCH_SECONDS, WATCH_REST = 3, 5
+
 
 def why(
     target: Annotated[
@@ -45,7 +48,7 @@ def why(
     """
     from kueue_usher.cli.session import ask_cluster
     from kueue_usher.commands.why.asking import ask_about, ask_about_all
-    from kueue_usher.commands.why.table import print_answer, print_list
+    from kueue_usher.commands.why.table import WHY_COLUMNS, print_answer, print_list
     from kueue_usher.kube.kubeconfig import find_context
 
     if target is not None and not all(target.split("/")):
@@ -59,9 +62,58 @@ def why(
         )
     else:
         answers = ask_cluster(lambda loader: ask_about_all(loader, where), *access)
-        print_report(
-            answers, output, lambda console, it: print_list(console, it, where, datetime.now().astimezone())
-        )
+        nothing, now = f"Nothing in namespace {where} is waiting.", datetime.now().astimezone()
+        print_report(answers, output, lambda console, it: print_list(console, it, now, WHY_COLUMNS, nothing))
+
+
+def runs(
+    namespace: Namespace = None,
+    everywhere: Annotated[
+        bool, typer.Option("--all-namespaces", "-A", help="List those of all namespaces.")
+    ] = False,
+    user: Annotated[str, typer.Option("--user", metavar="NAME", help="List only this user's.")] = "",
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="List them again when they change.")] = False,
+    output: Output = Format.TABLE,
+    release_namespace: ReleaseNamespace = "",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """List what runs and what waits, with each run's place, start and end."""
+    import asyncio
+    import gc
+    import time
+
+    from kueue_usher.cli.session import ask_cluster
+    from kueue_usher.cluster.lists import Loader
+    from kueue_usher.commands.why.asking import list_unfinished
+    from kueue_usher.commands.why.table import RUNS_COLUMNS, print_list
+    from kueue_usher.kube.kubeconfig import find_context
+
+    where = "" if everywhere else namespace or find_context(kubeconfig, context).namespace
+    columns = ("NAMESPACE",) * everywhere + RUNS_COLUMNS
+    nothing = f"Nothing{user and f' of {user}'} runs or waits{where and f' in namespace {where}'}."
+
+    async def show(loader: Loader) -> None:
+        shown = None
+        while True:
+            started, found = time.monotonic(), await list_unfinished(loader, where, user)
+            if found != shown:
+                if watch and output is Format.TABLE:
+                    make_console().clear()
+                print_report(
+                    shown := found,
+                    output,
+                    lambda console, it: print_list(
+                        console, it, datetime.now().astimezone(), columns, nothing
+                    ),
+                )
+            if not watch:
+                return
+            loader.forget()
+            gc.collect()
+            await asyncio.sleep(max(WATCH_SECONDS, WATCH_REST * (time.monotonic() - started)))
+
+    ask_cluster(show, kubeconfig, context, release_namespace)
 
 
 def explain(

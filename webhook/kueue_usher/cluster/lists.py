@@ -29,7 +29,6 @@ class Query(NamedTuple):
     namespaces: Sequence[str] = EVERYWHERE
     is_wide: bool = False  # Whether other namespaces, and their queues and Workloads, are wanted too.
     kinds: Collection[Kind] = ()
-    local_queues: Collection[str] = ()
     node_selector: str = ""
     values: Values | None = None  # In place of the installed ones.
 

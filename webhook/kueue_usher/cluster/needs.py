@@ -46,6 +46,7 @@ from kueue_usher.cluster.release import (
     read_release,
 )
 from kueue_usher.cluster.snapshot import (
+    BOARD_NAME,
     UNCOUNTABLE,
     Backend,
     ForbiddenError,
@@ -71,7 +72,6 @@ from kueue_usher.kube.api import (
     TIMEOUT,
     WEBHOOK_CONFIGURATIONS,
     ApiError,
-    Listing,
     Resource,
     list_resources,
 )
@@ -88,7 +88,6 @@ CROWDED = 100  # Workloads in a namespace.
 MAX_CROWDED = 64  # Namespaces. Their names go into one URL.
 LISTS_AT_ONCE = 4  # Of crowded namespaces.
 READS_AT_ONCE = 8  # Each takes a connection, and a handshake costs more than a read.
-MAX_POSITIONS = "100000"  # The most that Kueue allows.
 
 
 # The policy and the queues.
@@ -268,22 +267,17 @@ async def list_workloads(
     return rest + [each for part in parts for each in part]
 
 
-class _Place(Object, frozen=True):
-    position_in_cluster_queue: int = 0
+async def timed_jobs(loader: Loader) -> list[Work]:
+    """The queued Jobs that have a deadline of their own, of which a Workload knows nothing."""
+    jobs, query = Resource("batch/v1", "jobs"), {"labelSelector": keys.QUEUE_LABEL, "resourceVersion": "0"}
+    read = partial(loader.list, jobs, Work, keep=lambda it: it.spec.active_deadline_seconds, **query)
+    return await _widen(loader, "Job", read)
 
 
-async def positions(loader: Loader) -> dict[str, dict[str, int] | UnknownError]:
-    """Kueue tells whoever may use one of the query's LocalQueues where its Workloads stand in line."""
-    version, (namespace,) = need(await loader.fetch(view)).kueue_version, loader.query.namespaces
-    found: dict[str, dict[str, int] | UnknownError] = {}
-    for queue in loader.query.local_queues:
-        path = Resource(f"visibility.{keys.KUEUE_GROUP}/{version}", "localqueues").path(namespace, queue)
-        try:
-            places = await loader.api.get(f"{path}/pendingworkloads", Listing[_Place], limit=MAX_POSITIONS)
-            found[queue] = {each.key: each.position_in_cluster_queue + 1 for each in places.items}
-        except ApiError as error:  # It is Kueue that serves this, if it is up and has it on.
-            found[queue] = UnknownError(str(error))
-    return found
+async def boards(loader: Loader) -> list[ConfigMap]:
+    """What the controller has published."""
+    selector = f"metadata.name={BOARD_NAME}"
+    return await loader.list(CONFIG_MAPS, ConfigMap, loader.query.namespaces, fieldSelector=selector)
 
 
 async def pods(loader: Loader) -> list[Pod]:
@@ -356,8 +350,12 @@ async def services(loader: Loader) -> list[Meta]:
 
 
 async def events(loader: Loader) -> list[Event]:
-    """Those that can say why a pod was not created or started."""
-    return await loader.list(EVENTS, Event, loader.query.namespaces, is_telling, fieldSelector="type=Warning")
+    """Those that can say why a pod was not created or started, or a run not admitted."""
+
+    def keep(event: Event) -> bool:
+        return event.reason == "Overdue" or is_telling(event)
+
+    return await loader.list(EVENTS, Event, loader.query.namespaces, keep, fieldSelector="type=Warning")
 
 
 async def audit_events(loader: Loader) -> list[Event]:

@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from kueue_usher.api.events import Event
 from kueue_usher.api.meta import ConfigMap, Json, Meta, Object
 from kueue_usher.api.nodes import Node
@@ -26,6 +28,8 @@ from kueue_usher.scheduler.usage import list_lines
 T = TypeVar("T")
 D = TypeVar("D")
 
+BOARD_NAME = "kueue-usher-runs"  # The ConfigMap in which a namespace finds its places and starts.
+MAX_DEADLINE = 2**31  # As for Kueue's limit. A Job's may be more seconds than a date holds.
 UNCOUNTABLE = "it asks for an amount that cannot be read"
 
 
@@ -87,7 +91,8 @@ class Snapshot:
     policy: CompiledPolicy | UnknownError = NOT_READ
     caller: User | UnknownError = NOT_READ
     workloads: Sequence[Workload] | UnknownError = NOT_READ
-    positions: Mapping[str, Mapping[str, int] | UnknownError] | UnknownError = NOT_READ
+    timed_jobs: Sequence[Work] | UnknownError = NOT_READ
+    boards: Sequence[ConfigMap] | UnknownError = NOT_READ
     nodes: Sequence[Node] | UnknownError = NOT_READ
     has_autoscaler: bool | UnknownError = NOT_READ
     pods: Sequence[Pod] | UnknownError = NOT_READ
@@ -143,10 +148,20 @@ class Snapshot:
         """Among the Workloads that can be seen."""
         return {each.key: place for line in self.lines.values() for place, each in enumerate(line, 1)}
 
-    def find_position(self, workload: Workload) -> int | None:
-        told = known(self.positions, None) or {}
-        places = self.places if self.sees_all else known(told.get(workload.spec.queue_name, NOT_READ), None)
-        return places.get(workload.key) if places else None
+    @cached_property
+    def timed(self) -> dict[str, Workload]:
+        """The Workloads by key, each with its Job's deadline for a time limit if that is the shorter."""
+        deadlines = {it.metadata.uid: it.spec.active_deadline_seconds for it in known(self.timed_jobs, ())}
+
+        def shorten(workload: Workload) -> Workload:
+            owners, spec = workload.metadata.owner_references, workload.spec
+            if not (deadline := deadlines.get(owners[0].uid) if owners else None):
+                return workload
+            deadline = min(deadline, MAX_DEADLINE) + workload.status.seconds_used  # It restarts with the Job.
+            limit = min(deadline, spec.maximum_execution_time_seconds or deadline)
+            return replace(workload, spec=replace(spec, maximum_execution_time_seconds=limit))
+
+        return {each.key: shorten(each) for each in need(self.workloads)}
 
     def list_holders(self, catalog: Catalog) -> list[Holder]:
         """Return the pods that hold these accelerators."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 from enum import StrEnum
 from typing import Literal
 
@@ -48,6 +49,7 @@ CauseReason = Literal[
     "PriorityMissing",
     "Inadmissible",
     "Pending",
+    "Overdue",
     "NoWorkload",
     "Unschedulable",
     "NoNodesAssigned",
@@ -81,6 +83,16 @@ class Cause(msgspec.Struct, frozen=True, gc=False):
     message: str
     is_hopeless: bool = False  # Whether it can never start unless the run or the configuration changes.
     is_broken: bool = False  # Whether it was admitted, and some of its pods cannot run.
+
+
+OVERDUE_AFTER = timedelta(minutes=1)
+# Kueue looks again at every run that it has set aside whenever a Workload of the cohort is deleted.
+OVERDUE = Cause(
+    State.WAITING,
+    "Overdue",
+    "There has been quota for it for over a minute, and Kueue has not admitted it. Kueue can overlook a run "
+    "after a namespace is deleted: delete it and submit it again. If that does not help, Kueue may be down.",
+)
 
 
 def end_sentence(text: str) -> str:

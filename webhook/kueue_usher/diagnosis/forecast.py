@@ -4,18 +4,25 @@ import math
 from collections.abc import Collection
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import cache
 from typing import NamedTuple
 
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Workload
 from kueue_usher.diagnosis.cause import Wording
 from kueue_usher.diagnosis.messages import find_told_cause, guess_cause
-from kueue_usher.scheduler.books import Contender, Contenders
+from kueue_usher.scheduler.books import Contender, Contenders, Shape
 from kueue_usher.scheduler.demand import Demand, count_spare
 from kueue_usher.scheduler.needs import may_be_assigned, read_config
 from kueue_usher.scheduler.quota import Member, map_queues
-from kueue_usher.scheduler.replay import REQUEUE_SECONDS, Scheduler, find_obstacles
-from kueue_usher.scheduler.usage import find_cluster_queue, find_local_queue, is_waiting, list_demands
+from kueue_usher.scheduler.replay import REQUEUE_SECONDS, Scheduler, Turn, find_obstacles
+from kueue_usher.scheduler.usage import (
+    find_cluster_queue,
+    find_local_queue,
+    is_waiting,
+    list_demands,
+    read_refusal,
+)
 
 # A step is about one look at one quota. Counting them bounds the time, and keeps the answer repeatable.
 MAX_STEPS = 200_000
@@ -37,7 +44,8 @@ class Unknown(StrEnum):
     NODES = "the nodes have no room for it"
     PODS_READY = "Kueue admits nothing until the pods of other runs are ready"
     FEATURE_GATE = "a feature gate of Kueue changes the order of admission"
-    HIDDEN = "the queues and their quota cannot be read"
+    HIDDEN = "you may not read the queues, and the controller has not said"
+    OVERDUE = "Kueue should have admitted it already"
     TOO_FAR = "too many runs go before it"
     TOO_LATE = "the time limits in its way add up to more than a year"
 
@@ -61,39 +69,56 @@ class Replay:
 
     def __init__(self, view: View, workloads: Collection[Workload], now: datetime) -> None:
         self._view, self._workloads, self._now = view, workloads, now
-        self._runs: dict[tuple[Member, str], Contenders] = {}
+        self._list_runs, self._replay_all = cache(self._list_runs_of), cache(self._replay)
+        self._find_blocker, self._fits = cache(self._find_blocker_in), cache(_can_ever_fit)
+        self._other_orders: dict[Member, Unknown | None] = {}
+        self._obstacles: dict[tuple[str, str], Unknown | None] = {}
 
     def foresee(
         self, workload: Workload, demands: tuple[Demand, ...] | None = None, cluster_queue: str = ""
     ) -> Forecast:
         """Ending the forecast's holders and rivals, all at once, would give the Workload its quota."""
+        forecast = self.find_start(workload, demands, cluster_queue)
+        if isinstance(found := self._prepare(workload, demands, cluster_queue), Unknown):
+            return forecast
+        holders, rivals = find_obstacles(*found, MAX_STEPS // 4)
+        return forecast._replace(
+            holders=tuple(hold.run.workload for hold in holders), rivals=tuple(run.workload for run in rivals)
+        )
+
+    def find_start(
+        self, workload: Workload, demands: tuple[Demand, ...] | None = None, cluster_queue: str = ""
+    ) -> Forecast:
+        """Without the holders and rivals. One replay serves all the Workloads that exist."""
         found = self._prepare(workload, demands, cluster_queue)
         if isinstance(found, Unknown):
             return Forecast(unknown=found)
         runs, target = found
-        holders, rivals = find_obstacles(runs, target, MAX_STEPS // 4)
-        forecast = Forecast(
-            holders=tuple(hold.run.workload for hold in holders), rivals=tuple(run.workload for run in rivals)
-        )
         if other_order := self._find_other_order(target):
-            return forecast._replace(unknown=other_order)
-        scheduler = Scheduler(runs, target)
-        is_complete = scheduler.run(MAX_STEPS)
-        horizon = runs.now + HORIZON_SECONDS
-        reached = datetime.fromtimestamp(min(scheduler.now, horizon), UTC)
-        if not is_complete:
-            return forecast._replace(unknown=Unknown.TOO_FAR, not_before=reached)
-        if not scheduler.admitted:
-            is_blocked = any(not _can_ever_fit(runs, run) for run in rivals)
-            return forecast._replace(unknown=Unknown.BLOCKED if is_blocked else Unknown.NO_TIME_LIMIT)
-        if scheduler.now > horizon:
-            return forecast._replace(unknown=Unknown.TOO_LATE)
+            return Forecast(unknown=other_order)
+        newcomer = None if runs.by_key.get(workload.key) is target else target
+        replay = self._replay if newcomer else self._replay_all
+        scheduler, is_complete = replay(runs, newcomer, False)
+        turn, horizon = scheduler.admissions.get(target), runs.now + HORIZON_SECONDS
+        reached = datetime.fromtimestamp(min(turn.time if turn else scheduler.now, horizon), UTC)
+        if not turn and not is_complete:
+            return Forecast(unknown=Unknown.TOO_FAR, not_before=reached)
+        if not turn:
+            if (blocker := self._find_blocker(runs, target.shape.queue)) and blocker < target:
+                return Forecast(unknown=Unknown.BLOCKED)
+            # Those that do have a limit still take their time.
+            best = replay(runs, newcomer, True)[0].admissions.get(target)
+            is_news = best and runs.now + 60 < best.time < horizon
+            earliest = datetime.fromtimestamp(best.time, UTC) if best and is_news else None
+            return Forecast(unknown=Unknown.NO_TIME_LIMIT, not_before=earliest)
+        if turn.time > horizon:
+            return Forecast(unknown=Unknown.TOO_LATE)
         if further := _find_further_condition(target) or self._find_told_obstacle(workload):
-            return forecast._replace(unknown=further, not_before=reached)
-        return forecast._replace(
+            return Forecast(unknown=further, not_before=reached)
+        return Forecast(
             starts_at=reached,
-            assumes=_state_assumptions(scheduler, runs),
-            victims=tuple(hold.run.workload for hold in scheduler.admitted.victims),
+            assumes=_state_assumptions(turn, target, runs.now),
+            victims=tuple(hold.run.workload for hold in turn.victims),
         )
 
     def starts_now(
@@ -119,17 +144,35 @@ class Replay:
         local_queue = find_local_queue(view, workload)
         if not queue or not is_waiting(workload) or (local_queue and local_queue.spec.is_stopped):
             return Unknown.NOT_IN_LINE
-        key = queue.root, workload.key
-        if key not in self._runs:
-            others = (each for each in self._workloads if each.key != key[1])
-            self._runs = {key: Contenders(view, queue.root, others, math.floor(self._now.timestamp()))}
-        runs = self._runs[key]
+        runs = self._list_runs(queue.root)
         if not runs.is_admitting(queue, workload):
             return Unknown.NOT_IN_LINE
-        target = runs.build(workload, queue, list_demands(workload) if demands is None else demands)
-        return (runs, target) if _can_ever_fit(runs, target) else Unknown.NEVER_FITS
+        target = runs.by_key.get(workload.key)
+        if not target or target.workload is not workload or demands is not None or cluster_queue:
+            target = runs.build(workload, queue, list_demands(workload) if demands is None else demands)
+        return (runs, target) if self._fits(runs, target.shape) else Unknown.NEVER_FITS
+
+    def _list_runs_of(self, root: Member) -> Contenders:
+        return Contenders(self._view, root, self._workloads, math.floor(self._now.timestamp()))
+
+    def _replay(self, runs: Contenders, target: Contender | None, is_hopeful: bool) -> tuple[Scheduler, bool]:
+        scheduler = Scheduler(runs, target, is_hopeful=is_hopeful)
+        return scheduler, scheduler.run(MAX_STEPS)
+
+    def _find_blocker_in(self, runs: Contenders, queue: Member) -> Contender | None:
+        line = (
+            it
+            for it in runs.waiting
+            if it.shape.queue is queue and it.shape.spec.queueing_strategy == "StrictFIFO"
+        )
+        return next((each for each in line if not self._fits(runs, each.shape)), None)
 
     def _find_other_order(self, run: Contender) -> Unknown | None:
+        if run.shape.queue not in self._other_orders:
+            self._other_orders[run.shape.queue] = self._read_order(run)
+        return self._other_orders[run.shape.queue]
+
+    def _read_order(self, run: Contender) -> Unknown | None:
         queues = [self._view.cluster_queues[each.name] for each in run.shape.queue.root.queues]
         by_usage = run.shape.spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing"
         if by_usage or (len(queues) > 1 and any(each.status.fair_sharing for each in queues)):
@@ -139,8 +182,12 @@ class Replay:
 
     def _find_told_obstacle(self, workload: Workload) -> Unknown | None:
         """Kueue has found that something other than quota holds it back."""
-        told = find_told_cause(workload) or guess_cause(self._view, Wording(self._view), workload)
-        return {"TopologyFull": Unknown.NODES, "WaitingForPodsReady": Unknown.PODS_READY}.get(told.reason)
+        refusal = read_refusal(workload)
+        if (said := (refusal.reason, refusal.message)) not in self._obstacles:
+            told = find_told_cause(workload) or guess_cause(self._view, Wording(self._view), workload)
+            obstacles = {"TopologyFull": Unknown.NODES, "WaitingForPodsReady": Unknown.PODS_READY}
+            self._obstacles[said] = obstacles.get(told.reason)
+        return self._obstacles[said]
 
 
 def list_stopped(view: View, workloads: Collection[Workload], now: datetime) -> list[Workload]:
@@ -158,9 +205,9 @@ def list_stopped(view: View, workloads: Collection[Workload], now: datetime) -> 
     return stopped
 
 
-def _can_ever_fit(runs: Contenders, run: Contender) -> bool:
-    needs = runs.list_smaller_needs(run.shape, count_spare(run.shape.demands))
-    return not needs.uncovered and may_be_assigned(needs.parts, run.shape.queue.can_ever_take)
+def _can_ever_fit(runs: Contenders, shape: Shape) -> bool:
+    needs = runs.list_smaller_needs(shape, count_spare(shape.demands))
+    return not needs.uncovered and may_be_assigned(needs.parts, shape.queue.can_ever_take)
 
 
 def _find_further_condition(run: Contender) -> Unknown | None:
@@ -169,8 +216,14 @@ def _find_further_condition(run: Contender) -> Unknown | None:
     return Unknown.TOPOLOGY if any(each.within or each.slices for each in run.shape.demands) else None
 
 
-def _state_assumptions(scheduler: Scheduler, runs: Contenders) -> str:
-    if scheduler.now == runs.now:
+def _state_assumptions(turn: Turn, run: Contender, now: float) -> str:
+    if turn.time == now:
         return "if nothing more urgent arrives"
-    rough = "; the line is long, so this is rough" if scheduler.is_rounding else ""
-    return f"if the runs take their full time and nothing more urgent arrives{rough}"
+    # Under Kueue's default order whatever fits goes first, however urgent the run that does not.
+    later = (
+        "nothing more urgent"
+        if run.shape.spec.queueing_strategy == "StrictFIFO"
+        else "nothing smaller or more urgent"
+    )
+    rough = "; the line is long, so this is rough" * turn.is_rough
+    return f"if the runs take their full time and {later} arrives{rough}"

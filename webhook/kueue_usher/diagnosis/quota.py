@@ -1,6 +1,8 @@
 """What the quota arithmetic says of pod sets that wait in a ClusterQueue."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 from itertools import chain
 
 from kueue_usher.api.kueue import ClusterQueue
@@ -9,9 +11,14 @@ from kueue_usher.api.workloads import Workload
 from kueue_usher.scheduler.demand import Demand
 from kueue_usher.scheduler.needs import Need, Taken, assign_in_order, list_needs, shrink_fully, sum_amounts
 from kueue_usher.scheduler.quota import FlavorResource, Member, map_queues
-from kueue_usher.scheduler.usage import sum_usage
+from kueue_usher.scheduler.usage import find_cluster_queue, read_held, sum_usage
 
 Measure = Callable[[str, FlavorResource], int]  # The room in a ClusterQueue.
+
+
+def read_reserved_at(workload: Workload) -> float:
+    reserved = workload.find_condition("QuotaReserved")
+    return reserved.last_transition_time.timestamp() if reserved and reserved.last_transition_time else 0
 
 
 class QuotaState:
@@ -47,6 +54,30 @@ class QuotaState:
         """What would be free if no neighbour had borrowed the queue's own quota."""
         unused = self._members[queue].read_share(pair).total - self._usage.get(queue, {}).get(pair, 0)
         return max(unused, self.measure_free(queue, pair))
+
+    def list_borrowers(self, holders: Iterable[Workload]) -> Iterator[Workload]:
+        """Yield those that Kueue would stop to give other queues their quota back, in its order."""
+
+        def measure_unused(queue: Member, pair: FlavorResource) -> int:
+            return queue.read_share(pair).total - self._usage.get(queue.name, {}).get(pair, 0)
+
+        @cache
+        def can_be_reclaimed(root: Member, pair: FlavorResource) -> bool:
+            lenders = (
+                self._view.cluster_queues[it.name] for it in root.queues if measure_unused(it, pair) > 0
+            )
+            return any(each.spec.preemption.reclaim_within_cohort != "Never" for each in lenders)
+
+        freed: dict[str, Counter[FlavorResource]] = defaultdict(Counter)
+        for each in sorted(
+            holders, key=lambda it: (it.spec.priority, -read_reserved_at(it), it.metadata.uid)
+        ):
+            if queue := self._members.get(find_cluster_queue(self._view, each)):
+                held = read_held(each)
+                over = (it for it in held if measure_unused(queue, it) + freed[queue.name][it] < 0)
+                if any(can_be_reclaimed(queue.root, pair) for pair in over):
+                    freed[queue.name].update(held)
+                    yield each
 
     def assign(self, queue: str, needs: tuple[Need, ...], measure: Measure) -> Taken | None:
         return assign_in_order(needs, lambda pair, amount: amount <= measure(queue, pair))

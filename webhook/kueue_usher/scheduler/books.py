@@ -121,6 +121,7 @@ class Contenders:
         self.holds: list[Hold] = []
         self.waiting: list[Contender] = []  # By rank.
         self.backing_off: list[tuple[float, Contender]] = []  # With the time at which each joins its line.
+        self.by_key: dict[str, Contender] = {}
         self._queues = {queue.name: queue for queue in root.queues}
         self._shapes: dict[tuple[Member, int, tuple[Demand, ...]], Shape] = {}
         self._smaller: dict[tuple[Shape, int], Needs] = {}
@@ -166,7 +167,7 @@ class Contenders:
         is_holder = usage.holds_quota(workload)
         if not is_holder and not (find_line(self.view, workload) and self.is_admitting(queue, workload)):
             return
-        run = self.build(workload, queue, usage.list_demands(workload))
+        run = self.by_key[workload.key] = self.build(workload, queue, usage.list_demands(workload))
         if is_holder and workload.spec.active and not workload.find_condition("Evicted"):
             reserved, end = workload.find_condition("QuotaReserved"), usage.find_end(workload)
             since = reserved.last_transition_time if reserved else None

@@ -3,10 +3,11 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from heapq import heapify, heappop, heappush
 from itertools import count
+from typing import NamedTuple
 
 from kueue_usher.scheduler.books import Contender, Contenders, Hold, Shape, returns_to_line
 from kueue_usher.scheduler.demand import count_spare
@@ -19,6 +20,12 @@ REQUEUE_SECONDS = 1
 # Past this much work, ends are rounded by up to this share of a run's limit, so that many fall together.
 EXACT_STEPS = 30_000
 ROUNDING = 1 / 16
+
+
+class Turn(NamedTuple):
+    time: float
+    victims: Sequence[Hold]
+    is_rough: bool
 
 
 class _Line:
@@ -48,16 +55,26 @@ class _Line:
 
 
 class Scheduler:
-    """Replays until the target, if any, is admitted. The runs in `without` are taken to have ended."""
+    """Replays until the target, if any, is admitted. It takes the place of the run of its name.
+
+    The runs in `without` are taken to have ended. With `is_hopeful`, those with no time limit take no time.
+    """
 
     def __init__(
-        self, runs: Contenders, target: Contender | None = None, without: Collection[Contender] = ()
+        self,
+        runs: Contenders,
+        target: Contender | None = None,
+        without: Collection[Contender | None] = (),
+        *,
+        is_hopeful: bool = False,
     ) -> None:
         self.now = runs.now
         self.books = runs.books.copy()
         self.admitted: Nomination | None = None  # The target's.
+        self.admissions: dict[Contender, Turn] = {}  # The first of each run.
         self.is_rounding = False
-        self._runs, self._target = runs, target
+        self._runs, self._target, self._is_hopeful = runs, target, is_hopeful
+        without = {*without, target and runs.by_key.get(target.workload.key)}
         self._lines: dict[Member, _Line] = defaultdict(_Line)
         # A hold ends, a run joins its line, or the lines wake. The number keeps ties in order.
         self._events: list[tuple[float, bool, int, Hold | Contender | None]] = []
@@ -73,12 +90,10 @@ class Scheduler:
                 self._lines[run.shape.queue].alike[run.shape].append(run)
         for line in self._lines.values():
             line.wake()
-        arriving = [(runs.find_return(target.workload), target)] if target else []
-        for time, run in [*runs.backing_off, *arriving]:
+        for time, run in runs.backing_off:
             if run not in without:
                 self._plan(time, run)
-        if not target:
-            self._plan(self.now, None)
+        self._plan(runs.find_return(target.workload) if target else self.now, target)
         self.books.steps += len(runs.holds) + len(runs.waiting) // 8
 
     def run(self, max_steps: int, until: float = math.inf) -> bool:
@@ -103,7 +118,9 @@ class Scheduler:
 
     def _plan(self, time: float, subject: Hold | Contender | None) -> None:
         if time == math.inf:
-            return
+            if not self._is_hopeful:
+                return
+            time = self.now
         if self.is_rounding and isinstance(subject, Hold):
             grid = 1 << int((time - subject.since) * ROUNDING).bit_length()
             time = max(self.now, round(time / grid) * grid)
@@ -205,6 +222,7 @@ class Scheduler:
         hold = Hold(run, nomination.taken, self.now, self.now + run.time_allowed)
         self.books.add(hold)
         self._plan(hold.until, hold)
+        self.admissions.setdefault(run, Turn(self.now, nomination.victims, self.is_rounding))
         if run is self._target:
             self.admitted = nomination
 

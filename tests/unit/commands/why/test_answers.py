@@ -101,7 +101,7 @@ def test_a_running_run_says_until_when():
     stage.store(pod("train-x", owners=[refer(owner)]), phase="Running")
     assert show(stage.ask("train-x")).splitlines() == [
         "Job team/train is running.",
-        "  Holds    8 H100, until Thu 3 Jan 12:00 at the latest",
+        "  Holds    8 H100 in pool reserved, until Thu 3 Jan 12:00 at the latest",
         "  User     dev",
     ]
 
@@ -166,14 +166,8 @@ def test_within_one_namespace_nothing_is_made_up():
     )
     assert [each.name for each in (*answer.ahead, *answer.holders)] == ["sweep-7", "pretrain"]
     assert answer.needs == "16 H100"
-    assert [each.partition(",")[0] for each in answer.unchecked] == [
-        "other namespaces' runs",
-        "the quota",
-        "what the policy says of it",
-    ]
-    assert "priority high; 5 more" in show(
-        stage.ask(**facts, positions={"main": {"team/job-train-1a2b3": 7}})
-    )
+    (lack,) = answer.unchecked
+    assert lack.startswith("its place, its start and what would start it sooner: the controller has not")
 
 
 @pytest.mark.parametrize(

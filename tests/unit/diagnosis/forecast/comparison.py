@@ -17,6 +17,7 @@ from kueue_usher.answers.runs import Run
 from kueue_usher.api.meta import convert
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot
+from kueue_usher.diagnosis.forecast import Replay
 from tests.harness.manifests import GPU
 from tests.harness.recording import Recording
 from tests.unit.diagnosis.forecast.scenarios import MINE, TIMED
@@ -45,7 +46,11 @@ def ask(desk, manifests, now):
     answer = asyncio.run(
         Answers(facts).find(Run.of(workloads[MINE], [desk.submit(desk.scenario.runs[MINE])]))
     )
-    ended = [each.workload.partition("-")[2] for each in answer.rivals + answer.holders]
+    # Of those that are ahead, only some compete for its quota.
+    competing = Replay(desk.view, facts.workloads, now).foresee(workloads[MINE]).rivals
+    rivals = [each.metadata.name for each in competing]
+    assert {*rivals} <= {each.workload for each in answer.ahead + answer.rivals}
+    ended = [name.partition("-")[2] for name in rivals + [each.workload for each in answer.holders]]
     remedies = {f"end {' '.join(ended)}": ended}
     remedies |= {f"take {msgspec.json.encode(each).decode()}": each for each in answer.changes}
     start = answer.starts_at and (answer.starts_at - now).total_seconds()

@@ -76,7 +76,7 @@ async def explain_installed(
     if not (subjects := survey_manifests(manifests, namespace, policy.external_kinds)):
         return []
     cluster = await loader.read(
-        *(needs.view, needs.inventory, needs.workloads, needs.pod_priorities),
+        *(needs.view, needs.inventory, needs.workloads, needs.timed_jobs, needs.pod_priorities),
         *([] if user.username or user.groups else [needs.caller]),
         query=Query(sorted({subject.namespace for subject in subjects}), is_wide=True),
     )

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from kueue_usher.answers.submission import imagine
 from kueue_usher.api.meta import Meta
 from kueue_usher.api.workloads import Workload
-from kueue_usher.cluster.snapshot import Snapshot, known, need
+from kueue_usher.cluster.snapshot import Snapshot, known
 from kueue_usher.commands.why.table import describe_start
 from kueue_usher.decision.result import Decision
 from kueue_usher.diagnosis.forecast import Replay
@@ -42,7 +42,9 @@ class Arrivals:
             return Start("unknown, because its priority cannot be read")
         if number >= MAX_ARRIVALS:
             return Start(f"unknown, because only the first {MAX_ARRIVALS} workloads are foreseen")
-        forecast = Replay(facts.view, [*need(facts.workloads), *self._earlier], facts.now).foresee(*imagined)
+        forecast = Replay(facts.view, [*facts.timed.values(), *self._earlier], facts.now).find_start(
+            *imagined
+        )
         self._earlier.append(imagined.workload)
         condition = forecast.unknown or forecast.assumes
         text = describe_start(forecast.starts_at, condition, forecast.not_before, facts.now.astimezone())

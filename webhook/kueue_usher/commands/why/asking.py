@@ -1,10 +1,12 @@
-"""The two questions: why does this run wait, and which runs of this namespace do?"""
+"""The questions: why does this run wait, which runs of this namespace do, and what is there at all?"""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
+from typing import Any
 
 from msgspec.structs import asdict
 
-from kueue_usher import keys
 from kueue_usher.answers.answer import Party, RunAnswer
 from kueue_usher.answers.answers import ON_THE_NODES, Answers
 from kueue_usher.answers.runs import (
@@ -17,6 +19,7 @@ from kueue_usher.answers.runs import (
 )
 from kueue_usher.api.events import CONTROLLER, WEBHOOK
 from kueue_usher.api.meta import Json, Object
+from kueue_usher.api.view import UnknownError
 from kueue_usher.cluster import needs
 from kueue_usher.cluster.lists import Loader, Query
 from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot, known, need
@@ -42,10 +45,11 @@ async def ask_about(loader: Loader, namespace: str, target: str) -> RunAnswer:
     facts, runs = await _read_runs(loader, namespace)
     if not (matches := match_runs(runs, target)):
         return await _ask_about_absent(loader, namespace, target, runs)
-    answers = Answers(facts := await _read_positions(loader, facts, matches))
+    answers = Answers(facts)
     (run, *others) = [run for _, run in _sketch(answers, matches)] if len(matches) > 1 else matches
     run = await _read_details(loader, facts, run)
-    if answers.find_cause(run).state not in (State.RUNNING, State.FINISHED):
+    is_told = run.workload and is_waiting(run.workload) and not facts.can_replay  # By the controller.
+    if answers.find_cause(run).state not in (State.RUNNING, State.FINISHED) and not is_told:
         answers = Answers(await loader.read(needs.inventory))
     if answers.find_cause(run).reason in ON_THE_NODES:
         answers = Answers(await loader.read(needs.nodes, needs.device_pods, query=Query()))
@@ -75,20 +79,25 @@ async def _ask_about_absent(loader: Loader, namespace: str, target: str, runs: S
 
 
 async def ask_about_all(loader: Loader, namespace: str) -> list[RunAnswer]:
-    """Return those that neither run nor have finished. Only the first few get a start time."""
+    """Return those that neither run nor have finished. Only the first few name other runs."""
     facts, runs = await _read_runs(loader, namespace)
-    answers = Answers(facts := await _read_positions(loader, facts, runs))
+    answers = Answers(facts)
     idle = [(answer, run) for answer, run in _sketch(answers, runs) if _is_idle(answer, run)]
     detailed = min(MAX_DETAILED, MAX_REPLAYED_WORKLOADS // max(1, len(need(facts.workloads))))
     first = [
         await answers.find(await _read_details(loader, facts, run), suggests=False)
         for _, run in idle[:detailed]
     ]
-    rest = [answer for answer, _ in idle[detailed:]]
-    for answer in rest:
-        answer.start_unknown = "the list is long; ask for this run by name" * (answer.state is State.WAITING)
     await _attribute(loader, facts, [party for each in first for party in each.list_parties()])
-    return first + rest
+    return first + [answer for answer, _ in idle[detailed:]]
+
+
+async def list_unfinished(loader: Loader, namespace: str, user: str) -> list[RunAnswer]:
+    """Of all namespaces, with "" for one. Those that run come first, and then each line in its order."""
+    facts, runs = await _read_runs(loader, namespace)
+    found = (answer for answer, _ in _sketch(Answers(facts), runs) if user in ("", answer.user))
+    live = (it for it in found if it.state not in (State.FINISHED, State.UNQUEUED) or it.reason == "Orphaned")
+    return sorted(live, key=lambda each: each.state is not State.RUNNING)
 
 
 async def _read_runs(loader: Loader, namespace: str) -> tuple[Snapshot, list[Run]]:
@@ -98,31 +107,41 @@ async def _read_runs(loader: Loader, namespace: str) -> tuple[Snapshot, list[Run
         need(facts.policy)
     kinds = [*(each for each in facts.kinds.values() if each is not POD), _REPLICA_SET]
     query = Query([namespace], is_wide=True, kinds=kinds)
-    facts = await loader.read(
-        needs.view, needs.workloads, needs.pods, needs.parents, needs.events, query=query
-    )
-    if namespace not in facts.view.namespaces and facts.view.knows("Namespace"):
+    wanted = needs.view, needs.workloads, needs.timed_jobs, needs.pods, needs.parents, needs.events
+    facts = await loader.read(*wanted, query=query)
+    if namespace and namespace not in facts.view.namespaces and facts.view.knows("Namespace"):
         raise InputError(f"namespace {namespace}", "it does not exist; name another with -n")
-    parents = {kind: known(found, ()) for kind, found in need(facts.parents).items()}
-    return facts, list_runs(
-        namespace, need(facts.workloads), known(facts.pods, None), parents, known(facts.events, ())
+    facts = facts if facts.can_replay else await loader.read(needs.boards)
+    workloads, pods, events = map(
+        _split, (need(facts.workloads), known(facts.pods, ()), known(facts.events, ()))
     )
+    parents = {kind: _split(known(found, ())) for kind, found in need(facts.parents).items()}
+    names = [namespace] if namespace else {*workloads, *pods, *chain(*parents.values())}
+    sees_pods = not isinstance(facts.pods, UnknownError)
+    return facts, [
+        run
+        for name in names
+        for run in list_runs(
+            name,
+            workloads[name],
+            pods[name] if sees_pods else None,
+            {kind: each[name] for kind, each in parents.items()},
+            events[name],
+        )
+    ]
 
 
-async def _read_positions(loader: Loader, facts: Snapshot, runs: Sequence[Run]) -> Snapshot:
-    if facts.sees_all:
-        return facts
-    queues = {run.workload.spec.queue_name for run in runs if run.workload and is_waiting(run.workload)}
-    return await loader.read(needs.positions, query=loader.query._replace(local_queues=queues - {""}))
+def _split(objects: Sequence[Object]) -> dict[str, list[Any]]:
+    by_namespace = defaultdict(list)
+    for each in objects:
+        by_namespace[each.metadata.namespace].append(each)
+    return by_namespace
 
 
 async def _read_details(loader: Loader, facts: Snapshot, run: Run) -> Run:
     """Add what was submitted, and what the controller has said."""
-    if kind := {each.name: each for each in facts.kinds.values()}.get(run.top.kind):
-        metas = (each.metadata for each in reversed(run.pods or ()) if kind is POD)
-        by_role = {each.annotations.get(keys.ROLE_HASH_ANNOTATION): each.name for each in metas}
-        named = [(kind, run.namespace, each) for each in by_role.values() or [run.top.name]]
-        run = run._replace(stored=[each for each in await needs.find_objects(loader, Json, named) if each])
+    found = await needs.find_objects(loader, Json, run.list_reviewed(facts.kinds.values()))
+    run = run._replace(stored=[*filter(None, found)])
     selector = f"source={CONTROLLER},involvedObject.uid={run.top.uid}"
     return run._replace(events=await needs.find_events(loader, run.namespace, selector))
 
@@ -140,8 +159,14 @@ async def _attribute(loader: Loader, facts: Snapshot, parties: Sequence[Party]) 
 
 
 def _sketch(answers: Answers, runs: Sequence[Run]) -> list[tuple[RunAnswer, Run]]:
-    def order(answer: RunAnswer) -> tuple[int, bool, int, str]:
-        return _BY_URGENCY.index(answer.state), answer.position is None, answer.position or 0, answer.name
+    def order(answer: RunAnswer) -> tuple[int, bool, int, str, str]:
+        return (
+            _BY_URGENCY.index(answer.state),
+            answer.position is None,
+            answer.position or 0,
+            answer.namespace,
+            answer.name,
+        )
 
     return sorted(((answers.sketch(run), run) for run in runs), key=lambda each: order(each[0]))
 

@@ -10,10 +10,11 @@ from rich.text import Text
 from kueue_usher.answers.answer import Party, RunAnswer
 from kueue_usher.diagnosis.cause import State
 from kueue_usher.diagnosis.pods import RUNNING
-from kueue_usher.text import make_printable
+from kueue_usher.text import count_noun, make_ordinal, make_printable
 
 MAX_SHOWN = 3
-COLUMNS = ("NAME", "USER", "STATE", "REASON", "NEEDS", "QUEUE", "PLACE", "STARTS")
+WHY_COLUMNS = ("NAME", "USER", "STATE", "REASON", "NEEDS", "QUEUE", "PLACE", "STARTS")
+RUNS_COLUMNS = ("NAME", "USER", "STATE", "REASON", "ASKS", "POOL", "PLACE", "STARTS", "ENDS")
 _STATES = {
     State.WAITING: "is waiting",
     State.ADMITTED: "is admitted, and not all its pods run",
@@ -23,12 +24,13 @@ _STATES = {
     State.UNQUEUED: "is in no queue",
 }
 
+OVERTAKING = "Kueue starts whatever fits the free quota, even while a larger, more urgent run waits"
 INDENT = 11
 
 
 def write_headline(answer: RunAnswer) -> str:
     state = "is waiting for quota" if answer.reason == "WaitingForQuota" else _STATES[answer.state]
-    place = f", and is {_make_ordinal(answer.position)} in line" if answer.position else ""
+    place = f", and is {make_ordinal(answer.position)} in line" if answer.position else ""
     queue = f" in queue {answer.queue}" if answer.queue and answer.state is State.WAITING else ""
     return f"{answer.kind} {answer.namespace}/{answer.name} {state}{place}{queue}."
 
@@ -37,43 +39,49 @@ def list_rows(answer: RunAnswer, now: datetime) -> Iterator[tuple[str, str]]:
     """Yield each line's label and text. Further lines under one label have none."""
     is_said = answer.reason in ("WaitingForQuota", "Succeeded") or answer.message == RUNNING
     supply = ", ".join(f"{each.free} of {each.quota} {each.pool}" for each in answer.free)
-    ahead = answer.position - 1 if answer.position else len(answer.ahead)
+    others = [answer.held_by_others] if answer.as_of and answer.held_by_others else []
+    pools = f" in pool {' and '.join(answer.pools)}" if set(answer.pools) - {*answer.summary.split()} else ""
+    passing = f"by {count_noun(answer.overtaken_by, 'later run')}: {OVERTAKING}"
     condition = answer.start_unknown or answer.assumes
     sections = {
         "Why": [] if is_said else [answer.message],
         "For": [_describe(answer.preempted_by, now)] if answer.preempted_by else [],
         "Needs": [answer.needs + (f". Free: {supply}" if supply else "")] if answer.needs else [],
-        "Holds": [answer.summary + _describe_end(answer, now)] if _holds(answer) else [],
-        "Ahead": _list_parties(answer.ahead, now, ahead),
-        "Held by": _list_parties(answer.holders, now),
-        "Rivals": _list_parties([each for each in answer.rivals if not _is_ahead(each, answer)], now),
+        "Holds": [answer.summary + pools + _describe_end(answer, now)] if _holds(answer) else [],
+        "Borrows": ["that quota, so it is preempted if its owners need it back"] if answer.borrowed else [],
+        "Ahead": _list_parties(answer.ahead, now, answer.ahead_count),
+        "Held by": _list_parties(answer.holders, now) + others,
+        "Rivals": _list_parties(answer.rivals, now),
+        "Passed": [passing] if answer.overtaken_by else [],
         "Blocked": [f"by the unqueued pod {each}" for each in _list_parties(answer.unqueued_pods, now)],
         "Starts": [describe_start(answer.starts_at, condition, answer.not_before, now)] if condition else [],
         "Sooner": answer.suggestions,
         "User": [_name_user(answer)] if answer.user else [],
         "Also": _count_rest([f"{each} goes by this name" for each in answer.others], len(answer.others)),
+        "As of": [_describe_age(answer.as_of, now)] if answer.as_of else [],
         "Unseen": answer.unchecked,
     }
     for label, lines in sections.items():
         yield from (("" if number else label, line) for number, line in enumerate(lines))
 
 
-def list_cells(answer: RunAnswer, now: datetime) -> tuple[str, ...]:
+def list_cells(answer: RunAnswer, now: datetime) -> dict[str, str]:
     start = (
         _format_time(answer.starts_at, now) if answer.starts_at else "unknown" * bool(answer.start_unknown)
     )
-    name, place = f"{answer.kind.lower()}/{answer.name}", str(answer.position or "")
-    cells = (
-        name,
-        _name_user(answer),
-        answer.state,
-        answer.reason,
-        answer.summary,
-        answer.queue,
-        place,
-        start,
-    )
-    return tuple(each or "-" for each in cells)
+    return {
+        "NAMESPACE": answer.namespace,
+        "NAME": f"{answer.kind.lower()}/{answer.name}",
+        "USER": _name_user(answer),
+        "STATE": answer.state,
+        "REASON": "" if answer.reason == "Running" else answer.reason,
+        **dict.fromkeys(("NEEDS", "ASKS"), answer.summary),
+        "QUEUE": answer.queue,
+        "POOL": ",".join(answer.pools) + " (borrowed)" * answer.borrowed,
+        "PLACE": str(answer.position or ""),
+        "STARTS": start,
+        "ENDS": _format_time(answer.ends_at, now) if answer.ends_at else "",
+    }
 
 
 def describe_start(time: datetime | None, condition: str, not_before: datetime | None, now: datetime) -> str:
@@ -88,8 +96,10 @@ def _holds(answer: RunAnswer) -> bool:
     return bool(answer.summary) and answer.state in (State.ADMITTED, State.RUNNING)
 
 
-def _is_ahead(party: Party, answer: RunAnswer) -> bool:
-    return any((each.namespace, each.workload) == (party.namespace, party.workload) for each in answer.ahead)
+def _describe_age(time: datetime, now: datetime) -> str:
+    minutes = max(0, int((now - time).total_seconds() // 60))
+    age = f"{count_noun(minutes, 'minute')} ago" if minutes else "under a minute ago"
+    return f"{age}, when the controller last published a change"
 
 
 def _list_parties(parties: Sequence[Party], now: datetime, total: int = 0) -> list[str]:
@@ -103,7 +113,7 @@ def _count_rest(lines: Sequence[str], total: int) -> list[str]:
     return (
         [*shown[:-1], f"{shown[-1]}; {total - len(shown)} more"]
         if shown
-        else [f"{total} that you may not see"]
+        else [f"{count_noun(total, 'run')} of other teams"]
     )
 
 
@@ -130,11 +140,6 @@ def _format_time(time: datetime, now: datetime) -> str:
     return f"{local:%H:%M}" if local.date() == now.date() else f"{local:%a} {local.day} {local:%b %H:%M}"
 
 
-def _make_ordinal(number: int) -> str:
-    suffix = {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th") if number % 100 not in (11, 12, 13) else "th"
-    return f"{number}{suffix}"
-
-
 def print_answer(console: Console, answer: RunAnswer, now: datetime, width: int | None = None) -> None:
     console.print(Text(make_printable(write_headline(answer)), "bold"))
     for label, text in list_rows(answer, now):
@@ -145,12 +150,15 @@ def print_answer(console: Console, answer: RunAnswer, now: datetime, width: int 
         console.print(Text.assemble((f"  {label}".ljust(INDENT), style), f"\n{' ' * INDENT}".join(lines)))
 
 
-def print_list(console: Console, answers: Sequence[RunAnswer], namespace: str, now: datetime) -> None:
-    if not answers:
-        console.print(make_printable(f"Nothing in namespace {namespace} is waiting."))
-        return
-    rows = [COLUMNS, *([*map(make_printable, list_cells(each, now))] for each in answers)]
+def print_list(
+    console: Console, answers: Sequence[RunAnswer], now: datetime, columns: Sequence[str], nothing: str
+) -> None:
+    """A cell with nothing in it is blank in `runs`, and a dash in `why`."""
+    blank, cells = "-" * (columns is WHY_COLUMNS), (list_cells(each, now) for each in answers)
+    rows = [columns, *([make_printable(each[name]) or blank for name in columns] for each in cells)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    lines += [make_printable(f"Unseen: {each}") for each in answers[0].unchecked]
-    console.out("\n".join(lines))
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows] if answers else [nothing]
+    if times := [each.as_of for each in answers if each.as_of]:
+        lines.append(f"As of {_describe_age(min(times), now)}.")
+    lines += [f"Unseen: {it}" for it in dict.fromkeys(it for each in answers for it in each.unchecked)]
+    console.out("\n".join(map(make_printable, lines)))
