@@ -105,8 +105,11 @@ def run_cluster(*command):
     for name, process in nodes.items():
         process.wait_until(lambda name=name: cluster.get("Node", name).has_condition("Ready"))
     load = cluster.folder / "load-image"
+    # The layers are in memory, and are not needed once they have been unpacked.
     imports = (
-        f'ctr -a {_locate_socket(cluster.folder / name)} -n k8s.io images import "$1"' for name in NODES
+        f"ctr -a {_locate_socket(cluster.folder / name)} -n k8s.io {step}"
+        for name in NODES
+        for step in ('images import "$1"', "content prune references")
     )
     load.write_text("\n".join(["#!/bin/sh -e", *imports]))
     load.chmod(0o700)
@@ -207,7 +210,7 @@ def _start_node(cluster, name, cgroups):
         "as-groups": ["system:nodes", "system:masters"],
     }
     kubeconfig = plane.write_kubeconfig(name, user, f"https://{HOST}:{plane.port}")
-    confined = cgroups.enter_context(sandbox.confining(name))
+    confined = cgroups.enter_context(sandbox.confining(name, weight=8))
     command = ["nsenter", f"--net=/run/netns/{name}", *confined, *_SELF, "--node", name, kubeconfig]
     env = {"PYTHONPATH": images.ROOT} | {k: v for k, v in os.environ.items() if k.startswith("USHER_TEST")}
     return Process(command, folder / "node.log", env)

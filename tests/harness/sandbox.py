@@ -28,10 +28,11 @@ def read_cgroups():
 
 
 @contextmanager
-def confining(name, *namespaces):
+def confining(name, *namespaces, weight=1):
     """Yield the words that run a program in new cgroups below ours, and in new namespaces, these too.
 
     When the program ends, so do its processes, mounts and links. The cgroups go at the end of the block.
+    Together the processes get as much CPU as `weight` others.
     """
     made = [_locate(hierarchy) / path.lstrip("/") / name for hierarchy, path in read_cgroups().items()]
     try:
@@ -39,8 +40,8 @@ def confining(name, *namespaces):
             cgroup.mkdir()
             for setting in cgroup.glob("cpuset.[cm][pe][um]s"):  # They start empty, which admits nobody.
                 setting.write_text((cgroup.parent / setting.name).read_text())
-            for setting in cgroup.glob("cpu.shares"):  # Or all its processes would weigh as much as one.
-                setting.write_text(str(8 * 1024))
+            for setting in cgroup.glob("cpu.shares"):
+                setting.write_text(str(weight * 1024))
         join = "".join(f"echo $$ >'{cgroup}/cgroup.procs' && " for cgroup in made)
         flags = [f"--{each}" for each in ("mount", "pid", "uts", "cgroup", *namespaces)]
         unshare = ["unshare", *flags, "--kill-child", "--mount-proc"]
