@@ -131,7 +131,7 @@ class ReviewServer:
             return _reply(Response(request.uid, allowed=True))
         if request.sub_resource == "status" and self._readmission:
             return _reply(await self._readmission.review(request, _read_timeout(query)))
-        if request.operation == "DELETE" and self._remainders:
+        if (request.operation, request.kind.kind) == ("DELETE", "Pod") and self._remainders:
             return _reply(await self._remainders.review(request, _read_timeout(query)))
         answer = await self._reviewer.review(request, _read_timeout(query))
         if not http.transport:  # The API server gave up, and has told its user where it was calling.
