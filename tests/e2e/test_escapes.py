@@ -4,7 +4,7 @@ import pytest
 
 from kueue_usher import keys
 from tests.e2e.submitting import QUEUE, build_values, list_warnings, refuse, wait_for_admission
-from tests.harness import eventually
+from tests.harness import ApiError, eventually
 from tests.harness.manifests import job, jobset, owned_by, pod, sky_pod, sky_services
 
 VALUES = build_values(
@@ -85,3 +85,19 @@ def test_the_clusters_default_priority_class_is_not_taken_for_the_users(cluster,
         assert 'priorityClassName "usual"' in list_warnings(submit(priorityClassName="usual"))[0]
     finally:
         cluster.delete(usual)
+
+
+def test_a_feature_gate_is_read_from_the_flags_of_kueues_pod(cluster, namespace, request):
+    def is_refused_by_us():
+        try:
+            cluster.create(job(annotations={keys.GATED_BY_ANNOTATION: "?"}), namespace, dry_run=True)
+        except ApiError as error:
+            return "kueue-usher: " in error.message
+        return False
+
+    assert not is_refused_by_us()
+    manager = pod("kueue", {"control-plane": "controller-manager", "app.kubernetes.io/name": "kueue"})
+    manager["spec"]["containers"][0]["args"] = ["--feature-gates=AdmissionGatedBy=true"]
+    manager = cluster.create(manager, "kueue-system")
+    request.addfinalizer(lambda: cluster.delete(manager, grace=0))
+    eventually(is_refused_by_us)

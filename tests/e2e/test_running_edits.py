@@ -225,10 +225,14 @@ def test_with_no_opting_out_nothing_passes_quota_even_while_we_are_down(cluster,
         cluster.delete(each.obj)
 
 
-def test_only_a_delete_that_orphans_running_pods_is_reviewed(cluster, install, namespace):
+def test_what_people_do_to_unfinished_work_reaches_us(cluster, install, make_namespace):
     install(LENIENT)
+    namespace = make_namespace()
     run = Run(cluster, cluster.create(job(), namespace))
-    eventually(lambda: cluster.get(run.obj)["status"].get("active"))
+    eventually(lambda: cluster.get(run.obj)["status"].get("active"), 90)
+    assert "spec.active" in list_warnings(SUSPEND(run, dry_run=True))[0]
+    served = Run(cluster, cluster.create(server("StatefulSet"), make_namespace()))
+    assert "for good" in list_warnings(EDITS["scale"].send(served, dry_run=True))[0]
     for options in ({}, {"propagationPolicy": "Orphan"}, {"orphanDependents": True}):
         assert "orphans" in list_warnings(delete(**options)(run, dry_run=True))[0]
     for options in ({"propagationPolicy": "Background"}, {"orphanDependents": False}):
