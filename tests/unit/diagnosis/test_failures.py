@@ -56,4 +56,5 @@ def test_the_cause_is_named(pods, ending):
 )
 def test_a_refusal_counts_until_a_pod_is_created(reason):
     events = [event(reason, 'pods "x-1" is forbidden: no', 10), event("FailedCreatePodSandBox", "other", 20)]
+    events += [event("ErrWorkloadCompose", "other", 20), event("FailedCreateWorkload", "other", 20)]
     assert [find_refusal([pod("p", seconds=each)], events) for each in (10, 60)] == ["no", ""]

@@ -26,6 +26,7 @@ from kueue_usher.diagnosis.causes import Causes
 from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.diagnosis.messages import find_preemptor
 from kueue_usher.diagnosis.owners import find_pod_owner, read_submitter
+from kueue_usher.diagnosis.pods import UNEXPLAINED
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.model import Policy
 from kueue_usher.scheduler import usage
@@ -82,7 +83,9 @@ class Answers:
             since = admitted.last_transition_time if admitted else None
             return _find_announced(run, [cause.reason], since.timestamp() if since else 0, cause)
         if cause.reason in _AFTER_A_FAULT and not run.pods:
-            faults = [each for each in run.events if each.reason in _FAULTS]
+            faults = [
+                each for each in run.events if each.reason in _FAULTS and UNEXPLAINED not in each.message
+            ]
             if last := max(faults, key=lambda each: each.time, default=None):
                 return replace(cause, message=f"{cause.message} Earlier: {quote_event(last)}")
         return cause

@@ -10,7 +10,8 @@ from kueue_usher.diagnosis.cause import pass_on
 
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 # Each is matched against "reason: message". Every controller has its own word for a refused create.
-_NOT_CREATED = r"Failed(To)?Create(?!PodSandBox|PodContainer)|\w*CreationFailed|ErrWorkloadCompose"
+_NOT_CREATED = r"Failed(To)?Create(?!PodSandBox|PodContainer|Workload)|\w*CreationFailed"
+_NOT_QUEUED = r"FailedCreateWorkload|ErrWorkloadCompose"
 _NOT_STARTED = (
     r"Failed(Mount|MapVolume|AttachVolume|CreatePodSandBox|CreatePodContainer|Prepare)|NetworkNotReady"
 )
@@ -22,7 +23,7 @@ _RETRY_SECONDS = 5  # A refusal can come this much before the last create of its
 
 def is_telling(event: Event) -> bool:
     """Whether it can name a cause that no status does."""
-    return bool(_quote_latest([event], f"{_NOT_CREATED}|{_NOT_STARTED}|{_NOT_ALIVE}"))
+    return bool(_quote_latest([event], f"{_NOT_CREATED}|{_NOT_QUEUED}|{_NOT_STARTED}|{_NOT_ALIVE}"))
 
 
 def find_refusal(pods: Iterable[Pod], events: Iterable[Event]) -> str:
@@ -31,6 +32,11 @@ def find_refusal(pods: Iterable[Pod], events: Iterable[Event]) -> str:
     since = max(created).timestamp() - _RETRY_SECONDS if created else 0
     said = _quote_latest((each for each in events if not 0 < each.time < since), _NOT_CREATED)
     return pass_on(said.rpartition("is forbidden: ")[2])  # Before that comes a name that differs each time.
+
+
+def find_kueues_refusal(events: Iterable[Event]) -> str:
+    """Quote why it could make no Workload."""
+    return pass_on(_quote_latest(events, _NOT_QUEUED))
 
 
 def find_failure(pods: Iterable[Pod], events: Sequence[Event], *, is_past: bool = False) -> str:

@@ -11,11 +11,12 @@ from kueue_usher.api.pods import Pod
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Workload
 from kueue_usher.diagnosis.cause import Cause, State, end_sentence, pass_on
-from kueue_usher.diagnosis.failures import find_failure, find_refusal
+from kueue_usher.diagnosis.failures import find_failure, find_kueues_refusal, find_refusal
 from kueue_usher.diagnosis.owners import find_topmost
 from kueue_usher.text import quote
 
 RUNNING = "Its pods are running."
+UNEXPLAINED = "and nothing says why"
 CANCELLED = Cause(State.FINISHED, "Cancelled", "It was scaled to no pods, as Metaflow does to cancel a step.")
 _OWN_THEIR_PODS = ("Job", "Pod", "Workload")
 
@@ -32,7 +33,7 @@ def explain_no_workload(
     if cause := _find_priority_cause(view, labels) or find_group_cause([*filter(read_group, pods)]):
         return cause
     text = "Kueue has made no Workload for it"
-    if said := find_refusal((), events):
+    if said := find_kueues_refusal(events):
         return Cause(State.WAITING, "NoWorkload", f"{text}: {said}.")
     text += ", and has not said why. If that lasts, ask an admin whether Kueue is running."
     return Cause(State.WAITING, "NoWorkload", text)
@@ -112,7 +113,7 @@ def find_pods_cause(
     if pending:
         return Cause(State.ADMITTED, "PodsStarting", _describe_start(pending) + _recall(pods, events))
     if is_short:
-        text = f"{'Some' if live else 'All'} of its pods are missing, and nothing says why.{fix * is_group}"
+        text = f"{'Some' if live else 'All'} of its pods are missing, {UNEXPLAINED}.{fix * is_group}"
         return Cause(State.ADMITTED, "PodsMissing", text, is_broken=is_group and bool(live))
     return Cause(State.RUNNING, "Running", RUNNING + _recall(pods, events))
 
