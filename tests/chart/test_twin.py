@@ -115,7 +115,11 @@ def draw_values(rng):
             "quota": dict.fromkeys(accelerators, 8),
         },
     )
-    return {"policy": {"accelerators": accelerators}, "kueue": kueue} | maybe(fullnameOverride="own")
+    active = [name for name, queue in queues.items() if "retired" not in queue]
+    local = [{"name": name, "clusterQueue": name} | maybe(perUser=True) for name in active]
+    return {"policy": {"accelerators": accelerators, "localQueues": local}, "kueue": kueue} | maybe(
+        fullnameOverride="own"
+    )
 
 
 CASES |= {f"seed {seed}": json.dumps(draw_values(random.Random(seed))) for seed in range(30)}

@@ -183,7 +183,9 @@ def test_our_token_writes_only_objects_of_its_own(release, cluster, token, names
     ours = eventually(lambda: cluster.find("LocalQueue", "main", namespace))
     queue = {key: ours[key] for key in ("apiVersion", "kind", "spec")}
     assert is_refused(token.create, queue | {"metadata": {"name": "theirs"}}, namespace)
-    assert is_refused(token.delete, cluster.create(queue | {"metadata": {"name": "theirs"}}, namespace))
+    foreign = cluster.create(queue | {"metadata": {"name": "theirs"}}, namespace)
+    assert is_refused(token.delete, foreign)
+    assert is_refused(token.patch, foreign, {"metadata": {"labels": ours.labels}})
     assert not is_refused(token.delete, ours)
 
     lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "theirs"}}

@@ -18,10 +18,10 @@ it stands has a rule here: the resource, what must hold, and what the refusal sa
     && {{ include "usher.cel.sameBut" (list "variables.now.metadata.?annotations.orValue({})" "variables.was.metadata.?annotations.orValue({})" (print $prefix "path-key")) }}
 - group: kueue.x-k8s.io
   resource: localqueues
-  may: create and delete only LocalQueues that have its owner label
+  may: write only LocalQueues that have its owner label
   expression: >-
-    (object == null ? variables.was : variables.now).metadata.?labels[?'{{ $prefix }}owner']
-      == optional.of('{{ printf "%s/%s" .Release.Namespace (include "usher.policyName" .) | sha256sum | trunc 12 }}')
+    [variables.was, variables.now].all(each, each == null || each.metadata.?labels[?'{{ $prefix }}owner']
+      == optional.of('{{ printf "%s/%s" .Release.Namespace (include "usher.policyName" .) | sha256sum | trunc 12 }}'))
 - group: kueue.x-k8s.io
   resource: workloads
   may: change only the affinity of a Workload that has no quota

@@ -29,6 +29,11 @@
   {{- else }}
     {{- with $queue.namespaceSelector }}{{ $_ := set $spec "namespaceSelector" . }}{{ end }}
     {{- if $queue.preemptLowerPriority }}{{ $_ := set $spec.preemption "withinClusterQueue" "LowerPriority" }}{{ end }}
+    {{- range $.Values.policy.localQueues }}
+      {{- if and .perUser (eq .clusterQueue $name) }}
+        {{- $_ := set $spec "admissionScope" (dict "admissionMode" "UsageBasedAdmissionFairSharing") }}
+      {{- end }}
+    {{- end }}
     {{- $spec = mergeOverwrite $spec ($queue.spec | default dict) }}
   {{- end }}
   {{- $was := dig $name "spec" dict $live }}

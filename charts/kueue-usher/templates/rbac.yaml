@@ -33,11 +33,11 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [kueue.x-k8s.io]
     resources: [localqueues]
-    verbs: [get, list, watch, create, delete]
-  # A flavor that a waiting run did not ask for is ruled out in its Workload.
+    verbs: [get, list, watch, create, patch, delete]
+  # A flavor that a waiting run did not ask for is ruled out in its Workload. A user's LocalQueue is made when one names it.
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
-    verbs: [get, list, patch]
+    verbs: [get, list, watch, patch]
   # A LocalQueue is deleted only when no Workload names it, nor any work that has yet to get one.
   {{- range omit (include "usher.kinds" . | fromYaml) "Pod" "DaemonSet" "ReplicaSet" }}
   - apiGroups: [{{ .group }}]

@@ -29,6 +29,7 @@ from kueue_usher.diagnosis.owners import find_pod_owner, read_submitter
 from kueue_usher.diagnosis.pods import UNEXPLAINED
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.model import Policy
+from kueue_usher.policy.personal import find_shared
 from kueue_usher.scheduler import usage
 from kueue_usher.scheduler.demand import Demand, Reason
 from kueue_usher.scheduler.usage import find_line, rank
@@ -211,7 +212,7 @@ class Answers:
         def name_need(each: Workload) -> tuple[str, str]:
             resource = wording.pick_resource(usage.sum_resources(view, each))
             name = wording.name_resource(resource, demands=usage.list_demands(each))
-            return name, usage.find_cluster_queue(view, each) if queue else each.spec.queue_name
+            return name, usage.find_cluster_queue(view, each) if queue else find_shared(each.spec.queue_name)
 
         own = name_need(workload)
         found = (it for it in self._facts.timed.values() if usage.holds_quota(it) and name_need(it) == own)

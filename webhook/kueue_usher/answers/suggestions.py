@@ -25,6 +25,7 @@ from kueue_usher.jobs.job import GenericJob, measure
 from kueue_usher.jobs.kinds import TRAIN_JOB
 from kueue_usher.jobs.podsets import JobPodSet
 from kueue_usher.policy.accelerators import Catalog
+from kueue_usher.policy.personal import find_shared
 from kueue_usher.scheduler.demand import ONE, Reason
 from kueue_usher.scheduler.usage import list_demands
 from kueue_usher.text import count_noun
@@ -100,7 +101,7 @@ class _Trials:
 
     def _list_queues(self) -> list[str]:
         queues = (each.metadata for each in self._facts.view.local_queues.values())
-        return sorted(each.name for each in queues if each.namespace == self._run.namespace)
+        return sorted({find_shared(each.name) for each in queues if each.namespace == self._run.namespace})
 
     def _list_priorities(self) -> list[str]:
         classes = sorted(self._facts.view.priority_classes.values(), key=lambda each: each.value)

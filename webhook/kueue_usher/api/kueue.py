@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from datetime import datetime
 
 from msgspec import field
 
@@ -11,6 +12,7 @@ from kueue_usher.api.pods import Taint, Toleration
 from kueue_usher.api.quantity import Quantity, check_amounts, parse_quantity
 
 CONFIG_KEY = "controller_manager_config.yaml"
+BY_USAGE = "UsageBasedAdmissionFairSharing"
 
 
 class QueueSpec(Model, frozen=True, kw_only=True):
@@ -21,14 +23,35 @@ class QueueSpec(Model, frozen=True, kw_only=True):
         return self.stop_policy in ("Hold", "HoldAndDrain")
 
 
+class FairSharing(Model, frozen=True):
+    weight: Quantity = "1"
+
+    def __post_init__(self) -> None:
+        parse_quantity(self.weight)
+
+
 class LocalQueueSpec(QueueSpec, frozen=True):
     cluster_queue: str = ""
+    fair_sharing: FairSharing = FairSharing()
+
+
+class PastUse(Model, frozen=True):
+    consumed_resources: dict[str, Quantity] = {}
+    last_update: datetime | None = None
+
+    def __post_init__(self) -> None:
+        check_amounts(self.consumed_resources)
+
+
+class FairSharingStatus(Model, frozen=True):
+    admission_fair_sharing_status: PastUse = field(default_factory=PastUse)
 
 
 class LocalQueueStatus(Model, frozen=True):
     pending_workloads: int = 0
     reserving_workloads: int = 0
     admitted_workloads: int = 0
+    fair_sharing: FairSharingStatus = field(default_factory=FairSharingStatus)
 
     @property
     def workloads(self) -> int:
@@ -271,6 +294,16 @@ class WaitForPodsReady(Model, frozen=True):
     recovery_timeout: str = ""
 
 
+class AdmissionFairSharing(Model, frozen=True):
+    usage_half_life_time: str = "0s"
+    usage_sampling_interval: str = "5m"
+    resource_weights: dict[str, float] = {}
+
+
+def _is_zero(duration: str) -> bool:
+    return bool(re.fullmatch(r"(0[a-z]*)+", duration))
+
+
 class _Program(Model, frozen=True):
     command: tuple[str, ...] = ()
     args: tuple[str, ...] = ()
@@ -300,6 +333,7 @@ class KueueConfig(Model, frozen=True):
     manage_jobs_without_queue_name: bool = False
     managed_jobs_namespace_selector: LabelSelector | None = None
     wait_for_pods_ready: WaitForPodsReady = field(default_factory=WaitForPodsReady)
+    admission_fair_sharing: AdmissionFairSharing = field(default_factory=AdmissionFairSharing)
 
     def integrates(self, framework: str) -> bool:
         own, external = self.integrations.frameworks, self.integrations.external_frameworks
@@ -308,8 +342,13 @@ class KueueConfig(Model, frozen=True):
     @property
     def has_recovery_timeout(self) -> bool:
         """Whether a run that stops being ready is evicted, as it is by default from 0.19."""
-        is_zero = re.fullmatch(r"(0[a-z]*)+", self.wait_for_pods_ready.recovery_timeout)
+        is_zero = _is_zero(self.wait_for_pods_ready.recovery_timeout)
         return not (is_zero or self.feature_gates.get("DisableWaitForPodsReady"))
+
+    @property
+    def records_use(self) -> bool:
+        is_forgetful = _is_zero(self.admission_fair_sharing.usage_half_life_time)
+        return not is_forgetful and self.allows("AdmissionFairSharing")
 
     def allows(self, gate: str) -> bool:
         """Whether a feature gate that is on by default has been left on."""

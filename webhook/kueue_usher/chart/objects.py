@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from kueue_usher import keys
+from kueue_usher.api.kueue import BY_USAGE
 from kueue_usher.api.meta import Json
 from kueue_usher.api.quantity import Quantity, parse_quantity
 from kueue_usher.chart.flavors import (
@@ -79,6 +80,8 @@ def _list_teams(values: Values, flavors: list[ChartFlavor], fullname: str) -> It
                 field: fullname,
                 "namespaceSelector": msgspec.to_builtins(queue.namespace_selector or {}),
             }
+            if any(each.per_user and each.cluster_queue == name for each in values.policy.local_queues):
+                given["admissionScope"] = {"admissionMode": BY_USAGE}
             given = merge_values(given, queue.spec)
         borrowing = {} if queue.retired or queue.borrowing_limit is None else queue.borrowing_limit
         limits = borrowing if isinstance(borrowing, dict) else dict.fromkeys(quota, 0)

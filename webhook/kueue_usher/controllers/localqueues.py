@@ -1,28 +1,33 @@
 """The LocalQueues that the policy calls for: made when missing, moved, and removed once unwanted and empty.
 
 Every replica does this. They agree because they read one policy, a lost race is no error, and a
-replica deletes nothing on the word of a cache.
+replica deletes nothing on the word of a cache. A user's own queue is called for by a stored Workload.
 """
 
 import asyncio
 import hashlib
 import logging
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from typing import NoReturn
 
 from kueue_usher import keys
 from kueue_usher.api.kueue import ClusterQueue, LocalQueue
-from kueue_usher.api.meta import Object, Owner
+from kueue_usher.api.meta import Json, Meta, Object, Owner
 from kueue_usher.api.view import View
-from kueue_usher.cluster.kueue import locate
+from kueue_usher.api.workloads import Work, WorkSpec
+from kueue_usher.cluster.kueue import locate, locate_workloads
 from kueue_usher.cluster.live import LiveCluster
 from kueue_usher.cluster.occupants import Occupant, find_occupant
 from kueue_usher.controllers.events import EventRecorder, Notice
 from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, Api, ApiError, Resource
-from kueue_usher.policy.compiled import CompiledPolicy
+from kueue_usher.kube.watch import Watch
+from kueue_usher.policy.compiled import CompiledPolicy, Scope
+from kueue_usher.policy.personal import find_shared, is_personal
+from kueue_usher.scheduler.turns import choose_weight, measure_use
 from kueue_usher.text import quote
 
 log = logging.getLogger(__name__)
@@ -32,6 +37,8 @@ SETTLE_SECONDS = 3.0
 RECHECK_SECONDS = 10.0
 RETRY_SECONDS = 2.0
 MIN_PAUSE = 0.05
+# A user's queue holds the record of their use, so it stays until that has faded.
+MIN_AGE, FADED = timedelta(days=7), 0.01
 _ONCE_EMPTY = "it moves once its work has finished or been deleted"
 
 
@@ -59,13 +66,41 @@ class LocalQueueController:
         self._dirty: set[str] = set()
         self._woken = asyncio.Event()
         self._removals: dict[str, dict[str, _Removal]] = {}  # By namespace and UID.
+        self._named: defaultdict[str, Counter[str]] = defaultdict(Counter)  # Users' queues that hold work.
+        self._followed: tuple[str, asyncio.Task[NoReturn]] | None = None  # With Kueue's API version.
+        self._tasks = asyncio.TaskGroup()
         cluster.on_change = self._mark
 
     def _mark(self, namespace: str | None) -> None:
         self._dirty.update([namespace] if namespace else self._cluster.view.namespaces)
         self._woken.set()
 
-    async def run(self) -> NoReturn:
+    async def run(self) -> None:
+        async with self._tasks:
+            await self._keep()
+
+    def _follow_workloads(self, version: str) -> None:
+        """Only a cluster that has had `perUser` pays for this watch."""
+        if self._followed and self._followed[0] == version:
+            return
+        if self._followed:
+            self._followed[1].cancel()
+        self._named.clear()
+        path = locate_workloads(version).path()
+        watch = Watch(self._api, path, Work, reduce=_name_queue, on_change=self._count, page_size=100)
+        self._followed = version, self._tasks.create_task(watch.run())
+
+    def _count(self, old: Work | None, new: Work | None) -> None:
+        for each, step in ((new, 1), (old, -1)):
+            if each:
+                named, name = self._named[each.metadata.namespace], each.spec.queue_name
+                named[name] += step
+                if named[name] <= 1:
+                    self._mark(each.metadata.namespace)
+                if not named[name]:
+                    del named[name]
+
+    async def _keep(self) -> NoReturn:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(RETRY_SECONDS):
@@ -107,7 +142,8 @@ class LocalQueueController:
         wanted = policy.list_local_queues(scope)
         for queue_name, target in wanted.items():
             if f"{name}/{queue_name}" not in view.local_queues:
-                await self._create(name, queue_name, target)
+                await self._create(name, queue_name, {"clusterQueue": target})
+        wanted |= await self._keep_personal(policy, scope, ours)
         leaving = []
         for queue in ours:
             meta, target = queue.metadata, wanted.get(queue.metadata.name, "")
@@ -129,6 +165,31 @@ class LocalQueueController:
             self._dirty.add(name)
             if time.monotonic() >= removal.due:
                 await self._remove_if_free(policy, namespace, queue, target, removal)
+
+    async def _keep_personal(
+        self, policy: CompiledPolicy, scope: Scope, ours: list[LocalQueue]
+    ) -> dict[str, str]:
+        """Make users' queues follow the one that they stand behind, and return those that are to stay."""
+        view, namespace, per_user = self._cluster.view, scope.namespace.key, policy.list_per_user(scope)
+        made = {each.metadata.name: each for each in ours if is_personal(each.metadata.name)}
+        if view.kueue_version and (per_user or made):
+            self._follow_workloads(view.kueue_version)
+        named, wanted = set(self._named.get(namespace, ())), {}
+        for name in named | made.keys():
+            shared, queue = view.local_queues.get(f"{namespace}/{find_shared(name)}"), made.get(name)
+            if not shared or not (scope.selected or shared.is_ours):
+                continue
+            target, stop = shared.spec.cluster_queue, shared.spec.stop_policy
+            weight = choose_weight(view, name, policy.source.defaults.priority)
+            terms = {"stopPolicy": stop, "fairSharing": {"weight": weight}}
+            if f"{namespace}/{name}" not in view.local_queues:
+                await self._create(namespace, name, {"clusterQueue": target} | terms)
+            elif queue and (queue.spec.stop_policy, queue.spec.fair_sharing.weight) != (stop, weight):
+                path, merge = self._resource.path(namespace, name), "application/merge-patch+json"
+                await self._api.request("PATCH", path, {"spec": terms}, content_type=merge)
+            if name in named or (queue and shared.metadata.name in per_user and not _has_faded(view, queue)):
+                wanted[name] = target
+        return wanted
 
     async def _remove_if_free(
         self, policy: CompiledPolicy, namespace: Object, queue: LocalQueue, target: str, removal: _Removal
@@ -153,16 +214,16 @@ class LocalQueueController:
     def _resource(self) -> Resource:
         return locate("LocalQueue", self._cluster.view.kueue_version)
 
-    async def _create(self, namespace: str, name: str, target: str) -> None:
+    async def _create(self, namespace: str, name: str, spec: Json) -> None:
         queue = {
             "apiVersion": self._resource.api_version,
             "kind": "LocalQueue",
             "metadata": {"name": name, "labels": self._labels},
-            "spec": {"clusterQueue": target},
+            "spec": spec,
         }
         try:
             await self._api.create(self._resource.path(namespace), queue)
-            log.info("made LocalQueue %s/%s for ClusterQueue %s", namespace, name, target)
+            log.info("made LocalQueue %s/%s for ClusterQueue %s", namespace, name, spec["clusterQueue"])
         except ApiError as error:
             if error.status != 409:
                 raise
@@ -208,6 +269,19 @@ class LocalQueueController:
         )
         subject = Owner(self._resource.api_version, "LocalQueue", meta.name)
         self._events.record(Notice(meta.namespace, subject, "Warning", "QueueBusy", message))
+
+
+def _name_queue(workload: Work) -> Work | None:
+    """Keep of a Workload only which user's queue it needs."""
+    if workload.has_ended or not is_personal(name := workload.spec.queue_name):
+        return None
+    return Work(Meta(namespace=workload.metadata.namespace), WorkSpec(queue_name=name))
+
+
+def _has_faded(view: View, queue: LocalQueue) -> bool:
+    created = queue.metadata.creation_timestamp
+    is_old = created and datetime.now(UTC) - datetime.fromisoformat(created) > MIN_AGE
+    return bool(is_old) and measure_use(view, queue) < FADED
 
 
 def can_move_busy(view: View, queue: LocalQueue, target: str) -> bool:

@@ -17,6 +17,7 @@ from kueue_usher.decision.result import Decision
 from kueue_usher.decision.settings.remainders import check_remainder, shorten_run_time
 from kueue_usher.decision.settings.resolve import Resolved, resolve
 from kueue_usher.decision.settings.skipping import is_enabled, skip
+from kueue_usher.decision.turns import give_turn
 from kueue_usher.decision.validation import checks, claims, escapes, rejections
 from kueue_usher.policy.settings import Choice, Choices
 from kueue_usher.scheduler.demand import Reason
@@ -101,10 +102,11 @@ def _queue(case: Case, resolved: Resolved, runtime: Report) -> Decision:
     found += draft.check(_RUN_CHECKS)
 
     # 6. Build the edit.
-    edit, drifting = spare_lists(case, build_edit(draft, group, route.why))
+    edit, crowding = give_turn(draft, build_edit(draft, group, route.why))
+    edit, drifting = spare_lists(case, edit)
     edit, escaping = escapes.prevent_escape(draft, shapes.name_shape(draft, edit))
     return Decision(
-        found + drifting + escaping,
+        found + crowding + drifting + escaping,
         draft.given,
         resolved.layers,
         edit.or_none(),

@@ -64,7 +64,7 @@ def build_joining_edit(draft: JoiningDraft) -> Edit:
     meta, first, pods = draft.case.workload.meta, siblings.first, _list_pod_edits(draft)
     labels, sources = {}, {}
     for field, key in COPIED_LABELS.items():
-        if field in siblings.layer and key not in meta.labels:
+        if field in siblings.layer and meta.labels.get(key) != first.labels[key]:
             labels[key], sources[field.replace("_", "-")] = first.labels[key], siblings.layer[field].source
     annotations = {
         key: first.annotations[key]

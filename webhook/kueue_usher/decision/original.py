@@ -18,6 +18,7 @@ from kueue_usher.jobs.kinds import Kind
 from kueue_usher.jobs.layout import Path
 from kueue_usher.jobs.podsets import Form, JobPodSet
 from kueue_usher.jobs.trainjob import KUEUE_MANAGER, OUR_MANAGER
+from kueue_usher.policy.personal import find_shared
 
 _KUEUE_LABELS = (
     keys.PODSET_LABEL,
@@ -66,7 +67,11 @@ def remove_additions(kind: Kind, stored: Json) -> Json:
     if not (record := read_record(job.meta)):
         return obj
     _drop(obj, ("metadata", "annotations"), [keys.DECISION_ANNOTATION])
-    _drop_equal(obj, ("metadata", "labels"), record.labels)
+    labels = dict(record.labels)
+    if record.sources.get("queue") == f"label {keys.QUEUE_LABEL}" and keys.QUEUE_LABEL in job.meta.labels:
+        labels.pop(keys.QUEUE_LABEL, None)  # Its owner wrote it, and `perUser` changed it.
+        obj["metadata"]["labels"][keys.QUEUE_LABEL] = find_shared(job.meta.labels[keys.QUEUE_LABEL])
+    _drop_equal(obj, ("metadata", "labels"), labels)
     _drop_equal(obj, ("metadata", "annotations"), record.annotations)
     if record.managed_by and kind.managed_by_path:
         _drop_field(obj, kind.managed_by_path)

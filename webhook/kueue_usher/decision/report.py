@@ -42,6 +42,7 @@ ProblemReason = Literal[
     "QueuedAlone",
     "QueueMissing",
     "QueueRequired",
+    "QueueShared",
     "QuotaBypassed",
     "RemoteImpossible",
     "RunDisrupted",

@@ -30,6 +30,7 @@ from kueue_usher.decision.settings.resolve import (
 )
 from kueue_usher.decision.settings.skipping import check_trust
 from kueue_usher.decision.submitter import keep_submitter, record_submitter
+from kueue_usher.decision.turns import keep_turn
 from kueue_usher.decision.updates.relabelling import LABELS, follow_keys, pick_news
 from kueue_usher.decision.updates.restore import follow_parent, restore_additions
 from kueue_usher.decision.updates.running import check_running
@@ -40,6 +41,7 @@ from kueue_usher.jobs.job import GenericJob
 from kueue_usher.jobs.kinds import JOB
 from kueue_usher.jobs.podsets import JobPodSet
 from kueue_usher.jobs.signs import find_owning_pod, find_skip_reason
+from kueue_usher.policy.personal import find_shared
 from kueue_usher.policy.scalars import read_count
 from kueue_usher.policy.settings import Choice, Choices, Layer, Level
 from kueue_usher.text import quote
@@ -68,7 +70,7 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
     is_labelled_now = keys.QUEUE_LABEL in case.workload.meta.labels.keys() - old.meta.labels.keys()
     if old.kind.is_on_request and old.kind.framework and is_labelled_now:
         return record_submitter(case, decide_create(case))
-    case = replace(case, queue=old.meta.labels.get(keys.QUEUE_LABEL, ""))
+    case = replace(case, queue=find_shared(old.meta.labels.get(keys.QUEUE_LABEL, "")))
     resolved = resolve(case)
     if isinstance(resolved, Decision):
         return resolved
@@ -90,6 +92,7 @@ def decide_update(case: Case, old: GenericJob) -> Decision:
     was, written = read_overrides(old), read_written(old, new)
     changed = pick_news(old, was, written)
     edit, found = follow_keys(case, resolved, old, changed, lost if restored else lost.or_none())
+    edit = keep_turn(case, resolved, old, edit)
 
     update = _Update(case, resolved, old, record or NO_EDIT, was, written, changed, edit or NO_EDIT, restored)
     update.found = found + doubt_claims(case)
@@ -196,7 +199,8 @@ def _check_relabelled_pods(update: _Update) -> Report:
 
 def _check_lane(update: _Update) -> Report:
     """What a rule gives the work of a queue, such as a priority, must not be taken along, nor left out."""
-    case, rules, queue = update.case, update.case.policy.rules, update.labels.get(keys.QUEUE_LABEL)
+    case, rules = update.case, update.case.policy.rules
+    queue = find_shared(update.labels.get(keys.QUEUE_LABEL, ""))
     if not queue or queue == case.queue:
         return CLEAN
     differing = rules.select_by_queue(queue) ^ rules.select_by_queue(case.queue)

@@ -11,7 +11,7 @@ from kueue_usher import keys
 from kueue_usher.api.meta import LabelSelector, Object
 from kueue_usher.memo import Memo
 from kueue_usher.policy.accelerators import Catalog
-from kueue_usher.policy.model import Match, Rule
+from kueue_usher.policy.model import LocalQueueEntry, Match, Rule
 from kueue_usher.policy.settings import (
     BUILT_IN,
     NAMESPACE_KEYS,
@@ -180,6 +180,7 @@ class CompiledPolicy:
         kueue_users = f"system:serviceaccount:{values.kueue.namespace}:*"
         self.is_controller = compile_patterns([*policy.trusted_users, kueue_users])
         self.is_shared = compile_patterns(policy.shared_with_workers)
+        self.has_per_user = any(each.per_user for each in policy.local_queues)
         self.memo = Memo()  # For what follows from this policy alone.
         self.selector = policy.namespace_selector or LabelSelector({keys.MANAGED_LABEL: "true"})
         self._excluded = {"kube-system", values.kueue.namespace, own_namespace}
@@ -223,10 +224,7 @@ class CompiledPolicy:
         """Return the LocalQueues that the policy calls for in a namespace, each with its ClusterQueue."""
         if not scope.selected:
             return {}
-        wanted: dict[str, str] = {}
-        for entry in self.source.local_queues:
-            if compile_patterns(entry.namespaces or "*")(scope.namespace.metadata.name):
-                wanted.setdefault(entry.name, entry.cluster_queue)
+        wanted = {name: entry.cluster_queue for name, entry in self._find_entries(scope).items()}
         if target := scope.overrides.layer.get("cluster_queue"):
             settings = self.resolve_namespace(scope)
             queue, allowed = settings.get("queue"), settings.get("allowed_queues")
@@ -237,3 +235,14 @@ class CompiledPolicy:
             ):
                 wanted[queue.value] = target.value
         return wanted
+
+    def list_per_user(self, scope: Scope) -> list[str]:
+        entries = self._find_entries(scope) if self.has_per_user and scope.selected else {}
+        return [name for name, entry in entries.items() if entry.per_user]
+
+    def _find_entries(self, scope: Scope) -> dict[str, LocalQueueEntry]:
+        entries: dict[str, LocalQueueEntry] = {}
+        for entry in self.source.local_queues:
+            if compile_patterns(entry.namespaces or "*")(scope.namespace.metadata.name):
+                entries.setdefault(entry.name, entry)
+        return entries

@@ -144,6 +144,7 @@ class LocalQueueEntry(Strict, kw_only=True):
     name: Name
     cluster_queue: Annotated[str, Meta(pattern=NAME_PATTERN, max_length=253)]
     namespaces: Patterns | None = None
+    per_user: bool = False
 
 
 class Policy(Strict, kw_only=True):

@@ -10,6 +10,7 @@ import msgspec
 from kueue_usher import keys
 from kueue_usher.policy import scalars
 from kueue_usher.policy.model import Settings
+from kueue_usher.policy.personal import find_shared
 from kueue_usher.text import quote, suggest
 
 T = TypeVar("T")
@@ -80,7 +81,7 @@ class Choices(msgspec.Struct, frozen=True, gc=False):
     """The value of each setting for one workload. One with no `Setting` can be set only in the policy."""
 
     enabled: Annotated[Choice[bool], Setting(scalars.parse_boolean)] = _build_in(True)
-    queue: Annotated[Choice[str] | None, Setting(scalars.parse_name)] = None
+    queue: Annotated[Choice[str] | None, Setting(lambda text: find_shared(scalars.parse_name(text)))] = None
     priority: Annotated[Choice[str] | None, Setting(scalars.parse_name)] = None
     max_run_time: Annotated[Choice[int] | None, Setting(scalars.parse_duration)] = None
     accelerator: Annotated[Choice[str] | None, Setting(str.strip)] = None

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from kueue_usher.api.kueue import ClusterQueueSpec
@@ -41,9 +41,10 @@ class Contender:
     shape: Shape
     rank: Rank
     time_allowed: float
+    turn: float = math.inf  # Where LocalQueues take turns, the least goes first.
 
     def __lt__(self, other: "Contender") -> bool:
-        return self.rank < other.rank
+        return self.rank < other.rank if self.turn == other.turn else self.turn < other.turn
 
 
 @dataclass(slots=True, eq=False)
@@ -115,7 +116,7 @@ class Books:
 
 
 class Contenders:
-    def __init__(self, view: View, root: Member, workloads: Iterable[Workload], now: float) -> None:
+    def __init__(self, view: View, root: Member, workloads: Collection[Workload], now: float) -> None:
         self.view, self.now = view, now
         self.books = Books()
         self.holds: list[Hold] = []
@@ -125,10 +126,11 @@ class Contenders:
         self._queues = {queue.name: queue for queue in root.queues}
         self._shapes: dict[tuple[Member, int, tuple[Demand, ...]], Shape] = {}
         self._smaller: dict[tuple[Shape, int], Needs] = {}
+        self.turns = usage.number_turns(view, workloads)
         for workload in workloads:
             if queue := self._queues.get(usage.find_cluster_queue(view, workload)):
                 self._add(workload, queue)
-        self.waiting.sort(key=lambda run: run.rank)
+        self.waiting.sort(key=lambda run: (run.turn, run.rank))
 
     def build(self, workload: Workload, queue: Member, demands: tuple[Demand, ...]) -> Contender:
         key = queue, workload.spec.priority, demands
@@ -140,7 +142,8 @@ class Contenders:
         seconds = usage.read_time_allowed(workload)
         # Its time runs only once the checks have passed, and nothing says when they will.
         is_open = seconds is None or cluster_queue.spec.check_names
-        return Contender(workload, shape, rank(workload), math.inf if is_open else seconds or 0)
+        turn = self.turns.get(workload.key, math.inf)
+        return Contender(workload, shape, rank(workload), math.inf if is_open else seconds or 0, turn)
 
     def list_smaller_needs(self, shape: Shape, cut: int) -> Needs:
         """Return what it needs if a partial admission leaves out this many pods."""

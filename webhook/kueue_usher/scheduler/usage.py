@@ -10,12 +10,13 @@ from typing import NamedTuple
 from kueue_usher.api.kueue import LocalQueue
 from kueue_usher.api.meta import Condition
 from kueue_usher.api.pods import PodSpec, sum_requests, unfold_note
-from kueue_usher.api.quantity import QuantityError, parse_quantity
+from kueue_usher.api.quantity import QuantityError, parse_exact, parse_quantity
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import PodSet, TopologyRequest, Workload
 from kueue_usher.scheduler.demand import Demand, charge_pod
 from kueue_usher.scheduler.needs import Taken, read_config
 from kueue_usher.scheduler.quota import FlavorResource
+from kueue_usher.scheduler.turns import measure_use, price_start, takes_turns
 
 _INVALID = re.compile("resources validation failed|satisfy LimitRange|DRA |ResourceClaim|DeviceClass")
 
@@ -196,7 +197,32 @@ def find_line(view: View, workload: Workload) -> str:
 def list_lines(view: View, workloads: Iterable[Workload]) -> dict[str, list[Workload]]:
     """Return the line of each ClusterQueue that has one, from its head."""
     lines: dict[str, list[Workload]] = defaultdict(list)
-    for workload in workloads:
+    for workload in (everyone := [*workloads]):
         if name := find_line(view, workload):
             lines[name].append(workload)
-    return {name: sorted(line, key=rank) for name, line in lines.items()}
+    turns = number_turns(view, everyone)
+    return {
+        name: sorted(line, key=lambda it: (turns.get(it.key, 0), rank(it))) for name, line in lines.items()
+    }
+
+
+def number_turns(view: View, workloads: Iterable[Workload]) -> dict[str, float]:
+    """Where LocalQueues take turns: by each waiting Workload's key, its queue's use once it is the head."""
+    fair = {name for name, queue in view.cluster_queues.items() if takes_turns(view, queue)}
+    members: dict[str, list[Workload]] = defaultdict(list)
+    for workload in workloads if fair else ():
+        if (local := find_local_queue(view, workload)) and local.spec.cluster_queue in fair:
+            members[local.key].append(workload)
+    turns = {}
+    for key, own in members.items():
+        local = view.local_queues[key]
+        use, weight = measure_use(view, local), float(parse_exact(local.spec.fair_sharing.weight))
+        written = local.status.fair_sharing.admission_fair_sharing_status.last_update
+        for each in own:  # The status is up to a sampling interval old.
+            since = (admitted := each.find_condition("Admitted")) and admitted.last_transition_time
+            if since and (not written or since >= written):
+                use += price_start(view, sum_resources(view, each))
+        for each in sorted(filter(is_waiting, own), key=rank):
+            turns[each.key] = use / weight if weight > 0 else math.inf
+            use += price_start(view, sum_resources(view, each))
+    return turns

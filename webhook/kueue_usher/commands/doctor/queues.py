@@ -10,9 +10,11 @@ from kueue_usher.api.view import UnknownError
 from kueue_usher.cluster.snapshot import need
 from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
 from kueue_usher.commands.doctor.installation import spell_logs_command
+from kueue_usher.commands.sharing import list_sharing_mistakes
 from kueue_usher.controllers.localqueues import can_move_busy
 from kueue_usher.diagnosis.owners import find_topmost
 from kueue_usher.policy.compiled import ALL, Scope
+from kueue_usher.policy.personal import is_personal
 from kueue_usher.policy.settings import Choice
 from kueue_usher.text import list_names, quote, suggest
 
@@ -110,6 +112,7 @@ def check_local_queues(facts: Checkup) -> Iterator[Diagnosis]:
                     "clear its stopPolicy",
                     f"namespace/{scope.namespace.key}",
                 )
+    yield from (fault(*each) for each in list_sharing_mistakes(facts.view, need(facts.policy)))
 
 
 def _check_named(facts: Checkup, scope: Scope, queues: Queues) -> Iterator[Diagnosis]:
@@ -246,5 +249,6 @@ def _check_retired(facts: Checkup) -> Iterator[Diagnosis]:
 def _list_queues(facts: Checkup) -> list[tuple[Scope, Queues]]:
     queues: defaultdict[str, Queues] = defaultdict(dict)
     for queue in facts.need_view("Namespace", "LocalQueue").local_queues.values():
-        queues[queue.metadata.namespace][queue.metadata.name] = queue
+        if not is_personal(queue.metadata.name):  # Those follow the one that they stand behind.
+            queues[queue.metadata.namespace][queue.metadata.name] = queue
     return [(scope, queues[scope.namespace.key]) for scope in facts.list_opted_in()]

@@ -23,6 +23,7 @@ from kueue_usher.jobs.job import GenericJob, read_workload
 from kueue_usher.jobs.kinds import Kind
 from kueue_usher.jobs.podsets import JobPodSet
 from kueue_usher.policy.compiled import CompiledPolicy
+from kueue_usher.policy.personal import find_shared
 from kueue_usher.scheduler.demand import Demand
 from kueue_usher.scheduler.needs import list_flavors
 
@@ -64,6 +65,11 @@ def _move_local_queues(view: View, policy: CompiledPolicy) -> None:
         for name, target in policy.list_local_queues(scope).items():
             made = LocalQueue(Meta(name=name, namespace=namespace), spec=LocalQueueSpec(cluster_queue=target))
             view.local_queues.setdefault(made.key, made)
+    for key, queue in queues:
+        if shared := view.local_queues.get(find_shared(key)):
+            view.local_queues.setdefault(
+                key, replace(queue, spec=replace(queue.spec, cluster_queue=shared.spec.cluster_queue))
+            )
 
 
 class Handling(NamedTuple):
@@ -98,7 +104,8 @@ class Stage(Rehearsal):
         """Return what Kueue would make of an object."""
         job = read_workload(kind, msgspec.json.encode(obj))
         labels, annotations = job.merge_metadata()
-        queue = self.view.local_queues.get(f"{namespace}/{labels.get(keys.QUEUE_LABEL, keys.DEFAULT_QUEUE)}")
+        name = find_shared(labels.get(keys.QUEUE_LABEL, keys.DEFAULT_QUEUE))
+        queue = self.view.local_queues.get(f"{namespace}/{name}")
         target = queue.spec.cluster_queue if queue else ""
         seconds = labels.get(keys.MAX_TIME_LABEL)
         settings = {

@@ -215,9 +215,9 @@ def _check_lines(outlook: Outlook) -> Iterator[PlanProblem]:
         was, now = _read_order(live, queue), _read_order(queue, live)
         if changed := [key for key in was if was[key] != now[key]]:
             text = f"ClusterQueue {name} would admit its runs in another order, with {waiting} now"
-            yield PlanProblem(
-                "OrderChanged", subject, text, f"check that you mean to change {list_names(changed)}"
-            )
+            fix = f"check that you mean to change {list_names(changed)}"
+            fix += ", and restart Kueue afterwards, or it keeps the old order" * ("admissionScope" in changed)
+            yield PlanProblem("OrderChanged", subject, text, fix)
 
 
 def _read_order(queue: ClusterQueue, other: ClusterQueue) -> dict[str, object]:

@@ -156,21 +156,23 @@ def sum_by_user(
 ) -> list[UserUsage]:
     """`owners` are the topmost objects that could be read, by UID. Whoever holds most comes first."""
     names, grouped = _name(pools), defaultdict(list)
+    is_declared: defaultdict[str, bool] = defaultdict(bool)  # One row for a name, however we learnt it.
     for share in shares:
         owner = owners.get(find_topmost(share.workload).uid)
         submitter = find_submitter(share.workload, *filter(None, [owner]))
-        grouped[submitter, share.workload.metadata.namespace, share.pool].append(share)
+        is_declared[submitter.name] |= submitter.is_self_declared
+        grouped[submitter.name, share.workload.metadata.namespace, share.pool].append(share)
     rows = [
         UserUsage(
-            submitter.name or None,
-            submitter.is_self_declared,
+            user or None,
+            is_declared[user],
             namespace,
             names.get(pool, pool[0]),
             *pool,
             *_add_up(own),
             len({each.workload.key for each in own}),
         )
-        for (submitter, namespace, pool), own in sorted(grouped.items())
+        for (user, namespace, pool), own in sorted(grouped.items())
     ]
     return sorted(rows, key=lambda it: (-it.admitted, -it.waiting))
 

@@ -24,6 +24,7 @@ from kueue_usher.decision.report import (
 )
 from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.jobs.kinds import LEADER_WORKER_SET
+from kueue_usher.policy.personal import find_shared
 from kueue_usher.policy.settings import Choice, Choices, Level
 from kueue_usher.scheduler.checks import check_queue, is_multikueue
 from kueue_usher.scheduler.ledger import Claim
@@ -147,7 +148,9 @@ def _doubt_supply(view: View, target: str, queue: ClusterQueue | None, *, is_ref
 
 def report_missing_queue(case: Case, resolved: Resolved, queue: Choice[str]) -> Report:
     prefix = case.namespace + "/"
-    names = {key.removeprefix(prefix) for key in case.view.local_queues if key.startswith(prefix)}
+    names = {
+        find_shared(key.removeprefix(prefix)) for key in case.view.local_queues if key.startswith(prefix)
+    }
     names.update(case.policy.list_local_queues(resolved.scope).keys() - {queue.value})
     text = (
         f"queue {quote(queue.value)} (from {queue.describe_source()}) is not a LocalQueue in namespace "

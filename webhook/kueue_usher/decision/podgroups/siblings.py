@@ -16,6 +16,7 @@ from kueue_usher.decision.report import CLEAN, Report, Severity, doubt, report, 
 from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.jobs.groups import GroupFacts, GroupKey, find_place
 from kueue_usher.jobs.podsets import JobPodSet
+from kueue_usher.policy.personal import find_shared
 from kueue_usher.policy.scalars import format_duration, read_count
 from kueue_usher.policy.settings import Choice, Choices, Layer, Level
 from kueue_usher.scheduler.demand import Demand
@@ -134,6 +135,8 @@ def _compare_labels(pod: Meta, first: Meta) -> tuple[Layer, Report]:
     found, source = CLEAN, f"sibling {first.name}"
     for field, key in COPIED_LABELS.items():
         theirs, own = first.labels.get(key), pod.labels.get(key)
+        if key == keys.QUEUE_LABEL:  # The pod joins the first one's user in the queue.
+            theirs, own = theirs and find_shared(theirs), own and find_shared(own)
         if own is not None and own != theirs:
             text = (
                 f"the label {key} is {quote(own)} on this pod but {quote(theirs) if theirs else 'absent'} "

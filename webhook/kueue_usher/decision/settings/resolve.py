@@ -17,6 +17,7 @@ from kueue_usher.jobs.kinds import POD
 from kueue_usher.jobs.podsets import NO_META
 from kueue_usher.policy import scalars
 from kueue_usher.policy.compiled import Scope
+from kueue_usher.policy.personal import find_shared
 from kueue_usher.policy.settings import (
     Choice,
     Choices,
@@ -39,7 +40,7 @@ def _parse_label_name(text: str) -> str:
 
 
 _KUEUE_LABELS = {
-    keys.QUEUE_LABEL: Setting(_parse_label_name, field="queue"),
+    keys.QUEUE_LABEL: Setting(lambda text: find_shared(_parse_label_name(text)), field="queue"),
     keys.PRIORITY_LABEL: Setting(_parse_label_name, field="priority"),
     keys.MAX_TIME_LABEL: Setting(scalars.parse_count, field="max_run_time"),
     keys.GROUP_LABEL: Setting(_parse_label_name, field="group"),

@@ -16,10 +16,16 @@ from kueue_usher.decision.settings.limits import check_overrides
 from kueue_usher.decision.settings.resolve import OwnOverrides, Resolved, resolve
 from kueue_usher.decision.validation.checks import check_class
 from kueue_usher.jobs.job import GenericJob
+from kueue_usher.policy.personal import find_shared
 from kueue_usher.policy.settings import Choice, Choices, Layer, Level
 from kueue_usher.text import quote
 
 LABELS = {"queue": keys.QUEUE_LABEL, "priority": keys.PRIORITY_LABEL}
+
+
+def _read_label(job: GenericJob, key: str) -> str | None:
+    value = job.meta.labels.get(key)
+    return value and find_shared(value)
 
 
 def pick_news(old: GenericJob, was: OwnOverrides, written: OwnOverrides) -> Layer:
@@ -36,7 +42,7 @@ def pick_news(old: GenericJob, was: OwnOverrides, written: OwnOverrides) -> Laye
         for field, choice in (written.ours.layer | copied).items()
         if field not in was.ours.layer
         or was.ours.layer[field].value != choice.value
-        or (field in LABELS and old.meta.labels.get(LABELS[field]) != choice.value)
+        or (field in LABELS and _read_label(old, LABELS[field]) != choice.value)
     }
 
 
@@ -53,10 +59,10 @@ def follow_keys(
         # It stands for Kueue's label, so the limits hold even for work that has opted out since.
         refusal = check_overrides(resolved, Choices(**{field: choice._replace(level=Level.KUEUE)}))
         found += refusal
-        if refusal.problems or choice.value == old.meta.labels.get(key):
+        if refusal.problems or choice.value == _read_label(old, key):
             continue
         if obstacle := _find_obstacle(case, resolved, old, field, choice):
-            is_heeded = choice.value == case.workload.meta.labels.get(key)
+            is_heeded = choice.value == _read_label(case.workload, key)
             found += CLEAN if is_heeded else _warn_of_no_effect(choice, obstacle)
             continue
         if field == "queue":
@@ -85,9 +91,10 @@ def _find_obstacle(case: Case, resolved: Resolved, old: GenericJob, field: str, 
         return f"kueue-usher did not queue it; {again}"
     if resolved.choices.mode.value == "audit":
         return f"audit mode changes nothing; set the label {key} instead"
-    if before != record.labels.get(key) or new.meta.labels.get(key, before) not in (before, choice.value):
+    is_theirs = before != record.labels.get(key) or record.sources.get(field) == f"label {key}"
+    if is_theirs or _read_label(new, key) not in (None, _read_label(old, key), choice.value):
         return f"the label {key} outranks it; change that instead"
-    if not _is_waiting(old, new) and (field == "queue" or not before or _has_replicas(old)):
+    if not is_waiting(old, new) and (field == "queue" or not before or _has_replicas(old)):
         return f"it has started, and Kueue allows this only while it waits; {again}"
     if field == "priority" and not before and old.priority_class_name:
         return f"Kueue has taken the priority from the pods' priorityClassName, and keeps to that; {again}"
@@ -96,7 +103,7 @@ def _find_obstacle(case: Case, resolved: Resolved, old: GenericJob, field: str, 
     return ""
 
 
-def _is_waiting(old: GenericJob, new: GenericJob) -> bool:
+def is_waiting(old: GenericJob, new: GenericJob) -> bool:
     """As Kueue's validating webhooks have it."""
     if _has_replicas(old):
         return not (decode(old.data, Json).get("status") or {}).get("readyReplicas")
@@ -125,7 +132,7 @@ def _check_move(case: Case, old: GenericJob, queue: Choice[str]) -> tuple[bool, 
         return True, found
     if plan.is_remote:
         found += check_handover(case, plan)
-    present = plan_queue(case, resolved, queue._replace(value=old.meta.labels[keys.QUEUE_LABEL]), pods)
+    present = plan_queue(case, resolved, queue._replace(value=case.queue), pods)
     if obstacle := _compare_plans(workload, present, plan):
         text = f"queue {quote(queue.value)} {obstacle}; create this {workload.kind.name} again"
         return False, found.drop_problems() + _warn_of_no_effect(queue, text)
