@@ -58,6 +58,7 @@ FAULTS = {
     "idle": ({STUCK(Hang.NO_RUNNING_PODS): "1x120"}, "QuotaHeldIdle"),
     "dead-worker": ({STUCK(Hang.SOME_PODS_DOWN): "1x120"}, "QuotaHeldIdle"),
     "orphans": ({"usher_leftover_devices{controller}": "8x120"}, "DevicesLeftOver"),
+    "not-admitted": ({STUCK(Hang.NOT_ADMITTED): "1x120"}, "RunsNotAdmitted"),
     "no-workload": ({STUCK(Hang.NO_WORKLOAD): "1x120"}, "RunsWithoutWorkload"),
 }
 

@@ -11,6 +11,7 @@ from tests.e2e.scheduling import wait_for_queues, wait_until_idle
 from tests.harness import eventually
 from tests.harness.manifests import GPU, job, ours, pod, server, sky_pod, sky_services, template
 from tests.harness.queues import kueue_object
+from tests.harness.tenants import sign_in
 from tests.unit.cluster.stored import HUGE, MISSPELT
 
 JOB_UID = keys.KUEUE_PREFIX + "job-uid"
@@ -109,23 +110,6 @@ def ask_until(cluster, reason, *args):
     return eventually(lambda: (answer := ask(cluster, *args))["reason"] == reason and answer, 90)
 
 
-def sign_in(cluster, namespace, resources):
-    """Return the environment of a user who may read only these, and only there."""
-    cluster.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "reader"}}, namespace)
-    cluster.kubectl("create", "role", "read", "-n", namespace, "--verb=get,list", f"--resource={resources}")
-    cluster.kubectl(
-        "create",
-        "rolebinding",
-        "read",
-        "-n",
-        namespace,
-        "--role=read",
-        f"--serviceaccount={namespace}:reader",
-    )
-    token = cluster.create_token("reader", namespace)
-    return {"KUBECONFIG": cluster.control_plane.write_kubeconfig("reader", {"token": token})}
-
-
 def test_a_waiting_job_learns_why_behind_whom_and_until_when(cluster, team):
     vision, research = team(), team()
     submit(cluster, job("pretrain", count=2, gpus=8), vision, "bob", fits=True)
@@ -169,13 +153,13 @@ def test_a_waiting_job_learns_why_behind_whom_and_until_when(cluster, team):
     )
     assert (first["starts"].split()[0], second["starts"].split()[0]) == ("now,", "about")
 
-    env = sign_in(cluster, research, f"jobs,pods,workloads.{keys.KUEUE_GROUP},localqueues.{keys.KUEUE_GROUP}")
+    env = sign_in(cluster, research)
     own = eventually(
         lambda: cluster.usher("why", "train", "-n", research, "-o", "json", env=env, check=False).stdout
     )
     assert vision not in own
     assert [json.loads(own)[each] for each in ("state", "user", "startsAt")] == ["waiting", "carol", None]
-    assert any("other namespaces" in each for each in json.loads(own)["unchecked"])
+    assert any("it is off or down" in each for each in json.loads(own)["unchecked"])
     refused = cluster.usher("why", "pretrain", "-n", vision, env=env, check=False)
     assert (refused.returncode, refused.stdout, refused.stderr.count("\n")) == (2, "", 1)
     assert 'cannot list resource "workloads"' in refused.stderr

@@ -18,7 +18,8 @@ MUTATING_ADMISSION_POLICY = (
 )
 
 _CONTROLLERS = (
-    "cronjob,daemonset,deployment,garbagecollector,job,namespace,podgc,replicaset,serviceaccount,statefulset"
+    "clusterrole-aggregation,cronjob,daemonset,deployment,garbagecollector,job,namespace,podgc,replicaset,"
+    "serviceaccount,statefulset"
 )
 _UNAUDITED_NAMESPACES = ("kube-system", "kueue-system", "jobset-system", "lws-system")
 _AUDIT_POLICY = {

@@ -131,6 +131,13 @@ groups:
         annotations:
           summary: Orphaned pods, or pods that do not stop, hold devices that Kueue counts as free.
           description: Runs that it admits may find no room. Run `kueue-usher top` to see whose they are.
+      - alert: KueueUsherRunsNotAdmitted
+        expr: max(usher_stuck_runs{job="kueue-usher-controller", reason="NotAdmitted"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: There is quota for some waiting runs, and Kueue does not admit them.
+          description: Kueue may be down, or have overlooked them. Run `kueue-usher doctor` to list them.
       - alert: KueueUsherRunsWithoutWorkload
         expr: max(usher_stuck_runs{job="kueue-usher-controller", reason="NoWorkload"}) > 0
         for: 5m

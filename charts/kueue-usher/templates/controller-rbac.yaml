@@ -37,6 +37,19 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch, create, patch]
+  # Each namespace's places and starts. This role owns them, so that they go with it.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kueue-usher-runs]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [{{ $name }}]
+    verbs: [get]
+  # A TrainJob's pods are in its runtime.
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [clustertrainingruntimes, trainingruntimes]
+    verbs: [get]
   {{- include "usher.inventoryRules" $ | nindent 2 }}
   - apiGroups: [""]
     resources: [configmaps]
@@ -102,7 +115,7 @@ spec:
     resourceRules:
       - {operations: [DELETE], apiGroups: [kueue.x-k8s.io], apiVersions: ["*"], resources: [clusterqueues, resourceflavors, topologies]}
       - {operations: [UPDATE], apiGroups: {{ $failable }}, apiVersions: ["*"], resources: ["*/status"]}
-      - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [events]}
+      - {operations: [CREATE, UPDATE], apiGroups: [""], apiVersions: [v1], resources: [events, configmaps]}
   matchConditions:
     - name: from-the-controller
       expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:{{ $.Release.Namespace }}:{{ $name }}'
@@ -144,6 +157,12 @@ spec:
             : request.kind.kind == 'SparkApplication' ? variables.now.status.applicationState.state == 'FAILED'
             : variables.added.exists(each, each.type == 'Failed'))
           && variables.added.all(each, each.type in ['FailureTarget', 'Failed'] && each.status == 'True')
+    - message: the controller may only publish runs.json
+      reason: Forbidden
+      expression: >-
+        request.kind.kind != 'ConfigMap'
+        || variables.now.?data.orValue({}).all(key, key == 'runs.json')
+          && !('binaryData' in variables.now) && !('finalizers' in variables.now.metadata)
     - message: the controller may only write Events of its own source, and renew them
       reason: Forbidden
       expression: >-

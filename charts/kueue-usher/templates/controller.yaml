@@ -14,6 +14,7 @@ container:
   resources: {{ toJson $controller.resources }}
   args:
     - controller
+    - --name={{ include "usher.controllerName" . }}
     - {{ printf "--stuck-after=%s" $controller.stuckAfter | quote }}
     {{- if $controller.failTimedOutJobs }}
     - --fail-timed-out-jobs

@@ -14,8 +14,8 @@ from kueue_usher.controllers.announcer import (
     REFRESH_SECONDS,
     Announcer,
     EventQueue,
-    word_stall,
 )
+from kueue_usher.controllers.notices import word_stall
 from kueue_usher.diagnosis.cause import Cause, State
 from kueue_usher.diagnosis.stalls import Hang, Stall, list_stalls
 from tests.unit.controllers.scenes import POLICY, at, build_view, workload

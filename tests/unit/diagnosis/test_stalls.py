@@ -85,7 +85,7 @@ CASES = {
     "too large": ([workload("a", 17)], [], [("a", "ExceedsQuota", Hang.NEVER_STARTS)]),
     "incomplete": ([], [member("g-a"), member("g-head")], [("g-head", "GroupIncomplete", Hang.NO_WORKLOAD)]),
     "complete and ignored": ([], [member("p", 1)], [("p", "NoWorkload", Hang.NO_WORKLOAD)]),
-    "complete and queued": ([workload("g")], [member("p", 1)], [("g", "Pending", None)]),
+    "complete and queued": ([workload("g")], [member("p", 1)], [("g", "Pending", Hang.NOT_ADMITTED)]),
     "of two sizes": ([], [member("p"), member("q", 2)], [("p", "GroupMismatch", Hang.NEVER_STARTS)]),
     "no such priority": (
         [],

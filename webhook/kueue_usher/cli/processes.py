@@ -108,6 +108,9 @@ def controller(
     policy_configmap: _PolicyConfigMap = "kueue-usher",
     kueue_namespace: _KueueNamespace = "kueue-system",
     kueue_configmap: _KueueConfigMap = "kueue-manager-config",
+    name: Annotated[
+        str, _flag("name", "Its ClusterRole, which owns what it publishes.")
+    ] = "kueue-usher-controller",
     stuck_after: Annotated[
         str, _flag("stuck-after", "How long a run may hold quota with no running pod, or lack a Workload.")
     ] = "10m",
@@ -127,6 +130,7 @@ def controller(
         metrics_port=metrics_port,
         policy=ObjectName(namespace, policy_configmap),
         kueue_config=ObjectName(kueue_namespace, kueue_configmap),
+        name=name,
         stuck_after=_read_duration(stuck_after, "--stuck-after"),
         fail_timed_out_jobs=fail_timed_out_jobs,
         metrics_per_user=metrics_per_user,

@@ -7,18 +7,14 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 from itertools import chain, zip_longest
 
-from kueue_usher import keys
-from kueue_usher.api.events import CONTROLLER, Event
+from kueue_usher.api.events import ASIDES, CONTROLLER, Event
 from kueue_usher.api.meta import Owner
 from kueue_usher.controllers.events import Notice, write_event
-from kueue_usher.diagnosis.stalls import Hang, Stall
-from kueue_usher.jobs.kinds import KINDS, UNQUEUEABLE
+from kueue_usher.controllers.notices import FINAL_REASONS, compare_messages, word_slip
 from kueue_usher.kube.api import EVENTS, Api, ApiError
 from kueue_usher.kube.throttle import Throttle
-from kueue_usher.policy.scalars import format_duration
 
 log = logging.getLogger(__name__)
 
@@ -31,53 +27,22 @@ PER_SECOND, CLUSTER_BURST = 50, 400
 WRITERS = 5
 ROUND_SECONDS = 3  # After this, what is still due may no longer be true.
 
-_ORDINARY_REASONS = ("PodsStarting", "PodsMissing", "Admitted", "OnHold", "Running")
 # Each run in a line is `Pending` for a moment whenever quota is freed, and a group while it is created.
 _PASSING_REASONS = ("Pending", "GroupIncomplete", "NoWorkload")
-_FINAL_REASONS = ("TimeLimitExceeded", "CheckRejected", "RetriesExhausted", "Edited")
-_LEADS = {
-    Hang.NEVER_STARTS: "It can never start as things stand. ",
-    Hang.NO_RUNNING_PODS: "It holds quota, and has had no running pod for over {}. ",
-    Hang.SOME_PODS_DOWN: "It holds quota, and some of its pods have been down for over {}. ",
-    Hang.NO_WORKLOAD: "It has had no Workload for over {}. ",
-}
-
-
-def word_stall(stall: Stall, now: datetime, stuck_after: timedelta) -> Notice | None:
-    """Return None for what every run goes through."""
-    namespace, subject, cause = stall.namespace, stall.subject, stall.cause
-    text = (
-        f"{cause.message} For more, run: kueue-usher why -n {namespace} {subject.kind.lower()}/{subject.name}"
-    )
-    if stall.hang and stall.is_stuck(now, stuck_after):
-        lead = _LEADS[stall.hang].format(format_duration(int(stuck_after.total_seconds())))
-        return Notice(namespace, subject, "Warning", cause.reason, lead + text)
-    if cause.reason in _ORDINARY_REASONS and not cause.is_broken:
-        return None
-    severity = "Warning" if cause.reason in _FINAL_REASONS else "Normal"
-    return Notice(namespace, subject, severity, cause.reason, text)
-
-
-def word_unqueued(namespace: str, subject: Owner, trouble: tuple[str, str] | None = None) -> Notice:
-    if trouble:
-        fix = f"Its pods {trouble[0]}: {trouble[1]}."
-    elif subject.group_kind in UNQUEUEABLE:
-        fix = f"Kueue cannot queue a {subject.kind}: use a Deployment, or ask an admin to lower the quota."
-    else:
-        where = "" if subject.group_kind in KINDS else " on its pods"
-        fix = f'To queue it, create it again with the label {keys.PREFIX}enabled: "true"{where}'
-        fix += ", and with no nodeName." if subject.kind == "Pod" else "."
-    text = f"It holds accelerators that no quota counts, so runs that Kueue admits may find no room. {fix}"
-    return Notice(namespace, subject, "Warning", "NotQueued", text)
 
 
 def _read_delay(notice: Notice) -> int:
     """Return how long it must be true before it is told."""
-    if notice.reason in _FINAL_REASONS:
+    if notice.reason in FINAL_REASONS:
         return 0
     return (
         PASSING_SECONDS if notice.type == "Normal" and notice.reason in _PASSING_REASONS else SETTLE_SECONDS
     )
+
+
+def _identify(subject: Owner, reason: str) -> tuple[str, str]:
+    """A run has one state, and each aside stands beside that."""
+    return subject.uid, reason if reason in ASIDES else ""
 
 
 @dataclass(slots=True)
@@ -92,50 +57,56 @@ class _Standing:
     has_lapsed: bool = False  # Whether the run has stopped waiting since `told`.
     debt: float = 0  # When its writes will have been paid for, at one in each interval.
 
-    @property
-    def is_told(self) -> bool:
+    def compare(self, now: float) -> str:
         notice, told = self.notice, self.told
-        if not notice or not told or self.has_lapsed:
-            return False
+        if (
+            not notice
+            or not told
+            or self.has_lapsed
+            or (notice.type, notice.reason) != (told.type, told.reason)
+        ):
+            return "changed"
         # Less is known of a run once it is gone, and that must not replace what was said.
-        is_same = notice.message == told.message or notice.reason in _FINAL_REASONS
-        return is_same and (notice.type, notice.reason) == (told.type, told.reason)
+        return (
+            "same" if notice.reason in FINAL_REASONS else compare_messages(told.message, notice.message, now)
+        )
 
-    @property
-    def due_at(self) -> float:
+    def find_due(self, news: str) -> float:
         if not self.notice:
             return math.inf
-        if self.is_told:
+        if news == "same":
             return self.told_at + REFRESH_SECONDS
         settled_at = self.since + _read_delay(self.notice)
         if self.has_lapsed or not self.told:  # A cause that never settles must not mean silence.
             settled_at = min(settled_at, self.waiting_since + PASSING_SECONDS)
-        return max(settled_at, self.debt - (BURST - 1) * INTERVAL_SECONDS)
+        burst = BURST // 2 if news == "moved" else BURST  # The rest is kept for a new cause.
+        return max(settled_at, self.debt - (burst - 1) * INTERVAL_SECONDS)
 
 
 class EventQueue:
     def __init__(self) -> None:
-        self._standings: dict[str, _Standing] = defaultdict(_Standing)  # By UID.
+        self._standings: dict[tuple[str, str], _Standing] = defaultdict(_Standing)
         self._next_due = math.inf
 
     def recall(self, event: Event, at: float) -> None:
         """Note an Event that an earlier process wrote."""
-        standing = self._standings[event.involved_object.uid]
+        standing = self._standings[_identify(event.involved_object, event.reason)]
         if standing.told_at < at:
             standing.told, standing.told_at = event, at
 
     def post(self, notices: Iterable[Notice], now: float) -> None:
         """Replace what is true. Of several for one object, the gravest counts."""
         latest = {
-            it.subject.uid: it for it in sorted(notices, key=lambda it: (it.type, it.reason, it.message))
+            _identify(it.subject, it.reason): it
+            for it in sorted(notices, key=lambda it: (it.type, it.reason, it.message))
         }
-        for uid in self._standings.keys() - latest.keys():
-            standing = self._standings[uid]
+        for key in self._standings.keys() - latest.keys():
+            standing = self._standings[key]
             standing.notice, standing.has_lapsed = None, True
             if standing.debt <= now:
-                del self._standings[uid]
-        for uid, notice in latest.items():
-            standing = self._standings[uid]
+                del self._standings[key]
+        for key, notice in latest.items():
+            standing = self._standings[key]
             if not standing.notice:
                 standing.waiting_since = now
             if not standing.notice or standing.notice.reason != notice.reason:
@@ -151,19 +122,31 @@ class EventQueue:
         refreshes: list[Notice] = []
         self._next_due = math.inf
         for standing in self._standings.values():
-            due_at = standing.due_at
+            due_at = standing.find_due(news := standing.compare(now))
             self._next_due = min(self._next_due, due_at)
             if standing.notice and due_at <= now:
-                (refreshes if standing.is_told else changes).append(standing.notice)
+                (refreshes if news == "same" else changes).append(standing.notice)
         return [*_take_turns(changes), *_take_turns(refreshes)]
+
+    def find_slip(self, notice: Notice, now: float) -> Notice | None:
+        """Call this before the notice is noted as told."""
+        standing = self._standings[_identify(notice.subject, notice.reason)]
+        return (
+            word_slip(standing.told.message, notice, now)
+            if standing.told and not standing.has_lapsed
+            else None
+        )
 
     def count_writes(self, notice: Notice) -> int:
         """Return how often its Event has been written, if that is the object's latest."""
-        told = self._standings[notice.subject.uid].told
+        told = self._standings[_identify(notice.subject, notice.reason)].told
         return told.count if told and (told.type, told.reason) == (notice.type, notice.reason) else 0
 
     def note_told(self, notice: Notice, now: float) -> None:
-        standing, count = self._standings[notice.subject.uid], self.count_writes(notice) + 1
+        standing, count = (
+            self._standings[_identify(notice.subject, notice.reason)],
+            self.count_writes(notice) + 1,
+        )
         standing.told = Event(type=notice.type, reason=notice.reason, message=notice.message, count=count)
         standing.told_at, standing.has_lapsed = now, False
         standing.debt = max(standing.debt, now) + INTERVAL_SECONDS
@@ -204,6 +187,10 @@ class Announcer:
             if time.monotonic() > deadline or self._throttle.reserve() is None:
                 return
             try:
+                if slip := self._queue.find_slip(notice, now):
+                    self._throttle.reserve(math.inf)
+                    await write_event(self._api, CONTROLLER, slip, now)
+                    self.outcomes["written"] += 1
                 await write_event(self._api, CONTROLLER, notice, now, self._queue.count_writes(notice) + 1)
                 self.outcomes["written"] += 1
             except ApiError as error:

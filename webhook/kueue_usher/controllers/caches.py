@@ -18,6 +18,7 @@ from kueue_usher.api.pods import Pod, PodSpec, PodStatus, PodTemplate, sum_reque
 from kueue_usher.api.workloads import Work, Workload
 from kueue_usher.cluster.kueue import locate_workloads
 from kueue_usher.cluster.live import ObjectName, WatchedCluster
+from kueue_usher.cluster.lookups import Lookups
 from kueue_usher.cluster.snapshot import UNCOUNTABLE, Snapshot
 from kueue_usher.controllers.events import MAX_MESSAGE
 from kueue_usher.controllers.lastgood import SUFFIX
@@ -47,7 +48,7 @@ class Caches:
         self.cluster = WatchedCluster(
             api, policy, kueue_config, keep_node=reduce_node, watch_workloads=watch_workloads
         )
-        self.watches = self.cluster.watches
+        self.watches, self._lookups = self.cluster.watches, Lookups(api)
         self.watches["pods"] = Watch(
             api, PODS.path(), Pod, reduce=reduce_pod, page_size=PAGE_SIZE, fieldSelector=UNSUCCEEDED_PODS
         )
@@ -105,7 +106,9 @@ class Caches:
             queued_pods=[each for each in self.pods if each.was_admitted or each.spec.scheduling_gates],
             device_pods=[*self.pods],
             parents={kind: [*self.watches[kind.resource].items.values()] for kind in SUSPENDABLE},
+            timed_jobs=[it for it in self.watches["jobs"].items.values() if it.spec.active_deadline_seconds],
             nodes=self.cluster.nodes,
+            lookups=self._lookups,
         )
 
     async def run(self) -> None:

@@ -4,26 +4,36 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, NoReturn
 
 from msgspec import structs
 
+from kueue_usher.answers.answer import Prospect
+from kueue_usher.answers.board import SLACK_SECONDS
+from kueue_usher.answers.prospects import Prospects
 from kueue_usher.api.events import Event
 from kueue_usher.api.meta import Meta, Object, Owner
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot, known, need
-from kueue_usher.controllers.announcer import ROUND_SECONDS, Announcer, EventQueue, word_stall, word_unqueued
+from kueue_usher.controllers.announcer import ROUND_SECONDS, Announcer, EventQueue
 from kueue_usher.controllers.caches import Caches
+from kueue_usher.controllers.events import Notice
 from kueue_usher.controllers.hours import Account, Meter, count_held
+from kueue_usher.controllers.notices import find_warning_time, word_stall, word_tenure, word_unqueued
+from kueue_usher.controllers.publisher import Publisher
+from kueue_usher.controllers.suggester import Suggester
 from kueue_usher.controllers.timeouts import TimeoutEnforcer
+from kueue_usher.diagnosis.cause import OVERDUE, Wording
 from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.diagnosis.owners import find_pod_owner, find_topmost
 from kueue_usher.diagnosis.pools import PoolUsage, list_shares, measure_pools
+from kueue_usher.diagnosis.quota import QuotaState
 from kueue_usher.diagnosis.stalls import Hang, Stall
 from kueue_usher.kube.api import Api, ApiError, Resource
+from kueue_usher.scheduler.usage import holds_quota, is_waiting
 
 log = logging.getLogger(__name__)
 
@@ -49,16 +59,17 @@ class _Clock(NamedTuple):
 class Survey:
     def __init__(self, stuck_after: timedelta) -> None:
         self.stalls: list[Stall] = []
+        self.found: list[tuple[Workload, Prospect]] = []  # Those that wait or hold quota where we serve.
         self.pools: list[PoolUsage] = []
         self.unqueued: list[Holder] = []  # Those whose owners are to be told.
         self.leftover = 0  # Devices of pods that Kueue started, and that will stay outside quota.
         self.held: Counter[Account] = Counter()
         self.stuck: Counter[Hang] = Counter()
-        self.expires_at: datetime | None = None  # When time alone makes a run stuck, or ends that.
+        self.expires_at: datetime | None = None  # When time alone brings news.
         self._stuck_after = stuck_after
         self._clocks: dict[tuple[str, Hang | None], _Clock] | None = None
 
-    def take(self, snapshot: Snapshot) -> None:
+    def take(self, snapshot: Snapshot) -> Prospects:
         view, policy, workloads = snapshot.view, need(snapshot.policy), need(snapshot.workloads)
         catalog, now = policy.catalog, snapshot.now
         holders = snapshot.list_holders(catalog)
@@ -68,7 +79,13 @@ class Survey:
             it.subject.uid: it.hang for it in self.stalls if it.hang and it.is_stuck(now, self._stuck_after)
         }
         self.stuck = Counter(stuck.values())
-        deadlines = [it.since + self._stuck_after for it in self.stalls if it.since]
+        prospects = self._foresee(snapshot)
+        deadlines = [time for it in self.stalls if (time := it.find_deadline(self._stuck_after))]
+        deadlines += [time for each, _ in self.found if (time := find_warning_time(each))]
+        # A reader takes a start that is long past for the sign of a controller that is down.
+        deadlines += [
+            it.starts_at + timedelta(seconds=SLACK_SECONDS / 2) for _, it in self.found if it.starts_at
+        ]
         deadlines += [it.up_since + RECOVERY for it in (self._clocks or {}).values() if it.up_since]
         deadlines += [each.stuck_at for each in outside if each.stuck_at]
         self.expires_at = min((each for each in deadlines if each > now), default=None)
@@ -85,6 +102,28 @@ class Survey:
             and (namespace := view.namespaces.get(each.pod.metadata.namespace))
             and policy.scope(namespace).selected
         ]
+        return prospects
+
+    def list_notices(self, now: datetime) -> Iterator[Notice]:
+        by_key = {each.key: prospect for each, prospect in self.found}
+        yield from filter(
+            None, (word_stall(it, now, self._stuck_after, by_key.get(it.workload)) for it in self.stalls)
+        )
+        yield from (notice for each in self.found for notice in word_tenure(*each, now))
+
+    def _foresee(self, snapshot: Snapshot) -> Prospects:
+        view, policy = snapshot.view, need(snapshot.policy)
+        prospects = Prospects(
+            snapshot, Wording(view, policy.catalog), QuotaState(view, need(snapshot.workloads))
+        )
+        served = {name for name, each in view.namespaces.items() if policy.scope(each).selected}
+        causes = {each.workload: each.cause for each in self.stalls}
+        self.found = [
+            (each, prospects.find(each, causes.get(key)))
+            for key, each in snapshot.timed.items()
+            if each.metadata.namespace in served and (is_waiting(each) or holds_quota(each))
+        ]
+        return prospects
 
     def _time(self, stalls: Iterable[Stall], workloads: Iterable[Workload], now: datetime) -> list[Stall]:
         """No object says when its last pod ended. So only the first survey goes by the objects' times."""
@@ -94,10 +133,14 @@ class Survey:
         clocks, timed = {}, []
         for stall in stalls:
             if stall.since:
-                key = stall.subject.uid, stall.hang
+                key, is_due = (stall.subject.uid, stall.hang), stall.hang is Hang.NOT_ADMITTED
                 if self._clocks is not None:
-                    stall = stall._replace(since=earlier[key].stall.since if key in earlier else now)
+                    since = (earlier[key].stall.since if key in earlier else None) or now
+                    # While its queue admits others, Kueue is only busy.
+                    stall = stall._replace(since=max(since, stall.since) if is_due else since)
                 clocks[key] = _Clock(stall)
+                if is_due and stall.is_stuck(now, self._stuck_after):
+                    stall = stall._replace(cause=OVERDUE)
             timed.append(stall)
         admitted = {find_topmost(each).uid for each in workloads if each.find_condition("Admitted")}
         for key, (stall, up_since) in earlier.items():
@@ -146,11 +189,17 @@ def _find_owner(meta: Meta) -> Owner | None:
 
 class Surveyor:
     def __init__(
-        self, api: Api, caches: Caches, stuck_after: timedelta, enforcer: TimeoutEnforcer, meter: Meter
+        self,
+        api: Api,
+        caches: Caches,
+        stuck_after: timedelta,
+        enforcer: TimeoutEnforcer,
+        meter: Meter,
+        publisher: Publisher,
     ) -> None:
         self.meter = meter
         self._caches, self._stuck_after, self._enforcer = caches, stuck_after, enforcer
-        self._events = EventQueue()
+        self._events, self._suggester, self._publisher = EventQueue(), Suggester(api), publisher
         self._owners, self._subjects = _Owners(api), _Owners(api)  # Of pods, and of others' Events.
         self._revision: object = None  # Of the caches, at the last survey.
         self.survey = Survey(stuck_after)
@@ -166,9 +215,12 @@ class Surveyor:
                 now, started = datetime.now(UTC), time.monotonic()
                 expires_at = self.survey.expires_at
                 is_stale = self._caches.revision != self._revision or (expires_at and expires_at <= now)
-                if is_stale or not (self._owners.is_complete and self._subjects.is_complete):
+                if is_stale := is_stale or not (self._owners.is_complete and self._subjects.is_complete):
                     await self._take_survey(now)
+                if await self._suggester.try_some(now.timestamp()) or is_stale:
+                    self._publisher.post(self.survey.found, self._suggester.list_found(), now.timestamp())
                 spent = time.monotonic() - started
+                await self._publisher.publish(time.time())
                 await self.announcer.announce(now.timestamp())
                 await self._enforcer.enforce(now.timestamp())
             await asyncio.sleep(min(max(spent * REST_FACTOR, MIN_REST_SECONDS), MAX_REST_SECONDS))
@@ -178,19 +230,20 @@ class Surveyor:
         self._revision, survey.expires_at = caches.revision, None
         try:
             events = await self._lift(caches.events)
-            survey.take(replace(caches.take_snapshot(), now=now, events=events))
+            snapshot = replace(caches.take_snapshot(), now=now, events=events)
+            self._suggester.post(snapshot, survey.take(snapshot), survey.found)
         except Exception:  # A restart would meet the same objects.
             log.exception("cannot survey the cluster, and will try again when it changes")
             self.outcomes["error"] += 1
             self._enforcer.post(())
+            survey.found = []  # Nothing is better than what may no longer be so.
             return
         self.outcomes["ok"] += 1
         self.meter.hold(survey.held, time.monotonic())
-        stalled = (word_stall(each, now, self._stuck_after) for each in survey.stalls)
         pods = {(it.pod.metadata.namespace, find_pod_owner(it.pod.metadata)): it for it in survey.unqueued}
         found = (await self._owners.find(pods)).items()
         unqueued = (word_unqueued(key[0], owner, pods[key].find_trouble(now)) for key, owner in found)
-        self._events.post([*filter(None, stalled), *unqueued], now.timestamp())
+        self._events.post([*survey.list_notices(now), *unqueued], now.timestamp())
         self._enforcer.post(survey.stalls)
 
     async def _lift(self, events: Iterable[Event]) -> list[Event]:

@@ -14,7 +14,7 @@ from kueue_usher.api.nodes import Node
 from kueue_usher.api.pods import Pod
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Work, Workload
-from kueue_usher.diagnosis.cause import Cause, State
+from kueue_usher.diagnosis.cause import OVERDUE_AFTER, Cause, State
 from kueue_usher.diagnosis.causes import Causes
 from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.diagnosis.messages import read_stop
@@ -32,7 +32,7 @@ from kueue_usher.jobs.kinds import KINDS, PARENT_KINDS, Kind
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.scheduler.checks import is_multikueue
 from kueue_usher.scheduler.demand import Reason
-from kueue_usher.scheduler.usage import find_cluster_queue, read_held
+from kueue_usher.scheduler.usage import find_cluster_queue, read_held, read_refusal
 
 SUSPENDABLE = [each for each in KINDS.values() if each.layout and each.layout.suspend]
 
@@ -42,6 +42,7 @@ class Hang(StrEnum):
     NO_RUNNING_PODS = "NoRunningPods"
     SOME_PODS_DOWN = "SomePodsDown"
     NO_WORKLOAD = "NoWorkload"
+    NOT_ADMITTED = "NotAdmitted"
 
 
 class Stall(NamedTuple):
@@ -51,9 +52,13 @@ class Stall(NamedTuple):
     hang: Hang | None = None
     since: datetime | None = None  # Of a hang that every run passes through on its way.
     evicted_at: datetime | None = None
+    workload: str = ""  # Its key.
+
+    def find_deadline(self, stuck_after: timedelta) -> datetime | None:
+        return self.since and self.since + (OVERDUE_AFTER if self.hang is Hang.NOT_ADMITTED else stuck_after)
 
     def is_stuck(self, now: datetime, stuck_after: timedelta) -> bool:
-        return bool(self.hang) and (self.since is None or now - self.since >= stuck_after)
+        return bool(self.hang) and now >= (self.find_deadline(stuck_after) or now)
 
 
 def list_stalls(
@@ -83,6 +88,7 @@ def list_stalls(
         about[subject.uid].append(event)
         if event.reason == "Stopped" and subject.uid not in queued and (stop := read_stop(event.message)):
             yield Stall(event.metadata.namespace, subject, stop)
+    admitted_at, held_up = _read_progress(view, workloads)
     for workload in ours:
         namespace, subject = workload.metadata.namespace, find_topmost(workload)
         own = members.get(workload.key, [])
@@ -94,13 +100,17 @@ def list_stalls(
         uids = {subject.uid, *(each.metadata.uid for each in own)}
         cause = causes.find(workload, own, [each for uid in uids & about.keys() for each in about[uid]])
         evicted = workload.find_condition("Evicted")
-        stall = Stall(namespace, subject, cause, evicted_at=evicted.last_transition_time if evicted else None)
+        evicted_at = evicted.last_transition_time if evicted else None
+        stall = Stall(namespace, subject, cause, evicted_at=evicted_at, workload=workload.key)
         changes = (each.last_transition_time for each in workload.status.conditions)
         if cause.is_hopeless:
             yield stall._replace(hang=Hang.NEVER_STARTS)
         elif cause.reason == Reason.QUEUE_STOPPED and queue and queue.is_retired:
             # Its LocalQueue is ours, and should soon lead elsewhere.
             yield stall._replace(hang=Hang.NEVER_STARTS, since=_find_latest(own, *changes))
+        elif cause.reason == "Pending" and queue and queue.key not in held_up:
+            since = _find_latest([Pod(workload.metadata)], admitted_at.get(queue.key), *changes)
+            yield stall._replace(hang=Hang.NOT_ADMITTED, since=since)
         elif not is_remote and not any(map(is_at_work, own)) and read_held(workload):
             yield stall._replace(hang=Hang.NO_RUNNING_PODS, since=_find_latest(own, *changes))
         elif cause.is_broken:
@@ -116,6 +126,21 @@ def list_stalls(
                 yield Stall(
                     meta.namespace, subject, cause, Hang.NO_WORKLOAD, _find_latest(own or [Pod(meta)])
                 )
+
+
+def _read_progress(view: View, workloads: Iterable[Workload]) -> tuple[dict[str, datetime], set[str]]:
+    """Return when each ClusterQueue last gave out quota, and those whose runs lack something else.
+
+    Kueue tells only the first of several like runs that the nodes are full.
+    """
+    admitted_at, held_up = dict[str, datetime](), set()
+    for each in workloads:
+        if (reserved := each.find_condition("QuotaReserved")) and (time := reserved.last_transition_time):
+            queue = find_cluster_queue(view, each)
+            admitted_at[queue] = max(time, admitted_at.get(queue, time))
+        elif any(it in read_refusal(each).message for it in ("topology", "preemption", "PodsReady")):
+            held_up.add(find_cluster_queue(view, each))
+    return admitted_at, held_up
 
 
 def _list_gated(strays: Iterable[Pod]) -> Iterator[tuple[Owner, Meta, list[Pod]]]:

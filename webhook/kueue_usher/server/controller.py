@@ -10,6 +10,7 @@ from prometheus_client.core import Metric
 
 from kueue_usher.controllers.caches import Caches
 from kueue_usher.controllers.hours import Meter
+from kueue_usher.controllers.publisher import Publisher
 from kueue_usher.controllers.retirement import Retirement
 from kueue_usher.controllers.survey import Surveyor
 from kueue_usher.controllers.timeouts import TimeoutEnforcer
@@ -32,6 +33,7 @@ _POOL_FIGURES = {
 
 @dataclass(frozen=True, kw_only=True)
 class ControllerOptions(ProcessOptions):
+    name: str
     stuck_after: timedelta
     fail_timed_out_jobs: bool
     metrics_per_user: bool
@@ -43,8 +45,11 @@ class ControllerProcess(Process):
         super().__init__(options, self._caches.cluster.holder, lambda: self._caches.is_current)
         self._enforcer = TimeoutEnforcer(api, options.policy, is_enabled=options.fail_timed_out_jobs)
         self._meter = Meter(per_user=options.metrics_per_user)
-        self._surveyor = Surveyor(api, self._caches, options.stuck_after, self._enforcer, self._meter)
-        self._parts += self._caches.run, Retirement(api, self._caches).run
+        self._publisher = Publisher(api, options.name)
+        self._surveyor = Surveyor(
+            api, self._caches, options.stuck_after, self._enforcer, self._meter, self._publisher
+        )
+        self._parts += self._caches.run, self._publisher.watch.run, Retirement(api, self._caches).run
 
     async def _work(self) -> None:
         log.info("the caches are full, with %d unfinished Workloads", len(self._caches.workloads))
@@ -64,6 +69,9 @@ class ControllerProcess(Process):
         yield gauge("usher_leftover_devices", "Devices that pods keep past their quota.", survey.leftover)
         yield counter("usher_surveys", "Surveys of the cluster.", surveys, "outcome")
         yield counter("usher_run_events", "Writes of Events on runs.", events, "outcome")
+        yield counter(
+            "usher_board_writes", "Writes of places and starts.", self._publisher.outcomes, "outcome"
+        )
         yield counter("usher_jobs_failed", "Jobs and JobSets failed at their time limit.", failed)
         seconds = self._meter.read(time.monotonic())
         yield counter("usher_device_seconds", "Devices held, times seconds.", seconds, *self._meter.labels)

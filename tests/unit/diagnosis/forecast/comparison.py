@@ -5,25 +5,29 @@ each remedy that was tried, with whether it got `mine` admitted. Times count fro
 """
 
 import asyncio
+import dataclasses
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from statistics import mean, median
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from kueue_usher.answers.answers import Answers
 from kueue_usher.answers.runs import Run
-from kueue_usher.api.meta import convert
+from kueue_usher.api.meta import Owner, convert
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot
 from kueue_usher.diagnosis.forecast import Replay
 from tests.harness.manifests import GPU
 from tests.harness.recording import Recording
+from tests.unit.controllers.publishing import Controller
 from tests.unit.diagnosis.forecast.scenarios import MINE, TIMED
 from tests.unit.diagnosis.forecast.submitting import Desk
 
 TOLERANCE = 5
+SECRET = "secret"
 THEN = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
 
@@ -32,6 +36,7 @@ class Said(NamedTuple):
     position: int | None
     start: float | None
     has_rivals: bool
+    viewers: "Said | None"  # To a user with only `view`, to whom all other runs are another tenant's.
     remedies: dict  # The runs to end, or the change to make. A name stands only for the very same advice.
 
 
@@ -43,18 +48,38 @@ def ask(desk, manifests, now):
     """Ask the function behind `kueue-usher why`."""
     workloads = {name: convert(each, Workload) for name, each in manifests.items()}
     facts = Snapshot(view=desk.view, workloads=list(workloads.values()), now=now, policy=desk.policy)
-    answer = asyncio.run(
-        Answers(facts).find(Run.of(workloads[MINE], [desk.submit(desk.scenario.runs[MINE])]))
-    )
+    job = desk.submit(desk.scenario.runs[MINE])
+    answer = asyncio.run(Answers(facts).find(Run.of(workloads[MINE], [job])))
     # Of those that are ahead, only some compete for its quota.
     competing = Replay(desk.view, facts.workloads, now).foresee(workloads[MINE]).rivals
     rivals = [each.metadata.name for each in competing]
     assert {*rivals} <= {each.workload for each in answer.ahead + answer.rivals}
     ended = [name.partition("-")[2] for name in rivals + [each.workload for each in answer.holders]]
-    remedies = {f"end {' '.join(ended)}": ended}
+    viewers = sum_up(ask_as_viewer(facts, workloads[MINE], job), now, None, {})
+    return sum_up(answer, now, viewers, {f"end {' '.join(ended)}": ended})
+
+
+def sum_up(answer, now, viewers, remedies):
     remedies |= {f"take {msgspec.json.encode(each).decode()}": each for each in answer.changes}
     start = answer.starts_at and (answer.starts_at - now).total_seconds()
-    return Said(answer.reason, answer.position, start, bool(answer.rivals), remedies)
+    return Said(answer.reason, answer.position, start, bool(answer.rivals), viewers, remedies)
+
+
+def ask_as_viewer(facts, mine, job):
+    """Through the controller. No name of the others' may be in the answer, an Event or the board."""
+
+    def hide(obj, **meta):
+        return replace(obj, metadata=replace(obj.metadata, namespace=SECRET, **meta))
+
+    view, name = facts.view.copy(), job["metadata"]["name"]
+    view.local_queues |= {it.key: it for it in map(hide, facts.view.local_queues.values())}
+    others = [hide(it, name=f"{SECRET}-{it.metadata.name}") for it in facts.workloads if it is not mine]
+    mine = replace(mine, metadata=replace(mine.metadata, owner_references=(Owner("batch/v1", "Job", name),)))
+    facts, controller = dataclasses.replace(facts, view=view, workloads=[mine, *others]), Controller([job])
+    controller.run(facts)
+    answer = asyncio.run(Answers(controller.show(facts, mine.metadata.namespace)).find(Run.of(mine)))
+    assert SECRET not in repr([answer, controller.notices, controller.boards])
+    return answer
 
 
 def pack(name, workload, now):
@@ -113,6 +138,13 @@ def ask_again(scenario, verdict):
 
 def judge(scenarios, answers, verdicts):
     """Print the figures, and fail below a target."""
+    print("\nAs an admin:")
+    judge_one(scenarios, answers, verdicts)
+    print("As a viewer:")
+    judge_one(scenarios, {name: each.viewers for name, each in answers.items()}, verdicts)
+
+
+def judge_one(scenarios, answers, verdicts):
     misses, errors, counts = [], {"replay": [], "position x average": []}, Counter()
 
     def count(measure, is_met, *details):
@@ -125,8 +157,9 @@ def judge(scenarios, answers, verdicts):
         count("cause", said.reason == scenario.cause, said.reason)
         if scenario.cause not in TIMED:
             continue
-        ending, *suggestions = said.remedies
-        count("ending", verdict["remedies"].get(ending), ending)
+        suggestions = [each for each in said.remedies if each.startswith("take")]
+        for ending in said.remedies.keys() - suggestions:  # A viewer is told no runs to end.
+            count("ending", verdict["remedies"].get(ending), ending)
         for tried in verdict["remedies"].keys() & suggestions:
             count("suggestion", verdict["remedies"][tried], tried)
         counts["with a suggestion"] += bool(suggestions)

@@ -85,6 +85,11 @@ def check_stuck_runs(facts: Checkup) -> Iterator[Diagnosis]:
             yield fault(
                 f"a run can never start. {message}", "change the run or its queue, or delete it", subject
             )
+        elif stall.hang is Hang.NOT_ADMITTED:
+            fix = (
+                "if Kueue is running, delete the run and submit it again, which makes Kueue look at all anew"
+            )
+            yield fault("a run has had quota waiting for it, and Kueue does not admit it", fix, subject)
         elif stall.hang is Hang.NO_WORKLOAD:
             yield fault(f"a run has no Workload. {message}", "read the log of Kueue's controller", subject)
         else:

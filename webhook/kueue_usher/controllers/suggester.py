@@ -1,0 +1,91 @@
+"""What would start each waiting run sooner, for its namespace's board."""
+
+import logging
+import math
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from kueue_usher.answers.answer import Prospect
+from kueue_usher.answers.prospects import Prospects
+from kueue_usher.answers.runs import Run
+from kueue_usher.api.meta import Json
+from kueue_usher.api.workloads import Workload
+from kueue_usher.cluster.snapshot import Snapshot, need
+from kueue_usher.diagnosis.pods import match_pods
+from kueue_usher.kube.api import Api, ApiError, Resource
+from kueue_usher.scheduler.usage import list_demands
+
+log = logging.getLogger(__name__)
+
+# A namespace gets them for so many kinds of run. Each is tried this seldom, and all for this long a round.
+MAX_TRIED, RETRY_SECONDS, TRYING_SECONDS = 20, 10, 1
+
+
+class _Tried(NamedTuple):
+    at: float = -math.inf
+    survey: float = 0
+    found: Prospect = Prospect()
+
+
+class Suggester:
+    """Trying changes takes a read and several replays, so like runs share the result, and take turns."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._tried: dict[Hashable, _Tried] = {}
+        self._alike: dict[Hashable, list[Workload]] = {}
+
+    def post(self, facts: Snapshot, prospects: Prospects, found: Sequence[tuple[Workload, Prospect]]) -> None:
+        self._facts, self._prospects = facts, prospects
+        matches = (each.match for each in need(facts.policy).source.rules)
+        is_personal = any(it.users or it.groups or it.labels or it.annotations for it in matches)
+        spaces: dict[str, dict[Hashable, list[Workload]]] = defaultdict(dict)
+        for workload, prospect in sorted(found, key=lambda it: it[1].position or 0):
+            if prospects.is_mendable(prospect):
+                meta, spec, kinds = workload.metadata, workload.spec, spaces[workload.metadata.namespace]
+                owner = (
+                    meta.uid if is_personal or not meta.owner_references else meta.owner_references[0].kind
+                )
+                key = meta.namespace, owner, spec.queue_name, spec.priority, list_demands(workload)
+                if key in kinds or len(kinds) < MAX_TRIED:
+                    kinds.setdefault(key, []).append(workload)
+        self._alike = {key: alike for kinds in spaces.values() for key, alike in kinds.items()}
+        self._tried = {key: self._tried.get(key, _Tried()) for key in self._alike}
+
+    def list_found(self) -> dict[str, Prospect]:
+        """By UID."""
+        return {it.metadata.uid: self._tried[key].found for key, alike in self._alike.items() for it in alike}
+
+    async def try_some(self, now: float) -> bool:
+        """Return whether any suggestion has changed."""
+        deadline, has_changed = time.monotonic() + TRYING_SECONDS, False
+        for key, old in sorted(self._tried.items(), key=lambda it: it[1].at):
+            if time.monotonic() > deadline or old.at > now - RETRY_SECONDS:
+                break
+            if old.survey != (survey := self._facts.now.timestamp()):
+                try:
+                    found = await self._prospects.suggest(await self._read(self._alike[key][0]))
+                except Exception as error:  # Whatever one run is like, the others get theirs.
+                    log.log(
+                        logging.DEBUG if isinstance(error, ApiError) else logging.ERROR,
+                        "no suggestion: %r",
+                        error,
+                    )
+                    found = Prospect()
+                self._tried[key], has_changed = _Tried(now, survey, found), has_changed or found != old.found
+        return has_changed
+
+    async def _read(self, workload: Workload) -> Run:
+        near = (
+            it for it in need(self._facts.queued_pods) if it.metadata.namespace == workload.metadata.namespace
+        )
+        run, stored = Run.of(workload, pods=match_pods([workload], near)[0][workload.key]), []
+        for kind, namespace, name in run.list_reviewed(self._facts.kinds.values()):
+            path = Resource(kind.api_version, kind.resource).path(namespace)
+            listed = await self._api.list(
+                path, Json, fieldSelector=f"metadata.name={name}"
+            )  # It may not get.
+            stored += [each | {"apiVersion": kind.api_version, "kind": kind.name} for each in listed.items]
+        return run._replace(stored=stored)
