@@ -19,7 +19,7 @@ RECIPES = ROOT / "tests" / "cluster" / "images"
 _SOURCES = ("Dockerfile", "pyproject.toml", "requirements/runtime.txt", "certs/**/*", "webhook/**/*")
 # Recipes that download, each with the variable that turns its tests on. The cluster has no route out, so
 # they are built before it starts.
-DOWNLOADING = {}
+DOWNLOADING = {"metaflow": "USHER_TEST_METAFLOW", "skypilot": "USHER_TEST_SKY"}
 _BASE_PACKAGES = "python3,python3-venv,python3-pip,ca-certificates"
 
 
