@@ -70,6 +70,19 @@ class Crowd:
         """Put one more at the end of a line, and return its Workload."""
         return self._add_run(cluster, 1, next(self._later_numbers))
 
+    def move_up(self, cluster):
+        """End one run, and admit the first in its line that fits in its place."""
+        line = [
+            it for n in range(NAMESPACES_PER_TEAM) for it in cluster.list("Workload", name_namespace(2, n))
+        ]
+        waiting = (
+            it for it in line if "admission" not in it["status"] and it["spec"]["podSets"][0]["count"] == 1
+        )
+        head = min(waiting, key=lambda it: (it["metadata"]["creationTimestamp"], it["metadata"]["uid"]))
+        cluster.delete("Workload", "run-0", name_namespace(2, 0))
+        cluster.delete("Pod", "run-0-0", name_namespace(2, 0))
+        cluster.replace(head | {"status": self._build_status(2, 1, 1, is_admitted=True)})
+
     def _add_run(self, cluster, team, number):
         """Make its Workload, and the pods that it would have. Only the first team's Jobs are stored."""
         namespace, name, is_admitted = name_namespace(team, number), f"run-{number}", number < self.admitted

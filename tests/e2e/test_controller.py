@@ -125,9 +125,7 @@ def test_users_are_told_why_they_wait_and_admins_what_hangs(cluster, release, ma
     assert rival not in cluster.usher("top", "-n", own).stdout
 
     set_quota(cluster, 4)
-    assert (
-        "never give it more than 4" in wait_for_event(cluster, waiter, "Warning", "ExceedsQuota")["message"]
-    )
+    assert "never give more than 4" in wait_for_event(cluster, waiter, "Warning", "ExceedsQuota")["message"]
     assert [each["count"] for each in list_events(cluster, waiter)] == [1, 1]
     for reason in ("NeverStarts", "NoRunningPods", "NoWorkload"):
         assert controller.read_metric("usher_stuck_runs", reason=reason) == 1

@@ -78,14 +78,19 @@ def add_nodes(view, *racks):
             "other runs hold",
         ),
         (cluster(team(16, 8)), [run("a", 8, 3)], "ExceedsQuota!", "24 H100 (3 pods x 8), but queue"),
-        (cluster(team(16), config=None), [run("a", 8, 3)], "ExceedsQuota", "more than 16."),
-        (cluster(team(16), config=None), [run("a", 8, 3, status=CHARGED)], "ExceedsQuota!", "more than 16."),
-        (cluster(team(16), unknown={"Cohort"}), [run("a", 8, 3)], "ExceedsQuota!", "more than 16."),
+        (cluster(team(16), config=None), [run("a", 8, 3)], "ExceedsQuota", "more than 16 on"),
+        (
+            cluster(team(16), config=None),
+            [run("a", 8, 3, status=CHARGED)],
+            "ExceedsQuota!",
+            "more than 16 on",
+        ),
+        (cluster(team(16), unknown={"Cohort"}), [run("a", 8, 3)], "ExceedsQuota!", "more than 16 on"),
         (
             cluster(team(16, cohortName="all"), unknown={"Cohort"}),
             [run("a", 8, 3)],
             "ExceedsQuota",
-            "than 16.",
+            "than 16 on",
         ),
         (
             cluster(team()),

@@ -101,7 +101,7 @@ MESSAGES = {
         'needs 13 nvidia.com/gpu (8 pods x 1 + 5 pods x 1), but queue "main" '
         "can never give more than 12 on a, b;",
     ),
-    "no packing": (TWO, [pods(6, gpu=1)] * 2, "needs 12 nvidia.com/gpu in 2 pod sets, each on one flavor"),
+    "no packing": (TWO, [pods(6, gpu=1)] * 2, "needs 12 nvidia.com/gpu in 2 pod sets, each in one pool"),
 }
 
 

@@ -14,13 +14,14 @@ from kueue_usher.api.quantity import IN_BYTES, format_quantity
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot, known
 from kueue_usher.decision.case import User
-from kueue_usher.diagnosis.cause import Cause, State, Wording
+from kueue_usher.diagnosis.cause import Cause, State
 from kueue_usher.diagnosis.forecast import Forecast, Replay, Unknown
 from kueue_usher.diagnosis.pools import UNBOUNDED
 from kueue_usher.diagnosis.quota import QuotaState, read_reserved_at
 from kueue_usher.scheduler import usage
 from kueue_usher.scheduler.demand import ONE, Demand
 from kueue_usher.scheduler.quota import map_queues
+from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import count_noun
 
 # The replay knows of quota alone, so with these it would foresee a start that does not come.

@@ -26,7 +26,7 @@ from kueue_usher.controllers.notices import find_warning_time, word_stall, word_
 from kueue_usher.controllers.publisher import Publisher
 from kueue_usher.controllers.suggester import Suggester
 from kueue_usher.controllers.timeouts import TimeoutEnforcer
-from kueue_usher.diagnosis.cause import OVERDUE, Wording
+from kueue_usher.diagnosis.cause import OVERDUE
 from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.diagnosis.owners import find_pod_owner, find_topmost
 from kueue_usher.diagnosis.pools import PoolUsage, list_shares, measure_pools
@@ -34,6 +34,7 @@ from kueue_usher.diagnosis.quota import QuotaState
 from kueue_usher.diagnosis.stalls import Hang, Stall
 from kueue_usher.kube.api import Api, ApiError, Resource
 from kueue_usher.scheduler.usage import holds_quota, is_waiting
+from kueue_usher.scheduler.wording import Wording
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from kueue_usher.api.pods import Pod, PodSpec
 from kueue_usher.api.quantity import format_quantity
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Workload
-from kueue_usher.diagnosis.cause import Cause, State, Wording, end_sentence, pass_on
+from kueue_usher.diagnosis.cause import Cause, State, end_sentence, pass_on
 from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.diagnosis.messages import (
     NO_SCALE_UP,
@@ -38,12 +38,11 @@ from kueue_usher.diagnosis.pods import (
     find_pods_cause,
     is_at_work,
 )
-from kueue_usher.diagnosis.quota import Measure, QuotaState
+from kueue_usher.diagnosis.quota import QuotaState
 from kueue_usher.nodefit.nodes import Fit, assess_flavor, has_nodes
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.scheduler.checks import check_queue, is_multikueue
 from kueue_usher.scheduler.demand import Demand, Finding, Reason
-from kueue_usher.scheduler.needs import Need
 from kueue_usher.scheduler.usage import (
     find_cluster_queue,
     find_local_queue,
@@ -52,6 +51,7 @@ from kueue_usher.scheduler.usage import (
     read_requests,
     sum_resources,
 )
+from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import quote
 
 _OF_THE_QUEUE = (Reason.QUEUE_STOPPED, Reason.QUEUE_INACTIVE)
@@ -140,43 +140,27 @@ class Causes:
         view, quota, name = self._view, self.quota, local.spec.cluster_queue
         queue, namespace = view.cluster_queues.get(name), view.namespaces.get(local.metadata.namespace)
         labels = {keys.NAMESPACE_NAME_LABEL: local.metadata.namespace}
-        finding = check_queue(view, local, labels | (namespace.metadata.labels if namespace else {}), demands)
+        labels |= namespace.metadata.labels if namespace else {}
+        finding = check_queue(view, local, labels, demands, self.wording.catalog)
         if finding and finding.reason == Reason.NAMESPACE_NOT_ADMITTED and not namespace:
             finding = None  # Its labels are not known.
-        needs = quota.list_needs(queue, demands) if queue else ()
         if finding:
-            return self._reword(finding, local, needs, demands)
+            return self._judge(finding, local, demands)
+        needs = quota.list_needs(queue, demands) if queue else ()
         if quota.assign(name, needs, quota.measure_free) is not None:
             return None
-        _, wanted = self._describe_lack(name, needs, demands, quota.measure_free)
+        resource = self.wording.pick_resource(quota.list_lacking(name, needs, quota.measure_free))
+        wanted = self.wording.describe_needs(
+            needs, resource, quota.list_flavors(name, needs, resource), demands
+        )
         text = f"It needs {wanted} in queue {quote(local.metadata.name)}"
         if quota.assign(name, needs, quota.measure_own) is not None:
             return Cause(State.WAITING, "QuotaBorrowed", f"{text}, whose quota another queue has borrowed.")
         return Cause(State.WAITING, "WaitingForQuota", f"{text}, and other runs hold that quota.")
 
-    def _describe_lack(
-        self, queue: str, needs: tuple[Need, ...], demands: tuple[Demand, ...], measure: Measure
-    ) -> tuple[str, str]:
-        resource = self.wording.pick_resource(self.quota.list_lacking(queue, needs, measure))
-        flavors = self.quota.list_flavors(queue, needs, resource)
-        return resource, self.wording.describe_needs(needs, resource, flavors, demands)
-
-    def _reword(
-        self, finding: Finding, local: LocalQueue, needs: tuple[Need, ...], demands: tuple[Demand, ...]
-    ) -> Cause:
-        """Put what the webhook would say of a new run in the words of pools."""
-        quota, queue = self.quota, local.spec.cluster_queue
-        resource = self.wording.pick_resource(name for need in needs for name in need.amounts)
-        text = end_sentence(self.wording.translate(finding.message, resource))
-        if finding.reason == Reason.EXCEEDS_QUOTA and len(needs) == 1:
-            resource, wanted = self._describe_lack(queue, needs, demands, quota.measure_most)
-            flavors = quota.list_flavors(queue, needs, resource)
-            most = max((quota.measure_most(queue, (each, resource)) for each in flavors), default=0)
-            if most < needs[0].amounts[resource]:
-                text = (
-                    f"It needs {wanted}, but queue {quote(local.metadata.name)} can never give it more than "
-                    f"{format_quantity(most, resource)}. Ask for less, or ask an admin to raise the quota."
-                )
+    def _judge(self, finding: Finding, local: LocalQueue, demands: tuple[Demand, ...]) -> Cause:
+        """Say what the webhook would say of a new run."""
+        queue, text = local.spec.cluster_queue, end_sentence(finding.message.partition(" (not certain: ")[0])
         # Once Kueue has reported its charges, only Cohorts that we cannot see leave a doubt.
         is_known = all(each.devices for each in demands) and "Cohort" not in self._view.unknown
         is_hopeless = finding.certain or (is_known and finding.reason in _OF_THE_SHAPE)

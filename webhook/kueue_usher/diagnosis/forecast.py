@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Workload
-from kueue_usher.diagnosis.cause import Wording
 from kueue_usher.diagnosis.messages import find_told_cause, guess_cause
 from kueue_usher.scheduler.books import Contender, Contenders, Shape
 from kueue_usher.scheduler.demand import Demand, count_spare
@@ -23,12 +22,16 @@ from kueue_usher.scheduler.usage import (
     list_demands,
     read_refusal,
 )
+from kueue_usher.scheduler.wording import Wording
 
 # A step is about one look at one quota. Counting them bounds the time, and keeps the answer repeatable.
 MAX_STEPS = 200_000
 HORIZON_SECONDS = 365 * 86400  # Limits that stand for "none" can add up to more than a date holds.
 # The gates that change who goes first, as the replay takes them to be set.
 _GATES = {"PrioritySortingWithinCohort": True, "PriorityBoost": False, "ConcurrentAdmission": False}
+# The advice to an admin whose runs have no time limits.
+LIMIT_RULE = "{match: {kinds: [Job, JobSet, PyTorchJob, RayJob, TrainJob]}, maxRunTime: 7d}"
+LIMIT_CAUTION = "In `defaults` it would also stop notebooks, SkyPilot clusters and RayClusters"
 
 
 class Unknown(StrEnum):

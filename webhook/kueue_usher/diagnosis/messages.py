@@ -5,10 +5,11 @@ import re
 from kueue_usher import keys
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import TimedCondition, Workload
-from kueue_usher.diagnosis.cause import Cause, State, Wording, pass_on
+from kueue_usher.diagnosis.cause import Cause, State, pass_on
 from kueue_usher.policy.scalars import format_duration
 from kueue_usher.scheduler.demand import Reason
 from kueue_usher.scheduler.usage import is_inadmissible, list_demands, read_refusal, sum_resources
+from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import quote
 
 NO_SCALE_UP = (

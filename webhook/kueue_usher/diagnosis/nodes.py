@@ -18,12 +18,13 @@ from kueue_usher.api.nodes import Node, select_nodes
 from kueue_usher.api.pods import Pod, PodSpec, Term, require_terms
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Workload
-from kueue_usher.diagnosis.cause import Wording, pass_on
+from kueue_usher.diagnosis.cause import pass_on
 from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.diagnosis.pools import UNBOUNDED
 from kueue_usher.diagnosis.quota import QuotaState
 from kueue_usher.scheduler.needs import may_tolerate
 from kueue_usher.scheduler.usage import read_held, read_requests
+from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import count_noun, list_names
 
 _COUNT = re.compile(r"\b\d+ (?:node\(s\) )?")

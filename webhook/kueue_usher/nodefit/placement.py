@@ -14,6 +14,7 @@ from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.scheduler.demand import Demand, Finding, Reason
 from kueue_usher.scheduler.needs import group_pod_sets, list_needs, read_config, shrink_fully
 from kueue_usher.scheduler.quota import map_queues
+from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import quote
 
 MAX_CHOICES = 64  # Of flavors for several pod sets together. With more, nothing is proved.
@@ -49,15 +50,15 @@ class _Assignment(NamedTuple):
 def check_placement(view: View, catalog: Catalog, queue: ClusterQueue, run: Gang) -> Finding | None:
     """Say why no node would take these pods once Kueue admits them. What quota rules out is not repeated."""
     run = run._replace(demands=shrink_fully(view, run.demands))
-    viable, findings = [], []
+    viable, findings, wording = [], [], Wording(view, catalog)
     for members in group_pod_sets(run.demands):
         options = _list_options(view, catalog, queue, members)
         judged = [(each, _judge(view, queue, run, each)) for each in options]
-        findings.append(_conclude(run, judged))
+        findings.append(_conclude(run, judged, wording))
         viable.append([each for each, fit in judged if fit.holds is not False])
     if len(viable) > 1 and 0 < math.prod(map(len, viable)) <= MAX_CHOICES:
         joined = [_join(choice) for choice in product(*viable)]
-        findings.append(_conclude(run, [(each, _assess(view, run, each)) for each in joined]))
+        findings.append(_conclude(run, [(each, _assess(view, run, each)) for each in joined], wording))
     return max(filter(None, findings), key=lambda each: each.certain, default=None)
 
 
@@ -137,16 +138,16 @@ def _assess(view: View, run: Gang, option: _Assignment) -> Fit:
     return fit
 
 
-def _conclude(run: Gang, judged: Sequence[tuple[_Assignment, Fit]]) -> Finding | None:
+def _conclude(run: Gang, judged: Sequence[tuple[_Assignment, Fit]], wording: Wording) -> Finding | None:
     if not judged or not all(fit.reason for _, fit in judged):
         return None
     option, fit = min(
         judged, key=lambda each: (_NEAREST_FIRST.index(each[1].reason), [-n for _, n in each[1].largest])
     )
-    names = " with ".join(map(quote, option.flavors))
-    where = f"on flavor {names}" if names else "in this cluster"
+    names = " with ".join(quote(wording.name_pool(each)) for each in option.flavors)
+    where = f"on {names}" if names else "in this cluster"
     if len(judged) > 1:
-        where = f"no flavor's nodes could hold this run: {where}"
+        where = f"no pool's nodes could hold this run: {where}"
     doubt = next(filter(None, (_name_doubt(run, *each) for each in judged)), "")
     message = f"{where}, {fit.cause}" + (f" (not certain: {doubt})" if doubt else "")
     return Finding(fit.reason or "", message, certain=not doubt)

@@ -1,8 +1,8 @@
 """Whether a workload can ever start in a queue, how sure we are, and what falls short if not."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,6 +10,7 @@ from kueue_usher import keys
 from kueue_usher.api.kueue import ClusterQueue, LocalQueue, list_flavor_names
 from kueue_usher.api.quantity import format_quantity
 from kueue_usher.api.view import View
+from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.scheduler.demand import Demand, Finding, Reason
 from kueue_usher.scheduler.needs import (
     Need,
@@ -22,6 +23,7 @@ from kueue_usher.scheduler.needs import (
     sum_amounts,
 )
 from kueue_usher.scheduler.quota import FlavorResource, Member, map_queues
+from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import count_noun, list_names, make_printable, quote
 
 # Kueue allows 8 pod sets up to 0.17, 10 in 0.18 and 18 in 0.19. We know only the versions it serves.
@@ -33,7 +35,11 @@ _ASK_FOR_LESS = "ask for less, or ask an admin to raise the quota"
 
 
 def check_queue(
-    view: View, local_queue: LocalQueue, namespace_labels: Mapping[str, str], demands: tuple[Demand, ...]
+    view: View,
+    local_queue: LocalQueue,
+    namespace_labels: Mapping[str, str],
+    demands: tuple[Demand, ...],
+    catalog: Catalog | None = None,
 ) -> Finding | None:
     """Say why these pod sets would wait in this queue for ever. A certain finding comes before any other."""
     if "ClusterQueue" in view.unknown:
@@ -55,7 +61,8 @@ def check_queue(
             f"{quote(local_queue.metadata.namespace)}; use another queue, or ask an admin to {fix}",
         )
     finding = view.derive(
-        ("scheduler.check", name, target, demands), lambda: _check(view, name, queue, demands)
+        ("scheduler.check", name, target, demands, catalog and catalog.digest),
+        lambda: _check(view, Supply(name, map_queues(view)[target], Wording(view, catalog), demands), queue),
     )
     if finding and finding.certain:
         return finding
@@ -70,11 +77,11 @@ def is_multikueue(view: View, cluster_queue: ClusterQueue) -> bool:
     return False
 
 
-def _check(view: View, name: str, queue: ClusterQueue, demands: tuple[Demand, ...]) -> Finding | None:
-    count = check_pod_set_count(view, len(demands))
+def _check(view: View, supply: "Supply", queue: ClusterQueue) -> Finding | None:
+    count = check_pod_set_count(view, len(supply.demands))
     if count and count.certain:
         return count
-    return _check_supply(view, name, queue, demands) or _check_flavors_exist(view, name, queue) or count
+    return _check_supply(view, supply, queue) or _check_flavors_exist(view, supply.queue, queue) or count
 
 
 def check_pod_set_count(view: View, count: int) -> Finding | None:
@@ -89,11 +96,10 @@ def check_pod_set_count(view: View, count: int) -> Finding | None:
     )
 
 
-def _check_supply(view: View, name: str, queue: ClusterQueue, demands: tuple[Demand, ...]) -> Finding | None:
+def _check_supply(view: View, supply: "Supply", queue: ClusterQueue) -> Finding | None:
     """Judge on what is likely. To be certain, a finding must also survive the benefit of every doubt."""
-    config, demands = read_config(view), shrink_fully(view, demands)
-    member = map_queues(view)[queue.metadata.name]
-    finding = Supply(name, member).find_shortfall(list_needs(view, queue, demands))
+    config, demands = read_config(view), shrink_fully(view, supply.demands)
+    finding = supply.find_shortfall(list_needs(view, queue, demands))
     if finding is None or not finding.certain:
         return finding
     if view.kueue_config is None:
@@ -101,7 +107,7 @@ def _check_supply(view: View, name: str, queue: ClusterQueue, demands: tuple[Dem
     # Releases that serve only v1beta1 include those in which topologies are off by default.
     has_topology = config.feature_gates.get("TopologyAwareScheduling", "v1beta2" in view.kueue_versions)
     least = list_needs(view, queue, [_drop_doubtful(view, each) for each in demands], topology=has_topology)
-    proof = Supply(name, member, open_top="Cohort" in view.unknown).find_shortfall(least)
+    proof = supply._replace(open_top="Cohort" in view.unknown).find_shortfall(least)
     return proof if proof and proof.certain else _doubt(finding, _name_doubt(view, demands))
 
 
@@ -178,10 +184,11 @@ def _report_inactive(name: str, queue: ClusterQueue, cause: str) -> Finding:
     )
 
 
-@dataclass(frozen=True, slots=True)
-class Supply:
+class Supply(NamedTuple):
     queue: str  # The LocalQueue, which is the name that users know.
     member: Member
+    wording: Wording
+    demands: tuple[Demand, ...] = ()
     open_top: bool = False
 
     def find_shortfall(self, needs: Needs) -> Finding | None:
@@ -228,10 +235,23 @@ class Supply:
     def _explain_one(self, need: Need) -> Finding:
         nearest = max(need.flavors, key=lambda flavor: self._find_scarcest(need, flavor)[0], default=None)
         stocked = [flavor for flavor in need.mismatches if self._find_scarcest(need, flavor)[0]]
+        wording, device = self.wording, self.wording.pick_resource(need.amounts)
+        if not (nearest and self._find_scarcest(need, nearest)[0]):
+            # The pods are steered as they should be, and the queue has none of their accelerator.
+            empty = [each for each in need.flavors if wording.identify(each, device).accelerators]
+            asked = wording.name_resource(device, demands=self.demands)
+            is_absent = asked != device and all(
+                wording.name_resource(device, [it]) not in (asked, device) for it in stocked
+            )
+            if (empty or is_absent) and not any(self._measure(each, device) for each in need.flavors):
+                return self._report_excess([need], device, empty)
         # A CPU flavor matches most GPU pods, and has no GPUs. The news is why the GPU flavors do not match.
         if nearest is None or (stocked and not self._find_scarcest(need, nearest)[0]):
             flavors = stocked or list(need.mismatches)
-            causes = [f"{flavor} {need.mismatches[flavor]}" for flavor in flavors[:MAX_EXPLAINED]]
+            causes = [
+                f"{wording.name_pool(flavor, device)} {need.mismatches[flavor]}"
+                for flavor in flavors[:MAX_EXPLAINED]
+            ]
             if len(flavors) > MAX_EXPLAINED:
                 causes.append(f"and {len(flavors) - MAX_EXPLAINED} more")
             return Finding(
@@ -240,7 +260,9 @@ class Supply:
                 "change the pods to match one, or use another queue",
             )
         _, resource = self._find_scarcest(need, nearest)
-        return self._report_excess([need], resource, [nearest])
+        is_spread = sum(self._measure(each, resource) for each in need.flavors) >= need.amounts[resource]
+        fix = "a run cannot span pools, so ask for less, or split it into several runs"
+        return self._report_excess([need], resource, [nearest], fix if is_spread else _ASK_FOR_LESS)
 
     def _check_together(self, needs: Sequence[Need]) -> Finding | None:
         totals = sum_amounts(needs)
@@ -251,14 +273,18 @@ class Supply:
                 return self._report_excess(needs, resource, [flavor for flavor in room if room[flavor]])
         if may_be_assigned(needs, self._fits):
             return None
-        amounts = ", ".join(f"{format_quantity(total, name)} {name}" for name, total in totals.items())
+        amounts = ", ".join(
+            self.wording.describe_amount(n, name, demands=self.demands) for name, n in totals.items()
+        )
         return Finding(
             Reason.EXCEEDS_QUOTA,
-            f"this run needs {amounts} in {len(needs)} pod sets, each on one flavor, and the flavors of "
+            f"this run needs {amounts} in {len(needs)} pod sets, each in one pool, and the pools of "
             f"queue {quote(self.queue)} can never hold them all at once; {_ASK_FOR_LESS}",
         )
 
-    def _report_excess(self, needs: Sequence[Need], resource: str, flavors: list[str]) -> Finding:
+    def _report_excess(
+        self, needs: Sequence[Need], resource: str, flavors: list[str], fix: str = _ASK_FOR_LESS
+    ) -> Finding:
         terms = [
             f"{count_noun(count, 'pod')} x {format_quantity(charge[resource], resource)}"
             for need in needs
@@ -268,8 +294,13 @@ class Supply:
         working = " + ".join(terms) if len(terms) <= MAX_EXPLAINED else f"in {len(terms)} pod sets"
         total = format_quantity(sum_amounts(needs)[resource], resource)
         most = format_quantity(sum(self._measure(flavor, resource) for flavor in flavors), resource)
+        name = self.wording.name_resource(resource, flavors, self.demands)
+        pools = {self.wording.name_pool(each, resource) for each in flavors}
+        limit = f"{most} {name}" if pools <= {name} else f"{most} on {list_names(pools)}"
+        if most == "0":
+            fix = "ask for something else, use another queue, or ask an admin for that quota"
         return Finding(
             Reason.EXCEEDS_QUOTA,
-            f"this run needs {total} {resource} ({working}), but queue {quote(self.queue)} "
-            f"can never give more than {most} on {list_names(flavors)}; {_ASK_FOR_LESS}",
+            f"this run needs {total} {name} ({working}), but queue {quote(self.queue)} "
+            f"can never give more than {limit}; {fix}",
         )

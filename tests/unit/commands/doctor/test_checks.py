@@ -31,6 +31,7 @@ from tests.unit.commands.doctor.builders import (
     other_webhooks,
     our_webhooks,
 )
+from tests.unit.controllers.scenes import condition, workload
 from tests.unit.diagnosis.runs import holder, run
 
 LOST = {"queueName": "gone"}
@@ -143,7 +144,26 @@ FAULTS = {
     "not labelled": ("dry-run", "without a queue", {"dry_run": dry_run(labelled=False)}),
     "not gated": ("dry-run", "did not hold it back", {"dry_run": dry_run(gated=False)}),
 }
+UNLIMITED = [
+    workload("holder", namespace="team", on="h100", held_in="shared"),
+    workload("next", namespace="team"),
+]
+LATER = [condition(each, seconds=60) for each in ("QuotaReserved", "Admitted")]
+OVERTAKEN = [
+    workload(
+        "small",
+        1,
+        namespace="team",
+        on="h100",
+        held_in="shared",
+        conditions=LATER,
+        maximumExecutionTimeSeconds=9,
+    ),
+    workload("large", namespace="team", priority=9),
+]
 WARNINGS = {
+    "no time limit": ("stuck-runs", "no time limit", {"workloads": UNLIMITED}),
+    "overtaking": ("stuck-runs", "overtake", {"workloads": OVERTAKEN}),
     "group that Kueue may cut short": (
         "pod-groups",
         "first pod succeeds",

@@ -59,6 +59,25 @@ def test_a_holder_with_no_limit_leaves_the_start_unknown():
     assert "Starts   unknown, because a run in its way has no time limit" in show(answer)
 
 
+def test_behind_a_holder_with_no_limit_the_others_limits_still_give_an_earliest_start():
+    stage = Stage()
+    stage.submit(train("endless", 1), holds=RESERVED)
+    stage.submit(train("timed", 1, max_run_time="3h"), holds=RESERVED)
+    stage.submit(train())
+    assert "a run in its way has no time limit; not before 15:00" in show(stage.ask())
+
+
+def test_quota_with_no_limit_is_not_shown_as_an_amount():
+    stage = crowd()
+    stage.submit(job("chore"))
+    assert (stage.ask("chore").needs, stage.ask("chore").free) == ("1 cpu", [])
+
+
+def test_a_run_that_kueue_has_never_tried_in_an_idle_queue_is_overdue():
+    (stage := Stage()).submit(train())
+    assert (stage.ask().reason, stage.ask().starts_at) == ("Overdue", None)
+
+
 def test_a_run_whose_checks_have_passed_is_not_told_to_pass_one():
     stage = Stage()
     admission = {"clusterQueue": "shared", "podSetAssignments": []}
@@ -77,6 +96,8 @@ def test_a_long_line_is_counted_and_not_listed():
     assert (answer.position, len(answer.ahead)) == (111, 50)
     assert "is 111th in line" in show(answer)
     assert "priority high; 107 more" in show(answer)
+    assert answer.rivals == []
+    assert "priority high; 107 more" in show(stage.ask(**hide_the_cluster(stage)))
 
 
 def test_a_preempted_run_names_its_preemptor():

@@ -1,14 +1,26 @@
 """A suggestion is one that the policy allows, and with which the replay starts the run at once."""
 
 import pytest
+from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.answers.answer import Amendment
+from kueue_usher.api.meta import Owner, convert
 from kueue_usher.chart.flavors import name_flavor
 from kueue_usher.decision.case import User
 from tests.harness import queues
-from tests.harness.manifests import job, jobset, ours, require, sky_pod, sky_services, template
-from tests.unit.commands.why.stage import GPU, TYPE, Stage, train
+from tests.harness.manifests import (
+    job,
+    jobset,
+    ours,
+    require,
+    runtime,
+    sky_pod,
+    sky_services,
+    template,
+    train_job,
+)
+from tests.unit.commands.why.stage import GPU, TYPE, Stage, refer, train
 
 A100 = "with kueue-usher.io/accelerator=A100 it would start now"
 
@@ -133,3 +145,13 @@ def test_a_run_that_is_due_or_waits_for_more_than_quota_gets_none():
     answer = stage.ask()
     assert (answer.reason, answer.suggestions, answer.starts_at) == ("WaitingForPodsReady", [], None)
     assert answer.resources[GPU] == "16"
+
+
+def test_a_trainjob_gets_suggestions_from_its_runtimes_pods():
+    stage = fill(Stage([runtime(gpus=8)]), a100=0)
+    stage.submit(train("like-it", 1))
+    stored = stage.store(stage.usher.create(train_job("train")).object)
+    like = stage.workloads[-1]
+    owners = (convert(refer(stored), Owner),)
+    stage.workloads[-1] = replace(like, metadata=replace(like.metadata, owner_references=owners))
+    assert stage.ask("trainjob/train").suggestions == [A100]

@@ -45,7 +45,7 @@ def test_our_verdict_is_the_real_kueues(name, monkeypatch):
     if verdict == "inadmissible":
         assert (result.allowed, result.reasons) == (False, ["ClaimInadmissible"])
         return
-    view, _, _, demands = checked[-1]
+    view, _, _, demands, *_ = checked[-1]
     needs = list_needs(view, view.cluster_queues["shared"], demands)
     assert [{key: amount // 1000 for key, amount in it.amounts.items()} for it in needs.parts] == verdict
     assert (result.allowed, result.warnings) == (True, [])

@@ -104,11 +104,11 @@ def test_an_admins_own_flavors_are_told_apart():
     assert place(usher, jobset(gpus=1)) == ["small", "small"]
 
 
-def test_a_queue_with_only_another_types_flavor_refuses_and_says_whose_it_is():
+def test_a_queue_with_only_another_types_flavor_refuses_and_names_the_accelerator():
     policy = POLICY | {"accelerators": POLICY["accelerators"] | {"L4": {"nodeLabels": {"pool": "l4"}}}}
     objects = [queues.flavor("small", nodeLabels={"pool": "l4"}), queues.cluster_queue(flavors={"small": {}})]
     result = Offline(policy, objects).create(job(labels=ON_H100, gpus=1))
-    assert "small is only for accelerator L4" in result.message
+    assert "can never give more than 0 H100" in result.message
 
 
 def test_a_flavor_with_no_label_of_its_own_gets_a_warning_where_it_matters():

@@ -1,7 +1,5 @@
 """Ways in which work could wait for ever, or be refused, with nobody at fault."""
 
-import re
-
 import pytest
 
 from kueue_usher import keys
@@ -115,4 +113,4 @@ def test_tas_alone_leaves_other_gpus_and_namespaces_that_opt_out():
 
 def test_pods_for_an_unmapped_accelerator_are_not_told_to_tolerate_another(usher):
     message = usher.create(job(gpus=1, nodeSelector={"skypilot.co/accelerator": "t4"})).message
-    assert re.search(r"usher-h100-\w+ is only for accelerator H100", message)
+    assert "; H100 is only for accelerator H100" in message

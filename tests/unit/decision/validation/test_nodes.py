@@ -113,7 +113,7 @@ def test_a_launch_is_one_gang():
 
 def test_the_message_names_the_largest_pod_that_would_fit():
     assert install([*TWO, daemon_set(cpu=2)], fixed=False).create(job(gpus=8, cpu=95)).warnings == [
-        'kueue-usher: on flavor "usher-h100", no node has room for a pod of 95 cpu; the largest that would '
+        'kueue-usher: on "H100", no node has room for a pod of 95 cpu; the largest that would '
         f"fit has 8 {GPU}, 94 cpu, so use smaller pods (not certain: an autoscaler may add other nodes)"
     ]
 

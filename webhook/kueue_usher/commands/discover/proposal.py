@@ -27,6 +27,7 @@ from kueue_usher.commands.discover.survey import (
     list_extra_resources,
     measure_largest,
 )
+from kueue_usher.diagnosis.forecast import LIMIT_CAUTION, LIMIT_RULE
 from kueue_usher.documents import InputError, read_documents, type_scalar
 from kueue_usher.policy.accelerators import Catalog, is_accelerator
 from kueue_usher.policy.model import Accelerator
@@ -62,6 +63,8 @@ def propose_values(
         "policy:",
         "  defaults:",
         f"    queue: {QUEUE}",
+        *_indent(_comment(f"Start times need a default time limit, as by this rule. {LIMIT_CAUTION}.")),
+        f"  # rules: [{LIMIT_RULE}]",
         "  localQueues:  # Made in each namespace that is opted in.",
         f"    - {{name: {QUEUE}, clusterQueue: {QUEUE}}}",
         *_indent(_write_accelerators(fleets, nodes)),

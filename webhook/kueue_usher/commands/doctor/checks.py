@@ -46,7 +46,7 @@ CHECKS = {
     "pools": Check(pools.check_pools, "each one's quota agrees with its nodes"),
     "topology": Check(nodes.check_topology, "no node lacks a level's label"),
     "pod-groups": Check(runs.check_pod_groups, "none has been incomplete for long"),
-    "stuck-runs": Check(runs.check_stuck_runs, "no run hangs, or holds quota in vain"),
+    "stuck-runs": Check(runs.check_stuck_runs, runs.describe_stuck_runs),
     "dry-run": Check(dry_run.check_dry_run, dry_run.describe_dry_run),
 }
 
@@ -73,6 +73,7 @@ async def take_checkup(loader: Loader, namespace: str, patience: timedelta, *, p
             needs.device_pods,
             needs.grouped_pods,
             needs.parents,
+            needs.timed_jobs,
             needs.events,
         ),
         *([needs.devices] if policy and policy.catalog.device_classes else []),

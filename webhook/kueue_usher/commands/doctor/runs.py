@@ -7,10 +7,13 @@ from itertools import takewhile
 
 from kueue_usher import keys
 from kueue_usher.admission.review import AUDIT_PREFIX, WOULD_DENY
+from kueue_usher.answers.prospects import Prospects
 from kueue_usher.api.events import Event
 from kueue_usher.api.pods import Pod
 from kueue_usher.cluster.snapshot import need
 from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, spell_owner, warning
+from kueue_usher.diagnosis.causes import Causes
+from kueue_usher.diagnosis.forecast import LIMIT_CAUTION, LIMIT_RULE, Unknown
 from kueue_usher.diagnosis.stalls import Hang
 from kueue_usher.policy.compiled import Scope
 from kueue_usher.policy.settings import Level
@@ -98,6 +101,32 @@ def check_stuck_runs(facts: Checkup) -> Iterator[Diagnosis]:
                 "has no running pod" if stall.hang is Hang.NO_RUNNING_PODS else "some of its pods are down"
             )
             yield warning(f"a run holds quota and {state}. {message}", fix, subject)
+    yield from _check_start_times(facts)
+
+
+def _check_start_times(facts: Checkup) -> Iterator[Diagnosis]:
+    causes = Causes(facts.view, need(facts.workloads), need(facts.policy).catalog)
+    prospects = Prospects(facts, causes.wording, causes.quota)
+    for queue, line in facts.lines.items():
+        found = [prospects.find(each, causes.find(each)) for each in line]
+        if any(each.start_unknown == Unknown.NO_TIME_LIMIT for each in found):
+            fix = f"set a default for batch work, with a rule such as {LIMIT_RULE}. {LIMIT_CAUTION}"
+            yield warning(
+                "runs get no start time, since others have no time limit", fix, f"clusterqueue/{queue}"
+            )
+        if any(each.overtaken_by for each in found):
+            yield warning(
+                "later runs that fit the free quota overtake larger ones, whatever their priority",
+                "if large runs starve, give the ClusterQueue spec: {queueingStrategy: StrictFIFO}. The cost: "
+                "devices stay idle while its head waits, and all work behind that waits too",
+                f"clusterqueue/{queue}",
+            )
+
+
+def describe_stuck_runs(facts: Checkup) -> str:
+    if any(facts.list_choices(scope, "max_run_time") for scope in facts.list_opted_in()):
+        return "no run hangs, or holds quota in vain"
+    return "none hangs; start times need a default maxRunTime"
 
 
 def check_audit(facts: Checkup) -> Iterator[Diagnosis]:

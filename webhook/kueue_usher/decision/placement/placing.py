@@ -23,6 +23,7 @@ from kueue_usher.scheduler.checks import Supply, is_multikueue
 from kueue_usher.scheduler.demand import Demand, list_groups
 from kueue_usher.scheduler.needs import list_needs, shrink_fully
 from kueue_usher.scheduler.quota import map_queues
+from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import list_names, quote, suggest
 
 _PAIR_NAME = "kueue-usher"
@@ -283,7 +284,7 @@ def _fails(labels: Labels, excluded: Sequence[Requirement]) -> bool:
 
 def _has_quota(judge: Judge, option: Option) -> bool:
     demands = shrink_fully(judge.view, [each.demand for each in option.pods])
-    supply = Supply("", map_queues(judge.view)[judge.queue.metadata.name])
+    supply = Supply("", map_queues(judge.view)[judge.queue.metadata.name], Wording(judge.view))
     return supply.find_shortfall(list_needs(judge.view, judge.queue, demands)) is None
 
 

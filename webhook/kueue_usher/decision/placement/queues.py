@@ -89,7 +89,7 @@ def plan_queue(case: Case, resolved: Resolved, queue: Choice[str], pods: Sequenc
     found += placing
     if local_queue:
         labels, demands = resolved.scope.namespace.metadata.labels, tuple([each.demand for each in placed])
-        checked = report_finding(check_queue(view, local_queue, labels, demands))
+        checked = report_finding(check_queue(view, local_queue, labels, demands, case.policy.catalog))
         found += checked if cluster_queue else case.confirm_absence(Ref("ClusterQueue", target), checked)
     if cluster_queue and not is_remote and not found.reaches(Severity.PROBLEM):
         found += creating
