@@ -1,5 +1,6 @@
 """People take turns, with the real Kueue and the lab of docs/sharing.md."""
 
+import json
 import os
 from collections import Counter
 from statistics import median
@@ -14,7 +15,7 @@ from kueue_usher.policy.personal import name_personal
 from tests.docs.pages import find_block
 from tests.e2e.scheduling import wait_for_queues
 from tests.harness import ApiError, eventually
-from tests.harness.manifests import job, ours, pod
+from tests.harness.manifests import job, jobset, lws, ours, pod, server, sky_pod, sky_services
 
 pytestmark = pytest.mark.real_kueue
 LAB = yaml.safe_load(find_block("docs/sharing.md", "yaml"))
@@ -115,6 +116,30 @@ def test_turns_outlast_a_hold_a_change_of_values_and_the_webhook(cluster, instal
     assert lab.started[-1] == "alice-b"
 
 
+@pytest.mark.real_jobset
+@pytest.mark.real_lws
+def test_other_kinds_start_from_their_own_queues(cluster, install, namespace):
+    install(LAB, replicas=2)
+    lab, named = Lab(cluster, namespace), {QUEUE_LABEL: "main"}
+    manifests = [jobset("set", named), lws("lws", named), server("Deployment", "web", named, replicas=1)]
+    for each in manifests:
+        lab.login("alice").apply(each, namespace)
+    shared = lab.login(f"system:serviceaccount:{namespace}:sky")
+    for each in (*sky_services("sky", 2), *(sky_pod("sky", n, {"skypilot-user": "bob"}) for n in (0, 1))):
+        shared.create(each, namespace)
+
+    def list_admitted():
+        found = (each for each in cluster.list("Workload", namespace) if each.has_condition("Admitted"))
+        return sorted(each["spec"]["queueName"] for each in found)
+
+    wanted = sorted(name_personal("main", each, "normal") for each in ("alice", "bob", "", ""))
+    eventually(lambda: list_admitted() == wanted, 120)
+    for each in manifests:
+        before = cluster.get(each["kind"], each["metadata"]["name"], namespace)
+        assert lab.login("carol").apply(each, namespace).labels == before.labels
+    assert list_admitted() == wanted
+
+
 @pytest.mark.skipif(not os.environ.get("USHER_TEST_SWEEP"), reason="opt-in: set USHER_TEST_SWEEP=1")
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize("values", [LAB, FIRST_COME], ids=["perUser", "without"])
@@ -127,11 +152,17 @@ def test_four_people_behind_a_sweep(cluster, install, namespace, values):
     lab.wait_for_line(184)
     theirs = [lab.submit(user, index).name for index in range(10) for user in OTHERS]
     lab.wait_for_line(224)
+    listed = json.loads(cluster.usher("runs", "-n", namespace, "-o", "json").stdout)
+    foreseen = {each["name"]: each for each in listed if each["position"]}
     while not set(theirs) <= set(lab.started):
         lab.free_slot()
     shares = Counter(each.partition("-")[0] for each in lab.started[:50])
     wait = median(lab.started.index(each) - 15 for each in theirs)
     print(f"\nfirst 50 starts: {dict(shares)}; the others' median wait: {wait} runs' ends")
+    off = max(abs(lab.started.index(each) - 15 - foreseen[each]["position"]) for each in theirs)
+    print(f"their places in `runs` were off by at most {off}")
+    assert ("recent use" in foreseen["alice-199"]["message"]) == (values is LAB)
+    assert off < (8 if values is LAB else 40)  # Kueue orders runs of the same second by their UIDs.
     if values is FIRST_COME:
         assert (shares, wait > 184) == ({"alice": 50}, True)
         return

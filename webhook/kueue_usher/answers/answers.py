@@ -98,7 +98,7 @@ class Answers:
             **asdict(self._describe(run)), state=cause.state, reason=cause.reason, message=cause.message
         )
         if workload:
-            answer.queue = workload.spec.queue_name
+            answer.queue = find_shared(workload.spec.queue_name)
             answer.take(
                 (published := self._find_published(workload)) or self._prospects.find(workload, cause)
             )

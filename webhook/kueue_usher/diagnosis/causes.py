@@ -41,13 +41,16 @@ from kueue_usher.diagnosis.pods import (
 from kueue_usher.diagnosis.quota import QuotaState
 from kueue_usher.nodefit.nodes import Fit, assess_flavor, has_nodes
 from kueue_usher.policy.accelerators import Catalog
+from kueue_usher.policy.personal import find_shared
 from kueue_usher.scheduler.checks import check_queue, is_multikueue
 from kueue_usher.scheduler.demand import Demand, Finding, Reason
+from kueue_usher.scheduler.turns import takes_turns
 from kueue_usher.scheduler.usage import (
     find_cluster_queue,
     find_local_queue,
     list_demands,
     list_lines,
+    rank,
     read_requests,
     sum_resources,
 )
@@ -104,8 +107,14 @@ class Causes:
         return cause if cause.is_hopeless or cause.reason in _OF_THE_QUEUE else eviction or cause
 
     def _find_waiting(self, workload: Workload) -> Cause:
-        view, name = self._view, workload.spec.queue_name
-        local = find_local_queue(view, workload)
+        view, name = self._view, find_shared(workload.spec.queue_name)
+        if local := find_local_queue(view, workload):  # People know their own by the one that it is behind.
+            local = replace(local, metadata=replace(local.metadata, name=name))
+        elif f"{workload.metadata.namespace}/{name}" in view.local_queues:
+            text = (
+                f"Its user's place in queue {quote(name)} is being made. If this lasts, the webhook is down."
+            )
+            return Cause(State.WAITING, "QueueMissing", text)
         if not name:
             text = f"It names no queue, and Kueue holds such work back. Give it the label {keys.QUEUE_LABEL}."
             return Cause(State.WAITING, "QueueMissing", text, is_hopeless=True)
@@ -125,6 +134,10 @@ class Causes:
         cause = self._by_shape[shape]
         if cause and cause.reason not in ("WaitingForQuota", "QuotaBorrowed"):
             return cause
+        if cause and workload.key in self._passed_over:
+            whose = "its queue's" if name == workload.spec.queue_name else "its user's"
+            said = f"Because of {whose} recent use, later runs of those who have used less go first."
+            cause = replace(cause, message=f"{cause.message} {said}")
         queue = view.cluster_queues[local.spec.cluster_queue]
         text = f"There is quota for it in queue {quote(name)}, so it is due to start."
         return (
@@ -169,6 +182,19 @@ class Causes:
         return Cause(State.WAITING, finding.reason, text, is_hopeless)
 
     @cached_property
+    def _passed_over(self) -> set[str]:
+        """Those that would go before some run which is ahead of them, were it not for past use."""
+        view, found = self._view, set()
+        fair = {name for name, queue in view.cluster_queues.items() if takes_turns(view, queue)}
+        for name, line in list_lines(view, self._workloads if fair else ()).items():
+            last = rank(line[0])[:2]
+            for each in line if name in fair else ():
+                if (own := rank(each)[:2]) < last:
+                    found.add(each.key)
+                last = max(last, own)
+        return found
+
+    @cached_property
     def _heads(self) -> dict[str, Workload]:
         """Of the StrictFIFO queues. One that backs off blocks nobody."""
         view = self._view
@@ -189,8 +215,8 @@ class Causes:
         if head.key == workload.key if head else queue.status.pending_workloads <= 1:
             return None
         text = (
-            f"There is quota for it, but queue {quote(workload.spec.queue_name)} admits strictly in order, "
-            "and the run at its head cannot start yet."
+            f"There is quota for it, but queue {quote(find_shared(workload.spec.queue_name))} admits "
+            "strictly in order, and the run at its head cannot start yet."
         )
         return Cause(State.WAITING, "BehindBlockedHead", text)
 

@@ -15,6 +15,7 @@ from kueue_usher.scheduler.demand import Demand, count_spare
 from kueue_usher.scheduler.needs import may_be_assigned, read_config
 from kueue_usher.scheduler.quota import Member, map_queues
 from kueue_usher.scheduler.replay import REQUEUE_SECONDS, Scheduler, Turn, find_obstacles
+from kueue_usher.scheduler.turns import takes_turns
 from kueue_usher.scheduler.usage import (
     find_cluster_queue,
     find_local_queue,
@@ -99,6 +100,8 @@ class Replay:
         runs, target = found
         if other_order := self._find_other_order(target):
             return Forecast(unknown=other_order)
+        if target.turn == math.inf and self._takes_turns(target):
+            return Forecast(unknown=Unknown.FAIR_SHARING)  # It is not in that line yet.
         newcomer = None if runs.by_key.get(workload.key) is target else target
         replay = self._replay if newcomer else self._replay_all
         scheduler, is_complete = replay(runs, newcomer, False)
@@ -170,6 +173,9 @@ class Replay:
         )
         return next((each for each in line if not self._fits(runs, each.shape)), None)
 
+    def _takes_turns(self, run: Contender) -> bool:
+        return takes_turns(self._view, self._view.cluster_queues[run.shape.queue.name])
+
     def _find_other_order(self, run: Contender) -> Unknown | None:
         if run.shape.queue not in self._other_orders:
             self._other_orders[run.shape.queue] = self._read_order(run)
@@ -177,8 +183,11 @@ class Replay:
 
     def _read_order(self, run: Contender) -> Unknown | None:
         queues = [self._view.cluster_queues[each.name] for each in run.shape.queue.root.queues]
-        by_usage = run.shape.spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing"
-        if by_usage or (len(queues) > 1 and any(each.status.fair_sharing for each in queues)):
+        # Kueue's configuration says how use is weighed, and use also decides who is preempted.
+        is_unclear = not self._view.kueue_config or run.shape.spec.preemption.within_cluster_queue != "Never"
+        if (is_unclear and self._takes_turns(run)) or (
+            len(queues) > 1 and any(each.status.fair_sharing for each in queues)
+        ):
             return Unknown.FAIR_SHARING
         gates = read_config(self._view).feature_gates
         return Unknown.FEATURE_GATE if any(gates.get(name, on) != on for name, on in _GATES.items()) else None
@@ -228,5 +237,7 @@ def _state_assumptions(turn: Turn, run: Contender, now: float) -> str:
         if run.shape.spec.queueing_strategy == "StrictFIFO"
         else "nothing smaller or more urgent"
     )
+    if run.turn < math.inf:
+        return "if the runs take their full time and the order, which follows recent use, stays as it is"
     rough = "; the line is long, so this is rough" * turn.is_rough
     return f"if the runs take their full time and {later} arrives{rough}"

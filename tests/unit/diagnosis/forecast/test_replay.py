@@ -242,12 +242,6 @@ UNKNOWNS = {
     ),
     "pods of others": (EIGHT, [waits("mine", 1, status=told("Waiting"))], Unknown.PODS_READY, 0),
     "fair sharing": (FAIR, BUSY, Unknown.FAIR_SHARING, None),
-    "by usage": (
-        [queue(gpus(8), admissionScope={"admissionMode": "UsageBasedAdmissionFairSharing"})],
-        BUSY,
-        Unknown.FAIR_SHARING,
-        None,
-    ),
     "check": ([queue(gpus(8), admissionChecks=["x"])], BUSY, Unknown.ADMISSION_CHECK, 11),
     "rack": (
         [*EIGHT, flavor("H100", topologyName="racks")],

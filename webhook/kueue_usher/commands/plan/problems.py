@@ -19,6 +19,7 @@ from kueue_usher.cluster.release import Release
 from kueue_usher.cluster.snapshot import InvalidPolicyError, Snapshot, known, need
 from kueue_usher.commands.plan.answers import name_pools
 from kueue_usher.commands.plan.report import PlanProblem
+from kueue_usher.commands.sharing import list_sharing_mistakes
 from kueue_usher.commands.supplies import find_overlaps
 from kueue_usher.controllers.localqueues import can_move_busy
 from kueue_usher.diagnosis.forecast import list_stopped
@@ -53,6 +54,7 @@ def list_problems(outlook: Outlook) -> list[PlanProblem]:
         _check_lines,
         _check_nodes,
         _check_local_queues,
+        _check_sharing,
         _check_unqueued,
         _list_doubts,
     )
@@ -264,6 +266,11 @@ def _check_local_queues(outlook: Outlook) -> Iterator[PlanProblem]:
             text = f"LocalQueue {key} holds work, and goes on leading to {now} until it is empty"
             fix = f"to send new work to {wanted} at once, give it a LocalQueue of another name"
             yield PlanProblem("LocalQueueBusy", subject, text, fix)
+
+
+def _check_sharing(outlook: Outlook) -> Iterator[PlanProblem]:
+    for text, fix in list_sharing_mistakes(outlook.view, outlook.policy):
+        yield PlanProblem("NoFairSharing", "", text, fix)
 
 
 def _check_unqueued(outlook: Outlook) -> Iterator[PlanProblem]:

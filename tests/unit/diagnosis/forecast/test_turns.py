@@ -1,0 +1,72 @@
+"""Places, starts and causes where people take turns."""
+
+import pytest
+
+from kueue_usher.api.kueue import BY_USAGE, KueueConfig, LocalQueue
+from kueue_usher.api.meta import convert
+from kueue_usher.diagnosis.causes import Causes
+from kueue_usher.diagnosis.forecast import Replay, Unknown
+from kueue_usher.policy.personal import name_personal
+from kueue_usher.scheduler.usage import list_lines
+from tests.unit.diagnosis.forecast.builders import NOW, at, build_view, holds, seconds, waits
+from tests.unit.scheduler.builders import GPU, flavor, group, queue
+
+ALICE, BOB, CAROL = (name_personal("team", each, "") for each in ("alice", "bob", "carol"))
+URGENT = name_personal("team", "alice", "high")
+WORKLOADS = [
+    holds("running", 8, 100),
+    *(waits(f"alice-{n}", 8, 100, to=ALICE) for n in (1, 2)),
+    *(waits(f"bob-{n}", 8, 100, to=BOB) for n in (1, 2)),
+    waits("carol", 8, 100, to=CAROL),
+    waits("urgent", 8, 100, to=URGENT, priority=10),
+]
+
+
+def build(half_life="168h", **spec):
+    team = queue(group(H100={"gpu": 8}), name="team", admissionScope={"admissionMode": BY_USAGE}, **spec)
+    view = build_view(flavor("H100"), team)
+    view.kueue_config = convert({"admissionFairSharing": {"usageHalfLifeTime": half_life}}, KueueConfig)
+    for name, used, weight in ((ALICE, "5", "1"), (BOB, "0", "1"), (CAROL, "1m", "1"), (URGENT, "5", "1e6")):
+        past = {"consumedResources": {GPU: used}, "lastUpdate": at(0)}
+        local = {
+            "metadata": {"name": name, "namespace": "lab"},
+            "spec": {"clusterQueue": "team", "fairSharing": {"weight": weight}},
+            "status": {"fairSharing": {"admissionFairSharingStatus": past}},
+        }
+        view.local_queues[f"lab/{name}"] = convert(local, LocalQueue)
+    return view
+
+
+@pytest.mark.parametrize(
+    ("half_life", "order", "passed_over"),
+    [
+        ("168h", "bob-1 urgent carol bob-2 alice-1 alice-2", "urgent bob-2 alice-1 alice-2"),
+        ("0s", "urgent alice-1 alice-2 bob-1 bob-2 carol", ""),
+    ],
+    ids=["by use", "Kueue keeps no record"],
+)
+def test_places_starts_and_causes_agree_on_the_order(half_life, order, passed_over):
+    view = build(half_life)
+    line, replay, causes = (
+        list_lines(view, WORKLOADS)["team"],
+        Replay(view, WORKLOADS, NOW),
+        Causes(view, WORKLOADS),
+    )
+    assert [each.metadata.name for each in line] == order.split()
+    assert [seconds(replay.find_start(each).starts_at) for each in line] == [101 * n for n in range(1, 7)]
+    said = {each.metadata.name: causes.find(each).message for each in line}
+    assert [name for name in said if "its user's recent use" in said[name]] == passed_over.split()
+    assert all('in queue "team"' in each for each in said.values())
+
+
+def test_a_start_is_unknown_where_the_order_is():
+    blind, preempting = build(), build(preemption={"withinClusterQueue": "LowerPriority"})
+    blind.kueue_config = None
+    for view, run in ((blind, WORKLOADS[1]), (preempting, WORKLOADS[1]), (build(), waits("new", 8, to=BOB))):
+        assert Replay(view, WORKLOADS, NOW).find_start(run).unknown == Unknown.FAIR_SHARING
+
+
+def test_a_first_run_is_not_called_hopeless_while_its_queue_is_made():
+    first = waits("first", 8, to=name_personal("team", "dan", ""))
+    cause = Causes(build(), [first]).find(first)
+    assert (cause.reason, cause.is_hopeless) == ("QueueMissing", False)
