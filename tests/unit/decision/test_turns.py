@@ -125,10 +125,12 @@ def test_rules_go_on_naming_the_shared_queue():
 
 
 def test_beyond_the_bound_newcomers_share(monkeypatch):
-    monkeypatch.setattr(turns, "MAX_QUEUES", 1)
+    monkeypatch.setattr(turns, "MAX_QUEUES", 2)
     usher = Offline(POLICY, [queues.local_queue(ALICES)])
-    assert usher.create(job(), user="alice").labels[QUEUE_LABEL] == ALICES
-    late = usher.create(job(), user="bob")
+    usher.create(job(), user="carol", dry_run=True)
+    given = [usher.create(job(), user=each).labels[QUEUE_LABEL] for each in ("bob", "alice", "bob")]
+    assert given == [BOBS, ALICES, BOBS]
+    late = usher.create(job(), user="carol")  # Bob's counts, though it has yet to be made.
     assert (late.allowed, late.labels[QUEUE_LABEL], late.reasons) == (True, "main", ["QueueShared"])
 
 

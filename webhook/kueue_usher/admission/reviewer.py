@@ -20,6 +20,7 @@ from kueue_usher.decision.create import decide_create
 from kueue_usher.decision.report import Report, Severity, report
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.submitter import record_submitter
+from kueue_usher.decision.turns import await_queue
 from kueue_usher.decision.update import decide_update
 from kueue_usher.decision.updates.running import decide_orphaning
 from kueue_usher.jobs.groups import Founding, GroupFacts, GroupKey, find_group_key
@@ -123,8 +124,11 @@ class Reviewer:
             failure = max(decision.problems, key=lambda each: each.severity)
             return answer_failure(request, workload, failure.text, fail_open=self._fail_open)
         answer = answer_decision(request, workload, decision)
-        if decision.claim and answer.response.allowed and not (request.dry_run or decision.is_audit):
-            self._ledger.hold(decision.claim, self._clock())
+        if answer.response.allowed and not (request.dry_run or decision.is_audit):
+            if decision.claim:
+                self._ledger.hold(decision.claim, self._clock())
+            if policy.has_per_user:
+                await_queue(case, decision.edit)
         return answer
 
     async def _review_scale(self, request: Request, deadline: float) -> Answer:

@@ -80,10 +80,17 @@ def _name_queue(case: Case, resolved: Resolved, shared: str, user: str, priority
     name = name_personal(shared, "" if case.is_server(choices.allow_opt_out) else user, priority)
     prefix = f"{case.namespace}/"
     if prefix + name not in view.local_queues:
-        existing = sum(key.startswith(prefix) and is_personal(key) for key in view.local_queues)
-        if existing >= MAX_QUEUES:
-            text = f"this namespace has {existing} queues for users, so this run shares {quote(shared)}"
-            return shared, warn(
-                "QueueShared", f"{text} with other newcomers; ask an admin to delete idle ones"
-            )
+        known = (*view.local_queues, *case.ledger.list_awaited(case.now))
+        given = {key for key in known if key.startswith(prefix) and is_personal(key)}
+        if len(given) >= MAX_QUEUES and prefix + name not in given:
+            text = f"this namespace has {len(given)} queues for users, so this run shares {quote(shared)}"
+            return shared, warn("QueueShared", f"{text}; ask an admin to delete the idle ones")
     return name, CLEAN
+
+
+def await_queue(case: Case, edit: Edit | None) -> None:
+    """Note the queue of a run that was let in, or a burst of new names would pass the bound."""
+    labels = case.workload.meta.labels | (edit or NO_EDIT).labels
+    key = f"{case.namespace}/{labels.get(keys.QUEUE_LABEL)}"
+    if edit and key not in case.view.local_queues and is_personal(key):
+        case.ledger.await_queue(key, case.now)

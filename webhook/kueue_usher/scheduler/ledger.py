@@ -13,6 +13,7 @@ from kueue_usher.scheduler.quota import FlavorResource, Member, map_queues
 
 # A claim that the status never shows, because the create failed after us, is dropped after this long.
 CLAIM_SECONDS = 10
+AWAIT_SECONDS = 3600  # For a user's queue, which is made only once Kueue has made a Workload.
 
 
 class Claim(NamedTuple):
@@ -46,6 +47,15 @@ class Ledger:
         self._queues: dict[str, Member] = {}
         self._used: dict[Member, dict[FlavorResource, dict[Member, int]]] = {}  # By the root of each tree.
         self._counted: dict[str, ClusterQueue] = {}
+        self._awaited: dict[str, float] = {}
+
+    def await_queue(self, key: str, now: float) -> None:
+        self._awaited[key] = now + AWAIT_SECONDS
+
+    def list_awaited(self, now: float) -> list[str]:
+        """Return the LocalQueues that we gave to runs before they existed."""
+        self._awaited = {key: until for key, until in self._awaited.items() if until > now}
+        return [*self._awaited]
 
     def find_room(
         self, view: View, cluster_queue: ClusterQueue, demands: tuple[Demand, ...], now: float
