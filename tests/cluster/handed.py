@@ -46,6 +46,17 @@ class HandedCluster(Admin):
         ca.write_bytes(base64.b64decode(self._server["certificate-authority-data"]))
         super().__init__(self._server["server"], ca, [("Authorization", f"Bearer {token.strip()}")])
 
+    def request(self, *args, **options):
+        """Like kubectl, come again when a busy API server says so."""
+        for _ in range(10):
+            try:
+                return super().request(*args, **options)
+            except ApiError as error:
+                if error.status != 429:
+                    raise
+            time.sleep(2)
+        return super().request(*args, **options)
+
     @cached_property
     def has_kueue(self):
         return bool(self.find("MutatingWebhookConfiguration", "kueue-mutating-webhook-configuration"))
