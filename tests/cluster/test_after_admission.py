@@ -8,6 +8,7 @@ import json
 import os
 import re
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -26,6 +27,7 @@ pytestmark = [pytest.mark.alone, pytest.mark.real_jobset, pytest.mark.real_lws]
 
 GHOST = "no-kubelet"  # The tests cannot stop a kubelet, so the node that they lose never had one.
 CONTROLLER_PODS = "app.kubernetes.io/name=kueue-usher-controller"
+AT_ONCE = 20
 MARK = {"example.com/planted": "true"}
 
 
@@ -33,6 +35,22 @@ def merge(base, more):
     if isinstance(base, dict) and isinstance(more, dict):
         return base | {key: merge(base.get(key), value) for key, value in more.items()}
     return more
+
+
+def make_patient(request):
+    """So many runs at once can make a busy API server or webhook say "try again"."""
+
+    def retry(*args, **options):
+        for _ in range(30):
+            try:
+                return request(*args, **options)
+            except ApiError as error:
+                if error.status not in (429, 500, 503):
+                    raise
+            time.sleep(3)
+        return request(*args, **options)
+
+    return retry
 
 
 def list_values(tree):
@@ -100,13 +118,7 @@ class Plot:
     def _submit(self, build, place, name="run", labels=None, annotations=None, spec=None, **pods):
         labels = ours(accelerator=self.accelerator) | (labels or {})
         made = merge(build(name, labels, annotations), {"spec": place(self.build_template(**pods))})
-        made = merge(made, {"spec": spec or {}})
-        try:
-            return self.cluster.create(made, self.namespace)
-        except ApiError as error:  # So many at once can make a call to a webhook fail.
-            if error.status != 500:
-                raise
-            return self.cluster.create(made, self.namespace)
+        return self.cluster.create(merge(made, {"spec": spec or {}}), self.namespace)
 
     def pod(self, name="run", **more):
         return self._submit(manifests.pod, lambda template: template["spec"], name, **more)
@@ -333,12 +345,14 @@ def check_books(field):
     assert float(metrics['usher_stuck_runs{reason="SomePodsDown"}']) >= 2
 
 
-def test_why_names_each_fault_and_the_books_follow_the_pods(cluster):
+def test_why_names_each_fault_and_the_books_follow_the_pods(cluster, monkeypatch):
+    monkeypatch.setattr(cluster, "request", make_patient(cluster.request))
     with ExitStack() as stack:
         field, outcomes, missed = Field(cluster, stack, FAULTS), {}, []
-        for is_disruptive, threads in ((False, len(FAULTS)), (True, 1)):
+        for is_disruptive, threads in ((False, AT_ONCE), (True, 1)):
             with ThreadPoolExecutor(threads) as pool:
                 plots = [each for each in field.plots if each.fault.is_disruptive == is_disruptive]
+                plots.sort(key=lambda each: -len(each.fault.devices))  # One waits for another's lost node.
                 outcomes |= {each.name: pool.submit(each.examine) for each in plots}
         if os.environ.get("USHER_TEST_RECORD"):
             field.record()
