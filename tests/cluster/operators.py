@@ -95,8 +95,8 @@ class Operator(ExitStack):
 
     def _install_crd(self, crd):
         """One that is there already may be a stand-in, and is replaced."""
-        if old := self.cluster.find(crd):
-            crd = self.cluster.patch(old, [{"op": "replace", "path": "/spec", "value": crd["spec"]}])
-        else:
-            crd = self.cluster.create(crd)
+        if not (old := self.cluster.find(crd)):
+            self.cluster.create(crd)
+        elif old["spec"]["versions"] != crd["spec"]["versions"]:
+            self.cluster.patch(old, [{"op": "replace", "path": "/spec", "value": crd["spec"]}])
         eventually(lambda: crd["spec"]["names"]["kind"] in self.cluster.discover(), SLOW, interval=0.5)

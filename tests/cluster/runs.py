@@ -151,6 +151,8 @@ class SparkOperator(Runner):
         spec |= {"type": "Python", "sparkVersion": "4.0.1", "image": self.image}
         spec |= {"mainApplicationFile": "local:///opt/hold.py", "arguments": [str(seconds)]}
         spec["sparkConf"] = {"spark.ui.enabled": "false", "spark.executorEnv.JAVA_HOME": "/opt/java"}
+        for client in ("submission", "driver"):  # Spark's own 10 seconds are too few on a busy machine.
+            spec["sparkConf"][f"spark.kubernetes.{client}.requestTimeout"] = "120000"
         for role in ("driver", "executor"):
             spec[role] |= {
                 "memory": "512m",
