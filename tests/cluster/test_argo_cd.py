@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -58,11 +59,12 @@ class ArgoCd(Operator):
         cache, repositories = pick_port(), pick_port()
         self.start(redis, "--port", cache, "--bind", "127.0.0.1", "--save", "")
         env = {
-            "PATH": os.pathsep.join([str(cluster.tools.helm.parent), os.environ["PATH"]]),
+            # Its own git-verify-wrapper.sh lies beside it, as in its image.
+            "PATH": os.pathsep.join(map(str, [Path(program).parent, cluster.tools.helm.parent, os.defpath])),
             "ARGOCD_FAKE_IN_CLUSTER": "true",
             "ARGOCD_GPG_ENABLED": "false",
             "ARGOCD_ASK_PASS_SOCK": self.folder / "ask.sock",
-            "ARGOCD_PLUGINSOCKFILEPATH": self.folder,
+            "ARGOCD_PLUGINSOCKFILEPATH": self.repository,  # Any folder with no socket.
         }
         for name, *flags in (
             ("repo-server", f"--port={repositories}"),
