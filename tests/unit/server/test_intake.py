@@ -107,7 +107,8 @@ def test_a_slow_body_is_refused(served, monkeypatch, start):
 @pytest.mark.parametrize("start", [b"", b"POST /mutate HTTP/1.1\r\nHo"], ids=["silence", "slow headers"])
 def test_a_connection_that_makes_no_request_is_closed(served, monkeypatch, start):
     assert served.labels()
-    monkeypatch.setattr(intake, "FIRST_REQUEST_SECONDS", 1)
+    assert intake.KEEP_ALIVE_SECONDS > 90  # Until then, the API server may yet use it.
+    monkeypatch.setattr(intake, "KEEP_ALIVE_SECONDS", 1)
     assert is_hung_up(served.connect(start))
 
 
@@ -121,7 +122,6 @@ def test_slow_headers_after_a_first_request_end_with_the_keep_alive(monkeypatch)
 
 def test_silent_connections_push_out_each_other_and_not_the_api_servers(served, monkeypatch):
     monkeypatch.setattr(intake, "MAX_CONNECTIONS", 8)
-    monkeypatch.setattr(intake, "FIRST_REQUEST_SECONDS", 600)
     kept = served.connect(build_post(REVIEW))
     assert read_reply(kept)[0] == 200
     crowd = [served.connect() for _ in range(20)]
@@ -143,7 +143,6 @@ def test_connections_that_asked_once_are_limited_too(served, monkeypatch):
 def test_a_burst_of_new_connections_takes_the_room_of_idle_ones(served, monkeypatch):
     monkeypatch.setattr(intake, "MAX_CONNECTIONS", 12)
     monkeypatch.setattr(intake, "FEW_IDLE", 2)
-    monkeypatch.setattr(intake, "FIRST_REQUEST_SECONDS", 600)
     for _ in range(5):
         assert read_reply(served.connect(build_post(REVIEW)))[0] == 200
     burst = [served.connect() for _ in range(10)]
@@ -155,7 +154,6 @@ def test_a_burst_of_new_connections_takes_the_room_of_idle_ones(served, monkeypa
 @pytest.mark.parametrize("under_way", [7, 8], ids=["some room", "no room"])
 def test_a_review_under_way_is_never_hung_up_on_to_make_room(served, monkeypatch, under_way):
     monkeypatch.setattr(intake, "MAX_CONNECTIONS", 8)
-    monkeypatch.setattr(intake, "FIRST_REQUEST_SECONDS", 600)
     waiting = served.hold_lookups()
     missing = manifests.pod(labels=manifests.ours(queue="absent"))
     request = build_post(json.dumps(build_review(missing)).encode(), line="POST /mutate?timeout=30s")

@@ -15,14 +15,14 @@ MAX_HELD_FOR_LARGE = 32 * 2**20
 # Decoding `{},` costs thirty times its size. An object that etcd can store has fewer values than this.
 MAX_VALUES = 250_000
 BODY_SECONDS = 5.0
-FIRST_REQUEST_SECONDS = 10.0
 # An API server opens one for each create that it has under way.
 MAX_CONNECTIONS = 1024
 # Silent connections cannot push out the API servers' last few.
 FEW_IDLE = 16
 MAX_HEADERS = 24
 MAX_HEADER_SIZE = 4096
-# The API server keeps idle connections for 90 s. If we closed first, that could race with a request.
+# The API server keeps idle connections for 90 s, also those that it opened in a burst and never used. If we
+# closed first, that could race with a request.
 KEEP_ALIVE_SECONDS = 120
 
 
@@ -120,7 +120,7 @@ class GuardedServer(web.Server):
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
-        self._silent[handler] = self._loop.call_later(FIRST_REQUEST_SECONDS, self._hang_up, handler)
+        self._silent[handler] = self._loop.call_later(KEEP_ALIVE_SECONDS, self._hang_up, handler)
         if len(self.connections) > MAX_CONNECTIONS:
             # Idle ones go first, since in a burst each silent one is about to send a review.
             has_spare = len(self._idle) >= min(len(self._silent), FEW_IDLE)
