@@ -254,6 +254,7 @@ def test_it_needs_no_more_than_the_charts_permissions_and_stops_on_a_signal(rele
     assert controller.read_metric("usher_controller_ready") == 1
     assert controller.stop() == 0
     refused = [each for each in release.read_requests("controller") if each.status == 403]
-    # A namespace that is being deleted takes no Events.
-    assert [each for each in refused if (each.verb, each.resource) != ("create", "events")] == []
+    # A namespace that is being deleted takes no Events, and no board.
+    writes = [("create", "events"), ("patch", "configmaps")]
+    assert [each for each in refused if (each.verb, each.resource) not in writes] == []
     assert [line for line in controller.read_logs() if line["level"] != "info"] == []

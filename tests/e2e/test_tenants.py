@@ -1,6 +1,8 @@
 """What a user with only `view` in one namespace is told, by `why`, `runs` and `kubectl describe`."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -64,17 +66,31 @@ def test_a_viewer_is_told_what_an_admin_is_and_no_name_of_another_tenants(cluste
 
     # An editor can forge it, and the controller mends that.
     sign_in(cluster, own, "edit")
-    editor = cluster.as_user(f"system:serviceaccount:{own}:edit")
+    editor = cluster.as_user(f"system:serviceaccount:{own}:edit", authorized=False)
     editor.patch("ConfigMap", {"data": {"runs.json": "forged"}}, BOARD_NAME, own)
     eventually(lambda: "A100" in str(find_board(cluster, own)), WAIT)
 
     controller = cluster.as_user(
-        f"system:serviceaccount:{release.namespace}:{release.find('ServiceAccount', 'controller').name}"
+        f"system:serviceaccount:{release.namespace}:{release.find('ServiceAccount', 'controller').name}",
+        authorized=False,
     )
     for name, patch in (("another", {}), (BOARD_NAME, {"data": {"more": ""}})):
         with pytest.raises(ApiError, match=r"cannot patch|may only publish"):
             controller.patch("ConfigMap", patch, name, own, dry_run=True)
 
+    command = [sys.executable, "-m", "kueue_usher", "runs", "-n", own, "--watch", viewer]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
+        try:
+            assert any("job/train" in line for line in watch.stdout)
+            submit(cluster, job("next", gpus=8), own, "carol")
+            assert any("job/next" in line and " 3 " in line for line in watch.stdout)
+        finally:
+            watch.kill()
+
+    release.controller.stop()
+    assert "it is off or down" in ask(cluster, "train", "-n", own, env=env)["unchecked"][0]
+    release.start_controller()
+    eventually(lambda: find_board(cluster, own), WAIT)
     release.controller.kill()
     submit(cluster, job("later", gpus=8), own, "carol")
     later = ask(cluster, "later", "-n", own, env=env)

@@ -18,8 +18,7 @@ MUTATING_ADMISSION_POLICY = (
 )
 
 _CONTROLLERS = (
-    "clusterrole-aggregation,cronjob,daemonset,deployment,garbagecollector,job,namespace,podgc,replicaset,"
-    "serviceaccount,statefulset"
+    "cronjob,daemonset,deployment,garbagecollector,job,namespace,podgc,replicaset,serviceaccount,statefulset"
 )
 _UNAUDITED_NAMESPACES = ("kube-system", "kueue-system", "jobset-system", "lws-system")
 _AUDIT_POLICY = {

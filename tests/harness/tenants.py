@@ -23,6 +23,9 @@ _ADDED = {
 def sign_in(cluster, namespace, role="view"):
     """Return the environment in which `cluster.usher` and `cluster.kubectl` act as that user."""
     cluster.apply(_ADDED)
+    for name in ("view", "edit"):  # As the controller manager would, which not every cluster here runs.
+        parts = cluster.list("ClusterRole", labels=f"rbac.authorization.k8s.io/aggregate-to-{name}=true")
+        cluster.patch("ClusterRole", {"rules": [rule for each in parts for rule in each["rules"]]}, name)
     cluster.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": role}}, namespace)
     binding = {
         "apiVersion": _ADDED["apiVersion"],
@@ -32,7 +35,8 @@ def sign_in(cluster, namespace, role="view"):
         "subjects": [{"kind": "ServiceAccount", "name": role, "namespace": namespace}],
     }
     cluster.create(binding, namespace)
-    user = cluster.as_user(f"system:serviceaccount:{namespace}:{role}")
-    eventually(lambda: [user.list(kind, namespace) for kind in ("LocalQueue", "ConfigMap")], 60)
+    user = f"--as=system:serviceaccount:{namespace}:{role}"
+    ask = "auth", "can-i", "list", f"workloads.{keys.KUEUE_GROUP}", "-n", namespace, user
+    eventually(lambda: cluster.kubectl(*ask, check=False).returncode == 0, 60)
     token = cluster.create_token(role, namespace)
     return {"KUBECONFIG": cluster.control_plane.write_kubeconfig(f"{namespace}-{role}", {"token": token})}

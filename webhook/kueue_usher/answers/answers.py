@@ -200,7 +200,7 @@ class Answers:
         elif board and not board.is_whole:
             why = "the controller publishes that only for the first few thousand runs of a namespace"
         else:
-            why = "the controller has not published that; if this lasts a minute, it is off or down"
+            why = "the controller has not said; if that lasts, it is off or down, or skips this namespace"
         return f"{what}: {why}"
 
     def _list_visible_holders(self, workload: Workload) -> tuple[Workload, ...]:

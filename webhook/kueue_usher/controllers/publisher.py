@@ -1,5 +1,6 @@
 """Keeps each namespace's board, with bounded writes. Times are in seconds since the epoch."""
 
+import asyncio
 import logging
 import time
 from collections import defaultdict
@@ -16,9 +17,9 @@ from kueue_usher.answers.board import KEY, RENEW_SECONDS, Board
 from kueue_usher.api.meta import ConfigMap, Object
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import BOARD_NAME
-from kueue_usher.controllers.announcer import ROUND_SECONDS
+from kueue_usher.controllers.announcer import ROUND_SECONDS, WRITERS
 from kueue_usher.kube.api import CONFIG_MAPS, Api, ApiError, Resource
-from kueue_usher.kube.throttle import Throttle
+from kueue_usher.kube.throttle import Throttle, call_each
 from kueue_usher.kube.watch import Watch
 
 log = logging.getLogger(__name__)
@@ -105,8 +106,18 @@ class Publisher:
                     return
                 self._written[name] = self._written[name]._replace(next_at=now + REFUSED_SECONDS)
                 if owner and name in stored:  # A tenant has made it immutable, or has added to it.
-                    with suppress(ApiError):
-                        await self._api.request("DELETE", CONFIG_MAPS.path(name, BOARD_NAME))
+                    await self._delete(name)
+
+    async def withdraw(self) -> None:
+        """As the controller stops, so that no reader takes what it last wrote for what is still so."""
+        ours = [key.partition("/")[0] for key, each in self.watch.items.items() if each.owner == self._name]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(ROUND_SECONDS):
+                await call_each(self._delete, ours, WRITERS)
+
+    async def _delete(self, name: str) -> None:
+        with suppress(ApiError):
+            await self._api.request("DELETE", CONFIG_MAPS.path(name, BOARD_NAME))
 
     def _is_due(self, name: str, stored: _Stored | None, now: float) -> bool:
         board, written = self._wanted.get(name), self._written[name]

@@ -55,6 +55,8 @@ class ControllerProcess(Process):
         log.info("the caches are full, with %d unfinished Workloads", len(self._caches.workloads))
         self._start(self._surveyor.run())
         await self._stop.wait()
+        self._tasks[-1].cancel()
+        await self._publisher.withdraw()
 
     def _find_obstacle(self) -> str:
         return "" if any(self._surveyor.outcomes.values()) else self._find_lack() or "starting"

@@ -17,7 +17,7 @@ from kueue_usher.answers.runs import (
     match_runs,
     select_events,
 )
-from kueue_usher.api.events import CONTROLLER, WEBHOOK
+from kueue_usher.api.events import ASIDES, CONTROLLER, WEBHOOK
 from kueue_usher.api.meta import Json, Object
 from kueue_usher.api.view import UnknownError
 from kueue_usher.cluster import needs
@@ -68,6 +68,7 @@ async def _ask_about_absent(loader: Loader, namespace: str, target: str, runs: S
         it
         for by in (WEBHOOK, CONTROLLER)
         for it in await needs.find_events(loader, namespace, f"source={by}")
+        if it.reason not in ASIDES
     ]
     turns = [it for it in await needs.find_events(loader, namespace, "") if it.reason.startswith(_TURNS)]
     if not (stop := find_last_stop(select_events(target, ours + turns))):
