@@ -68,7 +68,7 @@ def list_holders(
         left: Counter[str] = Counter()
         for (_, resource), amount in read_held(workload).items():
             left[resource] += amount // 1000
-        is_live = holds_quota(workload) and workload.spec.active
+        is_live = holds_quota(workload)
         # One that is stopping may have been replaced already.
         for pod in sorted(
             members[workload.key], key=lambda it: (it.metadata.deletion_timestamp or "", it.key)
