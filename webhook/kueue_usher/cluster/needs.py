@@ -268,10 +268,9 @@ async def list_workloads(
 
 
 async def timed_jobs(loader: Loader) -> list[Work]:
-    """The queued Jobs that have a deadline of their own, of which a Workload knows nothing."""
+    """Of all namespaces, the queued Jobs with a deadline of their own. A Workload knows nothing of that."""
     jobs, query = Resource("batch/v1", "jobs"), {"labelSelector": keys.QUEUE_LABEL, "resourceVersion": "0"}
-    read = partial(loader.list, jobs, Work, keep=lambda it: it.spec.active_deadline_seconds, **query)
-    return await _widen(loader, "Job", read)
+    return await loader.list(jobs, Work, keep=lambda it: it.spec.active_deadline_seconds, **query)
 
 
 async def boards(loader: Loader) -> list[ConfigMap]:

@@ -20,7 +20,7 @@ from kueue_usher.cluster.release import Deployment, Release, Service, ServingCer
 from kueue_usher.decision.case import User
 from kueue_usher.diagnosis.holders import Holder, list_holders
 from kueue_usher.diagnosis.stalls import Stall, list_stalls
-from kueue_usher.jobs.kinds import KINDS, Kind
+from kueue_usher.jobs.kinds import JOB, KINDS, Kind
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.scheduler.usage import list_lines
@@ -151,7 +151,8 @@ class Snapshot:
     @cached_property
     def timed(self) -> dict[str, Workload]:
         """The Workloads by key, each with its Job's deadline for a time limit if that is the shorter."""
-        deadlines = {it.metadata.uid: it.spec.active_deadline_seconds for it in known(self.timed_jobs, ())}
+        near = known((known(self.parents, None) or {}).get(JOB, ()), ())
+        deadlines = {it.metadata.uid: it.spec.active_deadline_seconds for it in known(self.timed_jobs, near)}
 
         def shorten(workload: Workload) -> Workload:
             owners, spec = workload.metadata.owner_references, workload.spec

@@ -106,7 +106,6 @@ class Caches:
             queued_pods=[each for each in self.pods if each.was_admitted or each.spec.scheduling_gates],
             device_pods=[*self.pods],
             parents={kind: [*self.watches[kind.resource].items.values()] for kind in SUSPENDABLE},
-            timed_jobs=[it for it in self.watches["jobs"].items.values() if it.spec.active_deadline_seconds],
             nodes=self.cluster.nodes,
             lookups=self._lookups,
         )

@@ -73,7 +73,6 @@ async def take_checkup(loader: Loader, namespace: str, patience: timedelta, *, p
             needs.device_pods,
             needs.grouped_pods,
             needs.parents,
-            needs.timed_jobs,
             needs.events,
         ),
         *([needs.devices] if policy and policy.catalog.device_classes else []),

@@ -58,7 +58,7 @@ async def ask_about(loader: Loader, namespace: str, target: str) -> RunAnswer:
         f"Workload/{it.workload.metadata.name}" if it.workload and it.title == run.title else it.title
         for it in others
     ]
-    await _attribute(loader, facts, answer.list_parties())
+    await _attribute(loader, facts, runs, answer.list_parties())
     return answer
 
 
@@ -89,7 +89,7 @@ async def ask_about_all(loader: Loader, namespace: str) -> list[RunAnswer]:
         await answers.find(await _read_details(loader, facts, run), suggests=False)
         for _, run in idle[:detailed]
     ]
-    await _attribute(loader, facts, [party for each in first for party in each.list_parties()])
+    await _attribute(loader, facts, runs, [party for each in first for party in each.list_parties()])
     return first + [answer for answer, _ in idle[detailed:]]
 
 
@@ -147,10 +147,15 @@ async def _read_details(loader: Loader, facts: Snapshot, run: Run) -> Run:
     return run._replace(events=await needs.find_events(loader, run.namespace, selector))
 
 
-async def _attribute(loader: Loader, facts: Snapshot, parties: Sequence[Party]) -> None:
+async def _attribute(loader: Loader, facts: Snapshot, runs: Sequence[Run], parties: Sequence[Party]) -> None:
     """Fill in their users. Kueue does not copy the record from an object to its Workload."""
     kinds = {each.name: each for each in facts.kinds.values()}
-    parties = [each for each in parties[:MAX_ATTRIBUTED] if each.kind in kinds]
+    near = {(each.namespace, each.top.kind, each.top.name): each for each in runs if each.meta}
+    for party in parties:
+        if run := near.get((party.namespace, party.kind, party.name)):
+            party.user, party.self_declared = run.find_submitter()
+    far = (each for each in parties if (each.namespace, each.kind, each.name) not in near)
+    parties = [each for each in far if each.kind in kinds][:MAX_ATTRIBUTED]
     found = await needs.find_objects(
         loader, Object, [(kinds[it.kind], it.namespace, it.name) for it in parties]
     )
