@@ -49,8 +49,11 @@ class Readmission:
             if not (admission := workload.status.admission) or not self._is_ours(view, workload):
                 return allowed
             if decode(request.old_object, Workload).status.admission:
-                is_spared = await is_eviction_mistaken(self._api, workload)
-                return Response(request.uid, False, REPRIEVE) if is_spared else allowed
+                is_blocking = view.kueue_config and view.kueue_config.wait_for_pods_ready.is_blocking
+                if is_blocking or not await is_eviction_mistaken(self._api, workload):
+                    return allowed
+                log.info("refused the eviction of Workload %s, which is partly done", workload.key)
+                return Response(request.uid, False, REPRIEVE)
             queue = admission.cluster_queue
             assigned = {each.name: each.flavors for each in admission.pod_set_assignments}
             offers = {(queue, name) for each in assigned.values() for name in each.values()}

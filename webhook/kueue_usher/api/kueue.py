@@ -292,6 +292,13 @@ class ResourceConfig(Model, frozen=True):
 
 class WaitForPodsReady(Model, frozen=True):
     recovery_timeout: str = ""
+    block_admission: bool | None = None
+    enable: bool = False  # Only in v1beta1, where blocking is the default.
+
+    @property
+    def is_blocking(self) -> bool:
+        """Whether one run that is not ready keeps all others from being admitted."""
+        return self.enable if self.block_admission is None else self.block_admission
 
 
 class AdmissionFairSharing(Model, frozen=True):
