@@ -123,6 +123,7 @@ async def test_a_pod_reads_its_refused_token_again(tmp_path, monkeypatch):
     server = RawTestServer(fake.handle)
     await server.start_server(ssl=serving.context)
     monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", server.host)
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.port))
     monkeypatch.setattr(kubeconfig, "POD_ACCOUNT", tmp_path)

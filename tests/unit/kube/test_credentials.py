@@ -7,11 +7,13 @@ import os
 import ssl
 import sys
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 from aiohttp.test_utils import RawTestServer
 
 from kueue_usher.api.meta import Object
+from kueue_usher.kube import credentials, kubeconfig
 from kueue_usher.kube.api import ApiError, connect
 from tests.harness.pki import Pki
 from tests.unit.kube.fake import FakeApi, named, refuse
@@ -136,6 +138,41 @@ async def test_kubectl_renews_an_oidc_token(ask, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     request = await ask({"auth-provider": {"name": "oidc", "config": {"id-token": "expired"}}})
     assert request.headers["Authorization"] == "Bearer renewed"
+
+
+@pytest.fixture
+def home_config(tmp_path, monkeypatch):
+    parts = {"cluster": {"server": "https://127.0.0.1"}, "context": {"cluster": "a", "namespace": "mine"}}
+    lists = {f"{part}s": [{"name": "a", part: fields}] for part, fields in parts.items()}
+    (config := tmp_path / ".kube/config").parent.mkdir()
+    config.write_text(json.dumps(lists | {"current-context": "a"}))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    return config
+
+
+def test_in_a_pod_the_users_kubeconfig_comes_first(home_config, tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setattr(kubeconfig, "POD_ACCOUNT", tmp_path)
+    (tmp_path / "namespace").write_text("notebooks")
+    assert kubeconfig.find_context(None, None).namespace == "mine"
+    home_config.unlink()
+    assert kubeconfig.find_context(None, None).namespace == "notebooks"
+
+
+async def test_requests_that_are_refused_together_share_one_slow_login(home_config, monkeypatch):
+    logins = []
+
+    async def log_in(context):
+        await asyncio.sleep(0)
+        logins.append(context)
+        return context.account
+
+    monkeypatch.setattr(credentials, "_log_in", log_in)
+    monkeypatch.setattr(credentials, "time", SimpleNamespace(monotonic=lambda: 30 * len(logins)))
+    refused = credentials.Credentials(None, None)
+    await asyncio.gather(*(refused.reread() for _ in range(5)))
+    assert len(logins) == 1
 
 
 @asynccontextmanager

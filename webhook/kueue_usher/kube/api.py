@@ -233,7 +233,7 @@ class Api:
 
 @asynccontextmanager
 async def connect(kubeconfig: str | None = None, context: str | None = None) -> AsyncIterator[Api]:
-    """Connect with the given kubeconfig or `KUBECONFIG`, else as the pod, else with `~/.kube/config`."""
+    """Connect with the given kubeconfig or `KUBECONFIG`, else with `~/.kube/config`, else as the pod."""
     try:
         credentials = Credentials(kubeconfig, context)
         tls = await credentials.load()

@@ -63,7 +63,7 @@ class Credentials:
         async with self._rereading:
             if time.monotonic() - self._reread_at < REREAD_SECONDS:
                 return
-            self._loaded_at = self._reread_at = time.monotonic()
+            self._loaded_at = time.monotonic()
             try:
                 if self._context.account.auth_provider:
                     await _renew_with_kubectl(*self._source)
@@ -72,6 +72,7 @@ class Credentials:
                     self._headers = _build_headers(await _log_in(found))
             except (OSError, ValueError, LoginError) as error:
                 log.warning("cannot read the cluster's credentials again: %s", error)
+            self._reread_at = time.monotonic()  # From its end, or each request that waited would log in anew.
 
 
 async def _log_in(context: KubeContext) -> Account:

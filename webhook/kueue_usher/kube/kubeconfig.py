@@ -82,15 +82,16 @@ class _File(Model, rename="kebab", frozen=True):
 
 
 def find_context(kubeconfig: str | None, context: str | None) -> KubeContext:
-    """From the given kubeconfig or `KUBECONFIG`, else the pod's own, else from `~/.kube/config`."""
+    """From the given kubeconfig or `KUBECONFIG`, else from `~/.kube/config`, else the pod's own."""
     given = kubeconfig or os.environ.get("KUBECONFIG")
-    if not given and not context and "KUBERNETES_SERVICE_HOST" in os.environ and POD_ACCOUNT.exists():
-        return _find_pod_context()
     name = given or "~/.kube/config"
-    paths = [Path(each).expanduser() for each in name.split(os.pathsep) if each]
+    # Unlike Path's, these functions do not raise for a pod's user who has no home, or cannot read it.
+    paths = [*filter(os.path.exists, map(os.path.expanduser, name.split(os.pathsep)))]
     # Of several files, the first that has a setting wins.
-    files = [_read_file(path) for path in reversed(paths) if path.exists()]
+    files = [_read_file(Path(each)) for each in reversed(paths)]
     if not files:
+        if not given and not context and "KUBERNETES_SERVICE_HOST" in os.environ and POD_ACCOUNT.exists():
+            return _find_pod_context()
         raise InputError(name, "no such kubeconfig; name one with --kubeconfig or KUBECONFIG")
     contexts = {each.name: each.context for file in files for each in file.contexts}
     clusters = {each.name: each.cluster for file in files for each in file.clusters}
