@@ -1,6 +1,9 @@
 """The weights of users' queues, and when one may go."""
 
+import asyncio
+from collections import Counter
 from datetime import UTC, datetime, timedelta
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
@@ -8,9 +11,10 @@ from kueue_usher.api.kueue import LocalQueue
 from kueue_usher.api.meta import Meta, convert
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import PriorityClass
-from kueue_usher.controllers.localqueues import _has_faded
-from kueue_usher.policy.personal import name_personal
+from kueue_usher.controllers.localqueues import LocalQueueController, _has_faded
+from kueue_usher.policy.personal import MAX_QUEUES, name_personal
 from kueue_usher.scheduler.turns import choose_weight
+from tests.unit.controllers.scenes import POLICY, build_view
 
 CLASSES = {"low": 10, "normal": 100, "usual": 100, "high": 101, "top": 10**9}
 
@@ -26,3 +30,11 @@ def test_a_queue_stays_while_it_holds_a_record_of_use(days, used, goes):
     meta = {"creationTimestamp": (datetime.now(UTC) - timedelta(days=days)).isoformat()}
     status = {"fairSharing": {"admissionFairSharingStatus": {"consumedResources": {"nvidia.com/gpu": used}}}}
     assert _has_faded(View(), convert({"metadata": meta, "status": status}, LocalQueue)) == goes
+
+
+def test_workloads_that_the_webhook_has_not_labelled_get_a_bounded_number_of_queues():
+    api, view = AsyncMock(), build_view()
+    controller = LocalQueueController(api, Mock(view=view), Mock())
+    controller._named["lab"] = Counter(f"main--{n:012}" for n in range(3 * MAX_QUEUES))
+    asyncio.run(controller._keep_personal(POLICY, POLICY.scope(view.namespaces["lab"]), []))
+    assert api.create.await_count == 2 * MAX_QUEUES

@@ -27,6 +27,7 @@ NAMINGS = {
     "ours": ours(queue="main"),
     "Kueue's": {QUEUE_LABEL: "main"},
     "another's queue": {QUEUE_LABEL: BOBS},
+    "another's queue with one more ending": {QUEUE_LABEL: f"{BOBS}--{'0' * 12}"},
     "another's queue as ours": ours(queue=BOBS),
     "another's name": ours(user="bob") | {"skypilot-user": "bob"},
 }

@@ -26,7 +26,7 @@ from kueue_usher.controllers.events import EventRecorder, Notice
 from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, Api, ApiError, Resource
 from kueue_usher.kube.watch import Watch
 from kueue_usher.policy.compiled import CompiledPolicy, Scope
-from kueue_usher.policy.personal import find_shared, is_personal
+from kueue_usher.policy.personal import MAX_QUEUES, find_shared, is_personal
 from kueue_usher.scheduler.turns import choose_weight, measure_use
 from kueue_usher.text import quote
 
@@ -175,7 +175,9 @@ class LocalQueueController:
         if view.kueue_version and (per_user or made):
             self._follow_workloads(view.kueue_version)
         named, wanted = set(self._named.get(namespace, ())), {}
-        for name in named | made.keys():
+        # Work that has opted out can name any. Twice the webhook's bound, since its replicas count apart.
+        room = 2 * MAX_QUEUES - len(made)
+        for name in sorted(named | made.keys()):
             shared, queue = view.local_queues.get(f"{namespace}/{find_shared(name)}"), made.get(name)
             if not shared or not (scope.selected or shared.is_ours):
                 continue
@@ -183,7 +185,8 @@ class LocalQueueController:
             weight = choose_weight(view, name, policy.source.defaults.priority)
             terms = {"stopPolicy": stop, "fairSharing": {"weight": weight}}
             if f"{namespace}/{name}" not in view.local_queues:
-                await self._create(namespace, name, {"clusterQueue": target} | terms)
+                if (room := room - 1) >= 0:
+                    await self._create(namespace, name, {"clusterQueue": target} | terms)
             elif queue and (queue.spec.stop_policy, queue.spec.fair_sharing.weight) != (stop, weight):
                 path, merge = self._resource.path(namespace, name), "application/merge-patch+json"
                 await self._api.request("PATCH", path, {"spec": terms}, content_type=merge)

@@ -14,11 +14,9 @@ from kueue_usher.decision.settings.resolve import Resolved
 from kueue_usher.decision.submitter import name_submitter
 from kueue_usher.decision.updates.relabelling import is_waiting
 from kueue_usher.jobs.job import GenericJob
-from kueue_usher.policy.personal import MAX_SHARED_NAME, find_shared, is_personal, name_personal
+from kueue_usher.policy.personal import MAX_QUEUES, MAX_SHARED_NAME, find_shared, is_personal, name_personal
 from kueue_usher.scheduler.checks import is_multikueue
 from kueue_usher.text import quote
-
-MAX_QUEUES = 500  # In one namespace.
 
 
 def give_turn(draft: Draft, edit: Edit) -> tuple[Edit, Report]:

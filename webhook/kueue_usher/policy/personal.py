@@ -8,7 +8,9 @@ from functools import lru_cache
 from hashlib import sha256
 
 MAX_SHARED_NAME = 49  # With the rest, it has to fit in a label.
-_PERSONAL = re.compile(r"(.+)--(?:[a-z0-9]+-)*[0-9a-f]{12}")
+MAX_QUEUES = 500  # In one namespace.
+# Every ending goes, or one more on a user's queue would pass that queue off as a shared one.
+_PERSONAL = re.compile(r"(.{1,253}?)(?:--(?:[a-z0-9]+-)*[0-9a-f]{12})+")
 
 
 @lru_cache(maxsize=4096)
