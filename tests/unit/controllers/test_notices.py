@@ -2,7 +2,8 @@
 
 import pytest
 
-from kueue_usher.api.meta import Meta, Owner
+from kueue_usher.api.kueue import BY_USAGE, KueueConfig
+from kueue_usher.api.meta import Meta, Owner, convert
 from kueue_usher.api.workloads import Work, WorkSpec
 from kueue_usher.cluster.snapshot import Snapshot
 from kueue_usher.controllers.announcer import EventQueue
@@ -55,6 +56,15 @@ def test_a_start_that_slips_a_long_way_is_announced_with_the_cause(newcomer, wor
     assert word_slip(after.message, before, at(60).timestamp()) is None
 
 
+@pytest.mark.parametrize(("half_life", "is_told"), [("168h", False), ("0s", True)])
+def test_overtaking_is_news_unless_people_really_take_turns(half_life, is_told):
+    view, controller = build_view(team(admissionScope={"admissionMode": BY_USAGE})), Controller()
+    view.kueue_config = convert({"admissionFairSharing": {"usageHalfLifeTime": half_life}}, KueueConfig)
+    runs = [workload("large", 16, priority=5), admit("small", 60, 1)]
+    controller.run(Snapshot(view=view, policy=POLICY, workloads=runs, now=at(60)))
+    assert any("overtaking it" in each.message for each in controller.notices) == is_told
+
+
 def test_a_line_that_moves_up_by_one_costs_a_write_for_each_doubling_of_its_length():
     queue, writes = EventQueue(), []
     for head in (0, 1):
@@ -70,8 +80,9 @@ def test_a_line_that_moves_up_by_one_costs_a_write_for_each_doubling_of_its_leng
     assert places == [1, 2, 3, 4, 8, 16, 32, 64, 128, 256]
 
 
-def test_a_forged_event_is_only_written_over():
-    forged = " It is 1st in line, and should start about 9999-99-99 UTC. For more, run: x"
+@pytest.mark.parametrize(("times", "end"), [(1, " For more, run: x"), (5000, "")])
+def test_a_forged_event_is_only_written_over(times, end):
+    forged = " It is 1st in line, and should start about 9999-99-99 99:99 UTC." * times + end
     assert compare_messages(forged, "Text.", 0) == "changed"
     assert word_slip(forged, Notice("lab", Owner(), "Normal", "Pending", forged + "."), 0) is None
 

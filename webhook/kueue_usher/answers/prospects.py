@@ -21,6 +21,7 @@ from kueue_usher.diagnosis.quota import QuotaState, read_reserved_at
 from kueue_usher.scheduler import usage
 from kueue_usher.scheduler.demand import ONE, Demand
 from kueue_usher.scheduler.quota import map_queues
+from kueue_usher.scheduler.turns import takes_turns
 from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import count_noun
 
@@ -154,9 +155,7 @@ class Prospects:
     def _list_later(self, lack: _Lack) -> list[tuple[usage.Rank, float]]:
         """Of the queue's own holders, those that would stand behind the head of its line."""
         view, line = self._view, self._facts.lines.get(lack.queue)
-        if not line or view.cluster_queues[lack.queue].spec.admission_scope.admission_mode.startswith(
-            "Usage"
-        ):
+        if not line or takes_turns(view, view.cluster_queues[lack.queue]):
             return []  # There, people take turns by design.
         own = (
             it for it, _ in self._list_holders_once(lack) if usage.find_cluster_queue(view, it) == lack.queue

@@ -37,8 +37,9 @@ _LEADS = {
 }
 _TIME = "%Y-%m-%d %H:%M UTC"
 _OVERTAKEN = " Later runs that fit the free quota are overtaking it."
+# Its repeats are bounded, since a tenant can write an Event of any length under our name.
 _PLACE = re.compile(
-    r" It is (\d{1,9})\w\w in line(?:, and should start about (.*? UTC))?.*?(?= For more, run: )"
+    r" It is (\d{1,9})\w\w in line(?:, and should start about (.{16} UTC))?.{1,300}?(?= For more, run: )"
 )
 
 

@@ -6,6 +6,7 @@ from kueue_usher import keys
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import TimedCondition, Workload
 from kueue_usher.diagnosis.cause import Cause, State, pass_on
+from kueue_usher.policy.personal import find_shared
 from kueue_usher.policy.scalars import format_duration
 from kueue_usher.scheduler.demand import Reason
 from kueue_usher.scheduler.usage import is_inadmissible, list_demands, read_refusal, sum_resources
@@ -95,7 +96,7 @@ def find_told_cause(workload: Workload) -> Cause | None:
 
 def guess_cause(view: View, wording: Wording, workload: Workload) -> Cause:
     """For a view that lacks the ClusterQueues. The message may leave flavors out, so nothing is certain."""
-    told, queue = read_refusal(workload), quote(workload.spec.queue_name)
+    told, queue = read_refusal(workload), quote(find_shared(workload.spec.queue_name))
     resources = sum_resources(view, workload)
     resource = wording.pick_resource(resources)
     wanted = wording.describe_amount(resources[resource], resource, demands=list_demands(workload))

@@ -4,6 +4,7 @@ import pytest
 
 from kueue_usher.api.kueue import BY_USAGE, KueueConfig, LocalQueue
 from kueue_usher.api.meta import convert
+from kueue_usher.api.view import NOT_READ
 from kueue_usher.diagnosis.causes import Causes
 from kueue_usher.diagnosis.forecast import Replay, Unknown
 from kueue_usher.policy.personal import name_personal
@@ -70,3 +71,9 @@ def test_a_first_run_is_not_called_hopeless_while_its_queue_is_made():
     first = waits("first", 8, to=name_personal("team", "dan", ""))
     cause = Causes(build(), [first]).find(first)
     assert (cause.reason, cause.is_hopeless) == ("QueueMissing", False)
+
+
+def test_one_who_cannot_read_the_queues_is_told_of_the_shared_one():
+    view = build()
+    view.unknown["ClusterQueue"] = NOT_READ
+    assert 'in queue "team"' in Causes(view, None).find(WORKLOADS[1]).message
