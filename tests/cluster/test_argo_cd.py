@@ -154,7 +154,9 @@ def test_a_users_work_gets_its_pool_and_is_not_healed(cluster, argo, synced):
     dedicated, spot = {"key": "dedicated", "operator": "Exists"}, ours(pool="spot")
     deployment = server("Deployment", "serve", spot, replicas=1, tolerations=[dedicated], **pods)
     train = jobset("train", spot, tolerations=[dedicated, TOLERATION], **pods)
-    train["spec"]["replicatedJobs"][1]["replicas"] = 1
+    for each in train["spec"]["replicatedJobs"]:
+        # JobSet fills this in only at creation, and so refuses a second sync of a manifest that lacks it.
+        each["replicas"], each["template"]["spec"]["completionMode"] = 1, "Indexed"
 
     def list_running(script):
         found = cluster.list("Pod", namespace, fields="status.phase=Running")
