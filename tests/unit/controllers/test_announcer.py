@@ -99,6 +99,12 @@ def test_what_an_earlier_process_told_is_not_repeated():
     assert play(lambda now: [news()], 1000, queue) == [(REFRESH_SECONDS - 1000, "WaitingForQuota")]
 
 
+def test_little_is_kept_of_a_long_event():
+    queue = EventQueue()
+    queue.recall(stored(news()._replace(message="x" * 10**6)), 0)
+    assert [len(each.told.message) for each in queue._standings.values()] == [announcer.MAX_RECALLED]
+
+
 def test_an_object_with_several_workloads_hears_the_gravest():
     both = [news("ExceedsQuota", hang=Hang.NEVER_STARTS), news()]
     assert play(lambda now: both, 60) == [(4, "ExceedsQuota")]

@@ -49,6 +49,11 @@ def test_it_writes_only_what_has_changed_and_not_too_often():
     assert controller.run(see([HOLDER], 603 + RENEW_SECONDS)) == ["shop"]
 
 
+def test_an_earliest_start_that_moves_with_the_clock_is_seldom_news():
+    controller, line = Controller(), [workload("endless", 16, on="reserved"), *build_line()]
+    assert [it for it in range(0, 1000, 50) if controller.run(see(line, it))] == [0, 750]
+
+
 def test_a_viewer_gets_the_place_and_the_start_and_others_only_as_sums():
     controller, facts = Controller(), see([HOLDER, *build_line()])
     controller.run(facts)

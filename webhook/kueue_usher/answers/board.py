@@ -16,6 +16,7 @@ ROW_BYTES = 75
 RENEW_SECONDS = 1800  # As for an Event. So one that is older was left by a controller that is down.
 SLACK_SECONDS = 120  # A controller that is up is never this far behind.
 DRIFT = 0.01  # A start that moves by a smaller share of the wait is no news.
+LAG = 0.25  # An earliest start moves with the clock, and one that lags by this share is still true.
 
 _Number = Annotated[int, msgspec.Meta(ge=0, le=2**34)]  # 0 stands for none. A time is in seconds.
 
@@ -60,14 +61,14 @@ class Board(msgspec.Struct, rename="camel"):
     def is_like(self, old: "Board") -> bool:
         """Whether a person would read the same in both."""
 
-        def is_near(one: int, other: int) -> bool:
-            return abs(one - other) <= max(2, DRIFT * (min(one, other) - self.written))
+        def is_near(new: int, told: int, lag: float) -> bool:
+            return abs(new - told) <= max(2, (lag if new > told else DRIFT) * (min(new, told) - self.written))
 
         return (self.is_whole, self.shared, self.runs.keys()) == (
             old.is_whole,
             old.shared,
             old.runs.keys(),
         ) and all(
-            row[:2] == old.runs[uid][:2] and all(map(is_near, row[2:], old.runs[uid][2:]))
+            row[:2] == old.runs[uid][:2] and all(map(is_near, row[2:], old.runs[uid][2:], (DRIFT, LAG)))
             for uid, row in self.runs.items()
         )

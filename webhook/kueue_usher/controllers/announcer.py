@@ -25,6 +25,7 @@ REFRESH_SECONDS = 1800  # The API server drops an Event an hour after its last w
 BURST, INTERVAL_SECONDS = 10, 300
 PER_SECOND, CLUSTER_BURST = 50, 400
 WRITERS = 5
+MAX_RECALLED = 4096  # Of a message. A tenant can write one of any length under our name.
 ROUND_SECONDS = 3  # After this, what is still due may no longer be true.
 
 # Each run in a line is `Pending` for a moment whenever quota is freed, and a group while it is created.
@@ -92,7 +93,9 @@ class EventQueue:
         """Note an Event that an earlier process wrote."""
         standing = self._standings[_identify(event.involved_object, event.reason)]
         if standing.told_at < at:
-            standing.told, standing.told_at = event, at
+            message = event.message[:MAX_RECALLED]
+            standing.told = Event(type=event.type, reason=event.reason, message=message, count=event.count)
+            standing.told_at = at
 
     def post(self, notices: Iterable[Notice], now: float) -> None:
         """Replace what is true. Of several for one object, the gravest counts."""
