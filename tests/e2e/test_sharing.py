@@ -162,7 +162,7 @@ def test_four_people_behind_a_sweep(cluster, install, namespace, values):
     off = max(abs(lab.started.index(each) - 15 - foreseen[each]["position"]) for each in theirs)
     print(f"their places in `runs` were off by at most {off}")
     assert ("recent use" in foreseen["alice-199"]["message"]) == (values is LAB)
-    assert off < (8 if values is LAB else 40)  # Kueue orders runs of the same second by their UIDs.
+    assert off < 8  # Four people have used almost the same, so they may swap places.
     if values is FIRST_COME:
         assert (shares, wait > 184) == ({"alice": 50}, True)
         return
