@@ -239,6 +239,10 @@ def test_what_people_do_to_unfinished_work_reaches_us(cluster, install, make_nam
         assert list_warnings(delete(**options)(run, dry_run=True)) == []
     with cluster.kubelet.running(namespace):
         (started,) = eventually(lambda: list_running(cluster, namespace))
+    cluster.patch(started, {"metadata": {"labels": {keys.PODSET_LABEL: "main"}}})  # As Kueue does.
+    anchor = {"apiVersion": "v1", "kind": "ConfigMap", "name": "anchor", "uid": "anchor"}
+    adopted = [{"op": "add", "path": "/metadata/ownerReferences/-", "value": anchor}]
+    assert "ownerReferences" in cluster.patch(started, adopted, dry_run=True).warnings[0]
     cluster.kubelet.set_phase(started, "Succeeded")
     eventually(lambda: cluster.get(run.obj).has_condition("Complete"))
     assert list_warnings(delete()(run, dry_run=False)) == []

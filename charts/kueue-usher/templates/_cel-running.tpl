@@ -46,6 +46,8 @@ forbidden, the one that fails closed also gets what could take work past its quo
 {{- define "usher.cel.podWasDetached" -}}
 {{ include "usher.bindingLabels" . }}.exists(key, oldObject.metadata.?labels[?key].hasValue()
   && oldObject.metadata.labels[?key] != object.?metadata.?labels[?key])
+|| has(oldObject.metadata.ownerReferences) && !oldObject.metadata.?labels[?'kueue.x-k8s.io/managed'].hasValue()
+  && oldObject.metadata.?ownerReferences != object.?metadata.?ownerReferences
 {{- end -}}
 
 {{/* A Scale has none of its StatefulSet's labels. Ray's autoscaler changes the replicas of an elastic cluster. */}}

@@ -80,6 +80,10 @@ UNCOUNTED = {
     "a resize in a group": (edit("Pod", {"labels": GROUPED}, cpu="40"), "more cpu"),
     "a resize of a Job's pod": (edit("Pod", OF_JOB, cpu="40"), "more cpu"),
     "a pod that leaves its Job": (edit("Pod", OF_JOB, labels=ADMITTED), "controller-uid"),
+    "a second owner": (
+        edit("Pod", OF_JOB, owners=[*OF_JOB["owners"], {"kind": "ConfigMap", "name": "anchor", "uid": "2"}]),
+        "ownerReferences",
+    ),
     "a JobSet's Job": (edit("Job", OF_JOBSET, count=8), "more cpu"),
     "an LWS's limits": (edit("LeaderWorkerSet", {"gpus": 1}, gpus=8), "more nvidia.com/gpu"),
     "an idle StatefulSet's limits": (edit("StatefulSet", {"replicas": 0}, cpu="2"), "more cpu"),

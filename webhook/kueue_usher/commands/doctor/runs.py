@@ -55,7 +55,7 @@ def check_pod_groups(facts: Checkup) -> Iterator[Diagnosis]:
         if len(pods) > 1 and any(each.status.phase == "Running" for each in pods):
             yield warning(
                 "Kueue 0.19 deletes a pod group's healthy pods some time after its first pod succeeds, "
-                "unless the webhook is up to refuse that",
+                "unless the webhook can refuse that",
                 "set waitForPodsReady.recoveryTimeout: 0s in Kueue's configuration, and restart Kueue",
                 f"namespace/{namespace}",
             )

@@ -53,7 +53,7 @@ def check_running(case: Case, choices: Choices, old: GenericJob) -> Report:
         fate, fix = ("deletes", "keep its scheduling gate") if new.is_pod else ("stops", "keep suspend: true")
         what = f"this update starts the {new.kind.name} before its turn, and Kueue then {fate} it"
         return _report_overrun(choices, what, f"{fix} until Kueue admits it")
-    found = _check_labels(choices, old, new) + _check_rollout(old, new)
+    found = _check_ties(choices, old, new) + _check_rollout(old, new)
     if is_compared:
         return found + _check_compared(old, new)
     # A Deployment's new pods are queued for what they ask, and Kueue follows the size of a RayJob's cluster.
@@ -129,11 +129,15 @@ def _sum_requests(job: GenericJob, *, per_pod: bool) -> Counter[str]:
     return total
 
 
-def _check_labels(choices: Choices, old: GenericJob, new: GenericJob) -> Report:
+def _check_ties(choices: Choices, old: GenericJob, new: GenericJob) -> Report:
     for key in BINDING_LABELS if new.is_pod else ():
         if key in old.meta.labels and new.meta.labels.get(key) != old.meta.labels[key]:
             what = f"without its label {key}, this pod may run on outside its quota"
             return _report_overrun(choices, what, "keep the label, or delete the pod")
+    is_part = new.is_pod and old.owner and keys.KUEUE_MANAGED_LABEL not in old.meta.labels
+    if is_part and old.meta.owner_references != new.meta.owner_references:
+        what = "with other owners, this pod may outlive its job and run on outside its quota"
+        return _report_overrun(choices, what, "keep its ownerReferences as they are")
     return CLEAN
 
 
