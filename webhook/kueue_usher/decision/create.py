@@ -103,7 +103,7 @@ def _queue(case: Case, resolved: Resolved, runtime: Report) -> Decision:
 
     # 6. Build the edit.
     edit, crowding = give_turn(draft, build_edit(draft, group, route.why))
-    edit, drifting = spare_lists(case, edit)
+    edit, drifting = spare_lists(case, route.plan.cluster_queue, edit)
     edit, escaping = escapes.prevent_escape(draft, shapes.name_shape(draft, edit))
     return Decision(
         found + crowding + drifting + escaping,

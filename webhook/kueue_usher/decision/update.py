@@ -241,7 +241,7 @@ def _check_rollout(update: _Update) -> Report:
     plan = plan_queue(case, resolved, queue, describe_pods(case, resolved.steerings, 1))
     found = Draft(case, resolved, resolved.choices, plan).check(PLACEMENT_CHECKS)
     wanted = {each.name: it.edit for each, it in zip(pod_sets, plan.pods, strict=True)}
-    lacking, _ = spare_lists(case, replace(NO_EDIT, pods=wanted))
+    lacking, _ = spare_lists(case, plan.cluster_queue, replace(NO_EDIT, pods=wanted))
     is_unsteered = any(replace(it, zero_request=False) != NO_POD_EDIT for it in lacking.pods.values())
     if is_unsteered and not (found.problems or has_grown):
         text = "pods are steered only at creation, so these new ones may never start"

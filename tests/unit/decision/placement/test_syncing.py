@@ -9,9 +9,10 @@ from kueue_usher import keys
 from kueue_usher.api.meta import convert
 from kueue_usher.api.pods import PodSpec, unfold_note
 from tests.e2e.scheduling import list_templates
+from tests.harness import queues
 from tests.harness.manifests import jobset, lws, ours, require, server
 from tests.unit.decision.placement.test_readmission import ADDED, offer
-from tests.unit.decision.pools import KUEUE, TAINT, TYPE, make_usher
+from tests.unit.decision.pools import KUEUE, NODES, TAINT, TYPE, make_usher
 
 TRACKED = {keys.ARGO_CD_ANNOTATION: "app:apps/Deployment:team/run"}
 DEDICATED = {"key": "dedicated", "operator": "Exists"}
@@ -68,7 +69,8 @@ def test_an_admission_is_held_to_the_note(flavor, is_right):
 
 
 def test_a_toleration_that_kueue_gives_the_pods_is_left_to_it():
-    made = make_usher().create(manifest := deployment(tolerations=[DEDICATED]))
+    others = queues.flavor("of-another-queue") | {"spec": {"nodeLabels": {"other": "l4"}}}
+    made = make_usher([*NODES, others]).create(manifest := deployment(tolerations=[DEDICATED]))
     assert (has_drifted(manifest, made.object), made.warnings) == (False, [])
 
 

@@ -9,8 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.api.kueue import FlavorSpec
+from kueue_usher.api.kueue import ClusterQueue, FlavorSpec
 from kueue_usher.api.pods import PodSpec, write_note
+from kueue_usher.api.view import View
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.edit import NO_POD_EDIT, Edit, PodEdit
 from kueue_usher.decision.report import CLEAN, Report, warn
@@ -25,7 +26,7 @@ def is_synced(job: GenericJob) -> bool:
     return keys.ARGO_CD_ANNOTATION in job.meta.annotations and job.kind is not TRAIN_JOB
 
 
-def spare_lists(case: Case, edit: Edit) -> tuple[Edit, Report]:
+def spare_lists(case: Case, queue: ClusterQueue | None, edit: Edit) -> tuple[Edit, Report]:
     """Return the edit with no more in the user's lists than must be there, and say what that is."""
     if not is_synced(case.workload):
         return edit, CLEAN
@@ -33,7 +34,7 @@ def spare_lists(case: Case, edit: Edit) -> tuple[Edit, Report]:
     for each in case.workload.pod_sets:
         if each.name not in pods or each.form is not Form.TEMPLATE:
             continue
-        flavors = _list_flavors(case, pods[each.name].apply(each.spec))
+        flavors = _list_flavors(case.view, queue, pods[each.name].apply(each.spec))
         added = pods[each.name] = _move_to_note(each.spec, pods[each.name], flavors)
         # Kueue writes a flavor's tolerations into the templates of what it resumes.
         kueues = (it for flavor in flavors for it in flavor.tolerations if layout and layout.suspend)
@@ -52,10 +53,11 @@ def spare_lists(case: Case, edit: Edit) -> tuple[Edit, Report]:
     return replace(edit, pods=pods), found
 
 
-def _list_flavors(case: Case, spec: PodSpec) -> list[FlavorSpec]:
+def _list_flavors(view: View, queue: ClusterQueue | None, spec: PodSpec) -> list[FlavorSpec]:
     """Return those with nodes of their own that the pods could get."""
     demand = Demand(1, (), tuple(spec.node_selector.items()), spec.terms, spec.tolerations)
-    specs = (each.spec for each in case.view.flavors.values())
+    names = (it.name for group in queue.resource_groups for it in group.flavors) if queue else view.flavors
+    specs = (view.flavors[name].spec for name in names if name in view.flavors)
     return [each for each in specs if each.node_labels and not check_nodes(each, demand)]
 
 

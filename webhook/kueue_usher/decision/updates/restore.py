@@ -59,7 +59,12 @@ def restore_additions(case: Case, record: Edit, old: GenericJob) -> tuple[Edit, 
         }
         if fields := {name: value for name, value in lists.items() if value}:
             restored[now.name] = fields
-    return spare_lists(case, edit)[0] if may_spare else edit, restored
+    if may_spare:
+        local = case.view.local_queues.get(f"{case.namespace}/{old.meta.labels.get(keys.QUEUE_LABEL)}")
+        edit, _ = spare_lists(
+            case, case.view.cluster_queues.get(local.spec.cluster_queue) if local else None, edit
+        )
+    return edit, restored
 
 
 def follow_parent(job: GenericJob, parent: GenericJob) -> Restored:
