@@ -57,6 +57,7 @@ from kueue_usher.scheduler.usage import (
 from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import quote
 
+OUT_OF_TURN = "recent use, later runs of those who have used less go first."
 _OF_THE_QUEUE = (Reason.QUEUE_STOPPED, Reason.QUEUE_INACTIVE)
 _OF_THE_SHAPE = (Reason.EXCEEDS_QUOTA, Reason.NO_MATCHING_FLAVOR, Reason.RESOURCE_NOT_COVERED)
 _NOT_TRIED = ("Waiting", "WaitingForPodsReady", "PendingEvaluation", "Inadmissible")
@@ -136,7 +137,7 @@ class Causes:
             return cause
         if cause and workload.key in self._passed_over:
             whose = "its queue's" if name == workload.spec.queue_name else "its user's"
-            said = f"Because of {whose} recent use, later runs of those who have used less go first."
+            said = f"Because of {whose} {OUT_OF_TURN}"
             cause = replace(cause, message=f"{cause.message} {said}")
         queue = view.cluster_queues[local.spec.cluster_queue]
         text = f"There is quota for it in queue {quote(name)}, so it is due to start."

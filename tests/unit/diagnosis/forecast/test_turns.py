@@ -2,9 +2,11 @@
 
 import pytest
 
+from kueue_usher.answers.answer import RunAnswer
 from kueue_usher.api.kueue import BY_USAGE, KueueConfig, LocalQueue
 from kueue_usher.api.meta import convert
 from kueue_usher.api.view import NOT_READ
+from kueue_usher.commands.why.table import list_rows
 from kueue_usher.diagnosis.causes import Causes
 from kueue_usher.diagnosis.forecast import Replay, Unknown
 from kueue_usher.policy.personal import name_personal
@@ -58,6 +60,13 @@ def test_places_starts_and_causes_agree_on_the_order(half_life, order, passed_ov
     said = {each.metadata.name: causes.find(each).message for each in line}
     assert [name for name in said if "its user's recent use" in said[name]] == passed_over.split()
     assert all('in queue "team"' in each for each in said.values())
+
+
+def test_the_table_that_a_person_reads_has_that_cause():
+    cause = Causes(build(), WORKLOADS).find(WORKLOADS[1])
+    said = {"state": cause.state, "reason": cause.reason, "message": cause.message}
+    answer = RunAnswer(kind="Job", name="alice-1", namespace="lab", **said)
+    assert "its user's recent use" in dict(list_rows(answer, NOW))["Why"]
 
 
 def test_a_start_is_unknown_where_the_order_is():

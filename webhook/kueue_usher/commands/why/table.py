@@ -9,6 +9,7 @@ from rich.text import Text
 
 from kueue_usher.answers.answer import Party, RunAnswer
 from kueue_usher.diagnosis.cause import State
+from kueue_usher.diagnosis.causes import OUT_OF_TURN
 from kueue_usher.diagnosis.pods import RUNNING
 from kueue_usher.text import count_noun, make_ordinal, make_printable
 
@@ -44,7 +45,7 @@ def list_rows(answer: RunAnswer, now: datetime) -> Iterator[tuple[str, str]]:
     passing = f"by {count_noun(answer.overtaken_by, 'later run')}: {OVERTAKING}"
     condition = answer.start_unknown or answer.assumes
     sections = {
-        "Why": [] if is_said else [answer.message],
+        "Why": [] if is_said and OUT_OF_TURN not in answer.message else [answer.message],
         "For": [_describe(answer.preempted_by, now)] if answer.preempted_by else [],
         "Needs": [answer.needs + (f". Free: {supply}" if supply else "")] if answer.needs else [],
         "Holds": [answer.summary + pools + _describe_end(answer, now)] if _holds(answer) else [],
