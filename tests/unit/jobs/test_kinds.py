@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from kueue_usher import keys
 from kueue_usher.jobs import signs
 from kueue_usher.jobs.job import read_workload
 from kueue_usher.jobs.kinds import KINDS
@@ -54,4 +55,4 @@ def test_pods_are_counted_as_kueue_counts_them(manifest, counts):
 
 
 def test_a_passive_key_is_one_of_our_settings():
-    assert {signs.ENABLED_KEY, *signs.PASSIVE_KEYS} < WORKLOAD_KEYS.keys()
+    assert {signs.ENABLED_KEY, *signs.PASSIVE_KEYS} < {*WORKLOAD_KEYS, keys.USER_KEY}
