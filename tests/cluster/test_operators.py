@@ -89,6 +89,9 @@ def test_a_preempted_run_is_suspended_and_starts_again(operator, team):
         wait_for_state(operator, run, operator.waiting)
         assert team.wait_for_event("Preempted")
         wait_for_gpus(team, 0)
+        if operator.project == "spark-operator":
+            # Kueue frees the quota as the driver is told to stop, and only the driver stops its executors.
+            team.most_gpus = 0
 
     wait_for_gpus(team, 8)
     assert len(list_workloads(team)) == 1

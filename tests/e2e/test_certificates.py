@@ -24,7 +24,7 @@ POD = {
     "metadata": {"name": "probe"},
     "spec": {"containers": [{"name": "main", "image": "example"}]},
 }
-ENTRIES = 4
+ENTRIES = 5
 CLIENT_CA = sign(ca=True)
 API_SERVER = sign(CLIENT_CA)
 
