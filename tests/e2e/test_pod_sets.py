@@ -89,7 +89,8 @@ def test_a_rollout_that_adds_a_gpu_is_refused_rather_than_left_with_no_flavor(cl
         containers = template(**pods)["spec"]["containers"]
         return cluster.patch(made, {"spec": {"template": {"spec": {"containers": containers}}}})
 
-    assert roll_out(cpu=2).warnings == []
+    (only,) = roll_out(cpu=2).warnings
+    assert "this rollout needs quota for a new pod" in only
     assert "create this Deployment again" in refuse(roll_out, gpus=1).message
 
 

@@ -92,7 +92,8 @@ def test_a_viewer_is_told_what_an_admin_is_and_no_name_of_another_tenants(cluste
     release.start_controller()
     eventually(lambda: find_board(cluster, own), WAIT)
     release.controller.kill()
-    submit(cluster, job("later", gpus=8), own, "carol")
+    # Kueue may write nothing on a run of the same shape as one that it has passed over.
+    submit(cluster, job("later", gpus=7), own, "carol")
     later = ask(cluster, "later", "-n", own, env=env)
     assert (later["position"], "it is off or down" in later["unchecked"][0]) == (None, True)
     release.upgrade(VALUES | {"controller": {"enabled": False}}, roll=False)
