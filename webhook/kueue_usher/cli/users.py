@@ -199,8 +199,7 @@ def top(
 ) -> None:
     """Show each pool's accelerators, and who uses them and waits for them."""
     from kueue_usher.cli.session import ask_cluster
-    from kueue_usher.commands.top.table import print_table
-    from kueue_usher.commands.top.usage import measure_usage
+    from kueue_usher.commands.top import measure_usage, print_table
 
     access = kubeconfig, context, release_namespace
     usage, warnings = ask_cluster(lambda loader: measure_usage(loader, namespace), *access)
@@ -213,8 +212,6 @@ def demo() -> None:
     """Show the webhook at work on example runs. It needs no cluster, and listens only on loopback."""
     import asyncio
 
-    from kueue_usher.commands.demo import ask_why, build_source, print_report, submit_runs
+    from kueue_usher.commands.demo import run_demo
 
-    source = build_source()
-    runs = asyncio.run(submit_runs(source))
-    print_report(make_console(), runs, asyncio.run(ask_why(source, runs)))
+    asyncio.run(run_demo(make_console()))

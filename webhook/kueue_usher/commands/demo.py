@@ -1,14 +1,11 @@
 """The demo: the webhook on loopback, an example cluster, and what each of a few runs is given there."""
 
-import base64
-import json
 import ssl
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from importlib.resources import files
 from typing import NamedTuple
-from uuid import uuid4
 
 import aiohttp
 import msgspec
@@ -17,17 +14,20 @@ from rich.text import Text
 
 from kueue_usher import keys
 from kueue_usher.admission.patch import apply_patch
+from kueue_usher.admission.review import Response, Review
 from kueue_usher.admission.reviewer import Reviewer
-from kueue_usher.answers.answer import RunAnswer
 from kueue_usher.answers.answers import Answers
+from kueue_usher.answers.rehearsal import build_request
 from kueue_usher.answers.runs import Run
 from kueue_usher.api.meta import Json, convert
 from kueue_usher.api.workloads import Workload
 from kueue_usher.chart.flavors import name_flavor
 from kueue_usher.cluster.files import FileSource
 from kueue_usher.cluster.manifests import list_manifests
+from kueue_usher.commands.printing import print_row
 from kueue_usher.commands.why.table import print_answer
-from kueue_usher.documents import read_documents
+from kueue_usher.decision.case import User
+from kueue_usher.documents import Document
 from kueue_usher.jobs.job import GenericJob, read_workload
 from kueue_usher.jobs.kinds import KINDS
 from kueue_usher.policy.compiled import CompiledPolicy
@@ -56,12 +56,13 @@ def _build_pod_spec(gpus: int) -> Json:
     return {"containers": [{"name": "main", "image": "example.com/train", "resources": resources}]}
 
 
-def _build_job_spec(pods: int = 1, gpus: int = 0) -> Json:
-    return {"parallelism": pods, "template": {"spec": _build_pod_spec(gpus)}}
+def _build_job(name: str, pods: int = 1, gpus: int = 0, **metadata: object) -> Json:
+    spec = {"parallelism": pods, "template": {"spec": _build_pod_spec(gpus)}}
+    return _build("batch/v1", "Job", name, spec, **metadata)
 
 
 def _build_jobset(name: str, workers: int, gpus: int, **metadata: object) -> Json:
-    jobs = [{"name": "worker", "replicas": workers, "template": {"spec": _build_job_spec(gpus=gpus)}}]
+    jobs = [{"name": "worker", "replicas": workers, "template": {"spec": _build_job("", gpus=gpus)["spec"]}}]
     return _build("jobset.x-k8s.io/v1alpha2", "JobSet", name, {"replicatedJobs": jobs}, **metadata)
 
 
@@ -84,100 +85,78 @@ RUNS = [
     ),
     Example(
         "A Metaflow step meets an admin's rule",
-        [
-            _build(
-                "batch/v1", "Job", "etl", _build_job_spec(), annotations={"metaflow/flow_name": "NightlyEtl"}
-            )
-        ],
+        [_build_job("etl", annotations={"metaflow/flow_name": "NightlyEtl"})],
     ),
     Example("A JobSet is steered to its GPUs", [_build_jobset("finetune", 2, 8, annotations=_H100)]),
-    Example(
-        "A user overrides the priority",
-        [_build("batch/v1", "Job", "eval", _build_job_spec(), labels={keys.PREFIX + "priority": "high"})],
-    ),
+    Example("A user overrides the priority", [_build_job("eval", labels={keys.PREFIX + "priority": "high"})]),
     Example(
         "A mistyped queue is refused, not left waiting",
-        [_build("batch/v1", "Job", "typo", _build_job_spec(), labels={keys.QUEUE_LABEL: "mian"})],
+        [_build_job("typo", labels={keys.QUEUE_LABEL: "mian"})],
     ),
     Example("So is a run that could never fit", [_build_jobset("giant", 8, 8, annotations=_H100)]),
     Example(
         "A run that has to wait is told why, and until when (it is 12:00, and Kueue is simulated)",
-        [_build("batch/v1", "Job", "train", _build_job_spec(2, 8), labels=_H100)],
+        [_build_job("train", 2, 8, labels=_H100)],
         "carol",
     ),
 ]
 
 
 HOST, PATH = "127.0.0.1", "/mutate"
-
+WIDTH = 100
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)  # Fixed, so that the demo always prints the same.
 _STARTED = NOW - timedelta(hours=5, minutes=40)
 
 
-class Submitted(NamedTuple):
-    before: Json
-    after: Json
-    refusal: str
-
-
-def build_source() -> FileSource:
+async def run_demo(console: Console) -> None:
+    """Of the runs that use GPUs, the first has them all, and the last is asked about."""
     values = parse_values(files(__package__).joinpath("demo.yaml").read_bytes(), "the demo's values")
-    cluster = list_manifests(read_documents(json.dumps(CLUSTER), "the demo's cluster"))
-    return FileSource(CompiledPolicy(values), cluster, NAMESPACE)
+    cluster = list_manifests([Document("the demo's cluster", CLUSTER, 1)])
+    source, on_gpus = FileSource(CompiledPolicy(values), cluster, NAMESPACE), []
+    console.width = min(console.width, WIDTH)
+    console.print(f"Reviews sent to the real webhook, over HTTPS. Added keys start with {keys.KUEUE_PREFIX}")
+    async with _serve(source) as session:
+        for run in RUNS:
+            responses = [await _submit(session, each, run.user) for each in run.manifests]
+            stored = [apply_patch(each, it.patch) for each, it in zip(run.manifests, responses, strict=True)]
+            _print_run(console, run, responses[0], stored)
+            if responses[0].allowed and "nvidia.com/gpu" in _read_job(stored[0]).pod_sets[0].requests:
+                on_gpus.append(stored)
+    workloads = [_build_workload(source, objects, place) for place, objects in enumerate(on_gpus)]
+    answers = Answers(source.take_snapshot(workloads=workloads, now=NOW))
+    why = await answers.find(Run.of(workloads[-1], on_gpus[-1]))
+    console.print(Text(f"\n$ kueue-usher why {why.name}", "bold"))
+    print_answer(console, why, NOW)
 
 
-async def submit_runs(source: FileSource) -> list[tuple[Example, list[Submitted]]]:
-    paths = Paths(timedelta())
+@asynccontextmanager
+async def _serve(source: FileSource) -> AsyncIterator[aiohttp.ClientSession]:
+    paths, serving = Paths(timedelta()), ServingContext()
     paths.observe("", [PATH], datetime.now(UTC))
-    webhook = ReviewServer(Reviewer(source), Metrics(), paths)
     ca, certificate, key = issue_standalone([HOST])
-    serving = ServingContext()
     serving.load(certificate, key)
     connector = aiohttp.TCPConnector(ssl=ssl.create_default_context(cadata=ca.decode()))
     async with (
-        webhook.listen(HOST, 0, serving.context) as port,
-        aiohttp.ClientSession(
-            f"https://{HOST}:{port}", connector=connector, raise_for_status=True
-        ) as session,
+        ReviewServer(Reviewer(source), Metrics(), paths).listen(HOST, 0, serving.context) as port,
+        aiohttp.ClientSession(f"https://{HOST}:{port}", connector=connector, raise_for_status=True) as client,
     ):
-        return [(run, [await _submit(session, each, run.user) for each in run.manifests]) for run in RUNS]
+        yield client
 
 
-async def _submit(session: aiohttp.ClientSession, manifest: Json, user: str) -> Submitted:
-    kind = {"group": manifest["apiVersion"].rpartition("/")[0], "kind": manifest["kind"]}
-    request = {
-        "uid": str(uuid4()),
-        "kind": kind,
-        "operation": "CREATE",
-        "namespace": NAMESPACE,
-        "userInfo": {"username": user},
-        "object": manifest,
-    }
-    review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}
-    async with session.post(PATH, json=review) as reply:
-        response = (await reply.json())["response"]
-    after = apply_patch(manifest, base64.b64decode(response.get("patch", "")))
-    return Submitted(manifest, after, "" if response["allowed"] else response["status"]["message"])
+async def _submit(session: aiohttp.ClientSession, manifest: Json, user: str) -> Response:
+    request = build_request(_read_job(manifest).kind, NAMESPACE, User(user), manifest, dry_run=False)
+    body, headers = msgspec.json.encode(Review(request)), {"Content-Type": "application/json"}
+    async with session.post(PATH, data=body, headers=headers) as reply:
+        return convert((await reply.json())["response"], Response)
 
 
-def read_job(manifest: Json) -> GenericJob:
+def _read_job(manifest: Json) -> GenericJob:
     kind = KINDS[manifest["apiVersion"].rpartition("/")[0], manifest["kind"]]
     return read_workload(kind, msgspec.json.encode(manifest))
 
 
-async def ask_why(source: FileSource, runs: Sequence[tuple[Example, list[Submitted]]]) -> RunAnswer:
-    """Of the runs that use GPUs, the first has them all, and the last is asked about."""
-    admitted = [[each.after for each in results] for _, results in runs if not results[0].refusal]
-    on_gpus = [
-        each for each in admitted if any("nvidia.com/gpu" in it.requests for it in read_job(each[0]).pod_sets)
-    ]
-    workloads = [_build_workload(source, objects, place) for place, objects in enumerate(on_gpus)]
-    answers = Answers(source.take_snapshot(workloads=workloads, now=NOW))
-    return await answers.find(Run.of(workloads[-1], on_gpus[-1]))
-
-
 def _build_workload(source: FileSource, objects: list[Json], place: int) -> Workload:
-    job = read_job(objects[0])
+    job = _read_job(objects[0])
     (pods,), labels = job.pod_sets, job.meta.labels
     count, priority = pods.count * len(objects), labels[keys.PRIORITY_LABEL]
     used = {resource: f"{amount * count}m" for resource, amount in pods.requests.items()}
@@ -203,41 +182,21 @@ def _build_workload(source: FileSource, objects: list[Json], place: int) -> Work
     return convert({"metadata": metadata, "spec": spec, "status": None if place else held}, Workload)
 
 
-WIDTH = 100
-
-
-def print_report(console: Console, runs: Sequence[tuple[Example, list[Submitted]]], why: RunAnswer) -> None:
-    console.print(f"Reviews sent to the real webhook, over HTTPS. Added keys start with {keys.KUEUE_PREFIX}")
-    for run, results in runs:
-        before = list(_list_facts(results[0].before))
-        many = f"{len(results)} x " if len(results) > 1 else ""
-        console.print(Text(f"\n{run.title}", "bold"))
-        _print_row(console, "before", "  ".join([many + results[0].before["kind"], *before]), "dim")
-        # Pods that got the same answer share a row, so a launch that was split would show.
-        for label, text, style in dict.fromkeys(_describe(each, before) for each in results):
-            _print_row(console, label, text, style)
-    console.print(Text(f"\n$ kueue-usher why {why.name}", "bold"))
-    print_answer(console, why, NOW, min(console.width, WIDTH))
-
-
-def _print_row(console: Console, label: str, text: str, style: str) -> None:
-    first = f"  {label:8}"
-    width = min(console.width, WIDTH)
-    lines = textwrap.fill(
-        text, width, initial_indent=first, subsequent_indent=" " * len(first), break_on_hyphens=False
-    )
-    console.print(Text(lines, style))
-
-
-def _describe(result: Submitted, before: list[str]) -> tuple[str, str, str]:
-    if result.refusal:
-        return "denied", result.refusal, "red"
-    added = [each.removeprefix(keys.KUEUE_PREFIX) for each in _list_facts(result.after) if each not in before]
-    return "added", "  ".join(added), "green"
+def _print_run(console: Console, run: Example, response: Response, stored: list[Json]) -> None:
+    before, many = list(_list_facts(run.manifests[0])), f"{len(stored)} x " if len(stored) > 1 else ""
+    console.print(Text(f"\n{run.title}", "bold"))
+    print_row(console, "  before  ", "  ".join([many + stored[0]["kind"], *before]), "dim")
+    if response.status:
+        print_row(console, "  denied  ", response.status.message, "red")
+        return
+    # Pods that got the same answer share a row, so a launch that was split would show.
+    for facts in dict.fromkeys(tuple(_list_facts(each)) for each in stored):
+        added = (each.removeprefix(keys.KUEUE_PREFIX) for each in facts if each not in before)
+        print_row(console, "  added   ", "  ".join(added), "green")
 
 
 def _list_facts(manifest: Json) -> Iterator[str]:
-    workload = read_job(manifest)
+    workload = _read_job(manifest)
     for key, value in (workload.meta.labels | workload.meta.annotations).items():
         if key != keys.DECISION_ANNOTATION:
             yield f"{key}={value}"

@@ -7,8 +7,16 @@ from rich.console import Console
 
 from kueue_usher import keys
 from kueue_usher.api.meta import Meta
-from kueue_usher.commands.top.table import draw_bar, print_table
-from kueue_usher.commands.top.usage import UsageReport, sum_by_queue, sum_by_user
+from kueue_usher.api.pods import Pod
+from kueue_usher.commands.top import (
+    UsageReport,
+    draw_bar,
+    print_table,
+    sum_by_owner,
+    sum_by_queue,
+    sum_by_user,
+)
+from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.diagnosis.pools import PoolUsage, list_shares, measure_pools
 from tests.unit.controllers.scenes import POLICY, RESERVED, build_view, node, team, workload
 from tests.unit.scheduler.builders import GPU
@@ -31,9 +39,9 @@ def measure():
     )
 
 
-def show(**options):
+def show(report=None, **options):
     console = Console(file=io.StringIO(), color_system=None, **options)
-    print_table(console, measure())
+    print_table(console, report or measure())
     return "".join(f"{line.rstrip()}\n" for line in console.file.getvalue().splitlines())
 
 
@@ -70,3 +78,14 @@ def test_a_bar_is_full_and_hides_no_part():
         bar = draw_bar(pool, 10, is_plain=True).plain
         assert len(bar) == 10
         assert [mark in bar for mark in "#x+"] == [bool(admitted), bool(unqueued), bool(waiting)]
+
+
+def test_pods_outside_quota_are_shown_with_no_pool_too_and_a_claimed_name_is_marked():
+    pod = Pod(Meta("stray", namespace="lab", labels={"skypilot-user": "ann"}))
+    unqueued = sum_by_owner(build_view(), [], [], [Holder(pod, {GPU: 8}, "NotQueued")])
+    assert show(UsageReport([], [], [], unqueued), width=200) == (
+        "No ClusterQueue has quota for an accelerator.\n"
+        "\n"
+        "OWNER      NAMESPACE  USER                 POOL            REASON     UNQUEUED\n"
+        "pod/stray  lab        ann (self-declared)  nvidia.com/gpu  NotQueued         8\n"
+    )

@@ -1,1 +1,0 @@
-"""`kueue-usher top`: who uses the accelerators, and who waits for them."""
