@@ -127,7 +127,7 @@ certificates:
 
 metrics:
   port: 8080
-  # Adds the label `user` to usher_device_seconds_total. Whoever can scrape the controller then sees the names.
+  # Adds the label `user` to usher_device_seconds_total. Pods in opted-in namespaces cannot scrape that metric.
   perUser: false
   # The next two need the Prometheus Operator. `labels` are what your Prometheus or Grafana selects on.
   serviceMonitor:

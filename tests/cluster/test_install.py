@@ -72,6 +72,20 @@ def test_a_pod_is_labelled_and_completes(cluster):
     assert cluster.read_logs(made) == "done\n"
 
 
+@pytest.mark.parametrize(("namespace", "sees_hours"), [("default", True), (RESEARCH, False)])
+def test_only_a_pod_that_is_no_tenants_can_scrape_the_gpu_hours(cluster, namespace, sees_hours):
+    service = cluster.get("Service", "usher-kueue-usher-controller", SYSTEM)
+    # It first waits for the kubelet to report its address.
+    script = f"sleep 10; wget -qO- http://{service['spec']['clusterIP']}:8080/metrics"
+    made = cluster.create(cluster.runnable(pod("scraper", cpu="10m"), script), namespace)
+
+    eventually(lambda: cluster.get(made)["status"]["phase"] == "Succeeded", SLOW, interval=0.5)
+    scraped = cluster.read_logs(made)
+    cluster.delete(made)
+    assert "usher_controller_ready 1" in scraped
+    assert ("usher_device_seconds" in scraped) == sees_hours
+
+
 def test_a_rolling_restart_fails_no_create(cluster):
     selector = "app.kubernetes.io/name=kueue-usher"
     old = {each.name for each in cluster.list("Pod", SYSTEM, labels=selector)}

@@ -116,6 +116,14 @@ def test_turns_outlast_a_hold_a_change_of_values_and_the_webhook(cluster, instal
     assert lab.started[-1] == "alice-b"
 
 
+def test_a_first_run_starts_though_the_webhook_ends_with_its_review(cluster, install, namespace):
+    release, lab = install(LAB), Lab(cluster, namespace)
+    lab.submit("alice", "first")
+    release.replica.kill()
+    lab.wait_for_starts(1)
+    assert name_personal("main", "alice", "normal") in lab.list_queues()
+
+
 @pytest.mark.real_jobset
 @pytest.mark.real_lws
 def test_other_kinds_start_from_their_own_queues(cluster, install, namespace):

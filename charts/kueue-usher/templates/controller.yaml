@@ -22,6 +22,9 @@ container:
     {{- if .Values.metrics.perUser }}
     - --metrics-per-user
     {{- end }}
+    {{- if and .Values.networkPolicy.enabled .Values.networkPolicy.metricsFrom }}
+    - --trust-scrapers
+    {{- end }}
 {{- end -}}
 
 {{- if include "usher.controller" . }}

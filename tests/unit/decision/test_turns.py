@@ -68,6 +68,12 @@ def test_a_person_has_the_same_queue_through_a_shared_account(key, where):
     assert Offline(POLICY).create(job(**{where: {key: "alice"}}), user=SHARED).labels[QUEUE_LABEL] == ALICES
 
 
+def test_a_cron_job_cannot_claim_a_name():
+    cron = "system:serviceaccount:kube-system:cronjob-controller"
+    made = Offline(POLICY).create(job(labels=ours(user="alice")), user=cron)
+    assert made.labels[QUEUE_LABEL] == name_personal("main", cron, "normal")
+
+
 @pytest.mark.parametrize("kind", BUILDERS)
 def test_every_kind_takes_turns(kind):
     made = Offline(POLICY).create(BUILDERS[kind](labels=ours(queue="main")), user="alice")

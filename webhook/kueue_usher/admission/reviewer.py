@@ -20,7 +20,7 @@ from kueue_usher.decision.create import decide_create
 from kueue_usher.decision.report import Report, Severity, report
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.submitter import record_submitter
-from kueue_usher.decision.turns import await_queue
+from kueue_usher.decision.turns import find_unmade_queue
 from kueue_usher.decision.update import decide_update
 from kueue_usher.decision.updates.running import decide_orphaning
 from kueue_usher.jobs.groups import Founding, GroupFacts, GroupKey, find_group_key
@@ -62,6 +62,8 @@ log = logging.getLogger(__name__)
 Agree = Callable[[Founding, float], Awaitable[bool | None]]
 # Given a kind, a namespace, a name and a deadline, returns that object if it can be read.
 Read = Callable[[Kind, str, str, float], Awaitable[Json | None]]
+# Given a namespace, a name and a deadline, tries to make that user's queue.
+MakeQueue = Callable[[str, str, float], Awaitable[None]]
 Decide = Callable[[Case], Decision]
 RETRY_SECONDS = 0.25
 LAST_TRY_SECONDS = 1.5  # A launch is read at most once a second.
@@ -80,12 +82,14 @@ class Reviewer:
         clock: Callable[[], float] = time.time,
         agree: Agree | None = None,
         read: Read | None = None,
+        make_queue: MakeQueue | None = None,
     ) -> None:
         self._source = source
         self._fail_open = fail_open
         self._clock = clock
         self._agree = agree
         self._read = read
+        self._make_queue = make_queue
         self._ledger = Ledger()
 
     async def review(self, request: Request, patience: float = 8) -> Answer:
@@ -127,8 +131,11 @@ class Reviewer:
         if answer.response.allowed and not (request.dry_run or decision.is_audit):
             if decision.claim:
                 self._ledger.hold(decision.claim, self._clock())
-            if policy.has_per_user:
-                await_queue(case, decision.edit)
+            if policy.has_per_user and decision.edit and (queue := find_unmade_queue(case, decision.edit)):
+                # Noted first, or a burst of new names would pass the bound.
+                self._ledger.await_queue(f"{case.namespace}/{queue}", case.now)
+                if self._make_queue:
+                    await self._make_queue(case.namespace, queue, deadline)
         return answer
 
     async def _review_scale(self, request: Request, deadline: float) -> Answer:

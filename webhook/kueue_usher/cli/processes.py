@@ -118,6 +118,7 @@ def controller(
         bool, _flag("fail-timed-out-jobs", "Fail a job that has passed its time limit.")
     ] = False,
     metrics_per_user: Annotated[bool, _flag("metrics-per-user", "Count device-seconds by user too.")] = False,
+    trust_scrapers: Annotated[bool, _flag("trust-scrapers", "Show device-seconds to any caller.")] = False,
     log_level: Annotated[_LogLevel, _flag("log-level", "Events are debug.", case_sensitive=False)] = "info",
 ) -> None:
     """Run the controller, which tells users why their runs wait. It finds the cluster as `serve` does."""
@@ -134,6 +135,7 @@ def controller(
         stuck_after=_read_duration(stuck_after, "--stuck-after"),
         fail_timed_out_jobs=fail_timed_out_jobs,
         metrics_per_user=metrics_per_user,
+        trust_scrapers=trust_scrapers,
     )
     if not run_process(lambda api: ControllerProcess(api, options), log_level):
         raise typer.Exit(1)

@@ -1,7 +1,8 @@
 """The LocalQueues that the policy calls for: made when missing, moved, and removed once unwanted and empty.
 
 Every replica does this. They agree because they read one policy, a lost race is no error, and a
-replica deletes nothing on the word of a cache. A user's own queue is called for by a stored Workload.
+replica deletes nothing on the word of a cache. A user's own queue is made by the review of their
+first run, and made again if a stored Workload lacks it.
 """
 
 import asyncio
@@ -78,6 +79,18 @@ class LocalQueueController:
     async def run(self) -> None:
         async with self._tasks:
             await self._keep()
+
+    async def make_personal(self, namespace: str, name: str, deadline: float) -> None:
+        """Before its first run is stored, so that the run starts even if no replica outlives the review."""
+        if shared := self._cluster.view.local_queues.get(f"{namespace}/{find_shared(name)}"):
+            spec = {"clusterQueue": shared.spec.cluster_queue} | self._copy_terms(shared, name)
+            with suppress(ApiError, TimeoutError):  # The loop tries again, and logs why it cannot.
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    await self._create(namespace, name, spec)
+
+    def _copy_terms(self, shared: LocalQueue, name: str) -> Json:
+        weight = choose_weight(self._cluster.view, name, self._cluster.policy.source.defaults.priority)
+        return _write_terms(shared.spec.stop_policy, weight)
 
     def _follow_workloads(self, version: str) -> None:
         """Only a cluster that has had `perUser` pays for this watch."""
@@ -181,13 +194,11 @@ class LocalQueueController:
             shared, queue = view.local_queues.get(f"{namespace}/{find_shared(name)}"), made.get(name)
             if not shared or not (scope.selected or shared.is_ours):
                 continue
-            target, stop = shared.spec.cluster_queue, shared.spec.stop_policy
-            weight = choose_weight(view, name, policy.source.defaults.priority)
-            terms = {"stopPolicy": stop, "fairSharing": {"weight": weight}}
+            target, terms = shared.spec.cluster_queue, self._copy_terms(shared, name)
             if f"{namespace}/{name}" not in view.local_queues:
                 if (room := room - 1) >= 0:
                     await self._create(namespace, name, {"clusterQueue": target} | terms)
-            elif queue and (queue.spec.stop_policy, queue.spec.fair_sharing.weight) != (stop, weight):
+            elif queue and terms != _write_terms(queue.spec.stop_policy, queue.spec.fair_sharing.weight):
                 path, merge = self._resource.path(namespace, name), "application/merge-patch+json"
                 await self._api.request("PATCH", path, {"spec": terms}, content_type=merge)
             if name in named or (queue and shared.metadata.name in per_user and not _has_faded(view, queue)):
@@ -272,6 +283,10 @@ class LocalQueueController:
         )
         subject = Owner(self._resource.api_version, "LocalQueue", meta.name)
         self._events.record(Notice(meta.namespace, subject, "Warning", "QueueBusy", message))
+
+
+def _write_terms(stop_policy: str, weight: object) -> Json:
+    return {"stopPolicy": stop_policy, "fairSharing": {"weight": weight}}
 
 
 def _name_queue(workload: Work) -> Work | None:

@@ -11,13 +11,14 @@ from kueue_usher.decision.validation.checks import is_let_through
 
 MAX_DECLARED = 128
 _SERVICE_ACCOUNT = "system:serviceaccount:"
+_CRON_JOBS = f"{_SERVICE_ACCOUNT}kube-system:cronjob-controller"  # It repeats what anyone wrote.
 _METAFLOW_ON_ARGO = "argo-workflows"  # The user of every flow that Argo runs.
 
 
 def name_submitter(case: Case) -> tuple[str, bool]:
     """Return the user, and whether that is self-declared. Only a service account may speak for another."""
     user, workload = case.user.username, case.workload
-    if user.startswith(_SERVICE_ACCOUNT):
+    if user.startswith(_SERVICE_ACCOUNT) and user != _CRON_JOBS:
         for meta in (workload.meta, *(each.meta for each in workload.pod_sets if not workload.is_pod)):
             if declared := find_declared(meta):
                 return declared, True

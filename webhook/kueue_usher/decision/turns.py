@@ -86,9 +86,7 @@ def _name_queue(case: Case, resolved: Resolved, shared: str, user: str, priority
     return name, CLEAN
 
 
-def await_queue(case: Case, edit: Edit | None) -> None:
-    """Note the queue of a run that was let in, or a burst of new names would pass the bound."""
-    labels = case.workload.meta.labels | (edit or NO_EDIT).labels
-    key = f"{case.namespace}/{labels.get(keys.QUEUE_LABEL)}"
-    if edit and key not in case.view.local_queues and is_personal(key):
-        case.ledger.await_queue(key, case.now)
+def find_unmade_queue(case: Case, edit: Edit) -> str:
+    """Return the user's queue that this run was given, if it does not exist yet."""
+    name = edit.labels.get(keys.QUEUE_LABEL) or case.workload.meta.labels.get(keys.QUEUE_LABEL, "")
+    return name if is_personal(name) and f"{case.namespace}/{name}" not in case.view.local_queues else ""

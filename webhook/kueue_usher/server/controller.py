@@ -1,11 +1,13 @@
 """The `controller` process: its parts, and its metrics."""
 
 import logging
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
+from aiohttp import web
+from prometheus_client import CollectorRegistry
+from prometheus_client.aiohttp import make_aiohttp_handler
 from prometheus_client.core import Metric
 
 from kueue_usher.controllers.caches import Caches
@@ -18,6 +20,7 @@ from kueue_usher.diagnosis.stalls import Hang
 from kueue_usher.kube.api import Api
 from kueue_usher.server.metrics import counter, gauge
 from kueue_usher.server.process import Process, ProcessOptions, measure_ages
+from kueue_usher.server.scrapers import Hours, Scrapers
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +40,7 @@ class ControllerOptions(ProcessOptions):
     stuck_after: timedelta
     fail_timed_out_jobs: bool
     metrics_per_user: bool
+    trust_scrapers: bool
 
 
 class ControllerProcess(Process):
@@ -45,6 +49,10 @@ class ControllerProcess(Process):
         super().__init__(options, self._caches.cluster.holder, lambda: self._caches.is_current)
         self._enforcer = TimeoutEnforcer(api, options.policy, is_enabled=options.fail_timed_out_jobs)
         self._meter = Meter(per_user=options.metrics_per_user)
+        self._scrapers = None if options.trust_scrapers else Scrapers(api, self._caches.cluster)
+        self._with_hours = CollectorRegistry()
+        self._with_hours.register(self._registry)
+        self._with_hours.register(Hours(self._meter))
         self._publisher = Publisher(api, options.name)
         self._surveyor = Surveyor(
             api, self._caches, options.stuck_after, self._enforcer, self._meter, self._publisher
@@ -61,6 +69,11 @@ class ControllerProcess(Process):
     def _find_obstacle(self) -> str:
         return "" if any(self._surveyor.outcomes.values()) else self._find_lack() or "starting"
 
+    async def _scrape(self, request: web.Request) -> web.StreamResponse:
+        if self._scrapers and not await self._scrapers.is_trusted(request.remote or ""):
+            return await super()._scrape(request)
+        return await make_aiohttp_handler(self._with_hours)(request)
+
     def collect(self) -> Iterator[Metric]:
         """A scrape reads the last survey, and computes nothing."""
         surveys, survey = self._surveyor.outcomes, self._surveyor.survey
@@ -75,8 +88,6 @@ class ControllerProcess(Process):
             "usher_board_writes", "Writes of places and starts.", self._publisher.outcomes, "outcome"
         )
         yield counter("usher_jobs_failed", "Jobs and JobSets failed at their time limit.", failed)
-        seconds = self._meter.read(time.monotonic())
-        yield counter("usher_device_seconds", "Devices held, times seconds.", seconds, *self._meter.labels)
         yield measure_ages(self._caches.watches)
         for figure, (name, description) in _POOL_FIGURES.items():
             samples = {(it.name, it.flavor, it.resource): getattr(it, figure) for it in survey.pools}

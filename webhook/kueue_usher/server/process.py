@@ -168,6 +168,9 @@ class Process(Collector):
                 log.warning("not ready: %s", lack)
             await asyncio.sleep(1 / CHECKS_PER_SECOND)
 
+    async def _scrape(self, request: web.Request) -> web.StreamResponse:
+        return await make_aiohttp_handler(self._registry)(request)
+
     @asynccontextmanager
     async def _serve_probes(self) -> AsyncIterator[None]:
         async def probe(request: web.Request) -> web.Response:
@@ -178,7 +181,7 @@ class Process(Collector):
         app = web.Application()
         app.router.add_get("/healthz", probe)
         app.router.add_get("/readyz", probe)
-        app.router.add_get("/metrics", make_aiohttp_handler(self._registry))
+        app.router.add_get("/metrics", self._scrape)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, keepalive_timeout=75)
         await runner.setup()
         try:

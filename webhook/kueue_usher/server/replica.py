@@ -64,7 +64,13 @@ class Replica(Process):
         metrics = Metrics()
         self._registry.register(metrics.registry)
         self._webhook = ReviewServer(
-            Reviewer(cluster, fail_open=options.fail_open, agree=leases.agree, read=cluster.lookups.read_job),
+            Reviewer(
+                cluster,
+                fail_open=options.fail_open,
+                agree=leases.agree,
+                read=cluster.lookups.read_job,
+                make_queue=self._local_queues.make_personal,
+            ),
             metrics,
             self._keeper.paths,
             (log_reviews, self._record_problems, remainders.renew),
