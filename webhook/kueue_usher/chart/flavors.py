@@ -31,6 +31,7 @@ class ChartFlavor(NamedTuple):
     key: str = ""  # Its name in a queue's `quota`, and in `kueue.flavorNames`.
     total: Quantity | None = None
     path: FieldPath = ()  # Where the values describe it.
+    autoscales: bool = False
 
 
 def list_covered(values: Values) -> list[str]:
@@ -52,8 +53,8 @@ def list_local_flavors(values: Values) -> list[ChartFlavor]:
                 "topologyName": NAME if values.kueue.topology_levels and is_placeable else "",
                 "nodeTaints": _list_taints(name) if values.kueue.flavor_taints else [],
             }
-            flavor_name = values.kueue.flavor_names.get(key) or name_flavor(key)
-            flavors.append(ChartFlavor(flavor_name, spec, entry.resource, key, pool.quota, path))
+            called = values.kueue.flavor_names.get(key) or name_flavor(key)
+            flavors.append(ChartFlavor(called, spec, entry.resource, key, pool.quota, path, entry.autoscales))
     return flavors
 
 

@@ -1,7 +1,7 @@
 """Which flavors draw on the same nodes. That is how `doctor` and `plan` find devices given out twice."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -45,8 +45,13 @@ class NodeSupply:
     resource: str
     pools: set[FlavorResource]
     nodes: dict[str, Node]  # Those that are up.
-    declared: list[ChartFlavor]  # The policy's pools among them.
-    grants: list[Grant]
+    declared: Sequence[ChartFlavor] = ()  # The policy's pools among them.
+    grants: Sequence[Grant] = ()
+    has_topology: bool = False  # Kueue then looks for room on the nodes, and counts every pod that is there.
+
+    @property
+    def autoscales(self) -> bool:
+        return any(each.autoscales for each in self.declared)
 
     @property
     def given(self) -> int:
@@ -94,51 +99,41 @@ def list_supplies(
 
     supplies: list[NodeSupply] = []
     for pool in given:
-        joined = NodeSupply(pool[1], {pool}, {node.key: node for node in placed[pool]}, [*declared[pool]], [])
+        joined = NodeSupply(pool[1], {pool}, {node.key: node for node in placed[pool]})
         for other in [each for each in supplies if each.resource == joined.resource]:
-            if other.nodes.keys() & joined.nodes or any(
-                spills(pool, it) or spills(it, pool) for it in other.pools
-            ):
+            is_nested = any(spills(pool, it) or spills(it, pool) for it in other.pools)
+            if is_nested or other.nodes.keys() & joined.nodes:
                 supplies.remove(other)
                 joined.pools |= other.pools
                 joined.nodes |= other.nodes
-                joined.declared += [each for each in other.declared if each not in joined.declared]
+        joined.declared = [each for each in charted if any(each in declared[it] for it in joined.pools)]
         joined.grants = [each for each in grants if each.pool in joined.pools]
+        joined.has_topology = all(view.flavors[flavor].spec.topology_name for flavor, _ in joined.pools)
         supplies.append(joined)
     return supplies
 
 
-class Overlap(NamedTuple):
-    """Amounts are in whole devices."""
-
-    subject: str  # The other queue or Cohort, as kubectl writes it.
-    resource: str
-    flavors: list[str]  # The chart's.
-    given: int  # By all queues, on the nodes that these flavors and the other's select.
-    allocatable: int | None  # None: no such node can be seen, so only labels say that they overlap.
-
-    @property
-    def excess(self) -> int:
-        return max(self.given - (self.allocatable or 0), 0)
-
-
 def find_overlaps(
     view: View, policy: CompiledPolicy, ours: Collection[str], nodes: Sequence[Node]
-) -> Iterator[Overlap]:
-    """Yield where others give out the same devices as `ours`, the chart's ClusterQueues."""
+) -> dict[tuple[str, str], NodeSupply]:
+    """Return what others give out together with `ours`, the chart's ClusterQueues.
+
+    It is by the other queue or Cohort, as kubectl writes it, and by resource. Its pools are the chart's.
+    """
     grants = list_grants(view, partial(_read_given, view, policy.catalog))
     own = {f"ClusterQueue {name}" for name in ours}
     charted = {each.pool for each in grants if each.owner in own}
     # The values outlast a node's outage.
     up = [Node(each.metadata, status=NodeStatus(allocatable=each.status.allocatable)) for each in nodes]
-    shared: dict[tuple[str, str], list[NodeSupply]] = defaultdict(list)
+    shared: dict[tuple[str, str], NodeSupply] = {}
     for supply in (each for each in list_supplies(view, policy, grants, up) if each.pools & charted):
         for owner in {each.owner for each in supply.grants} - own:
-            shared[owner.lower().replace(" ", "/"), supply.resource].append(supply)
-    for (subject, resource), supplies in sorted(shared.items()):
-        flavors = sorted(flavor for each in supplies for flavor, _ in each.pools & charted)
-        given, devices = sum(it.given for it in supplies), sum(it.allocatable for it in supplies)
-        yield Overlap(subject, resource, flavors, given, devices or None)
+            key = owner.lower().replace(" ", "/"), supply.resource
+            total = shared.setdefault(key, NodeSupply(supply.resource, set(), {}))
+            total.pools |= supply.pools & charted
+            total.nodes |= supply.nodes
+            total.grants = [*total.grants, *supply.grants]
+    return shared
 
 
 def _read_given(view: View, catalog: Catalog, owner: ClusterQueue | Cohort) -> Counter[FlavorResource]:

@@ -90,7 +90,7 @@ def grouped_pod(minutes=10, size=3, gated=True, phase="Pending", annotations=Non
 def dry_run(labelled=True, gated=True, must_be_queued=True, audit="", **refusal):
     added = ({keys.QUEUE_LABEL: "main"}, {keys.DECISION_ANNOTATION: "{}"}) if labelled else ()
     pod = manifests.pod("probe", *added, schedulingGates=[{"name": keys.ADMISSION_GATE}] if gated else [])
-    return DryRun("Pod", "team", must_be_queued, {} if refusal else pod, audit=audit, **refusal)
+    return DryRun("Pod", "team", must_be_queued, convert({} if refusal else pod, Pod), audit=audit, **refusal)
 
 
 def denial(name="train", reason="QueueMissing", namespace="team", minutes=1):

@@ -249,6 +249,7 @@ HEALTHY = {
     "unused ClusterQueue": {"objects": [SPARE_QUEUE | INACTIVE]},
     "retired queue drains": {"objects": [OLD_QUEUE], "workloads": [holder("a", namespace="old")]},
     "remote accelerator": {"nodes": [], "policy": {"accelerators": {"H100": {"placement": "remote"}}}},
+    "scaled to zero": {"nodes": [], "policy": {"accelerators": {"H100": {"autoscales": True}}}},
     "CPU node has no rack": {"nodes": [node(), node({})]},
     "unused flavor": {"objects": [flavor("old", "l4")], "nodes": [node(), node({GKE: "l4"})]},
     "group still arriving": {"grouped_pods": [grouped_pod(), grouped_pod(minutes=1)]},

@@ -1,8 +1,7 @@
 """The list of checks, each with a row in docs/doctor.md, and their results for a person to read."""
 
-import textwrap
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -16,13 +15,14 @@ from kueue_usher.cluster import needs
 from kueue_usher.cluster.lists import Loader, Query
 from kueue_usher.cluster.snapshot import known
 from kueue_usher.commands.doctor import dry_run, installation, nodes, pools, queues, runs
-from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, Verdict
+from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, Findings, Verdict
+from kueue_usher.commands.printing import print_fix, print_row
 from kueue_usher.diagnosis.stalls import SUSPENDABLE
-from kueue_usher.text import count_noun, list_names, make_printable
+from kueue_usher.text import count_noun, list_names
 
 
 class Check(NamedTuple):
-    find: Callable[[Checkup], Iterator[Diagnosis]]
+    find: Callable[[Checkup], Findings]
     summary: str | Callable[[Checkup], str]  # What it has shown if it finds nothing.
 
 
@@ -65,19 +65,14 @@ async def take_checkup(loader: Loader, namespace: str, patience: timedelta, *, p
     config_map, policy = known(found.config_map, None), known(found.policy, None)
     if config_map and namespace == config_map.metadata.namespace:
         namespace = ""  # It can never opt in, so the user means the installation there.
-    found = await loader.read(
+    await loader.read(
         *(needs.view, needs.served_kinds, needs.webhooks, needs.nodes, needs.audit_events, needs.blockers),
-        *(
-            needs.workloads,
-            needs.queued_pods,
-            needs.device_pods,
-            needs.grouped_pods,
-            needs.parents,
-            needs.events,
-        ),
+        *(needs.queued_pods, needs.device_pods, needs.grouped_pods, needs.parents, needs.events),
         *([needs.devices] if policy and policy.catalog.device_classes else []),
         query=Query([namespace], kinds=SUSPENDABLE),
     )
+    # A namespace's runs may wait for quota that another's hold.
+    found = await loader.read(needs.workloads, query=Query([namespace], is_wide=True))
     facts = Checkup(**vars(found), patience=patience, namespace=namespace)
     sent = await loader.attempt(dry_run.submit_probe(loader, facts)) if probe else NOT_READ
     found = await loader.read(needs.backends)  # Last, so that they can explain a probe that failed.
@@ -85,36 +80,24 @@ async def take_checkup(loader: Loader, namespace: str, patience: timedelta, *, p
 
 
 def run_checks(facts: Checkup, skipped: Collection[str] = ()) -> list[Result]:
-    return [
-        Result(name, Verdict.NOT_MADE, "skipped on request", [])
-        if name in skipped
-        else run_check(name, facts)
-        for name in CHECKS
-    ]
+    unmade = {name: Result(name, Verdict.NOT_MADE, "skipped on request", []) for name in skipped}
+    return [unmade.get(name) or run_check(name, facts) for name in CHECKS]
 
 
 def run_check(name: str, facts: Checkup) -> Result:
+    """Findings that differ only in their subjects are joined, and faults come first."""
     find, summary = CHECKS[name]
-    found: list[Diagnosis] = []
-    detail = ""
+    subjects, detail = defaultdict[Diagnosis, set[str]](set), ""
     try:
-        for finding in find(facts):
-            found.append(finding)  # noqa: PERF402 (what it finds before an unknown fact still counts)
-        if not found:
+        for each in find(facts):  # What it finds before an unknown fact still counts.
+            subjects[replace(each, subjects=())].update(each.subjects)
+        if not subjects:
             return Result(name, Verdict.OK, summary if isinstance(summary, str) else summary(facts), [])
     except UnknownError as error:
         detail = str(error)
-    findings = _merge(found)
+    findings = [replace(each, subjects=tuple(sorted(names))) for each, names in subjects.items()]
+    findings.sort(key=lambda each: each.severity is not Verdict.FAULT)
     return Result(name, findings[0].severity if findings else Verdict.NOT_MADE, detail, findings)
-
-
-def _merge(findings: Iterable[Diagnosis]) -> list[Diagnosis]:
-    """Join those that differ only in their subjects, and put faults first."""
-    subjects: dict[Diagnosis, set[str]] = {}
-    for each in findings:
-        subjects.setdefault(replace(each, subjects=()), set()).update(each.subjects)
-    merged = (replace(each, subjects=tuple(sorted(names))) for each, names in subjects.items())
-    return sorted(merged, key=lambda each: each.severity is not Verdict.FAULT)
 
 
 MAX_FINDINGS = 5  # Of one check.
@@ -124,22 +107,19 @@ _LABELS = {
     Verdict.FAULT: ("FAULT", "bold red"),
     Verdict.NOT_MADE: ("not made", "dim"),
 }
-_LABEL_WIDTH = 10
-_MIN_TEXT_WIDTH = 30
+_INDENT = " " * 10
 
 
 def print_table(console: Console, results: Sequence[Result]) -> None:
     """Print what passed, then what could not be checked, and last, nearest the prompt, what needs doing."""
-    unmade: dict[str, list[str]] = {}
+    unmade = defaultdict(list)
     for each in results:
         if each.status is Verdict.OK:
-            _print(console, each.status, each.check.ljust(max(map(len, CHECKS)) + 2), each.detail)
+            print_row(console, _label(each.status) + each.check.ljust(max(map(len, CHECKS)) + 2), each.detail)
         elif each.detail:
-            unmade.setdefault(each.detail, []).append(
-                f"the rest of {each.check}" if each.findings else each.check
-            )
+            unmade[each.detail].append(f"the rest of {each.check}" if each.findings else each.check)
     for reason, checks in unmade.items():
-        _print(console, Verdict.NOT_MADE, "", f"{', '.join(checks)}: {reason}")
+        print_row(console, _label(Verdict.NOT_MADE), f"{', '.join(checks)}: {reason}")
     for each in results:
         _print_findings(console, each)
     found = Counter(finding.severity for each in results for finding in each.findings)
@@ -152,21 +132,14 @@ def print_table(console: Console, results: Sequence[Result]) -> None:
 def _print_findings(console: Console, result: Result) -> None:
     for finding in result.findings[:MAX_FINDINGS]:
         console.print()
-        _print(console, finding.severity, "", f"{result.check}: {finding.message}")
+        print_row(console, _label(finding.severity), f"{result.check}: {finding.message}")
         if finding.subjects:
-            _print(console, None, "in:  ", list_names(finding.subjects))
-        advice, program, arguments = finding.fix.partition("kubectl ")
-        _print(console, None, "fix: ", advice or "run:")
-        if program:  # On one line, however long, so that it can be pasted.
-            console.print(" " * (_LABEL_WIDTH + 5) + make_printable(program + arguments), soft_wrap=True)
+            print_row(console, f"{_INDENT}in:  ", list_names(finding.subjects))
+        print_fix(console, _INDENT, finding.fix)
     if (rest := len(result.findings) - MAX_FINDINGS) > 0:
-        _print(console, None, "", f"... and {rest} more from {result.check}, which -o json lists")
+        print_row(console, _INDENT, f"... and {rest} more from {result.check}, which -o json lists")
 
 
-def _print(console: Console, status: Verdict | None, head: str, text: str) -> None:
-    """Wrap only at spaces, so that names stay whole."""
-    label, style = _LABELS[status] if status else ("", "")
-    width = max(console.width - _LABEL_WIDTH - len(head), _MIN_TEXT_WIDTH)
-    lines = textwrap.wrap(make_printable(text), width, break_long_words=False, break_on_hyphens=False)
-    body = ("\n" + " " * (_LABEL_WIDTH + len(head))).join(lines)
-    console.print(Text.assemble((label.ljust(_LABEL_WIDTH), style), head, body), soft_wrap=True)
+def _label(status: Verdict) -> Text:
+    label, style = _LABELS[status]
+    return Text.assemble((label.ljust(len(_INDENT)), style))

@@ -1,7 +1,6 @@
 """Whether the API server, the webhook and Kueue work together: a create with `dryRun`, and why it failed."""
 
 import re
-from collections.abc import Iterator
 
 from kueue_usher import keys
 from kueue_usher.admission.review import AUDIT_PREFIX, WOULD_ADD, WOULD_DENY
@@ -12,10 +11,8 @@ from kueue_usher.cluster.dry_runs import try_create
 from kueue_usher.cluster.lists import Loader
 from kueue_usher.cluster.release import WEBHOOK_DOMAIN, Release, Service, list_releases
 from kueue_usher.cluster.snapshot import Backend, known, need
-from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, DryRun, fault, warning
-from kueue_usher.commands.doctor.installation import spell_logs_command
+from kueue_usher.commands.doctor.facts import RESTORE, Checkup, DryRun, Findings, fault, warning
 from kueue_usher.jobs.kinds import KINDS
-from kueue_usher.policy.compiled import Scope
 from kueue_usher.text import quote
 
 _DENIAL = "denied the request: kueue-usher: "
@@ -53,32 +50,28 @@ async def submit_probe(loader: Loader, facts: Checkup) -> DryRun:
         raise UnknownError(f"none of {', '.join(_SPECS)} is both installed and in webhook.kinds")
     meta: Json = {"generateName": "usher-doctor-", "annotations": {keys.PREFIX + "enabled": "true"}}
     probe = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": meta, "spec": _SPECS[kind.name]}
-    reply = await try_create(loader, kind, namespace, probe)
-    verdict = next(
-        (it.removeprefix(AUDIT_PREFIX) for it in reply.warnings if it.startswith(AUDIT_PREFIX)), ""
-    )
+    created, warnings, error = await try_create(loader, kind, namespace, probe)
+    verdict = next((it.removeprefix(AUDIT_PREFIX) for it in warnings if it.startswith(AUDIT_PREFIX)), "")
     if queue := _AUDITED_QUEUE.match(verdict):  # Do as enforcing would, to see what Kueue does.
         meta["labels"] = {keys.QUEUE_LABEL: queue[1]}
-        reply = await try_create(loader, kind, namespace, probe)
-    if not (refusal := reply.refusal):
-        return DryRun(kind.name, namespace, must_be_queued, reply.stored, audit=verdict)
-    if _DENIAL in refusal or "failed calling webhook" in refusal:
-        return DryRun(kind.name, namespace, must_be_queued, {}, refusal, reply.status >= 500)
+        created, _, error = await try_create(loader, kind, namespace, probe)
+    if not error:
+        return DryRun(kind.name, namespace, must_be_queued, convert(created, Pod), audit=verdict)
+    if _DENIAL in str(error) or "failed calling webhook" in str(error):
+        return DryRun(kind.name, namespace, must_be_queued, Pod(), str(error), error.status >= 500)
     # RBAC, a quota or another admission policy stopped it, which says nothing about us.
-    raise UnknownError(reply.cause)
+    raise UnknownError(error.cause)
 
 
 def choose_namespace(facts: Checkup) -> tuple[str, bool]:
     """Prefer one in which the probe must come back with a queue, and say whether this is one."""
-    if not (scopes := facts.list_opted_in()):
+    for scope in (scopes := facts.list_opted_in()):
+        modes = {choice.value for choice in facts.list_choices(scope, "mode")}
+        if "queue" in need(facts.policy).resolve_namespace(scope) and "audit" not in modes:
+            return scope.namespace.key, True
+    if not scopes:
         raise UnknownError("it needs an opted-in namespace")
-    certain = next((scope for scope in scopes if _must_queue(facts, scope)), None)
-    return (certain or scopes[0]).namespace.key, certain is not None
-
-
-def _must_queue(facts: Checkup, scope: Scope) -> bool:
-    has_queue = "queue" in need(facts.policy).resolve_namespace(scope)
-    return has_queue and all(choice.value != "audit" for choice in facts.list_choices(scope, "mode"))
+    return scopes[0].namespace.key, False
 
 
 def has_answered(facts: Checkup) -> bool | None:
@@ -88,16 +81,16 @@ def has_answered(facts: Checkup) -> bool | None:
         return None
     if run.refusal:
         return _DENIAL in run.refusal if f'{WEBHOOK_DOMAIN}"' in run.refusal else None
-    if run.audit or keys.DECISION_ANNOTATION in convert(run.created, Pod).metadata.annotations:
+    if run.was_decided:
         return True
     fails_closed = all(entry.failure_policy == "Fail" for entry in facts.need_our_webhooks().webhooks)
     return True if fails_closed and not run.must_be_queued else None
 
 
-def check_dry_run(facts: Checkup) -> Iterator[Diagnosis]:
+def check_dry_run(facts: Checkup) -> Findings:
     run = need(facts.dry_run)
-    subject, created = f"namespace/{run.namespace}", convert(run.created, Pod)
-    revive = f"see that the replicas are ready and the API server can reach them: {spell_logs_command(facts)}"
+    subject = f"namespace/{run.namespace}"
+    revive = f"see that the replicas are ready and the API server can reach them: {facts.logs_command}"
     if run.is_outage:
         is_ours = has_answered(facts) is not None
         fix = revive if is_ours else "repair the webhook that it names, which is not kueue-usher's"
@@ -110,8 +103,8 @@ def check_dry_run(facts: Checkup) -> Iterator[Diagnosis]:
             "do as that says, unless the namespace is not meant for such work",
             subject,
         )
-    elif run.audit or keys.DECISION_ANNOTATION in created.metadata.annotations:
-        if run.kind == "Pod" and not created.is_gated and facts.list_kueue_webhooks():
+    elif run.was_decided:
+        if run.kind == "Pod" and not run.created.is_gated and facts.list_kueue_webhooks():
             yield fault(
                 "a Pod was given its queue, but Kueue did not hold it back, so it would run past quota",
                 "see that Kueue's pod webhook selects this namespace and runs after ours, and that Kueue was "
@@ -119,32 +112,21 @@ def check_dry_run(facts: Checkup) -> Iterator[Diagnosis]:
                 subject,
             )
     elif run.must_be_queued:
-        yield fault(
-            f"a {run.kind} came back without a queue, so the webhook was not called or did not answer",
-            revive,
-            subject,
-        )
+        text = f"a {run.kind} came back without a queue, so the webhook was not called or did not answer"
+        yield fault(text, revive, subject)
     elif not has_answered(facts):
-        raise UnknownError(
-            "the probe came back as it was sent, which with failurePolicy Ignore may be an outage"
-        )
+        raise UnknownError("the probe came back unchanged, which with failurePolicy Ignore may be an outage")
 
 
 def describe_dry_run(facts: Checkup) -> str:
     run = need(facts.dry_run)
-    queue = convert(run.created, Pod).metadata.labels.get(keys.QUEUE_LABEL)
-    outcome = (
-        f"{'would get' if run.audit else 'got'} queue {quote(queue)}"
-        if queue
-        else "was admitted with no queue"
-    )
-    return f"a {run.kind} in namespace {run.namespace} {outcome}"
+    if not (queue := run.created.metadata.labels.get(keys.QUEUE_LABEL)):
+        return f"a {run.kind} in namespace {run.namespace} was admitted with no queue"
+    verb = "would get" if run.audit else "got"
+    return f"a {run.kind} in namespace {run.namespace} {verb} queue {quote(queue)}"
 
 
-_RESTORE = "restore it with `helm upgrade --install`, or with a sync of your GitOps tool"
-
-
-def check_replicas(facts: Checkup) -> Iterator[Diagnosis]:
+def check_replicas(facts: Checkup) -> Findings:
     entries = list_releases(need(facts.webhooks))
     for release, backend in need(facts.backends).items():
         entry = entries[release]
@@ -175,13 +157,13 @@ def _find_outage(
             f"kubectl delete mutatingwebhookconfiguration -l {release.selector}",
         )
     if service is None:
-        return f"Service {name} is gone", _RESTORE
+        return f"Service {name} is gone", RESTORE
     if not (ready := _list_ready(backend)):
         return f"no replica is ready ({_explain_shortage(name, backend)})", _spell_revival(release, backend)
     if isinstance(service, Service):
         selector = service.spec.get("selector")
         if not selector or not any(selector.items() <= pod.metadata.labels.items() for pod in ready):
-            return f"Service {name} has no endpoint, since it selects no ready replica", _RESTORE
+            return f"Service {name} has no endpoint, since it selects no ready replica", RESTORE
     if has_failed:
         return (
             "a replica is ready, but the API server's calls fail",
@@ -192,7 +174,7 @@ def _find_outage(
     return None
 
 
-def _find_risks(release: Release, name: str, backend: Backend) -> Iterator[Diagnosis]:
+def _find_risks(release: Release, name: str, backend: Backend) -> Findings:
     ready = _list_ready(backend)
     nodes = {pod.spec.node_name for pod in ready}
     if len(ready) > len(nodes) == 1:
@@ -246,6 +228,6 @@ def _explain_shortage(name: str, backend: Backend) -> str:
 
 def _spell_revival(release: Release, backend: Backend) -> str:
     if backend.deployments == []:
-        return _RESTORE
+        return RESTORE
     command = f"kubectl -n {release.namespace} describe deployments,pods -l {release.selector}"
     return f"remove that cause, of which this says more: {command}"

@@ -1,16 +1,15 @@
 """Checks of the release and of Kueue: their objects, the policy, the webhooks' order, the certificate."""
 
-from collections.abc import Iterator
 from datetime import timedelta
 from itertools import combinations
 
-from kueue_usher.api.kueue import KueueConfig
 from kueue_usher.api.view import UnknownError
 from kueue_usher.cluster.release import list_releases
 from kueue_usher.cluster.snapshot import InvalidPolicyError, NotInstalledError, known, need
-from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
+from kueue_usher.commands.doctor.facts import RESTORE, Checkup, Findings, fault, in_each_namespace, warning
 from kueue_usher.jobs.kinds import KINDS
 from kueue_usher.keys import POLICY_DIGEST_ANNOTATION
+from kueue_usher.policy.compiled import Scope
 from kueue_usher.policy.parse import digest_config_map
 from kueue_usher.text import list_names
 from kueue_usher_certs import check_trust
@@ -20,31 +19,21 @@ from kueue_usher_certs.trust import read_certificates
 NOTICE = timedelta(days=14)
 _RENEWALS = {
     "self": "the replicas repair this themselves, so see why they do not: {logs}",
-    "cert-manager": "see that cert-manager and cainjector run: kubectl -n {namespace} describe certificate",
+    "cert-manager": "see that cert-manager and cainjector run: kubectl -n {place} describe certificate",
     "secret": "store a valid tls.crt, tls.key and ca.crt for {name} in the Secret",
 }
 
 
-def spell_logs_command(facts: Checkup) -> str:
-    return f"kubectl -n {facts.release.namespace} logs -l {facts.release.selector}"
-
-
-def check_installed(facts: Checkup) -> Iterator[Diagnosis]:
+def check_installed(facts: Checkup) -> Findings:
     for release in (bare := known(facts.bare_releases, ())):
-        yield fault(
-            f"the policy ConfigMap of {release} is gone",
-            "restore it with `helm upgrade --install`, or with a sync of your GitOps tool",
-        )
+        yield fault(f"the policy ConfigMap of {release} is gone", RESTORE)
     if isinstance(facts.config_map, NotInstalledError) and not bare:
         yield fault(
             f"kueue-usher is not installed: {facts.config_map.place} has no policy ConfigMap",
             "install or restore it with `helm upgrade --install`, or say where with --release-namespace",
         )
     elif not isinstance(facts.config_map, UnknownError) and not facts.find_our_webhooks():
-        yield fault(
-            f"{facts.release} has no MutatingWebhookConfiguration, so nothing is labelled",
-            "restore it with `helm upgrade`",
-        )
+        yield fault(f"{facts.release} has no MutatingWebhookConfiguration, so nothing is labelled", RESTORE)
     for (first, one), (second, other) in combinations(list_releases(known(facts.webhooks, ())).items(), 2):
         for name, namespace in facts.need_view("Namespace").namespaces.items():
             if all(each.namespace_selector.matches(namespace.metadata.labels) for each in (one, other)):
@@ -55,7 +44,7 @@ def check_installed(facts: Checkup) -> Iterator[Diagnosis]:
                 )
 
 
-def check_policy(facts: Checkup) -> Iterator[Diagnosis]:
+def check_policy(facts: Checkup) -> Findings:
     config_map = need(facts.config_map)
     if isinstance(facts.policy, InvalidPolicyError):
         yield fault(
@@ -78,7 +67,7 @@ def _is_edited(facts: Checkup) -> bool:
     return digest is not None and digest != digest_config_map(need(facts.config_map).data)
 
 
-def check_webhook_order(facts: Checkup) -> Iterator[Diagnosis]:
+def check_webhook_order(facts: Checkup) -> Findings:
     ours = facts.need_our_webhooks().metadata.name
     for each in facts.list_kueue_webhooks():
         if each.metadata.name < ours:
@@ -89,15 +78,13 @@ def check_webhook_order(facts: Checkup) -> Iterator[Diagnosis]:
             )
 
 
-def check_certificate(facts: Checkup) -> Iterator[Diagnosis]:
+def check_certificate(facts: Checkup) -> Findings:
     webhooks, (secret, source, pem) = facts.need_our_webhooks().webhooks, need(facts.certificate)
     margin = _measure_margin(pem)
     for entry in webhooks:
         service, bundle = entry.client_config.service, entry.client_config.ca_bundle
         name, subject = f"{service.name}.{service.namespace}.svc", f"secret/{secret}"
-        fix = _RENEWALS.get(source, _RENEWALS["self"]).format(
-            logs=spell_logs_command(facts), namespace=service.namespace, name=name
-        )
+        fix = _RENEWALS[source or "self"].format(logs=facts.logs_command, place=service.namespace, name=name)
         problem, expires_at = check_trust(bundle, pem, name, facts.now)
         if problem or not expires_at:
             yield fault(f"the API server cannot trust the webhook: {problem}", fix, subject)
@@ -117,7 +104,7 @@ def _measure_margin(pem: bytes) -> timedelta:
     return timedelta()
 
 
-def check_kueue(facts: Checkup) -> Iterator[Diagnosis]:
+def check_kueue(facts: Checkup) -> Findings:
     if not facts.need_view("Namespace").kueue_version:
         yield fault("Kueue is not installed, so no queue exists", "install it: see https://kueue.sigs.k8s.io")
     elif not facts.list_kueue_webhooks():
@@ -127,8 +114,8 @@ def check_kueue(facts: Checkup) -> Iterator[Diagnosis]:
         )
 
 
-def check_integrations(facts: Checkup) -> Iterator[Diagnosis]:
-    config, labelled = need_config(facts), need(facts.policy).kinds & need(facts.served_kinds)
+def check_integrations(facts: Checkup) -> Findings:
+    config, labelled = facts.need_config(), need(facts.policy).kinds & need(facts.served_kinds)
     off = [kind for kind in KINDS.values() if kind.name in labelled and not config.integrates(kind.framework)]
     for report, is_optional in ((fault, False), (warning, True)):
         if kinds := [kind for kind in off if kind.integration_is_optional is is_optional]:
@@ -147,24 +134,11 @@ def check_integrations(facts: Checkup) -> Iterator[Diagnosis]:
             )
 
 
-def check_reach(facts: Checkup) -> Iterator[Diagnosis]:
-    selector = need_config(facts).managed_jobs_namespace_selector
-    for scope in facts.list_opted_in():
-        if selector and not selector.matches(scope.namespace.metadata.labels):
-            yield fault(
-                "Kueue ignores an opted-in namespace, so it admits nothing there",
-                "widen managedJobsNamespaceSelector in Kueue's configuration and restart Kueue, or opt out",
-                f"namespace/{scope.namespace.key}",
-            )
-
-
-def need_config(facts: Checkup) -> KueueConfig:
-    kueue, view = need(facts.policy).values.kueue, facts.view
-    if not view.kueue_version:
-        raise UnknownError("Kueue is not installed")
-    if not view.kueue_config:
-        raise UnknownError(
-            f"cannot read Kueue's ConfigMap {kueue.namespace}/{kueue.config_map}; "
-            "check your permissions, and the values kueue.namespace and kueue.configMap"
+@in_each_namespace
+def check_reach(facts: Checkup, scope: Scope) -> Findings:
+    selector = facts.need_config().managed_jobs_namespace_selector
+    if selector and not selector.matches(scope.namespace.metadata.labels):
+        yield fault(
+            "Kueue ignores an opted-in namespace, so it admits nothing there",
+            "widen managedJobsNamespaceSelector in Kueue's configuration and restart Kueue, or opt out",
         )
-    return view.kueue_config

@@ -1,14 +1,10 @@
 """Checks that the accelerators, claims and topologies on paper are those of the nodes and flavors."""
 
-from collections.abc import Iterator
-
 from kueue_usher.api.kueue import ResourceFlavor, list_flavor_names
 from kueue_usher.api.nodes import select_nodes
-from kueue_usher.api.quantity import parse_quantity
 from kueue_usher.api.view import UnknownError, View
 from kueue_usher.cluster.snapshot import need
-from kueue_usher.commands.doctor.facts import Checkup, Diagnosis, fault, warning
-from kueue_usher.commands.doctor.installation import need_config
+from kueue_usher.commands.doctor.facts import Checkup, Findings, fault, warning
 from kueue_usher.commands.doctor.queues import describe_choice, list_named
 from kueue_usher.policy.accelerators import Entry
 from kueue_usher.scheduler.checks import is_multikueue
@@ -17,12 +13,10 @@ from kueue_usher.scheduler.demand import Demand
 from kueue_usher.scheduler.needs import list_flavors
 from kueue_usher.text import list_names
 
-_COMPARE = (
-    "compare the labels with `kueue-usher discover`; if the nodes scale from zero, set `autoscales: true`"
-)
+_COMPARE = "compare the labels with `kueue-usher discover`"
 
 
-def check_accelerator_nodes(facts: Checkup) -> Iterator[Diagnosis]:
+def check_accelerator_nodes(facts: Checkup) -> Findings:
     policy = need(facts.policy)
     if policy.values.tas.levels:
         key, _, value = policy.values.tas.accelerator.partition("=")
@@ -34,16 +28,15 @@ def check_accelerator_nodes(facts: Checkup) -> Iterator[Diagnosis]:
             yield from _check_pools(facts, entry, may_be_remote="remote_queue" in settings)
 
 
-def _check_pools(facts: Checkup, entry: Entry, *, may_be_remote: bool) -> Iterator[Diagnosis]:
+def _check_pools(facts: Checkup, entry: Entry, *, may_be_remote: bool) -> Findings:
     pools = [(labels, select_nodes(need(facts.nodes), labels)) for labels in entry.pools]
     report = warning if may_be_remote or any(nodes for _, nodes in pools) else fault
     for labels, nodes in pools:
-        if not nodes:
-            spelled = ",".join(f"{key}={value}" for key, value in labels.items())
-            yield report(f"accelerator {entry.name} matches no node with {spelled or 'any labels'}", _COMPARE)
-        elif not entry.device_class and not any(
-            parse_quantity(node.status.allocatable.get(entry.resource, 0)) for node in nodes
-        ):
+        if not nodes and not entry.autoscales:
+            spelled = ",".join(f"{key}={value}" for key, value in labels.items()) or "any labels"
+            fix = f"{_COMPARE}; if the nodes scale from zero, set `autoscales: true`"
+            yield report(f"accelerator {entry.name} matches no node with {spelled}", fix)
+        elif nodes and not entry.device_class and not any(node.count(entry.resource) for node in nodes):
             yield fault(
                 f"the nodes of accelerator {entry.name} offer no {entry.resource}",
                 "see that their device plugin runs, or correct the entry's resource",
@@ -51,8 +44,8 @@ def _check_pools(facts: Checkup, entry: Entry, *, may_be_remote: bool) -> Iterat
             )
 
 
-def check_accelerator_flavors(facts: Checkup) -> Iterator[Diagnosis]:
-    for entry in need(facts.policy).catalog.entries.values():
+def check_accelerator_flavors(facts: Checkup) -> Findings:
+    for entry in (entries := need(facts.policy).catalog.entries.values()):
         view = facts.need_view("ClusterQueue", "ResourceFlavor", "Cohort")
         demand = Demand(
             count=1,
@@ -65,10 +58,11 @@ def check_accelerator_flavors(facts: Checkup) -> Iterator[Diagnosis]:
                 f"accelerator {entry.name} matches no ResourceFlavor that has quota for {entry.resource}",
                 "give a ClusterQueue quota on a flavor with the entry's nodeLabels, and tolerate its taints",
             )
-    yield from check_device_classes(facts)
+    if claimed := [each for each in entries if each.device_class]:
+        yield from _check_device_classes(facts, claimed)
 
 
-def check_topology(facts: Checkup) -> Iterator[Diagnosis]:
+def check_topology(facts: Checkup) -> Findings:
     view = facts.need_view("ClusterQueue", "ResourceFlavor", "Topology")
     levels = {name: [each.node_label for each in it.spec.levels] for name, it in view.topologies.items()}
     for flavor in _list_local_flavors(view):
@@ -98,15 +92,10 @@ def _list_local_flavors(view: View) -> list[ResourceFlavor]:
     return [view.flavors[name] for name in sorted(used & view.flavors.keys())]
 
 
-def check_device_classes(facts: Checkup) -> Iterator[Diagnosis]:
-    entries = [each for each in need(facts.policy).catalog.entries.values() if each.device_class]
-    if not entries:
-        return
-    need_config(facts)
-    view = facts.view
+def _check_device_classes(facts: Checkup, entries: list[Entry]) -> Findings:
+    facts.need_config()
     for entry in entries:
-        mapping = find_mapping(view, entry.device_class)
-        if not mapping:
+        if not (mapping := find_mapping(facts.view, entry.device_class)):
             yield fault(
                 f"Kueue has no mapping for DeviceClass {entry.device_class}, so it cannot count its claims",
                 f"add {{name: {entry.resource}, deviceClassNames: [{entry.device_class}]}} to "
@@ -118,7 +107,7 @@ def check_device_classes(facts: Checkup) -> Iterator[Diagnosis]:
                 f"but the quota of accelerator {entry.name} is of {entry.resource}",
                 f"set the entry's resource to {mapping.name}, or rename the mapping and restart Kueue",
             )
-    treatment = find_treatment(view)
+    treatment = find_treatment(facts.view)
     if treatment is Treatment.UNKNOWN:
         raise UnknownError(
             "cannot tell whether Kueue counts claims: that takes 0.18 or a feature gate, "

@@ -74,12 +74,12 @@ async def try_writes(loader: Loader, view: View, values: Values, release: str) -
         if isinstance(reply, UnknownError):
             text = "you may not change Kueue's objects, so no dry run of the new ones was made"
             return [*problems, PlanProblem("Unchecked", "", text, "run this as whoever will run Helm")]
-        if reply.refusal:
+        if reply:
             if reply.status == 409:
                 reason, fix = "WriteConflicts", "give Helm --force-conflicts, to take that field back"
             else:
                 reason, fix = "WriteRejected", "correct the values, or whatever refuses them"
-            text = f"the API server would not take {kind} {name}: {reply.refusal}"
+            text = f"the API server would not take {kind} {name}: {reply}"
             problems.append(PlanProblem(reason, f"{kind.lower()}/{name}", text, fix, unsafe=True))
     return problems
 
@@ -119,24 +119,19 @@ def _check_overlaps(outlook: Outlook) -> Iterator[PlanProblem]:
     had = {name for name, it in present.view.cluster_queues.items() if outlook.release.owns(it.metadata)}
     made = list_made(present.view, outlook.policy.values, outlook.release.name)
     ours = had | {each["metadata"]["name"] for each in made if each["kind"] == "ClusterQueue"}
-    before = {
-        (it.subject, it.resource): it.excess
-        for it in find_overlaps(present.view, known(present.policy, policy), had, nodes)
-    }
-    for each in find_overlaps(outlook.view, policy, ours, nodes):
-        if not each.excess:
+    before = find_overlaps(present.view, known(present.policy, policy), had, nodes)
+    for (subject, resource), supply in sorted(find_overlaps(outlook.view, policy, ours, nodes).items()):
+        excess, was = supply.given - supply.allocatable, before.get((subject, resource))
+        if excess <= 0:
             continue
-        text = f"{each.subject} gives out {each.resource} on the same nodes as {list_names(each.flavors)}"
-        if each.allocatable:
-            amount = "any number" if each.given >= UNBOUNDED else each.given
-            text += f": together the queues could admit {amount}, and the nodes have {each.allocatable}"
-        yield PlanProblem(
-            "QueueOverlaps",
-            each.subject,
-            text,
-            "split the devices between the two, or take kueue.clusterQueues out and keep your own queues",
-            unsafe=bool(each.allocatable) and each.excess > before.get((each.subject, each.resource), 0),
-        )
+        flavors = list_names(flavor for flavor, _ in supply.pools)
+        text = f"{subject} gives out {resource} on the same nodes as {flavors}"
+        if supply.allocatable:  # Else only labels say that they overlap.
+            amount = "any number" if supply.given >= UNBOUNDED else supply.given
+            text += f": together the queues could admit {amount}, and the nodes have {supply.allocatable}"
+        is_worse = not was or excess > was.given - was.allocatable
+        fix = "split the devices between the two, or take kueue.clusterQueues out and keep your own queues"
+        yield PlanProblem("QueueOverlaps", subject, text, fix, unsafe=is_worse and bool(supply.allocatable))
 
 
 def _check_priorities(outlook: Outlook) -> Iterator[PlanProblem]:
