@@ -6,11 +6,12 @@ import sys
 
 import pytest
 
+from kueue_usher import keys
 from kueue_usher.api.events import CONTROLLER
-from kueue_usher.cluster.snapshot import BOARD_NAME
+from kueue_usher.cluster.boards import BOARD_NAME
 from tests.e2e.test_why import VALUES, ask, submit, team  # noqa: F401 (the release's values, and a fixture)
 from tests.harness import ApiError, eventually
-from tests.harness.manifests import job, ours
+from tests.harness.manifests import BUILDERS, job, ours
 from tests.harness.tenants import sign_in
 
 pytestmark = pytest.mark.timeout(600)
@@ -67,7 +68,8 @@ def test_a_viewer_is_told_what_an_admin_is_and_no_name_of_another_tenants(cluste
     # An editor can forge it, and the controller mends that.
     sign_in(cluster, own, "edit")
     editor = cluster.as_user(f"system:serviceaccount:{own}:edit", authorized=False)
-    editor.patch("ConfigMap", {"data": {"runs.json": "forged"}}, BOARD_NAME, own)
+    forged = {"annotations": {keys.LEASE_ANNOTATION: "kube-system/another"}, "ownerReferences": None}
+    editor.patch("ConfigMap", {"metadata": forged, "data": {"runs.json": "forged"}}, BOARD_NAME, own)
     eventually(lambda: "A100" in str(find_board(cluster, own)), WAIT)
 
     controller = cluster.as_user(
@@ -87,18 +89,34 @@ def test_a_viewer_is_told_what_an_admin_is_and_no_name_of_another_tenants(cluste
         finally:
             watch.kill()
 
-    release.controller.stop()
-    assert "it is off or down" in ask(cluster, "train", "-n", own, env=env)["unchecked"][0]
-    release.start_controller()
-    eventually(lambda: find_board(cluster, own), WAIT)
+    eventually(lambda: ask(cluster, "next", "-n", own, env=env)["position"], WAIT)
     release.controller.kill()
+    lease = release.find("ServiceAccount", "controller").name, release.namespace
+    lapsed = {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}}
+    renewed = cluster.get("Lease", *lease)["spec"]
+    cluster.patch("Lease", lapsed, *lease)
+    assert "it is off or down" in ask(cluster, "train", "-n", own, env=env)["unchecked"][0]
+    cluster.patch("Lease", {"spec": renewed}, *lease)
     # Kueue may write nothing on a run of the same shape as one that it has passed over.
     submit(cluster, job("later", gpus=7), own, "carol")
     later = ask(cluster, "later", "-n", own, env=env)
     assert (later["position"], "it is off or down" in later["unchecked"][0]) == (None, True)
     release.upgrade(VALUES | {"controller": {"enabled": False}}, roll=False)
-    eventually(lambda: not find_board(cluster, own), WAIT)
+    eventually(lambda: not (find_board(cluster, own) or cluster.find("Lease", *lease)), WAIT)
     release.upgrade(VALUES, roll=False)
+
+
+@pytest.mark.real_kueue
+@pytest.mark.parametrize("kind", ["LeaderWorkerSet", "StatefulSet"])
+def test_a_viewer_is_told_what_would_start_a_server_now(cluster, release, team, kind):  # noqa: F811
+    rival, own = team(), team()
+    submit(cluster, job("holder", count=2, gpus=8), rival, "bob", fits=True)
+    cluster.create(BUILDERS[kind](name="serve", gpus=4), own)
+    env = sign_in(cluster, own)
+    release.start_controller()
+    found = eventually(lambda: ask(cluster, "serve", "-n", own, env=env)["suggestions"], WAIT, interval=3)
+    assert found == ask(cluster, "serve", "-n", own)["suggestions"]
+    assert "accelerator=A100" in found[0]
 
 
 @pytest.mark.real_kueue

@@ -27,6 +27,10 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]
+  # To try what would start these sooner.
+  - apiGroups: [apps, leaderworkerset.x-k8s.io]
+    resources: [statefulsets, leaderworkersets]
+    verbs: [list]
   # To find suspended work that has no Workload.
   {{- range include "usher.knownKinds" $ | fromYaml }}{{ if .suspend }}
   - apiGroups: [{{ .group }}]
@@ -78,6 +82,10 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ $policy }}, {{ $policy }}-last-good]
     verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name }}]
+    verbs: [create, patch]
   {{- if $controller.failTimedOutJobs }}
   - apiGroups: [""]
     resources: [configmaps]
@@ -90,6 +98,31 @@ rules:
     resources: [deployments]
     verbs: [list]
   {{- end }}
+{{- with $controller.viewerGroups }}
+---
+# The Lease tells `why` that the places and starts in its user's namespace are still being kept.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-lease
+  {{- include "usher.controllerMetadata" $ | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name }}]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-lease
+  {{- include "usher.controllerMetadata" $ | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-lease}
+subjects:
+  {{- range . }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote . }}}
+  {{- end }}
+{{- end }}
 {{- if $controller.failTimedOutJobs }}
 ---
 # The controller fails only what passes its time limit after this was created.

@@ -47,8 +47,9 @@ def play(truth, seconds, queue=None):
 
 
 def test_a_wait_is_told_once_and_kept_alive():
-    times = [when for when, _ in play(lambda now: [news()], 4000)]
+    times = [when for when, _ in play(lambda now: [news()], 7200)]
     assert times == [4, 4 + REFRESH_SECONDS, 4 + 2 * REFRESH_SECONDS]
+    assert REFRESH_SECONDS < 3600
 
 
 def test_a_run_that_starts_at_once_is_told_nothing():
@@ -96,7 +97,7 @@ def test_what_an_earlier_process_told_is_not_repeated():
     queue = EventQueue()
     queue.recall(stored(news()), -1000)
     queue.recall(stored(news("Older")), -2000)
-    assert play(lambda now: [news()], 1000, queue) == [(REFRESH_SECONDS - 1000, "WaitingForQuota")]
+    assert play(lambda now: [news()], REFRESH_SECONDS, queue) == [(REFRESH_SECONDS - 1000, "WaitingForQuota")]
 
 
 def test_little_is_kept_of_a_long_event():

@@ -13,8 +13,6 @@ from kueue_usher.api.meta import ConfigMap
 KEY = "runs.json"
 MAX_BYTES = 2**19  # Half of what a ConfigMap holds, and room for some 7,000 runs.
 ROW_BYTES = 75
-RENEW_SECONDS = 1800  # As for an Event. So one that is older was left by a controller that is down.
-SLACK_SECONDS = 120  # A controller that is up is never this far behind.
 DRIFT = 0.01  # A start that moves by a smaller share of the wait is no news.
 LAG = 0.25  # An earliest start moves with the clock, and one that lags by this share is still true.
 

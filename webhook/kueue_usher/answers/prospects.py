@@ -7,13 +7,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kueue_usher.answers.answer import PoolSupply, Prospect
-from kueue_usher.answers.runs import Run
-from kueue_usher.answers.submission import choose_user
-from kueue_usher.answers.suggestions import MENDABLE, list_suggestions
+from kueue_usher.answers.suggestions import MENDABLE
 from kueue_usher.api.quantity import IN_BYTES, format_quantity
 from kueue_usher.api.workloads import Workload
-from kueue_usher.cluster.snapshot import Snapshot, known
-from kueue_usher.decision.case import User
+from kueue_usher.cluster.snapshot import Snapshot
 from kueue_usher.diagnosis.cause import Cause, State
 from kueue_usher.diagnosis.forecast import Forecast, Replay, Unknown
 from kueue_usher.diagnosis.pools import UNBOUNDED
@@ -84,19 +81,6 @@ class Prospects:
     def is_mendable(self, prospect: Prospect) -> bool:
         cause, is_due = prospect.cause, prospect.starts_at and prospect.starts_at <= self._facts.now
         return bool(self._facts.can_replay and cause and cause.reason in MENDABLE and not is_due)
-
-    async def suggest(self, run: Run) -> Prospect:
-        """Return only the suggestions, and what they leave unchecked. `run` needs its stored objects."""
-        facts, policy = self._facts, known(self._facts.policy, None)
-        found, user = await list_suggestions(facts, self.replay, run), choose_user(facts, run)
-        has_groups = policy and any(each.match.groups for each in policy.source.rules)
-        is_unsure = has_groups and (user != known(facts.caller, User()) or not user.username)
-        return Prospect(
-            suggestions=tuple(each.text for each in found),
-            changes=tuple(each.change for each in found),
-            unchecked=(f"the policy's rules on groups: those of {user.username or 'its user'} are not known",)
-            * bool(is_unsure),
-        )
 
     @cached_property
     def _borrowers(self) -> set[str]:

@@ -18,6 +18,7 @@ from kueue_usher.api.pods import Container as PodContainer
 from kueue_usher.api.pods import PodSpec, Resources, require_terms
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot, known
+from kueue_usher.decision.case import User
 from kueue_usher.decision.report import Severity
 from kueue_usher.decision.result import Decision
 from kueue_usher.diagnosis.forecast import Replay
@@ -39,26 +40,42 @@ MENDABLE = frozenset(
 _KUEUE_LABELS = {"queue": keys.QUEUE_LABEL, "priority": keys.PRIORITY_LABEL}
 
 
-class Suggestion(NamedTuple):
-    text: str
-    change: Amendment
+Suggestions = dict[str, Amendment]  # By their words.
 
 
-async def list_suggestions(facts: Snapshot, replay: Replay, run: Run) -> list[Suggestion]:
+class Sooner(NamedTuple):
+    """The fields of a `Prospect` that cost the most."""
+
+    suggestions: tuple[str, ...] = ()
+    changes: tuple[Amendment, ...] = ()
+    unchecked: tuple[str, ...] = ()
+
+
+async def suggest(facts: Snapshot, replay: Replay, run: Run) -> Sooner:
+    """`run` needs its stored objects."""
+    policy, user = known(facts.policy, None), choose_user(facts, run)
+    found = await _search(facts, replay, run)
+    has_groups = policy and any(each.match.groups for each in policy.source.rules)
+    is_unsure = has_groups and (user != known(facts.caller, User()) or not user.username)
+    doubt = f"the policy's rules on groups: those of {user.username or 'its user'} are not known"
+    return Sooner((*found,), (*found.values(),), (doubt,) if is_unsure else ())
+
+
+async def _search(facts: Snapshot, replay: Replay, run: Run) -> Suggestions:
     """Those that leave the work as it is come first. There is at most one for each setting."""
     policy, workload = known(facts.policy, None), run.workload
     if not policy or not workload:
-        return []
+        return {}
     read = (read_original(facts, run, each) for each in run.stored)
     # A TrainJob's pods are in its runtime, which the decision reads. So only its settings are changed.
     jobs = [job for job in read if job and (job.pod_sets or job.kind is TRAIN_JOB)]
     # Of several replicas, one is no measure.
     if not jobs or jobs[0].spec.workloads != 1:
-        return []
+        return {}
     if jobs[0].is_pod:
         counts = {each.name: each.count for each in workload.spec.pod_sets}
         if len(counts) != len(jobs):
-            return []
+            return {}
         for job, stored in zip(jobs, run.stored, strict=True):
             role = stored["metadata"].get("annotations", {}).get(keys.ROLE_HASH_ANNOTATION)
             job.pod_sets[0].count = counts.get(role, workload.spec.pod_sets[0].count)
@@ -72,21 +89,17 @@ class _Trials:
         self._rehearsal, self._facts, self._policy = rehearsal, rehearsal.snapshot, rehearsal.policy
         self._replay, self._run, self._workload, self._jobs = replay, run, workload, jobs
 
-    async def run(self) -> list[Suggestion]:
+    async def run(self) -> Suggestions:
         self._unchanged = await self._decide(Amendment())
-        if same := await self._try(
-            Amendment(), "submitted again as it is,"
-        ):  # The policy or the room has changed.
-            return [same]
-        found = [
-            await self._try_keys(self._list_values("pool", self._list_pools())),
-            await self._try_keys(self._list_values("queue", self._list_queues())),
-            await self._try_keys(self._list_accelerators()),
-            await self._try_fewer_pods(),
-            await self._try_fewer_devices(),
-            await self._try_keys(self._list_values("priority", self._list_priorities())),
-        ]
-        return [each for each in found if each]
+        # The policy or the room may have changed.
+        return await self._try(Amendment(), "submitted again as it is,") or {
+            **await self._try_keys(self._list_values("pool", self._list_pools())),
+            **await self._try_keys(self._list_values("queue", self._list_queues())),
+            **await self._try_keys(self._list_accelerators()),
+            **await self._try_fewer_pods(),
+            **await self._try_fewer_devices(),
+            **await self._try_keys(self._list_values("priority", self._list_priorities())),
+        }
 
     def _list_values(self, setting: str, values: list[str]) -> Iterator[Amendment]:
         return (set_key(self._jobs[0], setting, each) for each in values[:MAX_TRIED])
@@ -115,32 +128,32 @@ class _Trials:
         names = [each.name for each in entries if each.resource in asked]
         return (replace(each, drops_type=is_typed) for each in self._list_values("accelerator", names))
 
-    async def _try_keys(self, changes: Iterator[Amendment]) -> Suggestion | None:
+    async def _try_keys(self, changes: Iterator[Amendment]) -> Suggestions:
         for change in changes:
             ((key, value),) = (change.labels | change.annotations).items()
             instead = " in place of the type that its pods select," if change.drops_type else ""
             if found := await self._try(change, f"with {key}={value}{instead}"):
                 return found
-        return None
+        return {}
 
-    async def _try_fewer_pods(self) -> Suggestion | None:
+    async def _try_fewer_pods(self) -> Suggestions:
         largest, pod_sets = find_largest(self._jobs), sum(len(job.pod_sets) for job in self._jobs)
         if not largest or not (count := await self._find_most(largest.count, lambda it: Amendment(pods=it))):
-            return None
+            return {}
         where = f" in {largest.name}" if pod_sets > 1 and not self._jobs[0].is_pod else ""
         return await self._try(
             Amendment(pods=count), f"with {count_noun(count, 'pod')}{where} instead of {largest.count}"
         )
 
-    async def _try_fewer_devices(self) -> Suggestion | None:
+    async def _try_fewer_devices(self) -> Suggestions:
         is_device = self._policy.catalog.is_accelerator
         requests = (each.requests.items() for job in self._jobs for each in job.pod_sets)
         asked = {(name, amount // ONE) for each in requests for name, amount in each if is_device(name)}
         if len(asked) != 1:
-            return None
+            return {}
         (resource, had), used = asked.pop(), set(self._list_used()) & self._policy.catalog.entries.keys()
         if not (count := await self._find_most(had, lambda it: Amendment(devices=it))):
-            return None
+            return {}
         name = used.pop() if len(used) == 1 else resource
         return await self._try(Amendment(devices=count), f"with {count} {name} for each pod instead of {had}")
 
@@ -152,14 +165,12 @@ class _Trials:
             low, high = (middle, high) if await self._starts(build(middle)) else (low, middle)
         return low
 
-    async def _try(self, change: Amendment, how: str) -> Suggestion | None:
-        if not (imagined := await self._starts(change)):
-            return None
-        forecast = self._replay.find_start(*imagined)
-        if not forecast.starts_at:  # Quota is not all that it would need.
-            return None
+    async def _try(self, change: Amendment, how: str) -> Suggestions:
+        forecast = (imagined := await self._starts(change)) and self._replay.find_start(*imagined)
+        if not forecast or not forecast.starts_at:  # Quota may not be all that it needs.
+            return {}
         cost = f", by preempting {count_noun(len(forecast.victims), 'run')}" if forecast.victims else ""
-        return Suggestion(f"{how} it would start now{cost}", change)
+        return {f"{how} it would start now{cost}": change}
 
     async def _starts(self, change: Amendment) -> Imagined | None:
         decisions = await self._decide(change)

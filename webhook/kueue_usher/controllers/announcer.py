@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 SETTLE_SECONDS = 4  # Most runs are admitted sooner, and need no Event.
 PASSING_SECONDS = 15
-REFRESH_SECONDS = 1800  # The API server drops an Event an hour after its last write.
+# The API server drops an Event an hour after its last write. The rest of that is time to renew 30,000.
+REFRESH_SECONDS = 3000
 # A run whose cause flaps gets this many writes, and then one in each interval.
 BURST, INTERVAL_SECONDS = 10, 300
 PER_SECOND, CLUSTER_BURST = 50, 400

@@ -98,9 +98,8 @@ class Caches:
         )
 
     def take_snapshot(self) -> Snapshot:
-        """The view in it goes on changing, so use it before the next `await`."""
         return Snapshot(
-            view=self.cluster.view,
+            view=self.cluster.view.copy(),
             policy=self.cluster.policy,
             workloads=[*self.workloads],
             queued_pods=[each for each in self.pods if each.was_admitted or each.spec.scheduling_gates],

@@ -12,7 +12,6 @@ from typing import NamedTuple, NoReturn
 from msgspec import structs
 
 from kueue_usher.answers.answer import Prospect
-from kueue_usher.answers.board import SLACK_SECONDS
 from kueue_usher.answers.prospects import Prospects
 from kueue_usher.api.events import Event
 from kueue_usher.api.meta import Meta, Object, Owner
@@ -83,10 +82,6 @@ class Survey:
         prospects = self._foresee(snapshot)
         deadlines = [time for it in self.stalls if (time := it.find_deadline(self._stuck_after))]
         deadlines += [time for each, _ in self.found if (time := find_warning_time(each))]
-        # A reader takes a start that is long past for the sign of a controller that is down.
-        deadlines += [
-            it.starts_at + timedelta(seconds=SLACK_SECONDS / 2) for _, it in self.found if it.starts_at
-        ]
         deadlines += [it.up_since + RECOVERY for it in (self._clocks or {}).values() if it.up_since]
         deadlines += [each.stuck_at for each in outside if each.stuck_at]
         self.expires_at = min((each for each in deadlines if each > now), default=None)
@@ -219,7 +214,7 @@ class Surveyor:
                 if is_stale := is_stale or not (self._owners.is_complete and self._subjects.is_complete):
                     await self._take_survey(now)
                 if await self._suggester.try_some(now.timestamp()) or is_stale:
-                    self._publisher.post(self.survey.found, self._suggester.list_found(), now.timestamp())
+                    self._publisher.post(self._suggester.complete(self.survey.found), now.timestamp())
                 spent = time.monotonic() - started
                 await self._publisher.publish(time.time())
                 await self.announcer.announce(now.timestamp())
