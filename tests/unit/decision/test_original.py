@@ -43,6 +43,17 @@ def test_our_additions_go_and_nothing_else_does(build, terms):
     assert recover(stored.object) == manifest
 
 
+@pytest.mark.parametrize("terms", [[], [{"matchExpressions": [{"key": "ssd", "operator": "Exists"}]}]])
+def test_a_synced_object_loses_the_note_that_stood_for_our_additions(terms):
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    affinity = {"affinity": {"nodeAffinity": required}} if terms else {}
+    tracked = {keys.ARGO_CD_ANNOTATION: "app:batch/Job:team/run"}
+    manifest = job(labels=ours(accelerator="l4"), annotations=tracked, gpus=1, **affinity)
+    stored = ADDING.create(manifest)
+    assert "note" in stored.record["pods"]["main"]
+    assert recover(stored.object) == manifest
+
+
 def test_a_train_job_loses_our_runtime_patch_and_kueues():
     manifest = train_job(labels=ours(accelerator="h100"), gpus=1)
     stored = Offline(POLICY, [runtime()]).create(manifest).object

@@ -27,7 +27,8 @@ _KUEUE_LABELS = (
     keys.KUEUE_PREFIX + "cluster-queue-name",
 )
 _KUEUE_ANNOTATIONS = (keys.WORKLOAD_ANNOTATION, keys.ROLE_HASH_ANNOTATION)
-_REQUIRED = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _NO_NODE = Requirement(keys.NO_NODE_LABEL, "Exists")
 
 
@@ -126,16 +127,17 @@ def _remove_pod_edit(obj: Json, pod_set: JobPodSet, added: PodEdit) -> None:
         _put(obj, spec, "nodeSelector", _find(obj, (*spec, "nodeSelector")) | added.replaced_selector)
     if added.zero_request:
         _drop_equal(obj, (*spec, "containers", 0, "resources", "requests"), {"ephemeral-storage": "0"})
+    affinity = (*spec, "affinity", "nodeAffinity")
+    if pod_set.spec.note:
+        _put(obj, affinity, _PREFERRED, _find(obj, affinity)[_PREFERRED][1:])
     if added.replaced_terms:
         terms = msgspec.to_builtins(added.replaced_terms)
     elif added.excluded:
-        terms = _remove_exclusions(_find(obj, (*spec, *_REQUIRED)), added.excluded)
+        terms = _remove_exclusions(_find(obj, (*affinity, _REQUIRED)), added.excluded)
     else:
         return
-    parent = _find(obj, spec)
-    for field in _REQUIRED:
-        parent = parent.setdefault(field, {})
-    _put(obj, (*spec, *_REQUIRED), "nodeSelectorTerms", [*terms])
+    _find(obj, spec).setdefault("affinity", {}).setdefault("nodeAffinity", {}).setdefault(_REQUIRED, {})
+    _put(obj, (*affinity, _REQUIRED), "nodeSelectorTerms", [*terms])
 
 
 def _remove_exclusions(required: Json, excluded: Iterable[Requirement]) -> list[Json]:
@@ -189,16 +191,16 @@ def _put(obj: Json, path: Path, field: str, value: Json | list[Any]) -> None:
         _drop(obj, path, [field])
 
 
-def _drop(obj: Json, path: Path, fields: Iterable[str]) -> None:
+def _drop(obj: Json, path: Path, fields: Iterable[str | int]) -> None:
     """A map that is left empty goes too, unless it is an item of a list."""
     parent = _find(obj, path)
-    dropped = [parent.pop(field) for field in fields if field in parent]
+    dropped = [parent.pop(field) for field in map(str, fields) if field in parent]
     if dropped and not parent and path and isinstance(path[-1], str):
-        _drop(obj, path[:-1], [path[-1]])
+        _drop_field(obj, path)
 
 
 def _drop_field(obj: Json, path: Path) -> None:
-    _drop(obj, path[:-1], [str(path[-1])])
+    _drop(obj, path[:-1], path[-1:])
 
 
 def _drop_equal(obj: Json, path: Path, entries: Json) -> None:
