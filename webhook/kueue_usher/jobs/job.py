@@ -2,6 +2,7 @@
 
 import msgspec
 
+from kueue_usher import keys
 from kueue_usher.api.meta import Meta, Owner, decode
 from kueue_usher.api.pods import PodSpec, sum_requests
 from kueue_usher.jobs.kinds import POD, SERVING_OWNERS, Kind
@@ -41,14 +42,17 @@ class GenericJob(msgspec.Struct, gc=False):
         return self.kind.is_serving or bool(self.serving_owner)
 
     @property
+    def is_suspended(self) -> bool:
+        """A pod is, by Kueue's scheduling gate."""
+        if self.is_pod:
+            return any({"name": keys.ADMISSION_GATE} in each.spec.scheduling_gates for each in self.pod_sets)
+        return self.spec.suspend
+
+    @property
     def priority_class_name(self) -> str:
         """Kueue takes the object's own, or else the first that a pod set has."""
-        if self.spec.priority_class:
-            return self.spec.priority_class
-        for each in self.pod_sets:
-            if each.spec.priority_class_name:
-                return each.spec.priority_class_name
-        return ""
+        names = [self.spec.priority_class, *[each.spec.priority_class_name for each in self.pod_sets]]
+        return next(filter(None, names), "")
 
     def merge_metadata(self) -> tuple[dict[str, str], dict[str, str]]:
         """Return the object's labels and annotations, over those of its pod templates."""

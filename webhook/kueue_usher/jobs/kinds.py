@@ -3,22 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from msgspec import Raw
 
 from kueue_usher.api.pods import PodSpec
 from kueue_usher.api.trainer import TRAINER_API_VERSION
 from kueue_usher.jobs.appwrapper import adapt_app_wrapper
-from kueue_usher.jobs.layout import (
-    JOB_PODS,
-    REPLICATED_JOBS,
-    Decoded,
-    Factor,
-    Layout,
-    Path,
-    Role,
-    build_object_model,
-)
+from kueue_usher.jobs.layout import JOB_PODS, REPLICATED_JOBS, Factor, Layout, Path, Role, build_object_model
 from kueue_usher.jobs.podsets import JobPodSet
 from kueue_usher.jobs.ray import SUBMITTER, adapt_ray
 from kueue_usher.jobs.spark import adapt_spark
@@ -57,60 +49,45 @@ class Kind:
         return self.api_version.rpartition("/")[0]
 
     @cached_property
-    def model(self) -> type[Decoded]:
+    def model(self) -> type[Any]:
         return build_object_model(self.layout.build_spec_model() if self.layout else PodSpec)
 
 
+_SUSPENDABLE = Layout((), suspend="suspend", managed_by="managedBy")
+
+
+def _describe(name: str, api_version: str, layout: Layout, **traits: Any) -> Kind:
+    """Kueue names an integration by the API group and the kind."""
+    framework = f"{api_version.partition('/')[0]}/{name.lower()}"
+    return Kind(name, api_version, f"{name.lower()}s", framework, layout, **traits)
+
+
 def _describe_kubeflow(
-    name: str, field: str, version: str = "v1", operator: str = "training", *, is_optional: bool = False
+    name: str, field: str, version: str = "v1", operator: str = "training", **traits: Any
 ) -> Kind:
-    roles = (Role("template", each=field, count=(Factor("replicas"),)),)
-    return Kind(
-        name,
-        f"kubeflow.org/{version}",
-        f"{name.lower()}s",
-        f"kubeflow.org/{name.lower()}",
-        Layout(
-            roles,
-            suspend="runPolicy.suspend",
-            managed_by="runPolicy.managedBy",
-            priority_class="runPolicy.schedulingPolicy.priorityClass",
-        ),
-        controller=f"kubeflow.org/{operator}-operator",
-        integration_is_optional=is_optional,
+    layout = Layout(
+        (Role("template", each=field, count=(Factor("replicas"),)),),
+        suspend="runPolicy.suspend",
+        managed_by="runPolicy.managedBy",
+        priority_class="runPolicy.schedulingPolicy.priorityClass",
     )
+    controller = f"kubeflow.org/{operator}-operator"
+    return _describe(name, f"kubeflow.org/{version}", layout, controller=controller, **traits)
 
 
-def _describe_ray(name: str, cluster: str, *more: Role, is_service: bool = False) -> Kind:
+def _describe_ray(name: str, cluster: str, *more: Role, suspend: str = "suspend", **traits: Any) -> Kind:
     hosts = (Factor("replicas"), Factor("numOfHosts", at_least_one=True))
     head = Role(f"{cluster}headGroupSpec.template", name="head")
     workers = Role("template", each=f"{cluster}workerGroupSpecs", key="groupName", count=hosts)
-    suspend = f"{cluster}suspend" if is_service else "suspend"
-    return Kind(
-        name,
-        "ray.io/v1",
-        f"{name.lower()}s",
-        f"ray.io/{name.lower()}",
-        Layout((head, workers, *more), suspend=suspend, managed_by="managedBy"),
-        controller="ray.io/kuberay-operator",
-        integration_is_optional=is_service,
-        adapt=adapt_ray,
-        is_serving=is_service,
+    layout = Layout((head, workers, *more), suspend=suspend, managed_by="managedBy")
+    return _describe(
+        name, "ray.io/v1", layout, controller="ray.io/kuberay-operator", adapt=adapt_ray, **traits
     )
 
 
 def _describe_server(name: str, layout: Layout) -> Kind:
-    return Kind(
-        name,
-        "apps/v1",
-        f"{name.lower()}s",
-        name.lower(),
-        layout,
-        integration_is_optional=True,
-        is_serving=True,
-        is_on_request=True,
-        can_overflow=False,
-    )
+    kind = _describe(name, "apps/v1", layout, is_serving=True, is_on_request=True, can_overflow=False)
+    return replace(kind, framework=name.lower(), integration_is_optional=True)
 
 
 _LEADER = Role("leaderWorkerTemplate.leaderTemplate", name="leader")
@@ -124,64 +101,55 @@ _REPLICAS = Layout((Role("template", name="main"),), workloads="replicas")
 
 _ENTRIES = (
     POD := Kind("Pod", "v1", "pods", "pod", None),
-    JOB := Kind(
-        "Job",
-        "batch/v1",
-        "jobs",
-        "batch/job",
-        Layout((JOB_PODS,), suspend="suspend", managed_by="managedBy"),
-        controller="kubernetes.io/job-controller",
+    JOB := _describe(
+        "Job", "batch/v1", replace(_SUSPENDABLE, roles=(JOB_PODS,)), controller="kubernetes.io/job-controller"
     ),
-    JOB_SET := Kind(
+    JOB_SET := _describe(
         "JobSet",
         "jobset.x-k8s.io/v1alpha2",
-        "jobsets",
-        "jobset.x-k8s.io/jobset",
-        Layout((REPLICATED_JOBS,), suspend="suspend", managed_by="managedBy"),
+        replace(_SUSPENDABLE, roles=(REPLICATED_JOBS,)),
         controller="jobset.sigs.k8s.io/jobset-controller",
     ),
-    LEADER_WORKER_SET := Kind(
+    LEADER_WORKER_SET := _describe(
         "LeaderWorkerSet",
         "leaderworkerset.x-k8s.io/v1",
-        "leaderworkersets",
-        "leaderworkerset.x-k8s.io/leaderworkerset",
         Layout((_LEADER, _WORKERS), workloads="replicas"),
         is_serving=True,
     ),
     _describe_kubeflow("PyTorchJob", "pytorchReplicaSpecs"),
     _describe_kubeflow("TFJob", "tfReplicaSpecs"),
     _describe_kubeflow("MPIJob", "mpiReplicaSpecs", "v2beta1", "mpi"),
-    _describe_kubeflow("JAXJob", "jaxReplicaSpecs", is_optional=True),
-    _describe_kubeflow("XGBoostJob", "xgbReplicaSpecs", is_optional=True),
-    _describe_kubeflow("PaddleJob", "paddleReplicaSpecs", is_optional=True),
+    _describe_kubeflow("JAXJob", "jaxReplicaSpecs", integration_is_optional=True),
+    _describe_kubeflow("XGBoostJob", "xgbReplicaSpecs", integration_is_optional=True),
+    _describe_kubeflow("PaddleJob", "paddleReplicaSpecs", integration_is_optional=True),
     _describe_ray("RayJob", "rayClusterSpec.", Role("submitterPodTemplate", name=SUBMITTER)),
     _describe_ray("RayCluster", ""),
-    _describe_ray("RayService", "rayClusterConfig.", is_service=True),
-    TRAIN_JOB := Kind(
+    _describe_ray(
+        "RayService",
+        "rayClusterConfig.",
+        suspend="rayClusterConfig.suspend",
+        integration_is_optional=True,
+        is_serving=True,
+    ),
+    TRAIN_JOB := _describe(
         "TrainJob",
         TRAINER_API_VERSION,
-        "trainjobs",
-        "trainer.kubeflow.org/trainjob",
-        Layout((), suspend="suspend", managed_by="managedBy"),
+        _SUSPENDABLE,
         controller="trainer.kubeflow.org/trainjob-controller",
         integration_is_optional=True,
         adapt=adapt_train_job,
     ),
-    APP_WRAPPER := Kind(
+    APP_WRAPPER := _describe(
         "AppWrapper",
         "workload.codeflare.dev/v1beta2",
-        "appwrappers",
-        "workload.codeflare.dev/appwrapper",
-        Layout((), suspend="suspend", managed_by="managedBy"),
+        _SUSPENDABLE,
         controller="workload.codeflare.dev/appwrapper-controller",
         integration_is_optional=True,
         adapt=adapt_app_wrapper,
     ),
-    SPARK_APPLICATION := Kind(
+    SPARK_APPLICATION := _describe(
         "SparkApplication",
         "sparkoperator.k8s.io/v1beta2",
-        "sparkapplications",
-        "sparkoperator.k8s.io/sparkapplication",
         Layout((Role("driver", is_flat=True), Role("executor", is_flat=True)), suspend="suspend"),
         integration_is_optional=True,
         adapt=adapt_spark,
@@ -200,11 +168,7 @@ UNQUEUEABLE = {
 }
 
 # Owners whose children we never touch. Kueue queues the owner; a DaemonSet's pods are never queued.
-PARENT_KINDS = frozenset(
-    [
-        ("apps", "DaemonSet"),
-        *(key for key, kind in KINDS.items() if kind is not POD and not kind.is_on_request),
-    ]
-)
+PARENT_KINDS = frozenset(key for key, kind in KINDS.items() if kind is not POD and not kind.is_on_request)
+PARENT_KINDS |= {("apps", "DaemonSet")}
 # Owners whose pods are queued only on request, with the kind that people know them by.
 SERVING_OWNERS = {("apps", "ReplicaSet"): "Deployment", ("apps", "StatefulSet"): "StatefulSet"}

@@ -135,16 +135,10 @@ class Layout:
         }
 
 
-class Decoded(Model, frozen=True):
-    """An object as its kind's decoder gives it."""
-
-    metadata: Meta | None = None
-    spec: Any = None
-
-
 @cache
-def build_object_model(spec: type[Model]) -> type[Decoded]:
-    return msgspec.defstruct("Object", [("spec", spec | None, None)], bases=(Decoded,), frozen=True)  # type: ignore[return-value]
+def build_object_model(spec: type[Model]) -> type[Any]:
+    fields: Any = [("metadata", Meta | None, None), ("spec", spec | None, None)]
+    return msgspec.defstruct("Object", fields, bases=(Model,), frozen=True)
 
 
 def decode_spec(data: bytes | msgspec.Raw, model: type[M]) -> M:

@@ -55,10 +55,8 @@ def adapt_ray(data: bytes | Raw, pod_sets: list[JobPodSet]) -> list[JobPodSet]:
 
     head, *workers = pod_sets
     main, *sidecars = head.spec.containers
-    is_fault_tolerant = (ray.metadata or NO_META).annotations.get(
-        _FAULT_TOLERANCE_ANNOTATION, ""
-    ).lower() == "true"
-    if is_fault_tolerant or spec.cluster.gcs_fault_tolerance_options is not None:
+    fault_tolerance = (ray.metadata or NO_META).annotations.get(_FAULT_TOLERANCE_ANNOTATION, "")
+    if fault_tolerance.lower() == "true" or spec.cluster.gcs_fault_tolerance_options is not None:
         main = _leave_room_for_cleanup(main)
     if spec.cluster.enable_in_tree_autoscaling is True:
         sidecars.append(Container(spec.cluster.autoscaler_options.resources or _AUTOSCALER_RESOURCES))

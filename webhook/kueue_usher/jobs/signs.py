@@ -19,20 +19,8 @@ CHILD_POD_ANNOTATIONS = (keys.SUSPENDING_PARENT_ANNOTATION,)
 # passive. A passive one has no effect until something else queues the pod.
 ENABLED_KEY = keys.PREFIX + "enabled"
 QUEUEING_KEYS = (keys.QUEUE_LABEL, keys.PRIORITY_LABEL, keys.GROUP_LABEL)
-PASSIVE_KEYS = tuple(
-    keys.PREFIX + name
-    for name in [
-        "priority",
-        "user",
-        "max-run-time",
-        "accelerator",
-        "pool",
-        "topology",
-        "topology-mode",
-        "remote-queue",
-        "placement",
-    ]
-)
+_PASSIVE = "priority user max-run-time accelerator pool topology topology-mode remote-queue placement"
+PASSIVE_KEYS = tuple(keys.PREFIX + name for name in _PASSIVE.split())
 
 # An update needs a review if it changes one of these or a key of ours,
 SETTING_LABELS = (keys.QUEUE_LABEL, keys.PRIORITY_LABEL, keys.MAX_TIME_LABEL)

@@ -107,10 +107,7 @@ def is_waiting(old: GenericJob, new: GenericJob) -> bool:
     """As Kueue's validating webhooks have it."""
     if _has_replicas(old):
         return not (decode(old.data, Json).get("status") or {}).get("readyReplicas")
-    if old.is_pod:
-        gate = {"name": keys.ADMISSION_GATE}
-        return all(gate in it.spec.scheduling_gates for each in (old, new) for it in each.pod_sets)
-    return old.spec.suspend and new.spec.suspend
+    return old.is_suspended and new.is_suspended
 
 
 def _has_replicas(workload: GenericJob) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from kueue_usher import keys
-from kueue_usher.api.meta import Json, Model, decode
+from kueue_usher.api.meta import Json, Model
 from kueue_usher.api.quantity import parse_quantity
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.report import CLEAN, Report, warn
@@ -21,6 +21,7 @@ from kueue_usher.decision.settings.limits import refuse_unqueueing
 from kueue_usher.decision.settings.resolve import resolve
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.jobs.kinds import DEPLOYMENT, LEADER_WORKER_SET, POD, STATEFUL_SET
+from kueue_usher.jobs.options import read_options
 from kueue_usher.jobs.signs import BINDING_LABELS, find_owning_pod, find_skip_reason
 from kueue_usher.policy.settings import Choices
 from kueue_usher.text import list_names, quote
@@ -49,7 +50,7 @@ def check_running(case: Case, choices: Choices, old: GenericJob) -> Report:
     if case.policy.is_controller(case.user.username) or not _is_queued(case, old):
         return CLEAN
     new, is_compared = case.workload, _is_compared(case, old)
-    if (is_compared or new.is_pod) and _is_suspended(old) and not _is_suspended(new):
+    if (is_compared or new.is_pod) and old.is_suspended and not new.is_suspended:
         fate, fix = ("deletes", "keep its scheduling gate") if new.is_pod else ("stops", "keep suspend: true")
         what = f"this update starts the {new.kind.name} before its turn, and Kueue then {fate} it"
         return _report_overrun(choices, what, f"{fix} until Kueue admits it")
@@ -75,14 +76,8 @@ def _is_compared(case: Case, job: GenericJob) -> bool:
     return bool(job.kind.layout and job.kind.layout.suspend and not is_part)
 
 
-def _is_suspended(job: GenericJob) -> bool:
-    if job.kind is POD:
-        return any({"name": keys.ADMISSION_GATE} in each.spec.scheduling_gates for each in job.pod_sets)
-    return job.spec.suspend
-
-
 def _check_compared(old: GenericJob, new: GenericJob) -> Report:
-    kind, was, now = new.kind.name, _is_suspended(old), _is_suspended(new)
+    kind, was, now = new.kind.name, old.is_suspended, new.is_suspended
     if now and not was:
         names = (each.meta.annotations.get(keys.WORKLOAD_ANNOTATION) for each in old.pod_sets)
         workload = next((f"Workload {quote(name)}" for name in names if name), "its Workload")
@@ -161,15 +156,11 @@ class _ServerSpec(Model, frozen=True):
     rollout_strategy: _Strategy = _Strategy()
 
 
-class _Server(Model, frozen=True):
-    spec: _ServerSpec = _ServerSpec()
-
-
 def _check_rollout(old: GenericJob, new: GenericJob) -> Report:
     """Report one that cannot go on without a surge."""
     if new.kind not in (LEADER_WORKER_SET, DEPLOYMENT) or not (old.spec.workloads and new.spec.workloads):
         return CLEAN
-    spec = decode(new.data, _Server).spec
+    spec = read_options(new, _ServerSpec) or _ServerSpec()
     update = spec.strategy.rolling_update or spec.rollout_strategy.rolling_update_configuration
     spare = update.max_unavailable if update and update.max_surge not in (0, "0%") else 1
     if isinstance(spare, str):
@@ -186,17 +177,15 @@ def _check_rollout(old: GenericJob, new: GenericJob) -> Report:
 
 def _rolls_out(old: GenericJob, new: GenericJob) -> bool:
     for was, now in zip(old.pod_sets, new.pod_sets, strict=False):
-        if now.meta.labels.items() - was.meta.labels.items():
+        # `kubectl rollout restart` adds an annotation.
+        maps = ((each.meta.labels, each.meta.annotations, each.spec.node_selector) for each in (was, now))
+        if any(after.items() - before.items() for before, after in zip(*maps, strict=True)):
             return True
-        if now.meta.annotations.items() - was.meta.annotations.items():  # As by `kubectl rollout restart`.
-            return True
-        if now.spec.node_selector.items() - was.spec.node_selector.items():
-            return True
-    before, after = (
-        [{key: it for key, it in spec.items() if key not in _RESTORED} for spec in _list_specs(job)]
-        for job in (old, new)
-    )
-    return before != after
+    return _list_own_fields(old) != _list_own_fields(new)
+
+
+def _list_own_fields(job: GenericJob) -> list[Json]:
+    return [{key: it for key, it in spec.items() if key not in _RESTORED} for spec in _list_specs(job)]
 
 
 def _list_containers(job: GenericJob) -> object:
