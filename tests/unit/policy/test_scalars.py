@@ -75,4 +75,5 @@ def test_a_memo_keeps_neither_large_keys_nor_too_many():
     assert [memo.recall("key", lambda each=each: each) for each in (1, 2)] == [1, 1]
     for number in range(3 * MAX_ENTRIES):
         memo.recall(number, int)
+        assert memo.recall("key", int) == 1  # What is in use stays.
     assert len(memo) <= MAX_ENTRIES

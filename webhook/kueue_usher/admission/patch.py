@@ -8,17 +8,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
-from jsonpatch import JsonPatch, JsonPointer
+from jsonpatch import JsonPatch
 from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.api.meta import Json, Meta, Requirement
-from kueue_usher.api.pods import PodSpec, PreferredTerm, Term, list_lacking, narrow_terms
+from kueue_usher.api.pods import Container, PodSpec, PreferredTerm, Term, list_lacking, narrow_terms
 from kueue_usher.decision.edit import OWN_SPEC, Edit, PodEdit, Restored, write_record
 from kueue_usher.decision.result import Decision
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.jobs.layout import Path
-from kueue_usher.jobs.podsets import NO_META, Form
+from kueue_usher.jobs.podsets import NO_META, Form, JobPodSet
 from kueue_usher.memo import Memo
 
 _ZERO_REQUEST = {"ephemeral-storage": "0"}  # Not CPU or memory, which a LimitRange may fill in.
@@ -36,6 +36,7 @@ class _Template(msgspec.Struct, array_like=True, gc=False):
     path: Path
     filled: _Filled
     spec: PodSpec
+    bare: Container | None  # The first container, if none names a resource.
     form: Form
 
     @property
@@ -48,10 +49,7 @@ def build_patch(workload: GenericJob, decision: Decision, *, record: bool) -> by
     edit = decision.edit
     if edit is None:
         return None
-    targets = [
-        _Template(each.name, each.path, _list_filled(each.meta), each.spec, each.form)
-        for each in workload.pod_sets
-    ]
+    targets = [*map(_describe, workload.pod_sets)]
     has_topology = not workload.meta.annotations.keys().isdisjoint(keys.TOPOLOGY_ANNOTATIONS)
     facts = (edit, decision.restored, record, _list_filled(workload.meta), has_topology, targets)
     first = _list_scaffolding(workload, edit, decision.restored)
@@ -102,6 +100,12 @@ def _write_patch(
     return msgspec.json.encode(operations)
 
 
+def _describe(pod_set: JobPodSet) -> _Template:
+    spec, filled = pod_set.spec, _list_filled(pod_set.meta)
+    bare = spec.containers[0] if spec.containers and spec.names_no_resource else None
+    return _Template(pod_set.name, pod_set.path, filled, spec.placement, bare, pod_set.form)
+
+
 def _list_filled(meta: Meta) -> _Filled:
     return None if meta is NO_META else (bool(meta.labels), bool(meta.annotations))
 
@@ -139,9 +143,9 @@ def _add_placement(operations: _Operations, target: _Template, added: PodEdit) -
     elif added.tolerations:
         _add(operations, (*path, "tolerations"), added.tolerations)
 
-    if added.zero_request and target.form is Form.TEMPLATE and spec.containers and spec.names_no_resource:
+    if added.zero_request and target.form is Form.TEMPLATE and target.bare:
         resources = (*path, "containers", 0, "resources")
-        if spec.containers[0].resources is None:
+        if target.bare.resources is None:
             _add(operations, resources, {})
         _add(operations, (*resources, "requests"), _ZERO_REQUEST)
 
@@ -198,7 +202,7 @@ def _add(operations: _Operations, path: Path, value: Any) -> None:
 
 
 def _point(path: Path) -> str:
-    return str(JsonPointer.from_parts(path).path)
+    return "".join(["/" + str(step).replace("~", "~0").replace("/", "~1") for step in path])
 
 
 def _list_scaffolding(workload: GenericJob, edit: Edit, restored: Restored) -> list[tuple[Path, Any]]:

@@ -93,6 +93,11 @@ class PodSpec(Model, frozen=True):
         return not any(each and (each.requests or each.limits) for each in resources)
 
     @property
+    def placement(self) -> "PodSpec":
+        """Only what says where it may run, which the runs of a sweep share whatever they request."""
+        return PodSpec(node_selector=self.node_selector, affinity=self.affinity, tolerations=self.tolerations)
+
+    @property
     def claim_templates(self) -> list[str]:
         """The ResourceClaimTemplates that it names, once for each claim."""
         return [name for each in self.resource_claims if (name := each.resource_claim_template_name)]

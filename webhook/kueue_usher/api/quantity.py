@@ -25,12 +25,13 @@ class QuantityError(ValueError):
     pass
 
 
-def parse_exact(quantity: Quantity) -> Fraction:
+def parse_exact(quantity: Quantity) -> Fraction | int:
     text = str(quantity)
     found = _PATTERN.fullmatch(text.strip()) if len(text) <= MAX_LENGTH else None
     if not found or (found[3] or "") not in _SUFFIXES:
         raise QuantityError(f"{quote(quantity)} is not a quantity; write one such as 8, 500m or 16Gi")
-    return Fraction(found[1]) * (Fraction(10) ** int(found[2]) if found[2] else _SUFFIXES[found[3]])
+    number = int(found[1]) if found[1].isdecimal() else Fraction(found[1])
+    return number * (Fraction(10) ** int(found[2]) if found[2] else _SUFFIXES[found[3]])
 
 
 @lru_cache(maxsize=4096)

@@ -3,9 +3,11 @@
 Cordoned and unready nodes count as present. A flavor with no node is no evidence: it may be scaled to zero.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from kueue_usher.api.kueue import FlavorSpec, ResourceFlavor
 from kueue_usher.api.meta import Requirement
@@ -46,7 +48,7 @@ Rooms = Mapping[Room, int]  # With the number of nodes that have it.
 
 def count_places(index: int, size: Vector, rooms: Rooms) -> int:
     """Return how many pods of one set fit, with no others."""
-    return sum(nodes * _divide(room.free, size) for room, nodes in rooms.items() if index in room.takes)
+    return sum([nodes * _divide(room.free, size) for room, nodes in rooms.items() if index in room.takes])
 
 
 def can_pack(sets: Mapping[int, Pods], rooms: Rooms) -> bool | None:
@@ -67,7 +69,7 @@ def can_pack(sets: Mapping[int, Pods], rooms: Rooms) -> bool | None:
 
 
 def _divide(free: Vector, size: Vector) -> int:
-    return min(have // need for have, need in zip(free, size, strict=True) if need)
+    return min([have // need for have, need in zip(free, size, strict=True) if need])
 
 
 def _take(room: Room, size: Vector, pods: int) -> Room:
@@ -176,26 +178,53 @@ def assess_flavor(
 
 def assess(view: View, assigned: Sequence[Assigned]) -> Fit:
     """Like `assess_flavor`, with a flavor for each pod set."""
-    wanted = [each._replace(demand=each.demand.as_created()) for each in assigned if each.demand.count > 0]
+    # Of a topology only `within` and `slices` count here, so the answer holds before and after one is added.
+    wanted = [
+        Assigned(replace(demand.as_created(), topology=None), flavor, declared)
+        for demand, flavor, declared in assigned
+        if demand.count > 0
+    ]
     return view.derive(("capacity.fit", wanted), lambda: _assess(view, wanted))
 
 
 def has_nodes(view: View, flavor: FlavorSpec) -> bool:
-    return bool(_pick(view, flavor, count_shapes(view, _select(view, flavor))))
+    return view.derive(
+        ("capacity.any", flavor), lambda: bool(_pick(view, flavor, count_shapes(view, _select(view, flavor))))
+    )
 
 
 def _assess(view: View, assigned: Sequence[Assigned]) -> Fit:
-    asked = [
-        rule for each in assigned for rule in (*_select(view, each.flavor), *list_requirements(each.demand))
-    ]
-    shapes = view.derive(("capacity.asked", asked), lambda: count_shapes(view, asked))
-    fits = [_assess_pod(each, _pick(view, each.flavor, shapes)) for each in assigned]
+    selections = [Assigned(each.demand.drop_amounts(), each.flavor) for each in assigned]
+    survey = view.derive(("capacity.survey", selections), lambda: _survey(view, selections))
+    fits = list(map(_assess_pod, assigned, survey.offered, survey.usable))
     if misfits := [each for each in fits if each.holds is False]:
         return max(misfits, key=lambda each: each.is_declared)
     # Pod sets of which nothing is known are left out. What is too much without them is too much with them.
-    packer = _Packer(view, [each for each, fit in zip(assigned, fits, strict=True) if fit.holds], asked)
-    fits += [*packer.assess_domains(), packer.assess_together(shapes)]
+    packer = _Packer(view, selections, {i: assigned[i] for i, fit in enumerate(fits) if fit.holds})
+    fits += [*packer.assess_domains(), packer.assess_together()]
     return min(fits, key=lambda each: (each.holds is not False, not each.cause, each.holds is True))
+
+
+class _Survey(NamedTuple):
+    """Where some pod sets may run, whatever they request."""
+
+    shapes: list[NodeShape]
+    offered: list[list[NodeShape]]  # By pod set: those of its flavor.
+    usable: list[list[NodeShape]]  # Likewise, those that it also selects and tolerates.
+
+
+def _survey(view: View, selections: Sequence[Assigned], levels: tuple[str, ...] = ()) -> _Survey:
+    asked = [rule for it in selections for rule in (*_select(view, it.flavor), *list_requirements(it.demand))]
+    if levels:  # These list every rack or host, which is too much to keep.
+        shapes = count_shapes(view, asked, levels)
+    else:
+        shapes = view.derive(("capacity.asked", asked), lambda: count_shapes(view, asked))
+    offered = [_pick(view, each.flavor, shapes) for each in selections]
+    usable = [
+        [shape for shape in theirs if shape.admits(each.demand, each.flavor.tolerations)]
+        for each, theirs in zip(selections, offered, strict=True)
+    ]
+    return _Survey(shapes, offered, usable)
 
 
 def list_levels(view: View, flavor: FlavorSpec) -> tuple[str, ...]:
@@ -214,26 +243,23 @@ def _pick(view: View, flavor: FlavorSpec, shapes: Iterable[NodeShape]) -> list[N
     return [shape for shape in shapes if all(rule.matches(shape.labels) for rule in rules)]
 
 
-def _list_open(pods: Assigned, shapes: Iterable[NodeShape]) -> list[NodeShape]:
-    return [each for each in shapes if each.admits(pods.demand, pods.flavor.tolerations)]
-
-
-def _assess_pod(pods: Assigned, shapes: Sequence[NodeShape]) -> Fit:
+def _assess_pod(pods: Assigned, shapes: Sequence[NodeShape], usable: Sequence[NodeShape]) -> Fit:
     requests, declared = dict(pods.demand.requests), pods.declared or {}
-    beyond = [name for name, amount in requests.items() if amount > declared.get(name, UNLIMITED)]
+    beyond = [name for name, most in declared.items() if name in requests and requests[name] > most]
     # A live node that has more shows the declaration to be out of date.
     if any(all(each.allocatable.get(name, 0) < requests[name] for each in shapes) for name in beyond):
         return _report_size(requests, declared)._replace(is_declared=True)
     if not shapes:
         return _UNKNOWN
-    if not (usable := _list_open(pods, shapes)):
+    if not usable:
         return Fit(False, Reason.NO_MATCHING_NODE, _explain_closed(pods, shapes))
 
     # A node offers its devices only some minutes after it is ready, and never those that DRA supplies.
     absent = [name for name in requests if "/" in name and not any(s.allocatable.get(name) for s in shapes)]
     asked = {name: n for name, n in requests.items() if n > 0 and name not in absent} | {"pods": ONE}
-    best = max(usable, key=lambda shape: sorted(shape.measure(name) / n for name, n in asked.items()))
-    if short := [name for name, amount in asked.items() if amount > best.measure(name)]:
+    if not any(shape.holds(asked.items()) for shape in usable):
+        best = max(usable, key=lambda shape: sorted(shape.measure(name) / n for name, n in asked.items()))
+        short = [name for name, amount in asked.items() if amount > best.measure(name)]
         if all(declared.get(name, 0) > each.allocatable.get(name, 0) for name in short for each in shapes):
             return _UNKNOWN  # The pool's largest node is not among those that are up.
         return _report_size(asked, {name: best.measure(name) for name in asked})
@@ -287,24 +313,24 @@ def _list_amounts(amounts: Mapping[str, int]) -> str:
 class _Packer:
     """Pod sets of which each pod fits on some node."""
 
-    def __init__(self, view: View, assigned: Sequence[Assigned], asked: Sequence[Requirement]) -> None:
-        self._view, self._assigned, self._asked = view, assigned, asked
-        requests = [dict(each.demand.requests) | {"pods": ONE} for each in assigned]
-        self._resources = sorted({name for each in requests for name in each})
+    def __init__(self, view: View, selections: Sequence[Assigned], assigned: Mapping[int, Assigned]) -> None:
+        self._view, self._selections, self._assigned = view, selections, assigned
+        requests = {index: dict(each.demand.requests, pods=ONE) for index, each in assigned.items()}
+        self._resources = sorted(set().union(*requests.values()))
         self._sets = {
-            index: Pods(pods.demand.count, tuple(each.get(name, 0) for name in self._resources))
-            for index, (pods, each) in enumerate(zip(assigned, requests, strict=True))
+            index: Pods(assigned[index].demand.count, tuple([each.get(name, 0) for name in self._resources]))
+            for index, each in requests.items()
         }
 
-    def assess_together(self, shapes: Sequence[NodeShape]) -> Fit:
-        rooms = self._map_rooms(shapes).get((), Counter())
+    def assess_together(self) -> Fit:
+        ((rooms, _),) = self._list_makeups(()) or [({}, 0)]
         if (holds := can_pack(self._sets, rooms)) is not False:
             return Fit(holds)
         return Fit(False, Reason.GANG_TOO_LARGE, f"the nodes hold {self._describe_most(self._sets, [rooms])}")
 
     def assess_domains(self) -> Iterator[Fit]:
         together: dict[tuple[str | int, str], dict[int, Pods]] = {}
-        for index, (demand, _, _) in enumerate(self._assigned):
+        for index, (demand, _, _) in self._assigned.items():
             if demand.within:
                 together.setdefault((demand.group or index, demand.within), {})[index] = self._sets[index]
             if demand.slices:
@@ -315,14 +341,13 @@ class _Packer:
             yield _UNKNOWN  # They may need the same domain.
 
     def _assess_within(self, sets: Mapping[int, Pods], level: str) -> Fit:
-        domains = self._list_domains(min(sets), level)
-        distinct = [dict(each) for each in dict.fromkeys(frozenset(rooms.items()) for rooms in domains)]
+        distinct = [rooms for rooms, _ in self._list_domains(min(sets), level)]
         roomy = [
             rooms
             for rooms in distinct
             if all(count_places(index, pods.size, rooms) >= pods.number for index, pods in sets.items())
         ]
-        is_open = not domains or len(roomy) > MAX_DOMAINS_TRIED
+        is_open = not distinct or len(roomy) > MAX_DOMAINS_TRIED
         for rooms in roomy[:MAX_DOMAINS_TRIED]:
             if holds := can_pack(sets, rooms):
                 return _HOLDS
@@ -334,7 +359,7 @@ class _Packer:
 
     def _assess_slices(self, index: int, level: str, size: int) -> Fit:
         pods, domains = self._sets[index], self._list_domains(index, level)
-        most = sum(count_places(index, pods.size, rooms) // size for rooms in domains)
+        most = sum(alike * (count_places(index, pods.size, rooms) // size) for rooms, alike in domains)
         if not domains or most >= pods.number // size:
             return _HOLDS if domains else _UNKNOWN
         cause = (
@@ -343,26 +368,29 @@ class _Packer:
         )
         return Fit(False, Reason.TOPOLOGY_TOO_SMALL, cause)
 
-    def _list_domains(self, index: int, level: str) -> list[Counter[Room]]:
+    def _list_domains(self, index: int, level: str) -> list[tuple[Rooms, int]]:
         """Return none for a level that the pod set's flavor lacks."""
         levels = list_levels(self._view, self._assigned[index].flavor)
-        if level not in levels:
-            return []
         # Racks of different blocks may share a name.
-        shapes = count_shapes(self._view, self._asked, levels[: levels.index(level) + 1])
-        return list(self._map_rooms(shapes).values())
+        return self._list_makeups(levels[: levels.index(level) + 1]) if level in levels else []
 
-    def _map_rooms(self, shapes: Sequence[NodeShape]) -> dict[Domain, Counter[Room]]:
-        usable = [
-            {*map(id, _list_open(each, _pick(self._view, each.flavor, shapes)))} for each in self._assigned
-        ]
-        domains: dict[Domain, Counter[Room]] = {}
-        for shape in shapes:
-            if takes := frozenset(index for index, ids in enumerate(usable) if id(shape) in ids):
-                room = Room(tuple(map(shape.measure, self._resources)), takes)
-                for domain, nodes in shape.domains.items():
-                    domains.setdefault(domain, Counter())[room] += nodes
-        return domains
+    def _list_makeups(self, levels: tuple[str, ...]) -> list[tuple[Rooms, int]]:
+        """Return the rooms of each kind of domain, with how many domains are like that."""
+        view, selections = self._view, self._selections
+
+        def count() -> list[tuple[Rooms, int]]:
+            survey = _survey(view, selections, levels)
+            usable = {index: {*map(id, survey.usable[index])} for index in self._sets}
+            domains: defaultdict[Domain, Counter[Room]] = defaultdict(Counter)
+            for shape in survey.shapes:
+                if takes := frozenset(index for index, ids in usable.items() if id(shape) in ids):
+                    room = Room(tuple(map(shape.measure, self._resources)), takes)
+                    for domain, nodes in shape.domains.items():
+                        domains[domain][room] += nodes
+            makeups = Counter(frozenset(rooms.items()) for rooms in domains.values())
+            return [(dict(rooms), alike) for rooms, alike in makeups.items()]
+
+        return view.derive(("capacity.rooms", selections, [*self._sets], self._resources, levels), count)
 
     def _describe_most(self, sets: Mapping[int, Pods], choices: Sequence[Mapping[Room, int]]) -> str:
         fix = "use fewer or smaller pods"

@@ -1,7 +1,7 @@
 """Whether any choice of a queue's flavors leads to nodes that could hold a run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -51,9 +51,13 @@ def check_placement(view: View, catalog: Catalog, queue: ClusterQueue, run: Gang
     """Say why no node would take these pods once Kueue admits them. What quota rules out is not repeated."""
     run = run._replace(demands=shrink_fully(view, run.demands))
     viable, findings, wording = [], [], Wording(view, catalog)
-    for members in group_pod_sets(run.demands):
-        options = _list_options(view, catalog, queue, members)
-        judged = [(each, _judge(view, queue, run, each)) for each in options]
+    groups = group_pod_sets(run.demands)
+    for members in groups:
+        judged = []
+        for option in _list_options(view, catalog, queue, members):
+            judged.append((option, fit := _judge(view, queue, run, option)))
+            if len(groups) == 1 and not fit.reason:
+                return None
         findings.append(_conclude(run, judged, wording))
         viable.append([each for each, fit in judged if fit.holds is not False])
     if len(viable) > 1 and 0 < math.prod(map(len, viable)) <= MAX_CHOICES:
@@ -64,8 +68,8 @@ def check_placement(view: View, catalog: Catalog, queue: ClusterQueue, run: Gang
 
 def _list_options(
     view: View, catalog: Catalog, queue: ClusterQueue, members: list[Demand]
-) -> list[_Assignment]:
-    """Return none where the choices are not all known."""
+) -> Iterator[_Assignment]:
+    """Yield none where the choices are not all known."""
     member = map_queues(view)[queue.metadata.name]
     is_open = "Cohort" in view.unknown
 
@@ -75,8 +79,7 @@ def _list_options(
     needs = list_needs(view, queue, members).parts
     choices = [[name for name in need.flavors if has_quota(name, need.amounts)] for need in needs]
     if math.prod(map(len, choices)) > MAX_CHOICES or any(n not in view.flavors for c in choices for n in c):
-        return []
-    options = []
+        return
     for names in product(*choices):
         flavor = _merge(view, names)
         assigned, autoscales = [], False
@@ -88,8 +91,7 @@ def _list_options(
             demand = replace(pods, exact=False) if entry and entry.device_class else pods
             assigned.append(Assigned(demand, flavor, catalog.find_node(labels, requests)))
             autoscales |= bool(entry and entry.autoscales)
-        options.append(_Assignment(names, tuple(assigned), autoscales))
-    return options
+        yield _Assignment(names, tuple(assigned), autoscales)
 
 
 def _merge(view: View, names: Sequence[str]) -> FlavorSpec:

@@ -30,15 +30,15 @@ class NodeShape(NamedTuple):
         return sum(self.domains.values())
 
     def measure(self, resource: str) -> int:
-        return self.free.get(resource, UNLIMITED if resource in _ALWAYS_REPORTED else 0)
+        return self.free.get(resource, 0)
 
     def admits(self, pods: Demand, tolerations: tuple[Toleration, ...] = ()) -> bool:
         """Whether the pods select these nodes, and tolerate them with the help of `tolerations`."""
         is_selected = not find_unmet(pods, self.labels)
         return is_selected and not find_untolerated(pods.tolerations + tolerations, self.taints)
 
-    def holds(self, pods: Demand) -> bool:
-        return all(amount <= self.measure(name) for name, amount in pods.requests)
+    def holds(self, requests: Iterable[tuple[str, int]]) -> bool:
+        return all(amount <= self.free.get(name, 0) for name, amount in requests)
 
 
 def count_shapes(view: View, asked: Iterable[Requirement], levels: tuple[str, ...] = ()) -> list[NodeShape]:
@@ -114,8 +114,9 @@ def _list_daemons(view: View) -> list[Demand]:
 
 def _describe(machine: Machine, domains: Mapping[Domain, int], daemons: Sequence[Demand]) -> NodeShape:
     amounts = dict(machine.allocatable)
-    shape = NodeShape(dict(machine.labels), machine.taints, amounts, dict(amounts), dict(domains))
+    free = dict.fromkeys(_ALWAYS_REPORTED, UNLIMITED) | amounts
+    shape = NodeShape(dict(machine.labels), machine.taints, amounts, free, dict(domains))
     for daemon in daemons:
-        if shape.admits(daemon) and shape.holds(daemon):
-            shape.free.update({name: shape.free[name] - n for name, n in daemon.requests if name in amounts})
+        if shape.admits(daemon) and shape.holds(daemon.requests):
+            free.update({name: free[name] - n for name, n in daemon.requests if name in amounts})
     return shape

@@ -47,6 +47,10 @@ class Demand(Struct, frozen=True, gc=False):
     ruled_out: tuple[tuple[str, str], ...] = ()  # The flavors that fail `terms` because of us, and why.
     created: Created | None = None
 
+    def drop_amounts(self) -> "Demand":
+        """Return what the runs of a sweep share. What follows from this alone is worth caching."""
+        return replace(self, count=0, requests=(), limit_only=(), created=None)
+
     def as_created(self) -> "Demand":
         """Return it as the scheduler will see it."""
         if not (made := self.created):

@@ -75,9 +75,7 @@ class Ledger:
             return amount <= member.measure_room(pair, used[pair])
 
         def assign(cut: int) -> Taken | None:
-            smaller = shrink(demands, cut) if cut else demands
-            key = ("scheduler.needs", member.name, smaller)
-            needs = view.derive(key, lambda: list_needs(view, cluster_queue, smaller))
+            needs = list_needs(view, cluster_queue, shrink(demands, cut) if cut else demands)
             return None if needs.uncovered else assign_in_order(needs.parts, fits)
 
         taken = assign(0)

@@ -14,7 +14,6 @@ from kueue_usher.api.kueue import (
     ResourceFlavor,
     ResourceGroup,
     Topology,
-    list_flavor_names,
 )
 from kueue_usher.api.pods import Taint, Toleration
 from kueue_usher.api.view import View
@@ -57,6 +56,12 @@ def read_config(view: View) -> KueueConfig:
 
 
 def list_needs(view: View, queue: ClusterQueue, demands: Sequence[Demand], *, topology: bool = True) -> Needs:
+    """`queue` is one of the view's."""
+    key = ("scheduler.needs", queue.metadata.name, demands, topology)
+    return view.derive(key, lambda: _list_needs(view, queue, demands, topology))
+
+
+def _list_needs(view: View, queue: ClusterQueue, demands: Sequence[Demand], topology: bool) -> Needs:
     config = read_config(view)
     topology = topology and config.allows("TopologyAwareScheduling")
     groups = queue.resource_groups
@@ -70,18 +75,16 @@ def list_needs(view: View, queue: ClusterQueue, demands: Sequence[Demand], *, to
         if implied:
             members = [replace(demand, topology=demand.topology or "") for demand in members]
         charges = [charge_pod(it.requests, config.resources, it.devices) | for_any_pod for it in members]
-        per_pod = tuple(zip((demand.count for demand in members), charges, strict=True))
-        totals: Counter[str] = Counter()
+        per_pod = tuple(zip([demand.count for demand in members], charges, strict=True))
+        totals: dict[str, int] = {}
         for count, charge in per_pod:
             for name, amount in charge.items():
-                totals[name] += count * amount
+                totals[name] = totals.get(name, 0) + count * amount
         uncovered |= totals.keys() - covered
         theirs = []
         for index, group in enumerate(groups):
             if amounts := {name: totals[name] for name in group.covered_resources if name in totals}:
-                mismatches = dict(_find_mismatches(view, group, members, topology))
-                flavors = tuple(flavor.name for flavor in group.flavors if flavor.name not in mismatches)
-                theirs.append(Need(index, amounts, per_pod, flavors, mismatches))
+                theirs.append(Need(index, amounts, per_pod, *_match_flavors(view, group, members, topology)))
         parts += theirs
         if topology and members[0].topology is not None:
             topology_flavors += _count_topology_flavors(view, theirs, charges)
@@ -92,14 +95,10 @@ def list_needs(view: View, queue: ClusterQueue, demands: Sequence[Demand], *, to
 
 def list_flavors(view: View, cluster_queue: ClusterQueue, demand: Demand) -> tuple[ResourceFlavor, ...]:
     """Return the flavors whose nodes suit the demand and that have some of what it asks, topology aside."""
-
-    def compute() -> tuple[ResourceFlavor, ...]:
-        member = map_queues(view)[cluster_queue.metadata.name]
-        needs = list_needs(view, cluster_queue, [replace(demand, count=1)], topology=False)
-        names = (name for need in needs.parts for name in need.list_stocked(member))
-        return tuple(view.flavors[name] for name in names if name in view.flavors)
-
-    return view.derive(("scheduler.flavors", cluster_queue.metadata.name, demand), compute)
+    member = map_queues(view)[cluster_queue.metadata.name]
+    needs = list_needs(view, cluster_queue, [replace(demand, count=1)], topology=False)
+    names = (name for need in needs.parts for name in need.list_stocked(member))
+    return tuple(view.flavors[name] for name in names if name in view.flavors)
 
 
 def shrink_fully(view: View, demands: Sequence[Demand]) -> tuple[Demand, ...]:
@@ -115,22 +114,31 @@ def group_pod_sets(demands: Sequence[Demand]) -> list[list[Demand]]:
     return [[present[i] for i in members] for members in list_groups(present)]
 
 
-def _find_mismatches(
+def _match_flavors(
     view: View, group: ResourceGroup, members: list[Demand], topology: bool
-) -> Iterator[tuple[str, str]]:
-    for entry in group.flavors:
-        flavor = view.flavors.get(entry.name)
-        if flavor is None:  # Once made, it could be anything.
-            continue
-        for demand in members:
-            why = dict(demand.ruled_out).get(entry.name) or check_nodes(flavor.spec, demand)
-            # A plain flavor may still keep the books for what no node supplies, such as credits.
-            is_on_nodes = any(name in group.covered_resources for name, _ in demand.requests)
-            if topology and not why and (flavor.spec.topology_name or is_on_nodes):
-                why = _check_topology(flavor.spec, demand.topology, view.topologies)
+) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Return the flavors that match, and why the others do not."""
+    names = [flavor.name for flavor in group.flavors]
+    # A plain flavor may still keep the books for what no node supplies, such as credits.
+    covered = {*group.covered_resources}
+    pods = [(each.drop_amounts(), not covered.isdisjoint(dict(each.requests))) for each in members]
+
+    def find_mismatch(name: str) -> str | None:
+        flavor = view.flavors[name].spec
+        for demand, is_on_nodes in pods:
+            why = dict(demand.ruled_out).get(name) or check_nodes(flavor, demand)
+            if topology and not why and (flavor.topology_name or is_on_nodes):
+                why = _check_topology(flavor, demand.topology, view.topologies)
             if why:
-                yield entry.name, why
-                break
+                return why
+        return None
+
+    def match() -> tuple[tuple[str, ...], dict[str, str]]:
+        # One that is missing could be anything, once it is made.
+        mismatches = {name: why for name in names if name in view.flavors and (why := find_mismatch(name))}
+        return tuple(name for name in names if name not in mismatches), mismatches
+
+    return view.derive(("scheduler.matches", names, pods, topology), match)
 
 
 def _count_topology_flavors(view: View, needs: list[Need], charges: list[dict[str, int]]) -> list[int]:
@@ -147,8 +155,8 @@ def _has_topology(view: View, name: str) -> bool:
 
 def _has_only_topologies(view: View, groups: tuple[ResourceGroup, ...]) -> bool:
     """Such a queue places every pod set on a topology, whether it asks or not."""
-    names = [name for name in list_flavor_names(groups) if name in view.flavors]
-    return bool(names) and all(_has_topology(view, name) for name in names)
+    known = [view.flavors[it.name] for group in groups for it in group.flavors if it.name in view.flavors]
+    return bool(known) and all(each.spec.topology_name for each in known)
 
 
 def check_nodes(flavor: FlavorSpec, demand: Demand) -> str | None:

@@ -74,15 +74,18 @@ class Case:
         objects = [*cluster.build_nodes(without=cluster.absent_nodes), *cluster.build_daemon_sets(), *kueue]
         return json.loads(json.dumps(objects), object_hook=drop_unset)
 
-    def ask_offline(self, keep=True):
-        """Without `keep` it is as with dry runs: no pod of a group sees those before it."""
+    def build_offline(self):
         # Given the chart's queue as a file, it could not know that there is no Cohort to borrow from.
         objects = [
             each
             for each in self.list_objects()
             if not (self.cluster.is_charted and "kueue" in each["apiVersion"])
         ]
-        usher = Offline(objects=objects, **self.cluster.build_values())
+        return Offline(objects=objects, **self.cluster.build_values())
+
+    def ask_offline(self, keep=True):
+        """Without `keep` it is as with dry runs: no pod of a group sees those before it."""
+        usher = self.build_offline()
         results = [usher.create(each, keep=keep) for each in self.run.build_manifests()]
         if refusals := [each.message for each in results if not each.allowed]:
             return Answer([], refusals[:1])

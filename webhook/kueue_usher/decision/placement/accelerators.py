@@ -183,11 +183,10 @@ class Steering(NamedTuple):
 
 def steer_pods(case: Case, asked: Choice[str] | None) -> list[Steering]:
     """Return a steering for each pod set."""
-    catalog, recall = case.policy.catalog, case.policy.memo.recall
     return [
         _steer_claims(case, each.spec, each.requests, asked)
         if each.spec.resource_claims
-        else recall(("steer", asked, each.spec), steer, catalog, each.spec, each.requests, asked)
+        else steer(case.policy.catalog, each.spec, each.requests, asked)
         for each in case.workload.pod_sets
     ]
 

@@ -3,10 +3,11 @@
 Kueue tests pods only against the label keys that a flavor has, and knows nothing of its nodes.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from kueue_usher import keys
@@ -17,26 +18,28 @@ from kueue_usher.chart.flavors import FlavorIdentity, identify_flavor
 from kueue_usher.decision.placement.exclusions import Labels, list_alternatives, list_required
 from kueue_usher.decision.placement.pods import Placed
 from kueue_usher.nodefit.nodes import assess_flavor, list_shapes
-from kueue_usher.nodefit.shapes import list_requirements
+from kueue_usher.nodefit.shapes import NodeShape, list_requirements
 from kueue_usher.policy.accelerators import SHARED_KEYS, Catalog
 from kueue_usher.scheduler.checks import is_multikueue
 from kueue_usher.scheduler.demand import ONE, Demand
-from kueue_usher.scheduler.needs import list_needs
-from kueue_usher.scheduler.quota import map_queues
+from kueue_usher.scheduler.needs import Need, list_needs
+from kueue_usher.scheduler.quota import Member, map_queues
 
 AMPLE_PODS = 100_000  # Quota for so many pods is no limit.
 _ACCELERATOR_TAINT = Taint(keys.ACCELERATOR_TAINT, effect="NoSchedule")
 
 
-class Candidate(NamedTuple):
+class Candidate(Struct, frozen=True, eq=False, gc=False):
     """A flavor that Kueue might give the pods."""
 
     flavor: ResourceFlavor
     identity: FlavorIdentity
     has_accelerator: bool
-    is_ample: bool
-    holds: bool | None  # Whether its nodes could hold the pods. None: that is not known.
-    usable: Sequence[Labels]  # Of its live nodes, those that could take one of the pods.
+    declared: Mapping[str, int]  # The most that the policy says one of its nodes has.
+    open_shapes: Sequence[tuple[NodeShape, int]]  # Each with a pod set that selects and tolerates it.
+    # The rest depends on the amounts.
+    holds: bool | None = None  # Whether its nodes could hold the pods. None: that is not known.
+    usable: Sequence[Labels] = ()  # Of its live nodes, those that could take one of the pods.
 
     @property
     def name(self) -> str:
@@ -63,6 +66,8 @@ class FlavorVerdict(NamedTuple):
         self, find_fault: Callable[[Candidate], str], *, matters: bool = True, bars: bool = False
     ) -> "FlavorVerdict":
         wrong = [Wrong(each, why, matters, bars) for each in self.wanted if (why := find_fault(each))]
+        if not wrong:
+            return self
         names = {each.candidate.name for each in wrong}
         wanted = [each for each in self.wanted if each.name not in names]
         return FlavorVerdict(wanted, self.wrong + wrong, self.demands)
@@ -89,15 +94,18 @@ class Judge:
     infers: bool = True  # False: go by the policy alone, and neither by nodes nor by a guess.
     only_type: tuple[str, ...] | None = None  # The one that was chosen for the whole run.
 
+    @property
+    def member(self) -> Member:
+        return map_queues(self.view)[self.queue.metadata.name]
+
     def judge(self, pods: Sequence[Placed], *, topology: bool) -> Iterator[FlavorVerdict]:
         """Yield a verdict on each resource group, for pod sets that must share their flavors."""
         demands = [replace(each.demand, count=max(each.demand.count, 1)) for each in pods]
         steered = [each for each in pods if each.uses_accelerator]
         for need in list_needs(self.view, self.queue, demands, topology=topology).parts:
-            candidates = self._list_candidates(need.flavors, need.group, need.amounts, demands)
-            verdict = FlavorVerdict([*candidates], [], demands)
+            verdict = FlavorVerdict(self._list_candidates(need, demands), [], demands)
             if not steered and not any(each.has_claims for each in demands):  # A claim may need any node.
-                verdict = self._keep_plain(verdict, demands[0])
+                verdict = self._keep_plain(verdict, need)
                 if topology and demands[0].topology is not None:
                     verdict = self._keep_off_topologies(verdict, pods)
             for each in steered if any(map(self.catalog.is_accelerator, need.amounts)) else ():
@@ -115,33 +123,56 @@ class Judge:
             for each in wanted.values()
         )
 
-    def _list_candidates(
-        self, names: Sequence[str], group: int, amounts: dict[str, int], demands: Sequence[Demand]
+    def _list_candidates(self, need: Need, demands: Sequence[Demand]) -> list[Candidate]:
+        view, created = self.view, [each.as_created() for each in demands]
+        has_nodes = self.infers and not is_multikueue(view, self.queue)  # A worker's nodes are not ours.
+        selections = [each.drop_amounts() for each in created] if has_nodes else []
+        facts = (need.flavors, need.group, [*need.amounts], selections)
+        key = ("candidates", self.catalog.digest, self.queue.metadata.name, facts)
+        candidates = view.derive(key, lambda: [*self._describe(*facts)])
+
+        def measure(candidate: Candidate) -> Candidate:
+            fit = assess_flavor(view, candidate.flavor, created, candidate.declared)
+            usable = [it.labels for it, index in candidate.open_shapes if it.holds(created[index].requests)]
+            return replace(candidate, holds=fit.holds, usable=usable)
+
+        return [*map(measure, candidates)] if has_nodes else candidates
+
+    def _describe(
+        self, names: Sequence[str], group: int, resources: Sequence[str], selections: Sequence[Demand]
     ) -> Iterator[Candidate]:
-        view, member = self.view, map_queues(self.view)[self.queue.metadata.name]
+        """Yield the flavors that have some of each resource. With no `selections`, leave nodes out of it."""
+        view, member = self.view, self.member
         covered = self.queue.resource_groups[group].covered_resources
         accelerators = [each for each in covered if self.catalog.is_accelerator(each)]
-        count, requested = sum(each.count for each in demands), [*filter(amounts.__contains__, accelerators)]
-        has_nodes = self.infers and not is_multikueue(view, self.queue)  # A worker's nodes are not ours.
+        requested = [each for each in accelerators if each in resources]
+        asked = [rule for each in selections for rule in list_requirements(each)]
         for name in names:
             flavor = view.flavors.get(name)
-            if not flavor or not all(member.can_ever_take((name, each), 1) for each in amounts):
+            if not flavor or not all(member.can_ever_take((name, each), 1) for each in resources):
                 continue
             labels = flavor.spec.node_labels
-            declared = self.catalog.find_node(labels, requested)
-            nodes = [each.labels for each in list_shapes(view, flavor)] if has_nodes else []
+            nodes = [each.labels for each in list_shapes(view, flavor)] if selections else []
             identity = identify_flavor(self.catalog, name, labels, requested or accelerators, nodes)
             yield Candidate(
                 flavor,
                 identity,
                 identity.is_stated or any(member.can_ever_take((name, each), 1) for each in accelerators),
-                all(
-                    member.can_ever_take((name, each), max(amount // count, ONE) * AMPLE_PODS)
-                    for each, amount in amounts.items()
-                ),
-                assess_flavor(view, flavor, demands, declared).holds if has_nodes else None,
-                _list_usable(view, flavor, demands) if has_nodes else (),
+                self.catalog.find_node(labels, requested),
+                [
+                    (shape, index)
+                    for index, each in enumerate(selections)
+                    for shape in list_shapes(view, flavor, asked)
+                    if shape.admits(each, flavor.spec.tolerations)
+                ],
             )
+
+    def _is_ample(self, candidate: Candidate, need: Need) -> bool:
+        pods = sum(count for count, _ in need.per_pod)
+        return all(
+            self.member.can_ever_take((candidate.name, resource), max(amount // pods, ONE) * AMPLE_PODS)
+            for resource, amount in need.amounts.items()
+        )
 
     def _keep_type(self, verdict: FlavorVerdict, pods: Placed) -> FlavorVerdict:
         pools = {(each.accelerator, each.name) for each in pods.pools}
@@ -166,13 +197,13 @@ class Judge:
 
         return verdict.drop(find_fault, bars=True)
 
-    def _keep_plain(self, verdict: FlavorVerdict, demand: Demand) -> FlavorVerdict:
+    def _keep_plain(self, verdict: FlavorVerdict, need: Need) -> FlavorVerdict:
         """Keep work with no accelerator off their flavors, unless it needs their nodes."""
-        everyone = verdict.wanted
+        everyone, demand = verdict.wanted, verdict.demands[0]
         plain = [each for each in everyone if not each.has_accelerator]
         plain = plain or [each for each in everyone if not each.labels]
         others = [each for each in everyone if each not in plain]
-        is_ample = any(each.is_ample for each in plain)
+        is_ample = any(self._is_ample(each, need) for each in plain)
         # Kueue moves on from a flavor with room only when another pod set of the run has to wait.
         stays = is_ample and self.is_sole
         if not plain or (stays and is_multikueue(self.view, self.queue)):
@@ -215,12 +246,11 @@ def _keep_suitable(verdict: FlavorVerdict) -> FlavorVerdict:
         verdict = verdict.drop(
             lambda each: "has no nodes that can hold them" if each.holds is False and each.labels else ""
         )
-    ways = [list_alternatives(each) for each in verdict.demands]
 
     def find_lack(candidate: Candidate) -> str:
         if candidate.usable or not candidate.labels:
             return ""
-        for alternatives in ways:
+        for alternatives in map(list_alternatives, verdict.demands):
             lacking = [
                 {key for it in verdict.wanted for key in list_required(each, it.labels)} - {*candidate.labels}
                 for each in alternatives
@@ -232,16 +262,6 @@ def _keep_suitable(verdict: FlavorVerdict) -> FlavorVerdict:
 
     guessed = verdict.drop(find_lack, matters=False)
     return guessed if guessed.wanted else verdict
-
-
-def _list_usable(view: View, flavor: ResourceFlavor, demands: Sequence[Demand]) -> list[Labels]:
-    demands = [each.as_created() for each in demands]
-    asked = [rule for each in demands for rule in list_requirements(each)]
-    return [
-        shape.labels
-        for shape in list_shapes(view, flavor, asked)
-        if any(shape.admits(each, flavor.spec.tolerations) and shape.holds(each) for each in demands)
-    ]
 
 
 def _is_selected(candidate: Candidate, demand: Demand) -> bool:

@@ -22,7 +22,6 @@ from kueue_usher.policy.settings import Choice
 from kueue_usher.scheduler.checks import Supply, is_multikueue
 from kueue_usher.scheduler.demand import Demand, list_groups
 from kueue_usher.scheduler.needs import list_needs, shrink_fully
-from kueue_usher.scheduler.quota import map_queues
 from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import list_names, quote, suggest
 
@@ -105,9 +104,7 @@ def _find_pair(
     if one.demand.count != 1 or not levels[workers]:
         return None
     if not has_leader:
-        first, second = (
-            replace(each.demand, count=0, requests=(), limit_only=(), created=None) for each in pods
-        )
+        first, second = (each.demand.drop_amounts() for each in pods)
         return (leader, workers) if first == second and levels[leader] == levels[workers] else None
     if not one.uses_accelerator:
         shared = flavors[workers]  # It gets their tolerations.
@@ -155,6 +152,7 @@ class Option(NamedTuple):
     report: Report
     # For each pod set or group of them that needs an accelerator, the verdict on the flavors that have it.
     verdicts: Sequence[FlavorVerdict] = ()
+    types: Sequence[tuple[str, ...]] = ()  # The accelerators that suit any pod set, topology aside.
 
 
 def list_options(
@@ -170,13 +168,12 @@ def list_options(
     if not all(each.is_steered for each in wish.pods):  # Choosing a type would be a guess at what was meant.
         return [option]
     # Kueue gives flavors with a topology or without, never both, so one type alone may open more.
-    suitable = (it for each in wish.pods for one in judge.judge([each], topology=False) for it in one.wanted)
-    types = dict.fromkeys(each.identity.accelerators for each in suitable)
     if _has_quota(judge, option):
         offered = {it.identity.accelerators for each in option.verdicts for it in each.wanted}
-        others = _list_able(judge, wish, [each for each in types if offered and each and each not in offered])
+        lacking = [each for each in option.types if each and each not in offered]
+        others = _list_able(judge, wish, lacking if offered else ())
         return _choose_type(judge, wish, option) + [each for each in others if not each.report.problems]
-    if able := _list_able(judge, wish, types):
+    if able := _list_able(judge, wish, option.types):
         return able
     # What nodes say today, or a guess, is no ground for a refusal.
     cautious = _place(amend(judge, infers=False), wish)
@@ -194,7 +191,8 @@ def _move_as_one(pods: Sequence[Placed]) -> bool:
 
 def _keep_to_pools(catalog: Catalog, pods: Placed, *, is_remote: bool) -> Placed:
     """This is about nodes, so it holds whatever the flavors are."""
-    kept = [each.labels for each in pods.pools]
+    if not (kept := [each.labels for each in pods.pools]):
+        return pods
     names = dict.fromkeys(each.accelerator for each in pods.pools)
     others = [it.labels for name in names for it in catalog.entries[name].node_pools if it not in pods.pools]
     excluded = choose_exclusions(others, kept, [pods.demand])
@@ -213,16 +211,18 @@ def _keep_to_pools(catalog: Catalog, pods: Placed, *, is_remote: bool) -> Placed
 
 def _place(judge: Judge, wish: Wish) -> Option:
     # The topology follows from the right flavors. It then rules out some by itself, and joins pod sets.
-    flavors = [
-        [it.flavor for verdict in judge.judge([each], topology=False) for it in verdict.list_nearest()]
-        for each in wish.pods
-    ]
+    alone = [[*judge.judge([each], topology=False)] for each in wish.pods]
+    flavors = [[it.flavor for verdict in each for it in verdict.list_nearest()] for each in alone]
+    types = dict.fromkeys([it.identity.accelerators for each in alone for one in each for it in one.wanted])
     pods, found = add_topology(judge.view, None if "Topology" in judge.view.unknown else flavors, *wish)
     decisive = []
     for members in list_groups(each.demand for each in pods):
         together = [pods[i] for i in members]
         verdicts = list(judge.judge(together, topology=True))
-        wrong = [each for verdict in verdicts for each in verdict.wrong]
+        if any(each.uses_accelerator and each.demand.count for each in together):
+            decisive += [each for each in verdicts if any(it.has_accelerator for it in each.wanted)][:1]
+        if not (wrong := [each for verdict in verdicts for each in verdict.wrong]):
+            continue
         excluded = choose_exclusions(
             [each.candidate.labels for each in wrong],
             [labels for verdict in verdicts for labels in verdict.list_spared()],
@@ -233,9 +233,7 @@ def _place(judge: Judge, wish: Wish) -> Option:
             pods[i] = _exclude(pods[i], excluded, ruled_out)
         if left := next((each for each in wrong if each.matters and each not in ruled_out), None):
             found += _warn_of_overlap(left)
-        if any(each.uses_accelerator and each.demand.count for each in together):
-            decisive += [each for each in verdicts if any(it.has_accelerator for it in each.wanted)][:1]
-    return Option(pods, replace(found, problems=tuple(dict.fromkeys(found.problems))), decisive)
+    return Option(pods, replace(found, problems=tuple(dict.fromkeys(found.problems))), decisive, [*types])
 
 
 def _choose_type(judge: Judge, wish: Wish, widest: Option) -> list[Option]:
@@ -284,7 +282,7 @@ def _fails(labels: Labels, excluded: Sequence[Requirement]) -> bool:
 
 def _has_quota(judge: Judge, option: Option) -> bool:
     demands = shrink_fully(judge.view, [each.demand for each in option.pods])
-    supply = Supply("", map_queues(judge.view)[judge.queue.metadata.name], Wording(judge.view))
+    supply = Supply("", judge.member, Wording(judge.view))
     return supply.find_shortfall(list_needs(judge.view, judge.queue, demands)) is None
 
 

@@ -85,7 +85,7 @@ def plan_queue(case: Case, resolved: Resolved, queue: Choice[str], pods: Sequenc
 
     is_remote = bool(cluster_queue and is_multikueue(view, cluster_queue))
     pods, creating = foresee_creation(case, pods) if cluster_queue and not is_remote else (pods, CLEAN)
-    (placed, placing, _), claim = _choose_option(case, resolved.choices, cluster_queue, pods)
+    (placed, placing, *_), claim = _choose_option(case, resolved.choices, cluster_queue, pods)
     found += placing
     if local_queue:
         labels, demands = resolved.scope.namespace.metadata.labels, tuple([each.demand for each in placed])

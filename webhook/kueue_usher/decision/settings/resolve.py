@@ -159,13 +159,13 @@ def resolve(case: Case) -> Resolved | Decision:
 
     workload = case.workload
     own, mask = read_overrides(workload), select_rules(case, scope)
-    specs = [each.spec for each in workload.pod_sets]
     # The user bears on a server's pod, and the cluster on a claim.
-    if workload.serving_owner or any(each.resource_claims for each in specs):
+    if workload.serving_owner or any(each.spec.resource_claims for each in workload.pod_sets):
         return _settle(case, scope, own, mask)
     role = (workload.is_serving, find_chore(workload))
     layers = (own.kueue.layer, own.ours.layer, scope.overrides.layer)
-    facts = ("resolve", layers, hex(mask), case.queue, role, specs)
+    pods = [(each.spec.placement, *each.requests) for each in workload.pod_sets]  # No amount bears on it.
+    facts = ("resolve", layers, hex(mask), case.queue, role, pods)
     alike = case.policy.memo.recall(facts, _settle, case, scope, own, mask)
     return Resolved(alike.choices, alike.layers, alike.given, alike.steerings, scope, own)
 
