@@ -31,32 +31,19 @@ class Issued(NamedTuple):
 
 
 def issue_ca(now: datetime, lifetime: timedelta) -> Issued:
-    key = ec.generate_private_key(ec.SECP256R1())
     # CAs share a bundle during a rotation, and some clients try only the first of a name.
-    name = _build_name(f"kueue-usher CA {secrets.token_hex(4)}")
-    builder = (
-        _start_certificate(name, key, now, now + lifetime, signs_certificates=True)
-        .issuer_name(name)
-        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-    )
-    return Issued(builder.sign(key, hashes.SHA256()), key)
+    return _issue(None, f"kueue-usher CA {secrets.token_hex(4)}", now, now + lifetime)
 
 
 def issue_leaf(ca: Issued, names: list[str], now: datetime, lifetime: timedelta) -> Issued:
     """Make a serving certificate for DNS names or IP addresses. It never outlives its CA."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    expiry = min(now + lifetime, ca.certificate.not_valid_after_utc)
-    builder = (
-        _start_certificate(_build_name("kueue-usher"), key, now, expiry, signs_certificates=False)
-        .issuer_name(ca.certificate.subject)
-        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
-        .add_extension(x509.SubjectAlternativeName(map(_build_alternative_name, names)), critical=False)
-        .add_extension(
-            x509.AuthorityKeyIdentifier.from_issuer_public_key(ca.key.public_key()), critical=False
-        )
+    extensions = (
+        x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
+        x509.SubjectAlternativeName(map(_build_alternative_name, names)),
+        x509.AuthorityKeyIdentifier.from_issuer_public_key(ca.key.public_key()),
     )
-    return Issued(builder.sign(ca.key, hashes.SHA256()), key)
+    expiry = min(now + lifetime, ca.certificate.not_valid_after_utc)
+    return _issue(ca, "kueue-usher", now, expiry, *extensions)
 
 
 def issue_standalone(names: list[str]) -> tuple[bytes, bytes, bytes]:
@@ -67,17 +54,13 @@ def issue_standalone(names: list[str]) -> tuple[bytes, bytes, bytes]:
     return ca.cert_pem, leaf.cert_pem, leaf.key_pem
 
 
-def _start_certificate(
-    name: x509.Name,
-    key: ec.EllipticCurvePrivateKey,
-    now: datetime,
-    expiry: datetime,
-    *,
-    signs_certificates: bool,
-) -> x509.CertificateBuilder:
+def _issue(ca: Issued | None, name: str, now: datetime, end: datetime, *more: x509.ExtensionType) -> Issued:
+    """With no CA to sign it, it is one itself."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
     usage = x509.KeyUsage(
         digital_signature=True,
-        key_cert_sign=signs_certificates,
+        key_cert_sign=not ca,
         content_commitment=False,
         key_encipherment=False,
         data_encipherment=False,
@@ -86,20 +69,20 @@ def _start_certificate(
         encipher_only=False,
         decipher_only=False,
     )
-    return (
+    builder = (
         x509.CertificateBuilder()
-        .subject_name(name)
+        .subject_name(subject)
+        .issuer_name(ca.certificate.subject if ca else subject)
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - BACKDATE)
-        .not_valid_after(expiry)
+        .not_valid_after(end)
         .add_extension(usage, critical=True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(x509.BasicConstraints(ca=not ca, path_length=None if ca else 0), critical=True)
     )
-
-
-def _build_name(common_name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+    for extension in (x509.SubjectKeyIdentifier.from_public_key(key.public_key()), *more):
+        builder = builder.add_extension(extension, critical=False)
+    return Issued(builder.sign(ca.key if ca else key, hashes.SHA256()), key)
 
 
 def _build_alternative_name(name: str) -> x509.GeneralName:

@@ -40,7 +40,7 @@ class CertificateKeeper:
         self._settings = settings
         self._serving = serving
         self._changed = asyncio.Event()
-        self._store = Store(api, settings, self._changed.set)
+        self._store = Store(api, settings, lambda old, new: self._changed.set())
         self._rotation = Rotation(settings)
         self._secret_name = f"Secret {settings.namespace}/{settings.secret}"
         self._configuration_name = f"MutatingWebhookConfiguration {settings.webhook_configuration}"
@@ -56,8 +56,9 @@ class CertificateKeeper:
     async def run(self) -> None:
         """Run until cancelled."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._store.run())
-            await self._store.wait_synced()
+            for cache in self._store.caches:
+                tasks.create_task(cache.run())
+                await cache.synced.wait()
             while True:
                 self._changed.clear()
                 await self.reconcile(datetime.now(UTC))
@@ -107,10 +108,10 @@ class CertificateKeeper:
                 log.info("serving certificate %x, which expires at %s", serial, expiry)
 
     def _check_trust(self, now: datetime) -> None:
-        self.trusted = self._rotation.is_served_trusted(now)
-        may_start = self._rotation.may_start(now) and self.paths.is_published
-        self.ready = self.trusted and (self.ready or may_start)
         served = self._rotation.served
+        self.trusted = served is not None and self._rotation.is_trusted(served, now)
+        may_start = served is not None and self._rotation.is_settled(served, now) and self.paths.is_published
+        self.ready = self.trusted and (self.ready or may_start)
         if self._store.configuration is None:
             self._report(f"{self._configuration_name} does not exist; the chart should have made it")
         elif served and not self.trusted and now <= served.expires_at:

@@ -46,7 +46,7 @@ class Rotation:
         if served is None or served.expires_at < now or self._is_in_force(stored, now):
             return stored
         # Waiting protects a certificate that works. One that the bundle has dropped no longer does.
-        return stored if self._is_trusted(stored, now) and not self._is_trusted(served, now) else None
+        return stored if self.is_trusted(stored, now) and not self.is_trusted(served, now) else None
 
     def plan_bundle(self, now: datetime) -> list[Certificate] | None:
         """Return the CAs for every entry, or None if they have them, or if we have none to publish."""
@@ -62,15 +62,12 @@ class Rotation:
             return None
         return sorted(wanted, key=lambda ca: (ca.not_valid_before_utc, ca.serial_number))
 
-    def is_served_trusted(self, now: datetime) -> bool:
-        return self.served is not None and self._is_trusted(self.served, now)
+    def is_trusted(self, identity: Identity, now: datetime) -> bool:
+        return is_trusted(identity.chain, self._trusted_since.keys(), now)
 
-    def may_start(self, now: datetime) -> bool:
+    def is_settled(self, identity: Identity, now: datetime) -> bool:
         """Whether to begin taking requests. Amid a rotation, a new replica waits as the others do."""
-        if self.served is None or not self._is_trusted(self.served, now):
-            return False
-        no_other_ca = self._published <= set(self.served.cas)
-        return no_other_ca or self._is_in_force(self.served, now)
+        return self._published <= set(identity.cas) or self._is_in_force(identity, now)
 
     @property
     def _published(self) -> set[Certificate]:
@@ -79,9 +76,6 @@ class Rotation:
     @property
     def _needed(self) -> set[Certificate]:
         return {ca for identity in (self._stored, self.served) if identity for ca in identity.cas}
-
-    def _is_trusted(self, identity: Identity, now: datetime) -> bool:
-        return is_trusted(identity.chain, self._trusted_since.keys(), now)
 
     def _is_in_force(self, identity: Identity, now: datetime) -> bool:
         cutoff = now - self._settings.propagation

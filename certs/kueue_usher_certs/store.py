@@ -1,9 +1,9 @@
 """The two objects in the cluster: the Secret and the webhook configuration, watched and written."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TypeVar, runtime_checkable
-from urllib.parse import quote
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import msgspec
 
@@ -29,29 +29,22 @@ class Refusal(Protocol):
 
 
 class Cache(Protocol[T_co]):
-    """Follows a collection while `run` runs. `error` is set for as long as that fails."""
+    """Follows one object while `run` runs. `error` is set for as long as that fails."""
 
     synced: asyncio.Event
+    error: Any
 
     @property
-    def items(self) -> Mapping[str, T_co]: ...
-
-    @property
-    def error(self) -> Exception | None: ...
+    def item(self) -> T_co | None: ...
 
     async def run(self) -> None: ...
 
 
-class Client(Protocol):
-    """What this library needs of the Kubernetes client that it is handed."""
+class Client(NamedTuple):
+    """What this library needs of Kubernetes."""
 
-    def watch(self, path: str, model: type[Any], on_change: Callable[[], None], **query: str) -> Cache[Any]:
-        """Return a cache of the collection at `path`. `model` is a msgspec Struct with a `key`."""
-
-    async def request(
-        self, method: str, path: str, body: Any, *, query: dict[str, str], content_type: str
-    ) -> object:
-        """Send `body` as JSON, or raise a `Refusal`."""
+    watch: Callable[..., Cache[Any]]  # (path of a collection, model, *, name, on_change)
+    request: Callable[..., Awaitable[object]]  # (method, path, body, *, query, content_type), or a `Refusal`.
 
 
 class ObjectMeta(msgspec.Struct, rename="camel", frozen=True):
@@ -63,7 +56,7 @@ class ObjectMeta(msgspec.Struct, rename="camel", frozen=True):
 
 
 class _Named(msgspec.Struct, frozen=True):
-    metadata: ObjectMeta = msgspec.field(default_factory=ObjectMeta)
+    metadata: ObjectMeta = ObjectMeta()
 
     @property
     def key(self) -> str:
@@ -94,43 +87,28 @@ class WebhookConfiguration(_Named, frozen=True):
 class Store:
     """Each write names the version that it was planned from, so the loser of a race gets a 409."""
 
-    def __init__(self, api: Client, settings: CertificateSettings, on_change: Callable[[], None]) -> None:
-        self._api = api
-        self._settings = settings
-        secrets_path = f"/api/v1/namespaces/{quote(settings.namespace, safe='')}/secrets"
-        self._secret_path = f"{secrets_path}/{quote(settings.secret, safe='')}"
-        # RBAC that is limited to a name allows a list or a watch only with this selector.
-        self._secrets: Cache[Secret] = api.watch(
-            secrets_path, Secret, on_change, fieldSelector=f"metadata.name={settings.secret}"
-        )
-        self._configurations: Cache[WebhookConfiguration] = api.watch(
-            _CONFIGURATIONS_PATH,
-            WebhookConfiguration,
-            on_change,
-            fieldSelector=f"metadata.name={settings.webhook_configuration}",
+    def __init__(self, api: Client, settings: CertificateSettings, on_change: Callable[..., None]) -> None:
+        secrets_path = f"/api/v1/namespaces/{settings.namespace}/secrets"
+        self._api, self._settings = api, settings
+        self._secret_path = f"{secrets_path}/{settings.secret}"
+        watch = partial(api.watch, on_change=on_change)
+        self.caches: tuple[Cache[Secret], Cache[WebhookConfiguration]] = (
+            watch(secrets_path, Secret, name=settings.secret),
+            watch(_CONFIGURATIONS_PATH, WebhookConfiguration, name=settings.webhook_configuration),
         )
 
     @property
     def secret(self) -> Secret | None:
-        return next(iter(self._secrets.items.values()), None)
+        return self.caches[0].item
 
     @property
     def configuration(self) -> WebhookConfiguration | None:
-        return next(iter(self._configurations.items.values()), None)
+        return self.caches[1].item
 
     @property
     def is_current(self) -> bool:
         """False while a watch is failing, when what it last saw may be long out of date."""
-        return not (self._secrets.error or self._configurations.error)
-
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._secrets.run())
-            tasks.create_task(self._configurations.run())
-
-    async def wait_synced(self) -> None:
-        await self._secrets.synced.wait()
-        await self._configurations.synced.wait()
+        return not any(each.error for each in self.caches)
 
     async def recreate_secret(self, sibling: _Named) -> None:
         """Make the Secret again, in the Helm release of `sibling`.
@@ -168,10 +146,6 @@ class Store:
         await self._patch(f"{_CONFIGURATIONS_PATH}/{configuration.metadata.name}", "json-patch+json", patch)
 
     async def _patch(self, path: str, style: str, body: object) -> None:
-        await self._api.request(
-            "PATCH",
-            path,
-            msgspec.to_builtins(body),  # Bytes become base64.
-            content_type=f"application/{style}",
-            query={"fieldManager": "kueue-usher"},
-        )
+        body = msgspec.to_builtins(body)  # Bytes become base64.
+        query = {"fieldManager": "kueue-usher"}
+        await self._api.request("PATCH", path, body, query=query, content_type=f"application/{style}")

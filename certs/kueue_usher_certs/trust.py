@@ -30,10 +30,8 @@ class CertificateError(ValueError):
 
 
 class Trust(NamedTuple):
-    problem: str
-    """Why the API server would refuse the certificate; empty if it would not."""
-    expires_at: datetime | None
-    """None if there is no certificate to read."""
+    problem: str  # Why the API server would refuse the certificate. Empty if it would not.
+    expires_at: datetime | None  # None if there is no certificate to read.
 
 
 def check_trust(ca_bundle: bytes, cert_pem: bytes, name: str, now: datetime) -> Trust:

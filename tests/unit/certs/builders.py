@@ -6,9 +6,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
-from kueue_usher_certs import CertificateSettings
 from kueue_usher_certs.issue import Issued
 from kueue_usher_certs.secret import plan_renewal
+from kueue_usher_certs.settings import CertificateSettings
 
 NOW = datetime.now(UTC).replace(microsecond=0)
 DAY = timedelta(days=1)

@@ -6,7 +6,8 @@ from datetime import timedelta
 import pytest
 
 from kueue_usher.kube.api import ApiError
-from kueue_usher_certs import CertificateKeeper, check_trust, keeper
+from kueue_usher_certs import keeper
+from kueue_usher_certs.keeper import CertificateKeeper
 from kueue_usher_certs.paths import SignedPath
 from kueue_usher_certs.store import (
     PATH_KEY_ANNOTATION,
@@ -17,7 +18,7 @@ from kueue_usher_certs.store import (
     Webhook,
     WebhookConfiguration,
 )
-from kueue_usher_certs.trust import read_certificates
+from kueue_usher_certs.trust import check_trust, read_certificates
 from tests.unit.certs.builders import DAY, NAME, NOW, build_own_data, build_settings, sign
 
 SECOND = timedelta(seconds=1)

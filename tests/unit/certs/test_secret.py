@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, PrivateFormat
 
-from kueue_usher_certs import CertificateError, check_trust
 from kueue_usher_certs.secret import plan_renewal, read_identity
+from kueue_usher_certs.trust import CertificateError, check_trust
 from tests.unit.certs.builders import DAY, NAME, NOW, build_data, build_own_data, build_settings, sign
 
 SETTINGS = build_settings()

@@ -11,7 +11,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, PrivateFormat
 
-from kueue_usher_certs import CertificateError, ServingContext, issue_standalone
+from kueue_usher_certs.issue import issue_standalone
+from kueue_usher_certs.serving import ServingContext
+from kueue_usher_certs.trust import CertificateError
 from tests.unit.certs.builders import NAME, sign
 
 CA = sign(ca=True)

@@ -4,7 +4,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kueue_usher_certs import check_trust
+from kueue_usher_certs.trust import check_trust
 from tests.unit.certs.builders import DAY, NAME, NOW, sign
 
 CA = sign(ca=True)

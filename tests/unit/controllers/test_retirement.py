@@ -81,7 +81,7 @@ class Sweeper:
         self._retirement = Retirement(self, self)
 
     async def list(self, path, model, **query):
-        return convert({"items": [{"status": self.rollout}]}, Listing[model])
+        return convert({"items": [{"spec": {}, "status": self.rollout}]}, Listing[model])
 
     async def request(self, method, path, body):
         self._deleted.append((method, path.rpartition("/")[2], body["preconditions"]["uid"]))

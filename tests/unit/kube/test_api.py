@@ -7,7 +7,8 @@ from aiohttp.test_utils import RawTestServer
 from kueue_usher.api.meta import ConfigMap, Object
 from kueue_usher.kube import credentials, kubeconfig
 from kueue_usher.kube.api import PODS, ApiError, DeniedError, connect
-from kueue_usher_certs import ServingContext, issue_standalone
+from kueue_usher_certs.issue import issue_standalone
+from kueue_usher_certs.serving import ServingContext
 from tests.unit.kube.fake import HANG, FakeApi, listing, named, refuse
 
 

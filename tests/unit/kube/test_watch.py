@@ -125,7 +125,7 @@ async def test_an_optional_watch_keeps_what_matters_and_forgets_what_it_may_not_
         "/things",
         ConfigMap,
         reduce=lambda each: each.data["size"],
-        on_put=lambda *change: heard.append(change),
+        on_change=lambda *change: heard.append(change),
         on_access=heard.append,
     )
     heartbeat = {"type": "MODIFIED", "object": named("a", "2", data={"size": "8", "beat": "2"})}
@@ -134,4 +134,4 @@ async def test_an_optional_watch_keeps_what_matters_and_forgets_what_it_may_not_
     fake.play(*answers)
     async with running(cache.run()):
         await until(lambda: len(fake.requests) > len(answers))
-    assert heard == [("a", "8"), True, ("a", None), False, ("a", "8"), True]
+    assert heard == [(None, "8"), True, ("8", None), False, (None, "8"), True]

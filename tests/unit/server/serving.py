@@ -17,7 +17,9 @@ from kueue_usher.admission.patch import apply_patch
 from kueue_usher.server.metrics import Metrics
 from kueue_usher.server.process import log_reviews
 from kueue_usher.server.webhook import ReviewServer
-from kueue_usher_certs import Paths, ServingContext, issue_standalone
+from kueue_usher_certs.issue import issue_standalone
+from kueue_usher_certs.paths import Paths
+from kueue_usher_certs.serving import ServingContext
 from tests.harness import manifests
 from tests.harness.loopback import LOCALHOST
 from tests.harness.offline import Offline, build_review

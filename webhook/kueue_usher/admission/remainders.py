@@ -35,9 +35,9 @@ class Remainders:
             api,
             LEASES.path(home),
             Object,
-            on_put=self._load,
+            on_change=self._load,
             on_access=lambda is_allowed: None,  # As during a rollback, which must not stop the replicas.
-            labelSelector=f"{keys.OWNER_LABEL}={release}",
+            labels=f"{keys.OWNER_LABEL}={release}",
         )
 
     async def review(self, request: Request, timeout: float) -> Response:
@@ -80,8 +80,8 @@ class Remainders:
             log.warning("a stopped run in namespace %s may get a new time limit: %r", namespace, error)
         return {}
 
-    def _load(self, key: str, lease: Object | None) -> None:
-        namespace = key.removesuffix(".remainders").rpartition(".")[2]
+    def _load(self, old: Any, lease: Object | None) -> None:
+        namespace = (lease or old).key.removesuffix(".remainders").rpartition(".")[2]
         self._view.remainders.pop(namespace, None)
         if lease:
             self._view.remainders[namespace] = {

@@ -51,6 +51,10 @@ class ObjectName(NamedTuple):
     name: str
 
 
+def watch_config_map(api: Api, which: ObjectName, on_change: Callable[[Any, Any], None]) -> Watch[ConfigMap]:
+    return Watch(api, CONFIG_MAPS.path(which.namespace), ConfigMap, name=which.name, on_change=on_change)
+
+
 class WatchedCluster:
     """What both processes follow. Each adds its own `watches` before it calls `run`."""
 
@@ -74,24 +78,19 @@ class WatchedCluster:
         self._has_logged_refusal = False
         self._rediscover = asyncio.Event()
         self._installed = asyncio.Event()
+        pods, reload = PODS.path(kueue_config.namespace), self._load_kueue_config
         self.watches: dict[str, Watch[Any]] = {
             **{stock.plural: self._watch_stock(kind) for kind, stock in STOCKS.items()},
-            "policy": self._watch_config_map(policy, self.holder.load),
-            "kueue-config": self._watch_config_map(kueue_config, self._load_kueue_config),
-            "kueue-pods": Watch(
-                api,
-                PODS.path(kueue_config.namespace),
-                ManagerPod,
-                on_change=self._load_kueue_config,
-                labelSelector=MANAGER_SELECTOR,
-            ),
+            "policy": watch_config_map(api, policy, self.holder.load),
+            "kueue-config": watch_config_map(api, kueue_config, reload),
+            "kueue-pods": Watch(api, pods, ManagerPod, labels=MANAGER_SELECTOR, on_change=reload),
             NAMESPACES.plural: self._watch_table("Namespace", None),
         }
 
     @property
     def nodes(self) -> list[Node] | UnknownError:
         """As they are now, where the view has them as they would be when up."""
-        kept = (node for _, node in self.watches["nodes"].items.values() if node)
+        kept = (node for _, _, node in self.watches["nodes"].items.values() if node)
         return self.view.unknown.get("Node") or [*kept]
 
     @property
@@ -177,11 +176,12 @@ class WatchedCluster:
     def _watch_stock(self, kind: str) -> Watch[Any]:
         inventory, stock = self.view.inventory, STOCKS[kind]
 
-        def reduce(obj: Any) -> tuple[Any, Node | None]:
-            return stock.reduce(obj), self._keep_node(obj) if kind == "Node" else None
+        def reduce(obj: Any) -> tuple[str, Any, Node | None]:
+            return obj.key, stock.reduce(obj), self._keep_node(obj) if kind == "Node" else None
 
-        def put(key: str, new: tuple[Any, Node | None] | None) -> None:
-            if inventory.put(kind, key, new[0] if new else None):
+        def put(old: Any, new: Any) -> None:
+            key, reduced, _ = new or (old[0], None, None)
+            if inventory.put(kind, key, reduced):
                 self.view.derived.clear()
 
         def note_access(is_allowed: bool) -> None:
@@ -198,20 +198,11 @@ class WatchedCluster:
                 )
 
         path = locate(kind, None).path()
-        return Watch(self._api, path, stock.model, reduce=reduce, on_put=put, on_access=note_access)
-
-    def _watch_config_map(
-        self, which: ObjectName, load: Callable[[ConfigMap | None, ConfigMap | None], None]
-    ) -> Watch[ConfigMap]:
-        # Our permission is for this one name, so the request has to say it.
-        selector = f"metadata.name={which.name}"
-        return Watch(
-            self._api, CONFIG_MAPS.path(which.namespace), ConfigMap, on_change=load, fieldSelector=selector
-        )
+        return Watch(self._api, path, stock.model, reduce=reduce, on_change=put, on_access=note_access)
 
     def _load_kueue_config(self, old: object, new: object) -> None:
-        config_maps, managers = (self.watches[each].items.values() for each in ("kueue-config", "kueue-pods"))
-        self.view.kueue_config = read_kueue_config(next(iter(config_maps), None), managers)
+        managers = self.watches["kueue-pods"].items.values()
+        self.view.kueue_config = read_kueue_config(self.watches["kueue-config"].item, managers)
         self.view.derived.clear()
 
 
@@ -233,7 +224,7 @@ class LiveCluster(WatchedCluster):
             Object,
             on_change=self._groups.note_service,
             metadata_only=True,
-            labelSelector=keys.SKYPILOT_CLUSTER_LABEL,
+            labels=keys.SKYPILOT_CLUSTER_LABEL,
         )
 
     async def recall_group(self, key: GroupKey, pod: str, deadline: float) -> GroupFacts | None:
@@ -261,4 +252,4 @@ class LiveCluster(WatchedCluster):
                 self.view.earlier_releases[new.key] = new
 
         path, model = WEBHOOK_CONFIGURATIONS.path(), MutatingWebhookConfiguration
-        return Watch(self._api, path, model, on_change=note, labelSelector=CHART_SELECTOR)
+        return Watch(self._api, path, model, on_change=note, labels=CHART_SELECTOR)

@@ -53,6 +53,8 @@ class Service(Object, frozen=True, kw_only=True):
 
 class DeploymentStatus(Model, frozen=True):
     conditions: tuple[Condition, ...] = ()
+    replicas: int = 0
+    updated_replicas: int = 0
 
 
 class Deployment(Object, frozen=True, kw_only=True):

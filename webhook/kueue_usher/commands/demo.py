@@ -34,7 +34,9 @@ from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import parse_values
 from kueue_usher.server.metrics import Metrics
 from kueue_usher.server.webhook import ReviewServer
-from kueue_usher_certs import Paths, ServingContext, issue_standalone
+from kueue_usher_certs.issue import issue_standalone
+from kueue_usher_certs.paths import Paths
+from kueue_usher_certs.serving import ServingContext
 
 NAMESPACE = "research"
 _LAUNCH = "pretrain-5f3a"

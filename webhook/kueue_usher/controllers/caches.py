@@ -17,7 +17,7 @@ from kueue_usher.api.nodes import Node, NodeStatus
 from kueue_usher.api.pods import Pod, PodSpec, PodStatus, PodTemplate, sum_requests
 from kueue_usher.api.workloads import Work, Workload
 from kueue_usher.cluster.kueue import locate_workloads
-from kueue_usher.cluster.live import ObjectName, WatchedCluster
+from kueue_usher.cluster.live import ObjectName, WatchedCluster, watch_config_map
 from kueue_usher.cluster.lookups import Lookups
 from kueue_usher.cluster.snapshot import UNCOUNTABLE, Snapshot
 from kueue_usher.controllers.events import MAX_MESSAGE
@@ -27,7 +27,7 @@ from kueue_usher.diagnosis.owners import read_submitter
 from kueue_usher.diagnosis.pods import read_group
 from kueue_usher.diagnosis.pools import UNSUCCEEDED_PODS
 from kueue_usher.diagnosis.stalls import SUSPENDABLE
-from kueue_usher.kube.api import CONFIG_MAPS, EVENTS, PODS, Api, Resource
+from kueue_usher.kube.api import EVENTS, PODS, Api, Resource
 from kueue_usher.kube.watch import Watch
 from kueue_usher.scheduler.usage import is_countable
 
@@ -50,23 +50,17 @@ class Caches:
         )
         self.watches, self._lookups = self.cluster.watches, Lookups(api)
         self.watches["pods"] = Watch(
-            api, PODS.path(), Pod, reduce=reduce_pod, page_size=PAGE_SIZE, fieldSelector=UNSUCCEEDED_PODS
+            api, PODS.path(), Pod, reduce=reduce_pod, page_size=PAGE_SIZE, fields=UNSUCCEEDED_PODS
         )
         # The rest only adds to a diagnosis, so the controller does not wait for it.
         optional = partial(Watch, api, on_access=lambda is_allowed: None, page_size=PAGE_SIZE)
         for name, selector in _EVENT_SELECTORS.items():
-            self.watches[name] = optional(EVENTS.path(), Event, reduce=reduce_event, fieldSelector=selector)
+            self.watches[name] = optional(EVENTS.path(), Event, reduce=reduce_event, fields=selector)
         for kind in SUSPENDABLE:
             path = Resource(kind.api_version, kind.resource).path()
-            self.watches[kind.resource] = optional(
-                path, Work, reduce=reduce_work, labelSelector=keys.QUEUE_LABEL
-            )
-        self._last_good = Watch(
-            api,
-            CONFIG_MAPS.path(policy.namespace),
-            ConfigMap,
-            fieldSelector=f"metadata.name={policy.name}{SUFFIX}",
-        )
+            self.watches[kind.resource] = optional(path, Work, reduce=reduce_work, labels=keys.QUEUE_LABEL)
+        copy = ObjectName(policy.namespace, policy.name + SUFFIX)
+        self._last_good = watch_config_map(api, copy, self._take_copy)
 
     @property
     def workloads(self) -> Collection[Workload]:
@@ -117,18 +111,14 @@ class Caches:
 
     async def _fall_back(self) -> None:
         """If the policy is broken or missing at the start, use the webhook's copy of the last good one."""
-        holder = self.cluster.holder
         await self.cluster.watches["policy"].synced.wait()
-        if holder.current:
-            return
-        following = asyncio.create_task(self._last_good.run())
-        try:
-            await self._last_good.synced.wait()
-        finally:
-            following.cancel()
-        for copy in self._last_good.items.values():
-            if not holder.current:
-                holder.fall_back(copy.data, copy.metadata.annotations.get(keys.POLICY_VERSION_ANNOTATION, ""))
+        if not self.cluster.holder.current:
+            await self._last_good.run()
+
+    def _take_copy(self, old: object, copy: ConfigMap | None) -> None:
+        if copy and copy.data and not self.cluster.holder.current:
+            version = copy.metadata.annotations.get(keys.POLICY_VERSION_ANNOTATION, "")
+            self.cluster.holder.fall_back(copy.data, version)
 
 
 def reduce_workload(workload: Workload) -> Workload | None:
@@ -150,11 +140,7 @@ def reduce_pod(pod: Pod) -> Pod | None:
 
     Of the failed, which can be many, keep only those of a group. They keep its quota in use.
     """
-    meta, spec, is_queued = (
-        _reduce_meta(pod.metadata),
-        pod.spec,
-        pod.was_admitted or pod.spec.scheduling_gates,
-    )
+    spec, is_queued = pod.spec, pod.was_admitted or pod.spec.scheduling_gates
     if pod.has_ended and not (is_queued and read_group(pod)):
         return None
     if not (is_queued or (spec.node_name and any("/" in each for each in sum_requests(spec)))):
@@ -162,9 +148,8 @@ def reduce_pod(pod: Pod) -> Pod | None:
     if spec.node_name:
         spec = PodSpec(spec.containers, spec.init_containers, spec.resources, spec.overhead)
     status = _share(msgspec.json.encode(pod.status), PodStatus) if is_queued else _NO_STATUS
-    return Pod(
-        meta, replace(_share(msgspec.json.encode(spec), PodSpec), node_name=pod.spec.node_name), status
-    )
+    spec = replace(_share(msgspec.json.encode(spec), PodSpec), node_name=pod.spec.node_name)
+    return Pod(_reduce_meta(pod.metadata), spec, status)
 
 
 @lru_cache(maxsize=256)

@@ -9,9 +9,8 @@ import logging
 
 from kueue_usher import keys
 from kueue_usher.api.meta import ConfigMap, Json, Object
-from kueue_usher.cluster.live import LiveCluster
+from kueue_usher.cluster.live import LiveCluster, ObjectName, watch_config_map
 from kueue_usher.kube.api import CONFIG_MAPS, SERVICES, Api, ApiError
-from kueue_usher.kube.watch import Watch
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +27,8 @@ class LastGoodPolicyKeeper:
         self._service = service
         self._name = holder.name + SUFFIX
         self._path = CONFIG_MAPS.path(holder.namespace, self._name)
-        self._watch = Watch(
-            api,
-            CONFIG_MAPS.path(holder.namespace),
-            ConfigMap,
-            on_change=lambda old, new: holder.changed.set(),
-            fieldSelector=f"metadata.name={self._name}",
-        )
+        which = ObjectName(holder.namespace, self._name)
+        self._watch = watch_config_map(api, which, lambda old, new: holder.changed.set())
 
     async def run(self) -> None:
         """Run until cancelled."""
@@ -58,8 +52,7 @@ class LastGoodPolicyKeeper:
 
     async def _reconcile(self) -> None:
         holder, owner = self._holder, await self._find_owner()
-        copy = next(iter(self._watch.items.values()), None)
-        if copy is None:
+        if not (copy := self._watch.item):
             if holder.current:
                 await self._create(owner)
             return

@@ -68,7 +68,7 @@ class Publisher:
             reduce=_reduce,
             on_access=lambda is_allowed: None,
             page_size=20,
-            fieldSelector=f"metadata.name={BOARD_NAME}",
+            name=BOARD_NAME,
         )
         self._api, self._lease, self._key = api, lease, f"{lease.namespace}/{lease.name}"
         self._throttle = Throttle(PER_SECOND, CLUSTER_BURST)

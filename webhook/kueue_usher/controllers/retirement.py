@@ -8,11 +8,8 @@ import logging
 from collections.abc import Collection, Iterator
 from typing import NoReturn
 
-from msgspec import field
-
 from kueue_usher import keys
 from kueue_usher.api.kueue import list_flavor_names
-from kueue_usher.api.meta import Model, Object
 from kueue_usher.api.view import Ref, View
 from kueue_usher.api.workloads import Workload
 from kueue_usher.chart.flavors import (
@@ -23,6 +20,7 @@ from kueue_usher.chart.flavors import (
     spell_topology_name,
 )
 from kueue_usher.cluster.kueue import locate
+from kueue_usher.cluster.release import Deployment
 from kueue_usher.controllers.caches import Caches
 from kueue_usher.kube.api import DEPLOYMENTS, Api, ApiError
 from kueue_usher.policy.values import Values
@@ -31,15 +29,6 @@ from kueue_usher.scheduler.usage import find_cluster_queue, read_held
 log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 5.0
-
-
-class _Rollout(Model, frozen=True):
-    replicas: int = 0
-    updated_replicas: int = 0
-
-
-class _RolledOut(Object, frozen=True):
-    status: _Rollout = field(default_factory=_Rollout)
 
 
 def list_unneeded(view: View, workloads: Collection[Workload], values: Values, release: str) -> Iterator[Ref]:
@@ -104,5 +93,5 @@ class Retirement:
     async def _is_rolling(self, release: str) -> bool:
         """A retired queue is part of the release, and `helm upgrade --wait` fails if one goes meanwhile."""
         path = DEPLOYMENTS.path(self._caches.cluster.holder.namespace)
-        listing = await self._api.list(path, _RolledOut, labelSelector=f"{keys.RELEASE_LABEL}={release}")
+        listing = await self._api.list(path, Deployment, labelSelector=f"{keys.RELEASE_LABEL}={release}")
         return any(each.status.replicas > each.status.updated_replicas for each in listing.items)

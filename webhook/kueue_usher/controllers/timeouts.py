@@ -5,11 +5,9 @@ import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from msgspec import field
-
 from kueue_usher import keys
 from kueue_usher.api.meta import Json, Model, Object
-from kueue_usher.api.workloads import ENDS
+from kueue_usher.api.workloads import ENDS, WorkSpec
 from kueue_usher.cluster.live import ObjectName
 from kueue_usher.controllers.announcer import ROUND_SECONDS
 from kueue_usher.controllers.events import MERGE_PATCH, format_time
@@ -31,11 +29,6 @@ MIN_RETRY_SECONDS, MAX_RETRY_SECONDS = 2, 300
 _DECIDED = ENDS | {"SuccessCriteriaMet", "FailureTarget"}  # A Job has these while its pods stop.
 
 
-class _Suspension(Model, frozen=True):
-    suspend: bool = False
-    run_policy: "_Suspension | None" = None
-
-
 class _Progress(Model, frozen=True):
     conditions: list[Json] = []
     start_time: str = ""
@@ -49,15 +42,15 @@ class _Progress(Model, frozen=True):
 
 
 class Job(Object, frozen=True):
-    spec: _Suspension = field(default_factory=_Suspension)
-    status: _Progress = field(default_factory=_Progress)
+    spec: WorkSpec = WorkSpec()
+    status: _Progress = _Progress()
 
 
 def build_failure(job: Job, stall: Stall, stamp: str) -> Json | None:
     """Return the patch of its status, or None unless we queued it, it is suspended and its pods are gone."""
-    meta, spec = job.metadata, job.spec
+    meta = job.metadata
     is_ours = keys.QUEUE_LABEL in meta.labels and keys.DECISION_ANNOTATION in meta.annotations
-    if not (meta.uid == stall.subject.uid and is_ours and (spec.run_policy or spec).suspend):
+    if not (meta.uid == stall.subject.uid and is_ours and job.spec.is_suspended):
         return None
     status = _describe_failure(stall.subject.kind, job.status, stall.cause.message, stamp)
     return status and {"metadata": {"resourceVersion": meta.resource_version}, "status": status}
@@ -74,15 +67,12 @@ def _describe_failure(kind: str, status: _Progress, message: str, stamp: str) ->
             fields = {"jobDeploymentStatus": "Failed", "endTime": stamp, **failure}
             return fields if status.job_deployment_status == "Suspended" else None
         case "SparkApplication":
-            fields = {
-                "applicationState": {"state": "FAILED", "errorMessage": message},
-                "terminationTime": stamp,
-            }
+            state = {"state": "FAILED", "errorMessage": message}
+            fields = {"applicationState": state, "terminationTime": stamp}
             return fields if status.application_state.get("state") == "SUSPENDED" else None
         case "Job":
-            is_stopped = not (
-                status.active or status.terminating or any(status.uncounted_terminated_pods.values())
-            )
+            uncounted = status.uncounted_terminated_pods.values()
+            is_stopped = not (status.active or status.terminating or any(uncounted))
             # Kueue clears the start, and a finished Job must have one. Metaflow reads the count alone.
             added = ["FailureTarget", "Failed"]
             fields = {"startTime": status.start_time or stamp, "failed": status.failed or 1}
@@ -92,12 +82,10 @@ def _describe_failure(kind: str, status: _Progress, message: str, stamp: str) ->
             is_stopped = "Suspended" in true and not any(each.get("active") for each in status.jobs_status)
         case _:
             is_stopped, fields = "Suspended" in true, {"completionTime": stamp}
+    if not is_stopped or true & _DECIDED:
+        return None
     conditions = [{"type": it, "status": "True", "lastTransitionTime": stamp, **failure} for it in added]
-    return (
-        {"conditions": status.conditions + conditions, **fields}
-        if is_stopped and not true & _DECIDED
-        else None
-    )
+    return {"conditions": status.conditions + conditions, **fields}
 
 
 class TimeoutEnforcer:

@@ -3,9 +3,10 @@
 import json
 import logging
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from email.utils import unquote
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote
 from urllib.request import getproxies_environment
@@ -27,6 +28,8 @@ PAGE_SIZE = 500
 MAX_EVENT_SIZE = 8 * 2**20
 MAX_DEPTH = 100
 MAX_REASON = 200  # It may quote the object.
+_JSON = "application/json"
+_METADATA_AS = "application/json;g=meta.k8s.io;v=v1;as="
 _UNREACHABLE = (aiohttp.ClientError, HttpProcessingError, OSError, ProxyConnectionError, ProxyError)
 _NOT_AUTHORIZED = re.compile(r"is forbidden: User .* cannot \w+ resource")
 
@@ -82,13 +85,13 @@ DEPLOYMENTS = Resource("apps/v1", "deployments")
 WEBHOOK_CONFIGURATIONS = Resource("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
 
 
-class ListMeta(Model, rename={"next_page": "continue", "resource_version": "resourceVersion"}, frozen=True):
+class ListMeta(Model, frozen=True):
     resource_version: str = ""
-    next_page: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
 
 
 class Listing(Model, Generic[T], frozen=True):
-    metadata: ListMeta = msgspec.field(default_factory=ListMeta)
+    metadata: ListMeta = ListMeta()
     items: list[T] = []
     kind: str = ""
     odd: dict[str, str] = {}  # Why each object that is not among the items was left out, by `Kind key`.
@@ -147,89 +150,77 @@ class Api:
         timeout: float = TIMEOUT,
         **query: str,
     ) -> AsyncIterator[Listing[T]]:
-        accept = _accept("PartialObjectMetadataList" if metadata_only else "")
+        accept = _METADATA_AS + "PartialObjectMetadataList" if metadata_only else _JSON
         query.setdefault("limit", str(PAGE_SIZE))
         while True:
             body = await self.request("GET", path, query=query, accept=accept, timeout=timeout)
-            page = _read_page(body, model)
-            yield page
+            yield (page := _read_page(body, model))
             if not page.metadata.next_page:
                 return
             query["continue"] = page.metadata.next_page
 
-    async def create(self, path: str, body: Json, **query: str) -> Json:
-        return read_answer(await self.request("POST", path, body, query=query), Json)
+    async def create(self, path: str, body: Json) -> Json:
+        return read_answer(await self.request("POST", path, body), Json)
 
     async def try_create(self, path: str, body: Json, *, timeout: float) -> tuple[Json, set[str]]:
         """Make a dry run. Return the object as it would be stored, and the warnings."""
-        headers = {"Accept": "application/json", "Content-Type": "application/json"}
-        with _explain_silence(self._host, timeout):
-            response = await self._send("POST", path, {"dryRun": "All"}, headers, body, timeout)
-            warnings = {
-                unquote(each.removeprefix("299 - ")) for each in response.headers.getall("Warning", ())
-            }
+        async with self._open("POST", path, body, query={"dryRun": "All"}, timeout=timeout) as response:
+            warnings = {unquote(it.removeprefix("299 - ")) for it in response.headers.getall("Warning", ())}
             return read_answer(await response.read(), Json), warnings
 
-    async def replace(self, path: str, body: Json) -> Json:
-        return read_answer(await self.request("PUT", path, body), Json)
-
-    async def request(
-        self,
-        method: str,
-        path: str,
-        body: Any = None,
-        *,
-        query: dict[str, str] | None = None,
-        content_type: str = "application/json",
-        accept: str = "application/json",
-        timeout: float = TIMEOUT,
-    ) -> bytes:
-        headers = {"Accept": accept, "Content-Type": content_type}
-        with _explain_silence(self._host, timeout):
-            response = await self._send(method, path, query, headers, body, timeout)
+    async def request(self, method: str, path: str, body: Any = None, **options: Any) -> bytes:
+        """The options are those of `_open`."""
+        async with self._open(method, path, body, **options) as response:
             return await response.read()
 
     async def stream(
         self, path: str, *, metadata_only: bool = False, timeout: float, **query: str
     ) -> AsyncGenerator[bytes]:
         """Yield the lines of a watch."""
-        headers = {"Accept": _accept("PartialObjectMetadata" if metadata_only else "")}
-        with _explain_silence(self._host, timeout):
-            response = await self._send("GET", path, query | {"watch": "true"}, headers, None, timeout)
-            async with response:
-                while line := await response.content.readline(max_line_length=MAX_EVENT_SIZE):
-                    yield line
+        accept = _METADATA_AS + "PartialObjectMetadata" if metadata_only else _JSON
+        query["watch"] = "true"
+        async with self._open("GET", path, query=query, accept=accept, timeout=timeout) as response:
+            while line := await response.content.readline(max_line_length=MAX_EVENT_SIZE):
+                yield line
 
-    async def _send(
+    @asynccontextmanager
+    async def _open(
         self,
         method: str,
         path: str,
-        query: dict[str, str] | None,
-        headers: dict[str, str],
-        body: Any,
-        timeout: float,
-    ) -> aiohttp.ClientResponse:
-        async def send(identity: list[tuple[str, str]]) -> aiohttp.ClientResponse:
-            return await self._session.request(
-                method,
-                self._host + path,
-                params=query,
-                headers=[("User-Agent", "kueue-usher"), *headers.items(), *identity],
-                data=None if body is None else json.dumps(body),
-                timeout=aiohttp.ClientTimeout(timeout),
-                server_hostname=self._credentials.server.tls_server_name or None,
-            )
-
-        shown = await self._credentials.read_headers()
-        response = await send(shown)
-        if response.status == 401:  # The token may have been replaced a moment ago.
-            await self._credentials.reread()
-            if (fresh := await self._credentials.read_headers()) != shown:
+        body: Any = None,
+        *,
+        query: dict[str, str] | None = None,
+        content_type: str = _JSON,
+        accept: str = _JSON,
+        timeout: float = TIMEOUT,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A refusal is an ApiError, and so is a failure to connect or to read the response."""
+        headers = {"User-Agent": "kueue-usher", "Accept": accept, "Content-Type": content_type}
+        send = partial(
+            self._session.request,
+            method,
+            self._host + path,
+            params=query,
+            data=None if body is None else json.dumps(body),
+            timeout=aiohttp.ClientTimeout(timeout),
+            server_hostname=self._credentials.server.tls_server_name or None,
+        )
+        try:
+            shown = await self._credentials.read_headers()
+            response = await send(headers=[*headers.items(), *shown])
+            # The token may have been replaced a moment ago.
+            if response.status == 401 and (fresh := await self._credentials.reread()) != shown:
                 response.release()
-                response = await send(fresh)
-        if response.status >= 400:
-            raise await _read_refusal(response)
-        return response
+                response = await send(headers=[*headers.items(), *fresh])
+            async with response:
+                if response.status >= 400:
+                    raise await _read_refusal(response)
+                yield response
+        except (TimeoutError, ProxyTimeoutError) as error:
+            raise ApiError(0, f"the API server at {self._host} did not answer in {timeout:.0f}s") from error
+        except _UNREACHABLE as error:
+            raise ApiError(0, f"cannot reach the API server at {self._host}: {error}") from error
 
 
 @asynccontextmanager
@@ -304,20 +295,6 @@ def _prune(data: bytes) -> bytes:
 
 def _locate_version(api_version: str) -> str:
     return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
-
-
-def _accept(partial_kind: str) -> str:
-    return f"application/json;as={partial_kind};g=meta.k8s.io;v=v1" if partial_kind else "application/json"
-
-
-@contextmanager
-def _explain_silence(host: str, timeout: float) -> Iterator[None]:
-    try:
-        yield
-    except (TimeoutError, ProxyTimeoutError) as error:
-        raise ApiError(0, f"the API server at {host} did not answer in {timeout:.0f}s") from error
-    except _UNREACHABLE as error:
-        raise ApiError(0, f"cannot reach the API server at {host}: {error}") from error
 
 
 async def _read_refusal(response: aiohttp.ClientResponse) -> ApiError:

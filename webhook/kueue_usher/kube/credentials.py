@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import msgspec
+from msgspec.structs import replace
 
 from kueue_usher.api.meta import Json, Model, decode
 from kueue_usher.kube.kubeconfig import Account, KubeContext, Plugin, Server, find_context
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 # Reading them can run a plugin, so a token that stays refused is not read for every request.
 REREAD_SECONDS = 1.0
 TOKEN_FILE_SECONDS = 60.0  # The kubelet replaces a pod's token long before it expires.
+
+_Headers = list[tuple[str, str]]
 
 
 class LoginError(Exception):
@@ -42,7 +45,7 @@ class Credentials:
         self._source = kubeconfig, context
         self._context = find_context(*self._source)
         self.server = self._context.server
-        self._headers: list[tuple[str, str]] = []
+        self._headers: _Headers = []
         self._loaded_at = 0.0
         self._reread_at = -REREAD_SECONDS
         self._rereading = asyncio.Lock()
@@ -54,15 +57,14 @@ class Credentials:
         self._headers = _build_headers(account)
         return _build_tls(self.server, account)
 
-    async def read_headers(self) -> list[tuple[str, str]]:
-        if self._context.account.token_file and time.monotonic() - self._loaded_at > TOKEN_FILE_SECONDS:
-            await self.reread()
-        return self._headers
+    async def read_headers(self) -> _Headers:
+        is_old = self._context.account.token_file and time.monotonic() - self._loaded_at > TOKEN_FILE_SECONDS
+        return await self.reread() if is_old else self._headers
 
-    async def reread(self) -> None:
+    async def reread(self) -> _Headers:
         async with self._rereading:
             if time.monotonic() - self._reread_at < REREAD_SECONDS:
-                return
+                return self._headers
             self._loaded_at = time.monotonic()
             try:
                 if self._context.account.auth_provider:
@@ -73,22 +75,21 @@ class Credentials:
             except (OSError, ValueError, LoginError) as error:
                 log.warning("cannot read the cluster's credentials again: %s", error)
             self._reread_at = time.monotonic()  # From its end, or each request that waited would log in anew.
+            return self._headers
 
 
 async def _log_in(context: KubeContext) -> Account:
     """Return the account with its token, and its plugin's certificate, in place."""
     account = context.account
     if account.token_file:
-        return msgspec.structs.replace(account, token=_read(account.token_file).decode())
+        return replace(account, token=_read(account.token_file).decode())
     if account.auth_provider:
-        return msgspec.structs.replace(account, token=account.auth_provider.config.get("id-token", ""))
+        return replace(account, token=account.auth_provider.config.get("id-token", ""))
     if not account.exec or account.token or account.client_certificate or account.client_certificate_data:
         return account
     issued = await _run_plugin(account.exec, context.server)
     certificate, key = issued.client_certificate_data.encode(), issued.client_key_data.encode()
-    return msgspec.structs.replace(
-        account, token=issued.token, client_certificate_data=certificate, client_key_data=key
-    )
+    return replace(account, token=issued.token, client_certificate_data=certificate, client_key_data=key)
 
 
 async def _run_plugin(plugin: Plugin, server: Server) -> _Issued:
@@ -128,7 +129,7 @@ async def _renew_with_kubectl(kubeconfig: str | None, context: str | None) -> No
     await process.wait()
 
 
-def _build_headers(account: Account) -> list[tuple[str, str]]:
+def _build_headers(account: Account) -> _Headers:
     login = base64.b64encode(f"{account.username}:{account.password}".encode()).decode()
     basic = account.username and f"Basic {login}"
     headers = [

@@ -6,6 +6,7 @@ import random
 import time
 from collections.abc import Callable, MutableMapping
 from contextlib import aclosing
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, NoReturn, TypeVar
 
 import msgspec
@@ -33,50 +34,44 @@ class _WatchEvent(Model, frozen=True):
     object: msgspec.Raw
 
 
+@dataclass(eq=False)
 class Watch(Generic[T]):
     """Keeps `items`, by `Object.key`, equal to the collection at `path` while `run` runs.
 
-    The items are what `reduce` makes of each object, and there is none where that is None. After each
-    change `on_change(old, new)` and `on_put(key, new)` are called, with None for an absent side. A collection
-    that the cluster does not serve is empty. An object that does not fit `model`, or for which `reduce`
-    raises ValueError, is logged and absent. While the API server is away the items stay as they were.
-
-    With `on_access` we can do without the collection: it is empty while we may not read it, and
-    `on_access` is told after each list whether we may.
+    A collection that the cluster does not serve is empty. An object that does not fit `model`, or for which
+    `reduce` raises ValueError, is logged and absent. While the API server is away the items stay as they are.
     """
 
-    def __init__(
-        self,
-        api: Api,
-        path: str,
-        model: type[T],
-        *,
-        reduce: Callable[[T], Any] = lambda obj: obj,
-        on_change: Callable[[T | None, T | None], None] = lambda old, new: None,
-        on_put: Callable[[str, Any], None] = lambda key, new: None,
-        on_access: Callable[[bool], None] | None = None,
-        items: MutableMapping[str, T] | None = None,
-        metadata_only: bool = False,
-        page_size: int = PAGE_SIZE,
-        **query: str,
-    ) -> None:
-        self.items: MutableMapping[str, T] = {} if items is None else items
+    api: Api
+    path: str
+    model: type[T]
+    _: KW_ONLY
+    name: str = ""  # Of the one object to follow, which may be all that RBAC allows.
+    labels: str = ""  # A label selector.
+    fields: str = ""  # A field selector.
+    metadata_only: bool = False
+    page_size: int = PAGE_SIZE  # Only one page is ever held whole: 5,000 nodes are 100 MB of JSON.
+    reduce: Callable[[T], Any] = lambda obj: obj  # From an object to its item, or to None for no item.
+    on_change: Callable[[Any, Any], None] = lambda old, new: None  # With None for an absent side.
+    # Told after each list whether we may read the collection. With this, it is empty while we may not.
+    on_access: Callable[[bool], None] | None = None
+    items: MutableMapping[str, T] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
         self.synced = asyncio.Event()
         self.heard_at = time.monotonic()
         self.error: ApiError | None = None
         self.changes = 0
-        self._api = api
-        self._path = path
-        self._model = model
-        self._reduce = reduce
-        self._on_change = on_change
-        self._on_put = on_put
-        self.on_access = on_access
-        self._metadata_only = metadata_only
-        self._page_size = page_size
-        self._query = query
+        fields = f"metadata.name={self.name}" if self.name else self.fields
+        options = {"labelSelector": self.labels, "fieldSelector": fields, "metadata_only": self.metadata_only}
+        self._options: dict[str, Any] = {key: value for key, value in options.items() if value}
         self._version = ""
         self._logged_status: int | None = None
+
+    @property
+    def item(self) -> T | None:
+        """The one of that `name`."""
+        return next(iter(self.items.values()), None)
 
     async def run(self) -> NoReturn:
         backoff = MIN_BACKOFF
@@ -106,16 +101,14 @@ class Watch(Generic[T]):
                 return FORBIDDEN_SECONDS
         elif error.status not in (410, self._logged_status) and not is_passing:
             self._logged_status = error.status
-            log.warning("cannot watch %s, and will keep trying: %s", self._path, error)
+            log.warning("cannot watch %s, and will keep trying: %s", self.path, error)
         self.error = error
         return min(error.retry_after, MAX_BACKOFF)
 
     async def _list(self) -> None:
         listed: dict[str, T] = {}
-        # Only one page is ever held whole: 5,000 nodes are 100 MB of JSON.
-        query = self._query | {"limit": str(self._page_size)}
-        async for page in self._api.list_pages(
-            self._path, msgspec.Raw, metadata_only=self._metadata_only, timeout=LIST_SECONDS, **query
+        async for page in self.api.list_pages(
+            self.path, msgspec.Raw, timeout=LIST_SECONDS, limit=str(self.page_size), **self._options
         ):
             for data in page.items:
                 for key, obj in self._read(data).items():
@@ -136,14 +129,13 @@ class Watch(Generic[T]):
 
     async def _follow(self) -> None:
         seconds = random.randint(*WATCH_SECONDS)
-        lines = self._api.stream(
-            self._path,
-            metadata_only=self._metadata_only,
+        lines = self.api.stream(
+            self.path,
             timeout=seconds + GRACE_SECONDS,
             timeoutSeconds=str(seconds),
             resourceVersion=self._version,
             allowWatchBookmarks="true",
-            **self._query,
+            **self._options,
         )
         async with aclosing(lines):
             async for line in lines:
@@ -156,19 +148,18 @@ class Watch(Generic[T]):
             raise ApiError(status.code, status.message)
         subject = read_answer(event.object, Object)
         if event.type != "BOOKMARK":
-            self._put(
-                subject.key, None if event.type == "DELETED" else self._read(event.object).get(subject.key)
-            )
+            kept = {} if event.type == "DELETED" else self._read(event.object)
+            self._put(subject.key, kept.get(subject.key))
         self._version = subject.metadata.resource_version
         self._note_contact()
 
     def _read(self, data: msgspec.Raw) -> dict[str, T]:
         """One odd object must not cost us the whole collection."""
         try:
-            obj = decode(data, self._model)
-            return {} if (kept := self._reduce(obj)) is None else {obj.key: kept}
+            obj = decode(data, self.model)
+            return {} if (kept := self.reduce(obj)) is None else {obj.key: kept}
         except (ValueError, RecursionError) as error:
-            log.warning("ignoring %s in %s: %s", read_key(data), self._path, error)
+            log.warning("ignoring %s in %s: %s", read_key(data), self.path, error)
             return {}
 
     def _note_contact(self) -> None:
@@ -183,15 +174,4 @@ class Watch(Generic[T]):
         else:
             self.items[key] = new
         self.changes += 1
-        self._on_change(old, new)
-        self._on_put(key, new)
-
-
-class WatchingClient:
-    """For a library that is handed its client, and cannot import `Watch`."""
-
-    def __init__(self, api: Api) -> None:
-        self._api, self.request = api, api.request
-
-    def watch(self, path: str, model: type[Any], on_change: Callable[[], None], **query: Any) -> Watch[Any]:
-        return Watch(self._api, path, model, on_change=lambda old, new: on_change(), **query)
+        self.on_change(old, new)

@@ -27,7 +27,7 @@ from kueue_usher.kube.api import Api, ApiError, connect
 from kueue_usher.kube.watch import Watch
 from kueue_usher.server.metrics import gauge
 from kueue_usher.text import make_json_printable
-from kueue_usher_certs import CertificateError
+from kueue_usher_certs.trust import CertificateError
 
 log = logging.getLogger(__name__)
 review_log = logging.getLogger("kueue_usher.review")

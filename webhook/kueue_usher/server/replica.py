@@ -5,6 +5,7 @@ import gc
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from prometheus_client.core import Metric
 
@@ -21,11 +22,14 @@ from kueue_usher.controllers.lastgood import LastGoodPolicyKeeper
 from kueue_usher.controllers.localqueues import LocalQueueController
 from kueue_usher.jobs.kinds import PARENT_KINDS
 from kueue_usher.kube.api import Api
-from kueue_usher.kube.watch import WatchingClient
+from kueue_usher.kube.watch import Watch
 from kueue_usher.server.metrics import Metrics, counter, gauge
 from kueue_usher.server.process import Process, ProcessOptions, log_reviews, measure_ages
 from kueue_usher.server.webhook import Reachability, ReviewServer
-from kueue_usher_certs import CertificateKeeper, CertificateSettings, ServingContext
+from kueue_usher_certs.keeper import CertificateKeeper
+from kueue_usher_certs.serving import ServingContext
+from kueue_usher_certs.settings import CertificateSettings
+from kueue_usher_certs.store import Client
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +62,8 @@ class Replica(Process):
         self._local_queues = LocalQueueController(api, cluster, self._events)
         last_good = LastGoodPolicyKeeper(api, cluster, options.certificates.service)
         self._serving = ServingContext(options.client_ca)
-        self._keeper = CertificateKeeper(WatchingClient(api), options.certificates, self._serving)
+        client = Client(partial(Watch, api), api.request)
+        self._keeper = CertificateKeeper(client, options.certificates, self._serving)
         self._reachability = Reachability(api, options.certificates, self._keeper.paths)
         self._readmission = Readmission(api, cluster)
         metrics = Metrics()

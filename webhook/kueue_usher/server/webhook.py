@@ -23,7 +23,8 @@ from kueue_usher.policy.scalars import parse_duration
 from kueue_usher.server.intake import BadRequestError, BodyReader, GuardedServer
 from kueue_usher.server.metrics import Metrics
 from kueue_usher.text import make_printable
-from kueue_usher_certs import CertificateSettings, Paths
+from kueue_usher_certs.paths import Paths
+from kueue_usher_certs.settings import CertificateSettings
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,8 @@ from kueue_usher.keys import POLICY_DIGEST_ANNOTATION
 from kueue_usher.policy.compiled import Scope
 from kueue_usher.policy.parse import digest_config_map
 from kueue_usher.text import list_names
-from kueue_usher_certs import check_trust
 from kueue_usher_certs.issue import BACKDATE
-from kueue_usher_certs.trust import read_certificates
+from kueue_usher_certs.trust import check_trust, read_certificates
 
 NOTICE = timedelta(days=14)
 _RENEWALS = {
