@@ -47,8 +47,10 @@ class Webhook(Offline):
             raise ApiError(500, "etcd is away")
         merged = self.annotations | body["metadata"]["annotations"]
         self.annotations = {key: value for key, value in merged.items() if value is not None}
-        lease = convert({"metadata": {"annotations": self.annotations}}, Object)
-        self.remainders.watch._put(f"usher-system/{path.rpartition('/')[2]}", lease)
+        lease = convert(
+            {"metadata": {"name": path.rpartition("/")[2], "annotations": self.annotations}}, Object
+        )
+        self.remainders.watch._put(lease.key, lease)
 
     async def stop(self, made, after, by="TerminationTarget", message="Preempted", **request):
         stop = {"type": by, "status": "True", "message": message, "lastTransitionTime": format_time(self.now)}
