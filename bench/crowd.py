@@ -47,24 +47,26 @@ class Crowd:
             "controller": {"stuckAfter": "1d"},  # No kubelet runs the pods.
         }
 
-    def populate(self, stage):
-        """The namespaces opt in last, so that the objects are stored as they are built here."""
-        cluster = stage.cluster
+    def prepare(self, stage):
+        """No create is reviewed from here on, so that the objects are stored as they are built here."""
+        cluster, configuration = stage.cluster, stage.release.find("MutatingWebhookConfiguration")
+        cluster.patch(configuration, [{"op": "replace", "path": "/webhooks/0/rules", "value": []}])
         names = [name_namespace(team, each) for team in range(TEAMS) for each in range(NAMESPACES_PER_TEAM)]
         for name in names:
             cluster.ensure_namespace(name)
+            cluster.patch("Namespace", {"metadata": {"labels": {keys.MANAGED_LABEL: "true"}}}, name)
         self._flavor = next(it.name for it in cluster.list("ResourceFlavor") if it["spec"].get("nodeLabels"))
         self._job, self._head = JOB.load(), SKYPILOT.load()
         self._allow_status_at_creation(cluster, names[0])
-        runs = [(team, number) for number in range(self.per_team) for team in range(TEAMS)]
-        stage.for_each(lambda run: self._add_run(cluster, *run).name, runs)
-        for name in names:
-            cluster.patch("Namespace", {"metadata": {"labels": {keys.MANAGED_LABEL: "true"}}}, name)
         eventually(lambda: len(cluster.list("LocalQueue")) == len(names), 300, interval=1)
         admitted, waiting = (each // len(names) for each in (self.admitted * TEAMS, self.waiting))
         counts = {"pendingWorkloads": waiting, "reservingWorkloads": admitted, "admittedWorkloads": admitted}
         for name in names:
             cluster.set_status("LocalQueue", counts, "main", name)
+
+    def populate(self, stage):
+        runs = [(team, number) for number in range(self.per_team) for team in range(TEAMS)]
+        stage.for_each(lambda run: self._add_run(stage.cluster, *run).name, runs)
 
     def add_job(self, cluster):
         """Put one more at the end of a line, and return its Workload."""

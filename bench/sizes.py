@@ -18,7 +18,7 @@ class Sizes(NamedTuple):
     soak_reviews: int = 500_000
     soak_readings: int = 10
     workloads: int = 10_000
-    watch_seconds: int = 60
+    watch_seconds: int = 20
 
 
 FULL = Sizes()

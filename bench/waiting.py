@@ -2,11 +2,14 @@
 
 import compileall
 import json
+import operator
+import os
 import re
 import statistics
 import time
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import kueue_usher
 from bench.crowd import SKYPILOT_ONE_IN, TEAMS, Crowd, name_namespace
@@ -24,119 +27,147 @@ MAX_MIB = 250
 MAX_EVENT_SECONDS = 30
 MAX_IDLE_PERCENT = 1
 PATIENCE = 1200
+REST_SECONDS = 12  # The controller rests for 6 after a survey, and lets a cause settle for 4.
 
 
 def run(sizes):
-    crowd = Crowd(sizes.workloads)
-    rounds = 2 * sizes.starts  # The API server collects its garbage during about every other one.
+    crowd, seconds = Crowd(sizes.workloads), sizes.watch_seconds
+    rounds = sizes.starts + 1  # The API server collects its garbage during about every other one.
     with set_stage(crowd.values) as stage:
+        crowd.prepare(stage)
+        # Events are written at a fixed rate, so a first controller sees to them as the runs arrive.
+        first = Watched(stage.release.start_controller(), seconds)
         crowd.populate(stage)
+        eventually(lambda: first.count()[2] >= crowd.waiting, PATIENCE, interval=1)
+        first.wait_for_rest()
         rows = [
             ("Workloads", f"{sizes.workloads:,}"),
             ("Of them SkyPilot-sized", f"{sizes.workloads // SKYPILOT_ONE_IN:,}"),
+            ("Events written", f"{count_told(stage.cluster):,}"),
             *_time_commands(stage.cluster, crowd, rounds),
-            *_watch_controller(stage, crowd, sizes.watch_seconds),
-            *_time_viewer(stage.cluster, crowd, rounds),
+            *_watch_controller(stage, crowd, seconds, first.read_peak()),
         ]
     method = (
         f"{TEAMS} ClusterQueues of one cohort are full, and nine Workloads in ten wait. They are written as "
         f"Kueue writes them, and Kueue does not run. A command's time is the median of {rounds}, from "
-        f"its start to its exit. The controller's CPU is taken over {sizes.watch_seconds} seconds."
+        f"its start to its exit. The controller's CPU is taken over {seconds} seconds."
     )
     return write_table("Long lines", method, ("Measure", "Result"), rows)
 
 
+def count_told(cluster):
+    return len(cluster.list("Event", fields=f"source={CONTROLLER},reason=WaitingForQuota"))
+
+
+class Timing(NamedTuple):
+    output: str
+    seconds: float
+    note: str
+
+
 def _time(cluster, rounds, *args, env=None):
-    times = []
+    times, before = [], sum(os.times()[2:4])
     for _ in range(rounds):
         started = time.monotonic()
-        answer = json.loads(cluster.usher(*args, "-o", "json", env=env).stdout)
+        output = cluster.usher(*args, env=env).stdout
         times.append(time.monotonic() - started)
-    return answer, statistics.median(times), f", from {min(times):.1f} to {max(times):.1f}"
-
-
-def _time_viewer(cluster, crowd, rounds):
-    namespace = name_namespace(0, number := crowd.admitted + 2)
-    ask = partial(_time, cluster, rounds, "why", f"job/run-{number}", "-n", namespace)
-    (admins, usual, _), (answer, seconds, spread) = ask(), ask(env=sign_in(cluster, namespace))
-    if not answer["startsAt"] or answer["position"] != admins["position"]:
-        raise WrongAnswerError(f"why answered {answer} to a viewer, and {admins} to an admin")
-    yield "`why`, with only `view`", at_most(seconds, MAX_VIEWERS_SECONDS, " s", 2) + spread
-    yield "As a share of an admin's time", at_most(seconds / usual, MAX_VIEWERS_SHARE)
+    cpu = (sum(os.times()[2:4]) - before) / rounds
+    note = f", from {min(times):.1f} to {max(times):.1f}, with {cpu:.2f} s of its own CPU"
+    return Timing(output, statistics.median(times), note)
 
 
 def _time_commands(cluster, crowd, rounds):
     compileall.compile_dir(kueue_usher.__path__[0], quiet=1)  # As pip does, except for an editable install.
-    ask = partial(_time, cluster, rounds)
-    for place, number in (("first", crowd.admitted + 2), ("last", crowd.per_team - 1)):
-        answer, seconds, spread = ask("why", f"job/run-{number}", "-n", name_namespace(0, number))
-        if answer["reason"] != "WaitingForQuota" or not answer["position"]:
-            raise WrongAnswerError(f"why answered {answer}")
-        start = "" if answer["startsAt"] else ", with no start time"
-        yield f"`why`, among the {place} in line", at_most(seconds, MAX_WHY_SECONDS, " s", 1) + spread + start
-    answer, seconds, spread = ask("top")
-    if sum(each["runs"] for each in answer["users"]) != crowd.per_team * TEAMS:
-        raise WrongAnswerError(f"top answered {answer}")
-    yield "`top`", f"{seconds:.1f} s{spread}"
+
+    def ask(number, env=None):
+        timing = _time(cluster, rounds, "why", f"job/run-{number}", "-n", name_namespace(0, number), env=env)
+        if not re.search(r"is waiting for quota, and is \d+\w\w in line", timing.output):
+            raise WrongAnswerError(f"why answered {timing.output}")
+        return timing
+
+    front = crowd.admitted + 2
+    viewer = sign_in(cluster, name_namespace(0, front))
+    first, last, viewers = ask(front), ask(crowd.per_team - 1), ask(front, viewer)
+    for place, each in (("first", first), ("last", last)):
+        start = "" if "Starts   about" in each.output else ", and no start time"
+        result = at_most(each.seconds, MAX_WHY_SECONDS, " s", 1)
+        yield f"`why`, among the {place} in line", result + each.note + start
+    if "Starts   about" not in viewers.output or not viewers.output.startswith(first.output.splitlines()[0]):
+        raise WrongAnswerError(f"why answered {viewers.output} to a viewer, and {first.output} to an admin")
+    yield "`why`, with only `view`", at_most(viewers.seconds, MAX_VIEWERS_SECONDS, " s", 2) + viewers.note
+    yield "As a share of an admin's time", at_most(viewers.seconds / first.seconds, MAX_VIEWERS_SHARE)
+    top = _time(cluster, rounds, "top", "-o", "json")
+    if sum(each["runs"] for each in json.loads(top.output)["users"]) != crowd.per_team * TEAMS:
+        raise WrongAnswerError(f"top answered {top.output}")
+    yield "`top`", f"{top.seconds:.1f} s{top.note}"
 
 
-def _watch_controller(stage, crowd, seconds):
-    cluster, controller = stage.cluster, stage.release.start_controller(wait=False)
-    started = time.monotonic()
-    controller.wait_ready(PATIENCE)
-    yield "Controller: start to ready", f"{time.monotonic() - started:.1f} s"
+class Activity(NamedTuple):
+    surveys: int
+    boards: int
+    events: int
+    percent: float  # Of a core.
 
-    def count(name):
-        return int(controller.read_metric(f"usher_{name}_total", outcome="written"))
 
-    def count_writes():
-        return count("run_events") + count("board_writes")
+class Watched:
+    """A controller, whose work is measured over stretches of so many seconds."""
 
-    def wait_for_rest():
-        before = None
-        while before != (before := count_writes()):
-            time.sleep(seconds / 2)
+    def __init__(self, controller, seconds):
+        self.controller, self._seconds = controller, seconds
 
-    def measure(act):
-        """Return its percent of a core, its surveys and its writes, while `act` is called each second."""
-        before = time.monotonic(), controller.read_metric("usher_surveys_total"), count_writes()
-        cpu = read_cpu_seconds(controller.pid)
-        for second in range(seconds):
-            act(second)
+    def count(self):
+        read = self.controller.read_metric
+        writes = (read(f"usher_{each}_total", outcome="written") for each in ("board_writes", "run_events"))
+        return [int(each) for each in (read("usher_surveys_total"), *writes)]
+
+    def measure(self, act=lambda: None):
+        """`act` is called each second."""
+        started, before, cpu = time.monotonic(), self.count(), read_cpu_seconds(self.controller.pid)
+        for _ in range(self._seconds):
+            act()
             time.sleep(1)
-        percent = 100 * (read_cpu_seconds(controller.pid) - cpu) / (time.monotonic() - before[0])
-        return (
-            percent,
-            int(controller.read_metric("usher_surveys_total") - before[1]),
-            count_writes() - before[2],
-        )
+        percent = 100 * (read_cpu_seconds(self.controller.pid) - cpu) / (time.monotonic() - started)
+        return Activity(*map(operator.sub, self.count(), before), percent)
 
-    eventually(lambda: count("run_events") >= crowd.waiting, PATIENCE, interval=2)
-    yield "Events written", f"{count('run_events'):,}"
-    yield "Start to the last of them", f"{time.monotonic() - started:.0f} s"
+    def wait_for_rest(self):
+        """Return the counts once they have stood still for longer than it puts anything off."""
+        counts, changed_at, deadline = self.count(), time.monotonic(), time.monotonic() + PATIENCE
+        while time.monotonic() - changed_at < REST_SECONDS:
+            time.sleep(1)
+            if counts != (counts := self.count()):
+                changed_at = time.monotonic()
+            if changed_at > deadline:
+                raise WrongAnswerError("the controller does not come to rest")
+        return counts
 
-    wait_for_rest()
-    percent, surveys, writes = measure(lambda second: None)
-    yield "CPU when nothing changes", at_most(percent, MAX_IDLE_PERCENT, "% of a core")
-    yield "Surveys and writes meanwhile", f"{surveys} and {writes}"
-    before = count("board_writes"), count("run_events")
+    def read_peak(self):
+        status = Path(f"/proc/{self.controller.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+
+def _watch_controller(stage, crowd, seconds, earlier_peak):
+    cluster, watched = stage.cluster, Watched(stage.release.start_controller(wait=False), seconds)
+    started = time.monotonic()
+    watched.controller.wait_ready(PATIENCE)
+    yield "Controller: start to ready", f"{time.monotonic() - started:.1f} s"
+    before = watched.wait_for_rest()
+    yield "Writes after that restart", f"{before[1]} ConfigMaps and {before[2]} Events"
+    idle = watched.measure()
+    yield "CPU when nothing changes", at_most(idle.percent, MAX_IDLE_PERCENT, "% of a core")
+    yield "Surveys and writes meanwhile", f"{idle.surveys} and {idle.boards + idle.events}"
+
     crowd.move_up(cluster)
-    eventually(lambda: count("board_writes") > before[0], PATIENCE)
-    wait_for_rest()
-    boards, events = count("board_writes") - before[0], count("run_events") - before[1]
+    eventually(lambda: watched.count()[1] > before[1], PATIENCE, interval=1)
+    _, boards, events = map(operator.sub, watched.wait_for_rest(), before)
     yield "Writes when a line moves up by one", f"{boards} ConfigMaps and {events} Events"
-    percent, _, _ = measure(lambda second: crowd.add_job(cluster))
-    yield "CPU with a new run each second", f"{percent:.0f}% of a core"
+    busy = watched.measure(lambda: crowd.add_job(cluster))
+    yield "CPU with a new run each second", f"{busy.percent:.0f}% of a core"
 
     (owner,) = (made := crowd.add_job(cluster))["metadata"]["ownerReferences"]
     created, fields = time.monotonic(), f"source={CONTROLLER},involvedObject.uid={owner['uid']}"
-    uid = made["metadata"]["uid"]
-    eventually(
-        lambda: uid in str(cluster.get("ConfigMap", BOARD_NAME, made.namespace)), PATIENCE, interval=0.5
-    )
+    uid, read_board = made["metadata"]["uid"], partial(cluster.get, "ConfigMap", BOARD_NAME, made.namespace)
+    eventually(lambda: uid in str(read_board()), PATIENCE, interval=0.5)
     yield "One more run, to its place", at_most(time.monotonic() - created, MAX_EVENT_SECONDS, " s", 0)
     eventually(lambda: cluster.list("Event", made.namespace, fields=fields), PATIENCE, interval=0.5)
     yield "One more run, to its Event", at_most(time.monotonic() - created, MAX_EVENT_SECONDS, " s", 0)
-
-    peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{controller.pid}/status").read_text())
-    yield "Highest resident memory", at_most(int(peak[1]) / 1024, MAX_MIB, " MiB", 0)
+    yield "Highest resident memory", at_most(max(earlier_peak, watched.read_peak()), MAX_MIB, " MiB", 0)

@@ -3,7 +3,7 @@
 await Answers(snapshot).find(Run.of(workload, stored=[job]))
 """
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from datetime import UTC, datetime
 from functools import cache, cached_property, partial
 
@@ -16,17 +16,18 @@ from kueue_usher.answers.runs import Run, quote_event
 from kueue_usher.answers.suggestions import suggest
 from kueue_usher.answers.unqueued import decide_again, find_cause_without_workload
 from kueue_usher.api.events import ASIDES
+from kueue_usher.api.meta import Owner
 from kueue_usher.api.pods import PodSpec, sum_requests
 from kueue_usher.api.quantity import format_quantity
 from kueue_usher.api.view import NOT_READ, UnknownError
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot, known, need
 from kueue_usher.decision.result import Decision
-from kueue_usher.diagnosis.cause import OVERDUE, OVERDUE_AFTER, Cause, State
+from kueue_usher.diagnosis.cause import OVERDUE, OVERDUE_AFTER, SHORT_OF_QUOTA, Cause, State
 from kueue_usher.diagnosis.causes import Causes
 from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.diagnosis.messages import find_preemptor
-from kueue_usher.diagnosis.owners import find_pod_owner, read_submitter
+from kueue_usher.diagnosis.owners import find_pod_owner
 from kueue_usher.diagnosis.pods import UNEXPLAINED
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.model import Policy
@@ -41,30 +42,19 @@ ON_THE_NODES = ("Unschedulable", "TopologyFull")  # The reasons for which nodes 
 # These take the pods away, and the cause with them. Only the controller's Event on it remains.
 _AFTER_A_FAULT = ("Failed", "BackingOff", "RetriesExhausted")
 _FAULTS = ("Unschedulable", "PodsMissing", "PodsFailing", "NodeLost")
-_OF_THE_QUOTA = {
-    "WaitingForQuota",
-    "QuotaBorrowed",
-    "BehindBlockedHead",
-    "TopologyFull",
-    "Pending",
-    "Overdue",
-    *Reason,
-}
+_OF_THE_QUOTA = {*SHORT_OF_QUOTA, "BehindBlockedHead", "TopologyFull", "Pending", "Overdue", *Reason}
 
 
 class Answers:
     def __init__(self, facts: Snapshot) -> None:
         self._facts, self._view = facts, facts.view
-        self._policy, self._workloads = known(facts.policy, None), need(facts.workloads)
-        catalog = self._policy.catalog if self._policy else Catalog(Policy())
+        self._workloads, policy = need(facts.workloads), known(facts.policy, None)
+        catalog = policy.catalog if policy else Catalog(Policy())
         # Without the pods that are on them, the nodes would look free.
-        self._sees_nodes = not any(
-            isinstance(each, UnknownError) for each in (facts.nodes, facts.device_pods)
-        )
+        self._sees_nodes = None not in (known(facts.nodes, None), known(facts.device_pods, None))
         nodes, holders = (need(facts.nodes), facts.list_holders(catalog)) if self._sees_nodes else (None, [])
-        self._causes = Causes(
-            facts.view, self._workloads if facts.sees_all else None, catalog, nodes, holders
-        )
+        everyone = self._workloads if facts.sees_all else None
+        self._causes = Causes(facts.view, everyone, catalog, nodes, holders)
         self._wording = self._causes.wording
         self._prospects = Prospects(facts, self._wording, self._causes.quota)
         self._list_unseen = cache(partial(list_unseen, facts))
@@ -81,13 +71,9 @@ class Answers:
         if cause.reason == "Pending" and self._is_overdue(run, run.workload):
             return OVERDUE
         if cause.reason == "Unschedulable" and not self._sees_nodes:
-            admitted = run.workload.find_condition("Admitted")
-            since = admitted.last_transition_time if admitted else None
-            return _find_announced(run, [cause.reason], since.timestamp() if since else 0, cause)
+            return _find_announced(run, [cause.reason], usage.read_since(run.workload, "Admitted"), cause)
         if cause.reason in _AFTER_A_FAULT and not run.pods:
-            faults = [
-                each for each in run.events if each.reason in _FAULTS and UNEXPLAINED not in each.message
-            ]
+            faults = (it for it in run.events if it.reason in _FAULTS and UNEXPLAINED not in it.message)
             if last := max(faults, key=lambda each: each.time, default=None):
                 return replace(cause, message=f"{cause.message} Earlier: {quote_event(last)}")
         return cause
@@ -95,23 +81,17 @@ class Answers:
     def sketch(self, run: Run, decision: Decision | None = None) -> RunAnswer:
         """Return all but the suggestions and the other runs, which cost more."""
         facts, cause, workload = self._facts, self.find_cause(run, decision), run.workload
-        answer = RunAnswer(
-            **asdict(self._describe(run)), state=cause.state, reason=cause.reason, message=cause.message
-        )
+        answer = build_answer(self._describe(run), cause)
         if workload:
-            answer.queue = find_shared(workload.spec.queue_name)
-            answer.take(
-                (published := self._find_published(workload)) or self._prospects.find(workload, cause)
-            )
-            if published:
-                answer.as_of = datetime.fromtimestamp(self._boards[run.namespace].written, UTC)
-            if usage.is_waiting(workload):
+            answer.queue, published = find_shared(workload.spec.queue_name), self._find_published(workload)
+            answer.take(published or self._prospects.find(workload, cause))
+            if is_waiting := usage.is_waiting(workload):
                 answer.needs = answer.needs or answer.summary
                 answer.ahead_count = (answer.position or facts.places.get(workload.key, 1)) - 1
-            if not (published or facts.can_replay) and (
-                usage.is_waiting(workload) or usage.holds_quota(workload)
-            ):
-                answer.unchecked.append(self._explain_silence(run.namespace, workload))
+            if published:
+                answer.as_of = datetime.fromtimestamp(self._boards[run.namespace].written, UTC)
+            elif not facts.can_replay and (is_waiting or usage.holds_quota(workload)):
+                answer.unchecked.append(self._explain_silence(run.namespace, is_waiting))
         answer.unchecked += self._list_unseen(run.namespace, facts.can_replay or not workload)
         return answer
 
@@ -125,10 +105,8 @@ class Answers:
         if answer.reason in ON_THE_NODES:
             found = self._list_in_the_way(run, workload)
             answer.unqueued_pods = [self._describe_pod(each) for each in found if each.is_unqueued]
-            others = {
-                it.workload.key: it.workload for it in found if it.workload and it.workload is not workload
-            }
-            answer.holders = [self._describe(Run.of(each)) for each in others.values()]
+            others = {it.workload.key: it.workload for it in found if it.workload}
+            answer.holders = self._describe_all(it for it in others.values() if it is not workload)
         if answer.state is State.WAITING:
             self._add_others(answer, workload)
             due = Prospect(self.find_cause(run), starts_at=answer.starts_at)
@@ -141,27 +119,22 @@ class Answers:
     def _add_others(self, answer: RunAnswer, workload: Workload) -> None:
         facts, line = self._facts, find_line(self._view, workload)
         if place := facts.places.get(workload.key):
-            answer.ahead = [
-                self._describe(Run.of(it)) for it in facts.lines[line][: min(place - 1, MAX_AHEAD)]
-            ]
+            answer.ahead = self._describe_all(facts.lines[line][: min(place - 1, MAX_AHEAD)])
         if facts.can_replay:
             forecast = self._prospects.replay.foresee(facts.timed[workload.key])
             rivals = (each for each in forecast.rivals if usage.find_cluster_queue(self._view, each) != line)
-            answer.holders = [self._describe(Run.of(each)) for each in forecast.holders] or answer.holders
-            answer.rivals = [self._describe(Run.of(each)) for each in rivals]
+            answer.holders = self._describe_all(forecast.holders) or answer.holders
+            answer.rivals = self._describe_all(rivals)
         elif answer.reason == "WaitingForQuota":
-            answer.holders = [self._describe(Run.of(each)) for each in self._list_visible_holders(workload)]
+            answer.holders = self._describe_all(self._list_visible_holders(workload))
 
     def _is_overdue(self, run: Run, workload: Workload) -> bool:
         """Only the controller knows how long there has been quota, unless Kueue has never even tried it."""
         if any(each.reason == OVERDUE.reason for each in run.warnings):
             return True
-        queue, waited = (
-            find_line(self._view, workload),
-            self._facts.now.timestamp() - rank(workload).queued_at,
-        )
+        waited = self._facts.now.timestamp() - rank(workload).queued_at
         is_untried = not workload.status.conditions and waited > OVERDUE_AFTER.total_seconds()
-        return is_untried and queue not in self._busy_queues
+        return is_untried and find_line(self._view, workload) not in self._busy_queues
 
     @cached_property
     def _busy_queues(self) -> set[str]:
@@ -179,13 +152,9 @@ class Answers:
             return None
         return found if (usage.is_waiting if found.cause else usage.holds_quota)(workload) else None
 
-    def _explain_silence(self, namespace: str, workload: Workload) -> str:
-        is_waiting, board = usage.is_waiting(workload), self._boards.get(namespace)
-        what = (
-            "its place, its start and what would start it sooner"
-            if is_waiting
-            else "whether it borrows quota"
-        )
+    def _explain_silence(self, namespace: str, is_waiting: bool) -> str:
+        board = self._boards.get(namespace)
+        what = "its place, its start and what would start it sooner" if is_waiting else "whether it borrows"
         if isinstance(self._facts.boards, ForbiddenError):
             why = f"you may not list ConfigMaps in {namespace}, where the controller publishes that"
         elif board and not board.is_whole:
@@ -194,9 +163,8 @@ class Answers:
             why = "the controller has not said; if that lasts, it is off or down, or does not serve you here"
         return f"{what}: {why}"
 
-    def _list_visible_holders(self, workload: Workload) -> tuple[Workload, ...]:
+    def _list_visible_holders(self, workload: Workload) -> list[Workload]:
         """Without the arithmetic: those with the same accelerator and queue, the first to end first."""
-
         view, wording = self._view, self._wording
         queue = usage.find_cluster_queue(view, workload)
 
@@ -207,7 +175,7 @@ class Answers:
 
         own = name_need(workload)
         found = (it for it in self._facts.timed.values() if usage.holds_quota(it) and name_need(it) == own)
-        return tuple(sorted(found, key=lambda each: usage.find_end(each) or _NEVER))
+        return sorted(found, key=lambda each: usage.find_end(each) or _NEVER)
 
     def _list_in_the_way(self, run: Run, workload: Workload) -> list[Holder]:
         """Its pods have their flavor's selectors. Until it has pods, each flavor that it could get counts."""
@@ -226,23 +194,17 @@ class Answers:
             ]
         return self._causes.nodes.list_in_the_way({repr(each): each for each in specs}.values())
 
+    def _describe_all(self, workloads: Iterable[Workload]) -> list[Party]:
+        return [self._describe(Run.of(each)) for each in workloads]
+
     def _describe(self, run: Run) -> Party:
-        user, is_declared = run.find_submitter()
-        party = Party(
-            kind=run.top.kind,
-            name=run.top.name,
-            namespace=run.namespace,
-            user=user,
-            self_declared=is_declared,
-        )
+        party = Party(kind=run.top.kind, name=run.top.name, namespace=run.namespace)
+        party.user, party.self_declared = run.find_submitter()
         if workload := run.workload:
-            spec = workload.spec
-            party.workload = workload.metadata.name
-            party.priority = spec.priority_class
+            party.workload, party.priority = workload.metadata.name, workload.spec.priority_class
             party.resources, party.summary = self._summarize(workload)
-            party.ends_at = (
-                usage.find_end(self._facts.timed[workload.key]) if usage.holds_quota(workload) else None
-            )
+            if usage.holds_quota(workload):
+                party.ends_at = usage.find_end(self._facts.timed[workload.key])
         return party
 
     def _summarize(self, workload: Workload) -> tuple[dict[str, str], str]:
@@ -259,25 +221,22 @@ class Answers:
 
     def _describe_pod(self, holder: Holder) -> Party:
         pod, meta, owner = holder.pod, holder.pod.metadata, find_pod_owner(holder.pod.metadata)
+        party = self._describe(Run(Owner(kind="Pod", name=meta.name), meta.namespace, meta=meta))
         amounts, whose = sum_requests(pod.spec), f", of {owner.kind} {owner.name}" * (owner.kind != "Pod")
-        (user, is_declared), resource = read_submitter([meta]), self._wording.pick_resource(amounts)
+        resource = self._wording.pick_resource(amounts)
         held = self._wording.describe_amount(amounts[resource], resource)
-        return Party(
-            kind="Pod",
-            name=meta.name,
-            namespace=meta.namespace,
-            user=user,
-            self_declared=is_declared,
-            resources={name: format_quantity(each, name) for name, each in amounts.items()},
-            summary=f"{held} on node {pod.spec.node_name}{whose} ({holder.standing})",
-        )
+        party.resources = {name: format_quantity(each, name) for name, each in amounts.items()}
+        party.summary = f"{held} on node {pod.spec.node_name}{whose} ({holder.standing})"
+        return party
+
+
+def build_answer(party: Party, cause: Cause) -> RunAnswer:
+    return RunAnswer(**asdict(party), state=cause.state, reason=cause.reason, message=cause.message)
 
 
 def _find_announced(run: Run, reasons: Container[str], since: float, rough: Cause) -> Cause:
     """Prefer what the controller last said, which sees more, unless that was about an earlier wait."""
-    latest = max(
-        (it for it in run.events if it.reason not in ASIDES), key=lambda each: each.time, default=None
-    )
+    latest = max((it for it in run.events if it.reason not in ASIDES), key=lambda it: it.time, default=None)
     if not latest or latest.reason not in reasons or latest.time < since:
         return rough
     return Cause(rough.state, latest.reason, quote_event(latest))
@@ -287,27 +246,20 @@ def list_unseen(facts: Snapshot, namespace: str, needs_policy: bool) -> list[str
     """Say what the answers about this namespace lack, and why."""
     parents = known(facts.parents, None) or {}
     kinds = [kind.resource for kind, found in parents.items() if isinstance(found, UnknownError)]
-    lines = {
-        "the quota of cohorts: you may not list Cohorts": facts.can_replay and "Cohort" in facts.view.unknown,
-        f"runs that have no Workload and no pods: you may not list {', '.join(kinds)}": kinds,
-        f"whether its pods run: you may not list pods in {namespace}": isinstance(facts.pods, ForbiddenError),
-        f"why pods are not created or do not start: you may not list Events in {namespace}": isinstance(
-            facts.events, ForbiddenError
-        ),
-    }
-    unseen = [line for line, holds in lines.items() if holds]
+    unseen = [f"runs that have no Workload and no pods: you may not list {', '.join(kinds)}"] if kinds else []
+    if facts.can_replay and "Cohort" in facts.view.unknown:
+        unseen.append("the quota of cohorts: you may not list Cohorts")
+    if isinstance(facts.pods, ForbiddenError):
+        unseen.append(f"whether its pods run: you may not list pods in {namespace}")
+    if isinstance(facts.events, ForbiddenError):
+        unseen.append(f"why pods are not created or do not start: you may not list Events in {namespace}")
     is_refused = any(isinstance(each, ForbiddenError) for each in (facts.nodes, facts.device_pods))
     if is_refused and facts.device_pods is not NOT_READ:
-        unseen.append(
-            "the nodes as they are now, and which pods are in the way: "
-            "you may not list nodes, and pods in all namespaces"
-        )
+        cause = "you may not list nodes, and pods in all namespaces"
+        unseen.append(f"the nodes as they are now, and which pods are in the way: {cause}")
     if needs_policy and isinstance(policy := facts.policy, UnknownError):
-        cause = (
-            "you may not list the ConfigMaps of kueue-usher"
-            if isinstance(policy, ForbiddenError)
-            else policy.line
-        )
+        is_refused = isinstance(policy, ForbiddenError)
+        cause = "you may not list the ConfigMaps of kueue-usher" if is_refused else policy.line
         unseen.append(f"what the policy says of it, and what would start it sooner: {cause}")
     unseen += [f"{name}: {why}" for name, why in facts.left_out.items() if f" {namespace}/" in name]
     return sorted(unseen)

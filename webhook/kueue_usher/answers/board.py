@@ -62,11 +62,7 @@ class Board(msgspec.Struct, rename="camel"):
         def is_near(new: int, told: int, lag: float) -> bool:
             return abs(new - told) <= max(2, (lag if new > told else DRIFT) * (min(new, told) - self.written))
 
-        return (self.is_whole, self.shared, self.runs.keys()) == (
-            old.is_whole,
-            old.shared,
-            old.runs.keys(),
-        ) and all(
-            row[:2] == old.runs[uid][:2] and all(map(is_near, row[2:], old.runs[uid][2:], (DRIFT, LAG)))
-            for uid, row in self.runs.items()
-        )
+        if (self.is_whole, self.shared, self.runs.keys()) != (old.is_whole, old.shared, old.runs.keys()):
+            return False
+        rows = ((row, old.runs[uid]) for uid, row in self.runs.items())
+        return all(a[:2] == b[:2] and all(map(is_near, a[2:], b[2:], (DRIFT, LAG))) for a, b in rows)

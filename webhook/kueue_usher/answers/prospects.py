@@ -1,6 +1,6 @@
 """Where each Workload stands. `why` prints this, and the controller publishes it."""
 
-from collections import Counter
+from bisect import bisect_right
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -11,14 +11,15 @@ from kueue_usher.answers.suggestions import MENDABLE
 from kueue_usher.api.quantity import IN_BYTES, format_quantity
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot
-from kueue_usher.diagnosis.cause import Cause, State
+from kueue_usher.diagnosis.cause import SHORT_OF_QUOTA, Cause, State
 from kueue_usher.diagnosis.forecast import Forecast, Replay, Unknown
 from kueue_usher.diagnosis.pools import UNBOUNDED
-from kueue_usher.diagnosis.quota import QuotaState, read_reserved_at
+from kueue_usher.diagnosis.quota import QuotaState
 from kueue_usher.scheduler import usage
 from kueue_usher.scheduler.demand import ONE, Demand
 from kueue_usher.scheduler.quota import map_queues
 from kueue_usher.scheduler.turns import takes_turns
+from kueue_usher.scheduler.usage import rank
 from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import count_noun
 
@@ -30,7 +31,6 @@ _BEYOND_THE_REPLAY = {
     "WaitingForCheck": "that is up to its admission checks, and to any new nodes that they ask for",
     "WaitingForWorker": "that is up to the worker clusters",
 }
-_FOR_WANT_OF_QUOTA = ("WaitingForQuota", "QuotaBorrowed", "Preempted")
 
 
 class _Lack(NamedTuple):
@@ -48,7 +48,7 @@ class Prospects:
         self._holders = [each for each in facts.timed.values() if usage.holds_quota(each)]
         # A long line has thousands of runs, and few shapes.
         self._measure_once, self._list_holders_once = cache(self._measure), cache(self._list_holders)
-        self._sum_others_once, self._list_later_once = cache(self._sum_others), cache(self._list_later)
+        self._sum_others_once, self._overtakings = cache(self._sum_others), cache(self._list_overtakings)
 
     def find(self, workload: Workload, cause: Cause | None) -> Prospect:
         """All but the suggestions."""
@@ -57,14 +57,13 @@ class Prospects:
         if not cause or cause.state is not State.WAITING:
             return prospect
         forecast = self.replay.find_start(workload) if facts.can_replay else Forecast(unknown=Unknown.HIDDEN)
-        unknown = (
-            _BEYOND_THE_REPLAY.get(cause.reason) or forecast.unknown or Unknown.NEVER_FITS * cause.is_hopeless
-        )
+        unknown = _BEYOND_THE_REPLAY.get(cause.reason, forecast.unknown)
+        unknown = unknown or (Unknown.NEVER_FITS if cause.is_hopeless else "")
         if not usage.is_waiting(workload):
             return replace(prospect, start_unknown=unknown)
         queue = usage.find_cluster_queue(self._view, workload)
         needs, free, lack = self._measure_once(queue, usage.list_demands(workload))
-        short = lack if facts.sees_all and cause.reason in _FOR_WANT_OF_QUOTA else None
+        short = lack if facts.sees_all and cause.reason in (*SHORT_OF_QUOTA, "Preempted") else None
         return Prospect(
             cause,
             needs,
@@ -88,10 +87,8 @@ class Prospects:
         return {each.key for each in found}
 
     def _name_pools(self, workload: Workload) -> tuple[str, ...]:
-        wording = self._wording
-        held = (
-            wording.identify(*it) for it in usage.read_held(workload) if wording.catalog.is_accelerator(it[1])
-        )
+        wording, pairs = self._wording, usage.read_held(workload)
+        held = (wording.identify(*it) for it in pairs if wording.catalog.is_accelerator(it[1]))
         return tuple(dict.fromkeys(filter(None, (it.pool or " or ".join(it.accelerators) for it in held))))
 
     def _measure(
@@ -99,11 +96,8 @@ class Prospects:
     ) -> tuple[str, tuple[PoolSupply, ...], _Lack | None]:
         """Say what they need of the resource that they lack, and how much of that each pool has."""
         quota, wording, queue = self._quota, self._wording, self._view.cluster_queues.get(name)
-        if (
-            not queue
-            or "ResourceFlavor" in self._view.unknown
-            or not (needs := quota.list_needs(queue, demands))
-        ):
+        needs = quota.list_needs(queue, demands) if queue and self._view.knows("ResourceFlavor") else ()
+        if not needs:
             return "", (), None
         resource = wording.pick_resource(quota.list_lacking(name, needs, quota.measure_free))
         flavors = quota.list_flavors(name, needs, resource)
@@ -125,10 +119,9 @@ class Prospects:
         """Those in its tree of cohorts, each with how much it holds of what is lacking."""
         queues = {each.name for each in map_queues(self._view)[lack.queue].root.queues}
         near = (it for it in self._holders if usage.find_cluster_queue(self._view, it) in queues)
-        held = ((each, Counter(usage.read_held(each))) for each in near)
-        return [
-            (each, n) for each, it in held if (n := sum(it[name, lack.resource] for name in lack.flavors))
-        ]
+        pairs = {(name, lack.resource) for name in lack.flavors}
+        held = ((it, sum(n for pair, n in usage.read_held(it).items() if pair in pairs)) for it in near)
+        return [(each, amount) for each, amount in held if amount]
 
     def _sum_others(self, lack: _Lack, namespace: str) -> str:
         amounts = [n for each, n in self._list_holders_once(lack) if each.metadata.namespace != namespace]
@@ -136,20 +129,18 @@ class Prospects:
         verb = "holds" if len(amounts) == 1 else "hold"
         return f"{count_noun(len(amounts), 'run')} of other teams {verb} {held}" if amounts else ""
 
-    def _list_later(self, lack: _Lack) -> list[tuple[usage.Rank, float]]:
-        """Of the queue's own holders, those that would stand behind the head of its line."""
-        view, line = self._view, self._facts.lines.get(lack.queue)
-        if not line or takes_turns(view, view.cluster_queues[lack.queue]):
+    def _list_overtakings(self, lack: _Lack, priority: int) -> list[float]:
+        """Each holder has overtaken the runs of this priority that were in line before its time here."""
+        view = self._view
+        if takes_turns(view, view.cluster_queues[lack.queue]):
             return []  # There, people take turns by design.
-        own = (
-            it for it, _ in self._list_holders_once(lack) if usage.find_cluster_queue(view, it) == lack.queue
+        return sorted(
+            rank(it).queued_at if it.spec.priority == priority else usage.read_since(it, "QuotaReserved")
+            for it, _ in self._list_holders_once(lack)
+            if it.spec.priority <= priority and usage.find_cluster_queue(view, it) == lack.queue
         )
-        head = usage.rank(line[0])
-        return [(rank, read_reserved_at(each)) for each in own if (rank := usage.rank(each)) > head]
 
     def _count_overtakers(self, lack: _Lack, workload: Workload) -> int:
-        if not (later := self._list_later_once(lack)):
-            return 0
-        own, evicted = usage.rank(workload), workload.find_condition("Evicted")
-        since = evicted.last_transition_time.timestamp() if evicted and evicted.last_transition_time else 0
-        return sum(rank > own and admitted > max(own.queued_at, since) for rank, admitted in later)
+        times = self._overtakings(lack, workload.spec.priority)
+        since = max(rank(workload).queued_at, usage.read_since(workload, "Evicted"))
+        return len(times) - bisect_right(times, since)

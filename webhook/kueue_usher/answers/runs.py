@@ -94,9 +94,7 @@ def list_runs(
     for key, together in loose.items():
         head = min(together, key=lambda it: put_head_first(it.metadata.name))
         top = family.owners.get(key) or _refer(head)
-        if (
-            keys.PREBUILT_LABEL in head.metadata.labels | head.metadata.annotations
-        ):  # Such as a LeaderWorkerSet's.
+        if keys.PREBUILT_LABEL in head.metadata.labels | head.metadata.annotations:  # A LeaderWorkerSet's.
             top = family.find_top(family.climb(top))
         runs.append(family.build_run(namespace, top, None, together))
     known = {name for run in runs for name in run.names}
@@ -119,10 +117,9 @@ def match_runs(runs: Sequence[Run], target: str) -> list[Run]:
 
 def select_events(target: str, events: Iterable[Event]) -> list[Event]:
     """Return those about this name, the latest last. It may be a generateName, or SkyPilot's own."""
-    is_its = re.compile(
-        re.escape(target.rpartition("/")[2]) + r"(-([0-9a-f]{8}-(head|worker\d+))?)?"
-    ).fullmatch
-    return sorted((each for each in events if is_its(each.involved_object.name)), key=lambda each: each.time)
+    pattern = re.escape(target.rpartition("/")[2]) + r"(-([0-9a-f]{8}-(head|worker\d+))?)?"
+    found = (each for each in events if re.fullmatch(pattern, each.involved_object.name))
+    return sorted(found, key=lambda each: each.time)
 
 
 def find_last_stop(events: Iterable[Event]) -> tuple[Owner, Cause] | None:
@@ -140,10 +137,8 @@ def find_last_stop(events: Iterable[Event]) -> tuple[Owner, Cause] | None:
 def explain_absence(target: str, runs: Sequence[Run], events: Sequence[Event]) -> str:
     name, lead = target.rpartition("/")[2], f"found no run called {quote(target)}"
     if events:
-        last, subject = events[-1], events[-1].involved_object
-        return (
-            f"{lead}; the last word on {subject.kind} {subject.name} was {last.reason}: {quote_event(last)}"
-        )
+        last, on = events[-1], events[-1].involved_object
+        return f"{lead}; the last word on {on.kind} {on.name} was {last.reason}: {quote_event(last)}"
     near = suggest(name, {each for run in runs for _, each in run.names})
     if namesakes := match_runs(runs, name):
         near = f" (did you mean {quote(namesakes[0].title)}?)"
@@ -198,10 +193,8 @@ class _Family:
         relatives += [each for pod in pods or () for each in self.climb(_refer(pod))]
         metas = [self._metas[each.uid] for each in relatives if each.uid in self._metas]
         if workload:
-            relatives += [
-                Owner(kind="Workload", name=workload.metadata.name),
-                *workload.metadata.owner_references,
-            ]
+            own = workload.metadata
+            relatives += Owner(kind="Workload", name=own.name), *own.owner_references
             metas += [each.template.metadata for each in workload.spec.pod_sets if each.template.metadata]
         names = {(each.kind.lower(), each.name) for each in relatives}
         names.update(each for meta in metas for each in _list_given_names(meta) if each[1])
@@ -211,9 +204,8 @@ class _Family:
         warnings = [each for uid in uids & self._warnings.keys() for each in self._warnings[uid]]
         # Some controllers write a refused create into a condition, where it outlasts its Event.
         told = (it for uid in uids & self._parents.keys() for it in self._parents[uid].status.conditions)
-        warnings += [
-            Event(reason=it.reason, message=it.message) for it in told if it.type == "ReplicaFailure"
-        ]
+        refusals = (each for each in told if each.type == "ReplicaFailure")
+        warnings += [Event(reason=each.reason, message=each.message) for each in refusals]
         meta = self._metas.get(top.uid)
         return Run(top, namespace, workload, pods, meta, ending, frozenset(names), warnings=warnings)
 

@@ -64,13 +64,11 @@ async def suggest(facts: Snapshot, replay: Replay, run: Run) -> Sooner:
 async def _search(facts: Snapshot, replay: Replay, run: Run) -> Suggestions:
     """Those that leave the work as it is come first. There is at most one for each setting."""
     policy, workload = known(facts.policy, None), run.workload
-    if not policy or not workload:
-        return {}
     read = (read_original(facts, run, each) for each in run.stored)
     # A TrainJob's pods are in its runtime, which the decision reads. So only its settings are changed.
     jobs = [job for job in read if job and (job.pod_sets or job.kind is TRAIN_JOB)]
     # Of several replicas, one is no measure.
-    if not jobs or jobs[0].spec.workloads != 1:
+    if not (policy and workload and jobs) or jobs[0].spec.workloads != 1:
         return {}
     if jobs[0].is_pod:
         counts = {each.name: each.count for each in workload.spec.pod_sets}
@@ -141,9 +139,8 @@ class _Trials:
         if not largest or not (count := await self._find_most(largest.count, lambda it: Amendment(pods=it))):
             return {}
         where = f" in {largest.name}" if pod_sets > 1 and not self._jobs[0].is_pod else ""
-        return await self._try(
-            Amendment(pods=count), f"with {count_noun(count, 'pod')}{where} instead of {largest.count}"
-        )
+        how = f"with {count_noun(count, 'pod')}{where} instead of {largest.count}"
+        return await self._try(Amendment(pods=count), how)
 
     async def _try_fewer_devices(self) -> Suggestions:
         is_device = self._policy.catalog.is_accelerator
@@ -179,13 +176,10 @@ class _Trials:
         for problem in (each for decision in decisions for each in decision.problems):
             if problem.severity > Severity.WARNING or problem.reason not in known - {*Reason}:
                 return None
-        choices = decisions[0].choices
-        named = self._facts.view.priority_classes.get(
-            choices.priority.value if choices and choices.priority else ""
-        )
-        imagined = imagine(
-            self._workload.metadata, decisions, named.value if named else self._workload.spec.priority
-        )
+        asked = (choices := decisions[0].choices) and choices.priority
+        named = self._facts.view.priority_classes.get(asked.value if asked else "")
+        priority = named.value if named else self._workload.spec.priority
+        imagined = imagine(self._workload.metadata, decisions, priority)
         return imagined if imagined and self._replay.starts_now(*imagined) else None
 
     async def _decide(self, change: Amendment) -> list[Decision]:

@@ -3,6 +3,8 @@
 Each command imports what it needs when it runs, so that `--help` is quick and `serve` stays small.
 """
 
+import atexit
+import gc
 import io
 import os
 import shlex
@@ -45,6 +47,9 @@ def _describe(
 
 
 def main() -> None:
+    if {"serve", "controller"}.isdisjoint(sys.argv[1:2]):  # A command keeps all that it loads until it exits.
+        gc.set_threshold(1_000_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A manifest may hold what the locale cannot.
     is_plugin = Path(sys.argv[0]).stem == "kubectl-usher"

@@ -1,7 +1,6 @@
 """A command's visit to the cluster, in the context and namespace that kubectl would use."""
 
 import asyncio
-import gc
 import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -45,7 +44,6 @@ def ask_cluster(
         return found
 
     find_context(kubeconfig, context)  # Its errors name their own fix.
-    gc.set_threshold(1_000_000)  # A command keeps what it reads until it exits.
     # What is logged is also reported.
     logging.basicConfig(handlers=[logging.NullHandler()])
     try:

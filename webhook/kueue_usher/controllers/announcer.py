@@ -29,6 +29,7 @@ WRITERS = 5
 MAX_RECALLED = 4096  # Of a message. A tenant can write one of any length under our name.
 ROUND_SECONDS = 3  # After this, what is still due may no longer be true.
 
+_UNTOLD = Event(count=0)
 # Each run in a line is `Pending` for a moment whenever quota is freed, and a group while it is created.
 _PASSING_REASONS = ("Pending", "GroupIncomplete", "NoWorkload")
 
@@ -37,9 +38,8 @@ def _read_delay(notice: Notice) -> int:
     """Return how long it must be true before it is told."""
     if notice.reason in FINAL_REASONS:
         return 0
-    return (
-        PASSING_SECONDS if notice.type == "Normal" and notice.reason in _PASSING_REASONS else SETTLE_SECONDS
-    )
+    is_passing = notice.type == "Normal" and notice.reason in _PASSING_REASONS
+    return PASSING_SECONDS if is_passing else SETTLE_SECONDS
 
 
 def _identify(subject: Owner, reason: str) -> tuple[str, str]:
@@ -54,32 +54,27 @@ class _Standing:
     notice: Notice | None = None
     since: float = 0  # When `notice` got its reason.
     waiting_since: float = 0  # Since when it has had a notice of any reason.
-    told: Event | None = None  # Its latest.
+    told: Event = _UNTOLD  # Its latest.
     told_at: float = -math.inf
     has_lapsed: bool = False  # Whether the run has stopped waiting since `told`.
     debt: float = 0  # When its writes will have been paid for, at one in each interval.
 
-    def compare(self, now: float) -> str:
-        notice, told = self.notice, self.told
-        if (
-            not notice
-            or not told
-            or self.has_lapsed
-            or (notice.type, notice.reason) != (told.type, told.reason)
-        ):
-            return "changed"
-        # Less is known of a run once it is gone, and that must not replace what was said.
-        return (
-            "same" if notice.reason in FINAL_REASONS else compare_messages(told.message, notice.message, now)
-        )
+    def count_writes(self, notice: Notice) -> int:
+        """Return how often its Event has been written, if that is the object's latest."""
+        return self.told.count if (self.told.type, self.told.reason) == (notice.type, notice.reason) else 0
 
-    def find_due(self, news: str) -> float:
-        if not self.notice:
-            return math.inf
+    def compare(self, notice: Notice, now: float) -> str:
+        if self.has_lapsed or not self.count_writes(notice):
+            return "changed"
+        if notice.reason in FINAL_REASONS:  # Less is known of a run once it is gone, so what was said stands.
+            return "same"
+        return compare_messages(self.told.message, notice.message, now)
+
+    def find_due(self, notice: Notice, news: str) -> float:
         if news == "same":
             return self.told_at + REFRESH_SECONDS
-        settled_at = self.since + _read_delay(self.notice)
-        if self.has_lapsed or not self.told:  # A cause that never settles must not mean silence.
+        settled_at = self.since + _read_delay(notice)
+        if self.has_lapsed or self.told is _UNTOLD:  # A cause that never settles must not mean silence.
             settled_at = min(settled_at, self.waiting_since + PASSING_SECONDS)
         burst = BURST // 2 if news == "moved" else BURST  # The rest is kept for a new cause.
         return max(settled_at, self.debt - (burst - 1) * INTERVAL_SECONDS)
@@ -100,10 +95,8 @@ class EventQueue:
 
     def post(self, notices: Iterable[Notice], now: float) -> None:
         """Replace what is true. Of several for one object, the gravest counts."""
-        latest = {
-            _identify(it.subject, it.reason): it
-            for it in sorted(notices, key=lambda it: (it.type, it.reason, it.message))
-        }
+        ranked = sorted(notices, key=lambda it: (it.type, it.reason, it.message))
+        latest = {_identify(each.subject, each.reason): each for each in ranked}
         for key in self._standings.keys() - latest.keys():
             standing = self._standings[key]
             standing.notice, standing.has_lapsed = None, True
@@ -126,31 +119,22 @@ class EventQueue:
         refreshes: list[Notice] = []
         self._next_due = math.inf
         for standing in self._standings.values():
-            due_at = standing.find_due(news := standing.compare(now))
-            self._next_due = min(self._next_due, due_at)
-            if standing.notice and due_at <= now:
-                (refreshes if news == "same" else changes).append(standing.notice)
+            if notice := standing.notice:
+                due_at = standing.find_due(notice, news := standing.compare(notice, now))
+                self._next_due = min(self._next_due, due_at)
+                if due_at <= now:
+                    (refreshes if news == "same" else changes).append(notice)
         return [*_take_turns(changes), *_take_turns(refreshes)]
 
-    def find_slip(self, notice: Notice, now: float) -> Notice | None:
-        """Call this before the notice is noted as told."""
+    def list_writes(self, notice: Notice, now: float) -> list[tuple[Notice, int]]:
+        """Return it, after any word that its start has slipped. Each has the count for its Event."""
         standing = self._standings[_identify(notice.subject, notice.reason)]
-        return (
-            word_slip(standing.told.message, notice, now)
-            if standing.told and not standing.has_lapsed
-            else None
-        )
-
-    def count_writes(self, notice: Notice) -> int:
-        """Return how often its Event has been written, if that is the object's latest."""
-        told = self._standings[_identify(notice.subject, notice.reason)].told
-        return told.count if told and (told.type, told.reason) == (notice.type, notice.reason) else 0
+        slip = None if standing.has_lapsed else word_slip(standing.told.message, notice, now)
+        return [*([(slip, 1)] if slip else []), (notice, standing.count_writes(notice) + 1)]
 
     def note_told(self, notice: Notice, now: float) -> None:
-        standing, count = (
-            self._standings[_identify(notice.subject, notice.reason)],
-            self.count_writes(notice) + 1,
-        )
+        standing = self._standings[_identify(notice.subject, notice.reason)]
+        count = standing.count_writes(notice) + 1
         standing.told = Event(type=notice.type, reason=notice.reason, message=notice.message, count=count)
         standing.told_at, standing.has_lapsed = now, False
         standing.debt = max(standing.debt, now) + INTERVAL_SECONDS
@@ -171,10 +155,9 @@ class Announcer:
 
     async def recall(self) -> None:
         """Learn what was told before a restart. Without that, each Event is written over once more."""
+        pages = self._api.list_pages(EVENTS.path(), Event, fieldSelector=f"source={CONTROLLER}")
         try:
-            async for page in self._api.list_pages(
-                EVENTS.path(), Event, fieldSelector=f"source={CONTROLLER}"
-            ):
+            async for page in pages:
                 for event in page.items:
                     self._queue.recall(event, min(event.time, time.time()))
         except ApiError as error:
@@ -191,12 +174,11 @@ class Announcer:
             if time.monotonic() > deadline or self._throttle.reserve() is None:
                 return
             try:
-                if slip := self._queue.find_slip(notice, now):
-                    self._throttle.reserve(math.inf)
-                    await write_event(self._api, CONTROLLER, slip, now)
+                for each, count in self._queue.list_writes(notice, now):
+                    if each is not notice:
+                        self._throttle.reserve(math.inf)
+                    await write_event(self._api, CONTROLLER, each, now, count)
                     self.outcomes["written"] += 1
-                await write_event(self._api, CONTROLLER, notice, now, self._queue.count_writes(notice) + 1)
-                self.outcomes["written"] += 1
             except ApiError as error:
                 log.debug("cannot write an Event in %s: %s", notice.namespace, error)
                 if error.is_passing:

@@ -127,12 +127,9 @@ def reduce_workload(workload: Workload) -> Workload | None:
     if not is_countable(workload):
         log.warning("ignoring %s in workloads: %s", workload.key, UNCOUNTABLE)
         return None
-    pod_sets = tuple(
-        replace(it, template=PodTemplate(spec=it.template.spec)) for it in workload.spec.pod_sets
-    )
-    return replace(
-        workload, metadata=_reduce_meta(workload.metadata), spec=replace(workload.spec, pod_sets=pod_sets)
-    )
+    pod_sets = (replace(it, template=PodTemplate(spec=it.template.spec)) for it in workload.spec.pod_sets)
+    spec = replace(workload.spec, pod_sets=tuple(pod_sets))
+    return replace(workload, metadata=_reduce_meta(workload.metadata), spec=spec)
 
 
 def reduce_pod(pod: Pod) -> Pod | None:

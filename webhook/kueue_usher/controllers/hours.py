@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from itertools import groupby
 from typing import NamedTuple
 
 from kueue_usher.cluster.snapshot import Snapshot, known, need
 from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.diagnosis.owners import find_topmost, read_submitter
 from kueue_usher.diagnosis.pools import PoolShare, PoolUsage, place_nodes
-from kueue_usher.scheduler.usage import read_held
+from kueue_usher.scheduler.usage import find_cluster_queue, read_held
 
 FORGET_SECONDS = 3600
 
@@ -29,15 +30,15 @@ def count_held(
     parents = (each for listed in known(snapshot.parents, {}).values() for each in known(listed, ()))
     users = {each.metadata.uid: read_submitter([each.metadata]).name for each in parents}
     held: Counter[Account] = Counter()
-    for pod, devices, _, workload in holders:
-        admission = workload and workload.status.admission
-        user = (workload and users.get(find_topmost(workload).uid)) or read_submitter([pod.metadata]).name
+    for workload, own in groupby(holders, lambda each: each.workload):
+        queue = find_cluster_queue(snapshot.view, workload) if workload else ""
+        owner = workload and users.get(find_topmost(workload).uid)
         given = {pool[1]: names.get(pool) for pool in read_held(workload)} if workload else {}
-        for resource, count in devices.items():
-            pool = homes.get((pod.spec.node_name, resource)) or given.get(resource) or resource
-            held[
-                Account(admission.cluster_queue if admission else "", pod.metadata.namespace, pool, user)
-            ] += count
+        for pod, devices, _, _ in own:
+            user = owner or read_submitter([pod.metadata]).name
+            for resource, count in devices.items():
+                pool = homes.get((pod.spec.node_name, resource)) or given.get(resource) or resource
+                held[Account(queue, pod.metadata.namespace, pool, user)] += count
     # No pod requests a device that it claims, so there the quota stands in.
     claimed = need(snapshot.policy).catalog.device_classes.values()
     counted = {each.workload.key for each in holders if each.workload}

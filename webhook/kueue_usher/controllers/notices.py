@@ -123,12 +123,8 @@ def compare_messages(old: str, new: str, now: float) -> Literal["same", "moved",
 
 def word_slip(told: str, notice: Notice, now: float) -> Notice | None:
     before, after = _Told.read(told), _Told.read(notice.message)
-    if not (
-        before.start
-        and after.start
-        and after.start > before.start
-        and _is_far(before.start, after.start, now)
-    ):
+    was, start = before.start, after.start
+    if not (was and start and start > was and _is_far(was, start, now)):
         return None
     if _OVERTAKEN in notice.message:
         why = "later runs that fit the free quota have overtaken it, as Kueue lets them whatever its priority"
@@ -136,15 +132,14 @@ def word_slip(told: str, notice: Notice, now: float) -> Notice | None:
         why = "more urgent runs have joined the line"
     else:
         why = "the quota that it waits for has shrunk, or has gone to runs that end later"
-    old, new = (
-        f"about {datetime.fromtimestamp(it, UTC):{_TIME}}"
-        if it < math.inf
-        else "the end of a run with no time limit"
-        for it in (before.start, after.start)
-    )
-    return notice._replace(
-        type="Warning", reason=SLIPPED, message=f"Its start has slipped from {old} to {new}: {why}."
-    )
+    text = f"Its start has slipped from {_word_start(was)} to {_word_start(start)}: {why}."
+    return notice._replace(type="Warning", reason=SLIPPED, message=text)
+
+
+def _word_start(start: float) -> str:
+    if start == math.inf:
+        return "the end of a run with no time limit"
+    return f"about {datetime.fromtimestamp(start, UTC):{_TIME}}"
 
 
 def find_warning_time(workload: Workload) -> datetime | None:

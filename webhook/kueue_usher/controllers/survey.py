@@ -14,7 +14,7 @@ from msgspec import structs
 from kueue_usher.answers.answer import Prospect
 from kueue_usher.answers.prospects import Prospects
 from kueue_usher.api.events import Event
-from kueue_usher.api.meta import Meta, Object, Owner
+from kueue_usher.api.meta import Object, Owner
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot, known, need
 from kueue_usher.controllers.announcer import ROUND_SECONDS, Announcer, EventQueue
@@ -41,8 +41,6 @@ log = logging.getLogger(__name__)
 RECOVERY = timedelta(minutes=5)
 # After a survey it rests for a multiple of the time that took, so a large, busy cluster costs no whole core.
 MIN_REST_SECONDS, MAX_REST_SECONDS, REST_FACTOR = 1, 6, 9
-
-
 # People know these by their own owner: a Deployment, a LeaderWorkerSet, a JobSet or a CronJob.
 _GO_BETWEENS = {
     ("apps", "ReplicaSet"): Resource("apps/v1", "replicasets"),
@@ -67,7 +65,8 @@ class Survey:
         self.stuck: Counter[Hang] = Counter()
         self.expires_at: datetime | None = None  # When time alone brings news.
         self._stuck_after = stuck_after
-        self._clocks: dict[tuple[str, Hang | None], _Clock] | None = None
+        self._clocks: dict[tuple[str, Hang | None], _Clock] = {}
+        self._is_first = True
 
     def take(self, snapshot: Snapshot) -> Prospects:
         view, policy, workloads = snapshot.view, need(snapshot.policy), need(snapshot.workloads)
@@ -75,14 +74,19 @@ class Survey:
         holders = snapshot.list_holders(catalog)
         outside = [each for each in holders if each.is_unqueued]
         self.stalls = self._time(snapshot.list_stalls(holders), workloads, now)
-        stuck = {
-            it.subject.uid: it.hang for it in self.stalls if it.hang and it.is_stuck(now, self._stuck_after)
-        }
-        self.stuck = Counter(stuck.values())
-        prospects = self._foresee(snapshot)
+        stuck = (each for each in self.stalls if each.is_stuck(now, self._stuck_after))
+        self.stuck = Counter({each.subject.uid: each.hang for each in stuck if each.hang}.values())
+        served = {name for name, each in view.namespaces.items() if policy.scope(each).selected}
+        prospects = Prospects(snapshot, Wording(view, catalog), QuotaState(view, workloads))
+        causes = {each.workload: each.cause for each in self.stalls}
+        self.found = [
+            (each, prospects.find(each, causes.get(each.key)))
+            for each in snapshot.timed.values()
+            if each.metadata.namespace in served and (is_waiting(each) or holds_quota(each))
+        ]
         deadlines = [time for it in self.stalls if (time := it.find_deadline(self._stuck_after))]
         deadlines += [time for each, _ in self.found if (time := find_warning_time(each))]
-        deadlines += [it.up_since + RECOVERY for it in (self._clocks or {}).values() if it.up_since]
+        deadlines += [it.up_since + RECOVERY for it in self._clocks.values() if it.up_since]
         deadlines += [each.stuck_at for each in outside if each.stuck_at]
         self.expires_at = min((each for each in deadlines if each > now), default=None)
 
@@ -90,47 +94,25 @@ class Survey:
         self.pools = measure_pools(view, catalog, shares, known(snapshot.nodes, None), outside)
         self.held = count_held(snapshot, self.pools, holders, shares)
         self.leftover = sum(sum(each.devices.values()) for each in outside if each.find_trouble(now))
-        self.unqueued = [
-            each
-            for each in outside
-            # With `tas` there is no quota.
-            if (each.find_trouble(now) or (each.standing == "NotQueued" and not policy.values.tas.levels))
-            and (namespace := view.namespaces.get(each.pod.metadata.namespace))
-            and policy.scope(namespace).selected
-        ]
+        has_quota = not policy.values.tas.levels
+        wrong = (it for it in outside if it.find_trouble(now) or (it.standing == "NotQueued" and has_quota))
+        self.unqueued = [each for each in wrong if each.pod.metadata.namespace in served]
         return prospects
 
     def list_notices(self, now: datetime) -> Iterator[Notice]:
         by_key = {each.key: prospect for each, prospect in self.found}
-        yield from filter(
-            None, (word_stall(it, now, self._stuck_after, by_key.get(it.workload)) for it in self.stalls)
-        )
+        told = (word_stall(each, now, self._stuck_after, by_key.get(each.workload)) for each in self.stalls)
+        yield from filter(None, told)
         yield from (notice for each in self.found for notice in word_tenure(*each, now))
-
-    def _foresee(self, snapshot: Snapshot) -> Prospects:
-        view, policy = snapshot.view, need(snapshot.policy)
-        prospects = Prospects(
-            snapshot, Wording(view, policy.catalog), QuotaState(view, need(snapshot.workloads))
-        )
-        served = {name for name, each in view.namespaces.items() if policy.scope(each).selected}
-        causes = {each.workload: each.cause for each in self.stalls}
-        self.found = [
-            (each, prospects.find(each, causes.get(key)))
-            for key, each in snapshot.timed.items()
-            if each.metadata.namespace in served and (is_waiting(each) or holds_quota(each))
-        ]
-        return prospects
 
     def _time(self, stalls: Iterable[Stall], workloads: Iterable[Workload], now: datetime) -> list[Stall]:
         """No object says when its last pod ended. So only the first survey goes by the objects' times."""
-        earlier = {
-            key: it for key, it in (self._clocks or {}).items() if now - (it.up_since or now) < RECOVERY
-        }
+        earlier = {key: it for key, it in self._clocks.items() if now - (it.up_since or now) < RECOVERY}
         clocks, timed = {}, []
         for stall in stalls:
             if stall.since:
                 key, is_due = (stall.subject.uid, stall.hang), stall.hang is Hang.NOT_ADMITTED
-                if self._clocks is not None:
+                if not self._is_first:
                     since = (earlier[key].stall.since if key in earlier else None) or now
                     # While its queue admits others, Kueue is only busy.
                     stall = stall._replace(since=max(since, stall.since) if is_due else since)
@@ -145,7 +127,7 @@ class Survey:
                 # What was stuck stays so, or its alert would never last. Nothing becomes so while it runs.
                 if stall.is_stuck(up_since or now, self._stuck_after):
                     timed.append(stall)
-        self._clocks = clocks
+        self._clocks, self._is_first = clocks, False
         return timed
 
 
@@ -176,11 +158,7 @@ class _Owners:
         except ApiError as error:
             log.debug("cannot read an owner in %s: %s", namespace, error)
             return None if error.is_passing else owner
-        return _find_owner(found.metadata) or owner
-
-
-def _find_owner(meta: Meta) -> Owner | None:
-    return next((each for each in meta.owner_references if each.controller), None)
+        return next((each for each in found.metadata.owner_references if each.controller), owner)
 
 
 class Surveyor:
@@ -194,7 +172,7 @@ class Surveyor:
         publisher: Publisher,
     ) -> None:
         self.meter = meter
-        self._caches, self._stuck_after, self._enforcer = caches, stuck_after, enforcer
+        self._caches, self._enforcer = caches, enforcer
         self._events, self._suggester, self._publisher = EventQueue(), Suggester(api), publisher
         self._owners, self._subjects = _Owners(api), _Owners(api)  # Of pods, and of others' Events.
         self._revision: object = None  # Of the caches, at the last survey.

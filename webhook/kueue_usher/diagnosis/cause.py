@@ -9,6 +9,7 @@ import msgspec
 from kueue_usher.text import make_printable
 
 MAX_QUOTED_MESSAGE = 300
+SHORT_OF_QUOTA = ("WaitingForQuota", "QuotaBorrowed")  # As reasons.
 
 
 class State(StrEnum):

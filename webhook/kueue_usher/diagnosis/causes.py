@@ -19,15 +19,9 @@ from kueue_usher.api.pods import Pod, PodSpec
 from kueue_usher.api.quantity import format_quantity
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Workload
-from kueue_usher.diagnosis.cause import Cause, State, end_sentence, pass_on
+from kueue_usher.diagnosis import messages
+from kueue_usher.diagnosis.cause import SHORT_OF_QUOTA, Cause, State, end_sentence, pass_on
 from kueue_usher.diagnosis.holders import Holder
-from kueue_usher.diagnosis.messages import (
-    NO_SCALE_UP,
-    find_eviction_cause,
-    find_stop_cause,
-    find_told_cause,
-    guess_cause,
-)
 from kueue_usher.diagnosis.nodes import NodeState
 from kueue_usher.diagnosis.owners import find_topmost
 from kueue_usher.diagnosis.pods import (
@@ -36,24 +30,18 @@ from kueue_usher.diagnosis.pods import (
     find_end_cause,
     find_orphans_cause,
     find_pods_cause,
+    group_by_requests,
     is_at_work,
 )
 from kueue_usher.diagnosis.quota import QuotaState
 from kueue_usher.nodefit.nodes import Fit, assess_flavor, has_nodes
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.personal import find_shared
+from kueue_usher.scheduler import usage
 from kueue_usher.scheduler.checks import check_queue, is_multikueue
 from kueue_usher.scheduler.demand import Demand, Finding, Reason
 from kueue_usher.scheduler.turns import takes_turns
-from kueue_usher.scheduler.usage import (
-    find_cluster_queue,
-    find_local_queue,
-    list_demands,
-    list_lines,
-    rank,
-    read_requests,
-    sum_resources,
-)
+from kueue_usher.scheduler.usage import list_demands, list_lines, rank
 from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import quote
 
@@ -97,11 +85,11 @@ class Causes:
             has_failed = bool(is_partial) or finished.reason not in ("Succeeded", "JobFinished")
             said = finished.message or finished.reason.removeprefix("Failed")
             return find_orphans_cause(pods or ()) or find_end_cause(has_failed, said, pods or (), events)
-        if stop := find_stop_cause(workload):
+        if stop := messages.find_stop_cause(workload):
             return stop
         if workload.spec.pod_sets and not any(each.count for each in workload.spec.pod_sets):
             return CANCELLED
-        eviction = find_eviction_cause(workload)
+        eviction = messages.find_eviction_cause(workload)
         if workload.status.admission:
             return eviction or self._check_admission(workload) or self._check_pods(workload, pods, events)
         cause = self._find_waiting(workload)
@@ -109,40 +97,38 @@ class Causes:
 
     def _find_waiting(self, workload: Workload) -> Cause:
         view, name = self._view, find_shared(workload.spec.queue_name)
-        if local := find_local_queue(view, workload):  # People know their own by the one that it is behind.
+        quoted = quote(name)
+        if local := usage.find_local_queue(
+            view, workload
+        ):  # A user's own goes by the shared name.
             local = replace(local, metadata=replace(local.metadata, name=name))
         elif f"{workload.metadata.namespace}/{name}" in view.local_queues:
-            text = (
-                f"Its user's place in queue {quote(name)} is being made. If this lasts, the webhook is down."
-            )
+            text = f"Its user's place in queue {quoted} is being made. If this lasts, the webhook is down."
             return Cause(State.WAITING, "QueueMissing", text)
         if not name:
             text = f"It names no queue, and Kueue holds such work back. Give it the label {keys.QUEUE_LABEL}."
             return Cause(State.WAITING, "QueueMissing", text, is_hopeless=True)
         if not local and "LocalQueue" not in view.unknown:
-            text = (
-                f"Queue {quote(name)} does not exist in its namespace. Use another, or ask an admin for it."
-            )
+            text = f"Queue {quoted} does not exist in its namespace. Use another, or ask an admin for it."
             return Cause(State.WAITING, "QueueMissing", text, is_hopeless=True)
         if local and local.spec.is_stopped:
-            text = f"Queue {quote(name)} is stopped until an admin clears stopPolicy on that LocalQueue."
+            text = f"Queue {quoted} is stopped until an admin clears stopPolicy on that LocalQueue."
             return Cause(State.WAITING, Reason.QUEUE_STOPPED, text)
         if not local or not view.knows("ClusterQueue", "ResourceFlavor"):
-            return find_told_cause(workload) or guess_cause(view, self.wording, workload)
+            return messages.find_told_cause(workload) or messages.guess_cause(view, self.wording, workload)
         shape = local.key, list_demands(workload)
         if shape not in self._by_shape:
             self._by_shape[shape] = self._check_quota(local, shape[1])
         cause = self._by_shape[shape]
-        if cause and cause.reason not in ("WaitingForQuota", "QuotaBorrowed"):
+        if cause and cause.reason not in SHORT_OF_QUOTA:
             return cause
         if cause and workload.key in self._passed_over:
             whose = "its queue's" if name == workload.spec.queue_name else "its user's"
-            said = f"Because of {whose} {OUT_OF_TURN}"
-            cause = replace(cause, message=f"{cause.message} {said}")
+            cause = replace(cause, message=f"{cause.message} Because of {whose} {OUT_OF_TURN}")
         queue = view.cluster_queues[local.spec.cluster_queue]
-        text = f"There is quota for it in queue {quote(name)}, so it is due to start."
+        text = f"There is quota for it in queue {quoted}, so it is due to start."
         return (
-            find_told_cause(workload)
+            messages.find_told_cause(workload)
             or cause
             or self._check_head(workload, queue)
             or self._check_topology(workload, queue)
@@ -164,9 +150,8 @@ class Causes:
         if quota.assign(name, needs, quota.measure_free) is not None:
             return None
         resource = self.wording.pick_resource(quota.list_lacking(name, needs, quota.measure_free))
-        wanted = self.wording.describe_needs(
-            needs, resource, quota.list_flavors(name, needs, resource), demands
-        )
+        flavors = quota.list_flavors(name, needs, resource)
+        wanted = self.wording.describe_needs(needs, resource, flavors, demands)
         text = f"It needs {wanted} in queue {quote(local.metadata.name)}"
         if quota.assign(name, needs, quota.measure_own) is not None:
             return Cause(State.WAITING, "QuotaBorrowed", f"{text}, whose quota another queue has borrowed.")
@@ -197,17 +182,9 @@ class Causes:
 
     @cached_property
     def _heads(self) -> dict[str, Workload]:
-        """Of the StrictFIFO queues. One that backs off blocks nobody."""
-        view = self._view
-        strict = {
-            name for name, it in view.cluster_queues.items() if it.spec.queueing_strategy == "StrictFIFO"
-        }
-        ready = (
-            each
-            for each in self._workloads
-            if find_cluster_queue(view, each) in strict and not each.find_condition("Requeued", "False")
-        )
-        return {name: line[0] for name, line in list_lines(view, ready).items()}
+        """By ClusterQueue. One that backs off blocks nobody."""
+        ready = (each for each in self._workloads if not each.find_condition("Requeued", "False"))
+        return {name: line[0] for name, line in list_lines(self._view, ready).items()}
 
     def _check_head(self, workload: Workload, queue: ClusterQueue) -> Cause | None:
         if queue.spec.queueing_strategy != "StrictFIFO":
@@ -234,7 +211,8 @@ class Causes:
             return None
         wanted = self.wording.describe_needs(needs, resource, flavors, demands)
         if not (with_nodes := [each for each in flavors if not self._lacks_nodes(each)]):
-            text = f"There is quota for {wanted}, but its pool has no nodes on the topology. {NO_SCALE_UP}"
+            text = f"There is quota for {wanted}, but its pool has no nodes on the topology. "
+            text += messages.NO_SCALE_UP
             return Cause(State.WAITING, Reason.NO_MATCHING_NODE, text, is_hopeless=True)
         if misfit := self._find_misfit(workload, with_nodes):
             text = f"There is quota for it, but {misfit.cause}."
@@ -255,7 +233,7 @@ class Causes:
     def _find_misfit(self, workload: Workload, flavors: Iterable[str]) -> Fit | None:
         """Return why the nodes of none of these flavors could hold it, even if they were empty."""
         demands = [
-            replace(demand, requests=read_requests(each.template.spec), devices=())
+            replace(demand, requests=usage.read_requests(each.template.spec), devices=())
             for demand, each in zip(list_demands(workload), workload.spec.pod_sets, strict=True)
         ]
         known = (self._view.flavors[each] for each in flavors if each in self._view.flavors)
@@ -266,28 +244,25 @@ class Causes:
         """A Workload can have quota before Kueue lists its admission checks, and wait after they pass."""
         if workload.find_condition("Admitted"):
             return None
-        if not workload.status.admission_checks:
-            text = "It has quota, and waits for Kueue to start its admission checks."
-            return Cause(State.WAITING, "WaitingForCheck", text)
-        waiting = [each for each in workload.status.admission_checks if each.state != "Ready"]
-        if not waiting:
-            text = "It has quota, and its admission checks have passed. Kueue has yet to admit it."
-            return Cause(State.WAITING, "WaitingForCheck", text)
-        check = self._view.admission_checks.get(waiting[0].name)
+        checks = workload.status.admission_checks
+        if not (state := next((each for each in checks if each.state != "Ready"), None)):
+            passed = "its admission checks have passed. Kueue has yet to admit it"
+            text = passed if checks else "waits for Kueue to start its admission checks"
+            return Cause(State.WAITING, "WaitingForCheck", f"It has quota, and {text}.")
+        check = self._view.admission_checks.get(state.name)
         if check and check.spec.controller_name == keys.MULTIKUEUE_CONTROLLER:
             text = "It has quota here, and waits for a MultiKueue worker cluster to admit it."
             return Cause(State.WAITING, "WaitingForWorker", text)
-        said = f": {pass_on(waiting[0].message)}" if waiting[0].message else ""
-        text = f"It has quota, and waits for the admission check {quote(waiting[0].name)}{said}."
+        said = f": {pass_on(state.message)}" if state.message else ""
+        text = f"It has quota, and waits for the admission check {quote(state.name)}{said}."
         return Cause(State.WAITING, "WaitingForCheck", text)
 
     def _check_pods(self, workload: Workload, pods: Sequence[Pod] | None, events: Sequence[Event]) -> Cause:
         if worker := workload.status.cluster_name:
             text = f"It was admitted on the MultiKueue worker cluster {quote(worker)}, where its pods are."
-            is_late = workload.find_condition("PodsReady", "False")
-            return (
-                Cause(State.ADMITTED, "Admitted", text) if is_late else Cause(State.RUNNING, "Running", text)
-            )
+            if workload.find_condition("PodsReady", "False"):
+                return Cause(State.ADMITTED, "Admitted", text)
+            return Cause(State.RUNNING, "Running", text)
         assignments = workload.status.admission.pod_set_assignments if workload.status.admission else ()
         if any(each.is_placed_nowhere for each in assignments):
             text = (
@@ -304,23 +279,22 @@ class Causes:
         admitted = sum(counts.get(each.name, 0) if each.count is None else each.count for each in assignments)
         gone = sum(each.count for each in workload.status.reclaimable_pods)
         expected = admitted - max(gone, sum(each.status.phase == "Succeeded" for each in pods))
-        explain, is_group = (
-            partial(self.nodes.explain, workload),
-            find_topmost(workload).kind == "Pod" and admitted > 1,
-        )
+        is_group = find_topmost(workload).kind == "Pod" and admitted > 1
+        explain = partial(self.nodes.explain, workload)
         cause = find_pods_cause(pods, events, explain, expected, is_group=is_group)
         return (cause.state is State.RUNNING and _check_size(self._view, workload, pods)) or cause
 
 
 def _check_size(view: View, workload: Workload, pods: Sequence[Pod]) -> Cause | None:
     """Kueue does not notice a resize in place. A container that a webhook injected is not one."""
-    specs = {each.name: each.template.spec or PodSpec() for each in workload.spec.pod_sets}
+    specs = ((each.name, each.template.spec or PodSpec()) for each in workload.spec.pod_sets)
+    sizes_by_name = {name: len(spec.containers + spec.init_containers) for name, spec in specs}
     asked: Counter[str] = Counter()
-    for pod in filter(is_at_work, pods):
-        spec = specs.get(pod.metadata.labels.get(keys.PODSET_LABEL, ""), PodSpec())
-        if len(spec.containers + spec.init_containers) == len(pod.spec.containers + pod.spec.init_containers):
-            asked.update(dict(read_requests(pod.spec)))
-    held = sum_resources(view, workload)
+    for requests, alike in group_by_requests(filter(is_at_work, pods)):
+        sizes = (sizes_by_name.get(each.metadata.labels.get(keys.PODSET_LABEL, "")) for each in alike)
+        count = [*sizes].count(len(alike[0].spec.containers + alike[0].spec.init_containers))
+        asked.update({name: amount * count for name, amount in requests.items()})
+    held = usage.sum_resources(view, workload)
     if not (over := [each for each in ("cpu", "memory") if asked[each] > held[each] > 0]):
         return None
     used, quota = (format_quantity(each[over[0]], over[0]) for each in (asked, held))

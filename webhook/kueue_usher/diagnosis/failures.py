@@ -44,8 +44,16 @@ def find_failure(pods: Iterable[Pod], events: Sequence[Event], *, is_past: bool 
 
     With `is_past`, containers that have been restarted count too.
     """
-    found = (next(_list_failures(each, events, is_past), None) for each in pods)
+    found = (next(_list_failures(each, events, is_past), None) for each in pods if not _is_sound(each))
     return min(filter(None, found), default=("", ""))[1]
+
+
+def _is_sound(pod: Pod) -> bool:
+    """Most are, and this shows it cheaply."""
+    status, is_ending = pod.status, pod.is_stopping or pod.find_condition("DisruptionTarget")
+    statuses = status.init_container_statuses + status.container_statuses
+    has_faults = any(each.state.waiting or _find_exit(each, is_past=True) for each in statuses)
+    return status.phase == "Running" and not (status.reason or is_ending or has_faults)
 
 
 def _list_failures(pod: Pod, events: Sequence[Event], is_past: bool) -> Iterator[tuple[str, str]]:
@@ -80,16 +88,13 @@ def _list_failures(pod: Pod, events: Sequence[Event], is_past: bool) -> Iterator
     if is_unmade and (said := _quote_latest(own, _NOT_STARTED)):
         yield "~", f"{name} cannot start: {pass_on(said)}"
     if status.phase == "Failed" or "CrashLoopBackOff" in pod.waiting_reasons:
-        yield (
-            "~~",
-            f"{name} {'failed' if pod.has_ended else 'keeps crashing'}, and its status does not say why",
-        )
+        what = "failed" if pod.has_ended else "keeps crashing"
+        yield "~~", f"{name} {what}, and its status does not say why"
 
 
 def _find_exit(status: ContainerStatus, is_past: bool) -> Terminated | None:
-    ended = status.state.terminated or (
-        status.last_state.terminated if status.state.waiting or is_past else None
-    )
+    earlier = status.last_state.terminated if status.state.waiting or is_past else None
+    ended = status.state.terminated or earlier
     return ended if ended and (ended.exit_code or ended.reason == "OOMKilled") else None
 
 

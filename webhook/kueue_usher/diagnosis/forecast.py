@@ -1,7 +1,7 @@
 """When a waiting Workload should start, and who is in its way. docs/waiting.md has the method."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cache
@@ -24,6 +24,8 @@ from kueue_usher.scheduler.usage import (
     read_refusal,
 )
 from kueue_usher.scheduler.wording import Wording
+
+Demands = tuple[Demand, ...]
 
 # A step is about one look at one quota. Counting them bounds the time, and keeps the answer repeatable.
 MAX_STEPS = 200_000
@@ -59,8 +61,8 @@ class Forecast(NamedTuple):
     unknown: Unknown | None = None  # Set exactly where `starts_at` is not.
     not_before: datetime | None = None  # What is known of an unknown start.
     assumes: str = ""  # Follows the time: "about 14:20, if ...".
-    holders: tuple[Workload, ...] = ()  # Those whose quota it needs, the first to end first.
-    rivals: tuple[Workload, ...] = ()  # Waiting runs, in any queue, that would take that quota before it.
+    holders: Sequence[Workload] = ()  # Those whose quota it needs, the first to end first.
+    rivals: Sequence[Workload] = ()  # Waiting runs, in any queue, that would take that quota before it.
     victims: tuple[Workload, ...] = ()  # Those that it would preempt when it starts.
 
 
@@ -68,39 +70,32 @@ class Replay:
     """`workloads` must hold all that are in the cohort. It is only read, and `view` likewise.
 
     The Workload that is asked about replaces the one of the same name, if there is one. `demands` replace
-    its pod sets, and `cluster_queue` the one that its LocalQueue points to.
+    its pod sets.
     """
 
     def __init__(self, view: View, workloads: Collection[Workload], now: datetime) -> None:
         self._view, self._workloads, self._now = view, workloads, now
         self._list_runs, self._replay_all = cache(self._list_runs_of), cache(self._replay)
         self._find_blocker, self._fits = cache(self._find_blocker_in), cache(_can_ever_fit)
-        self._other_orders: dict[Member, Unknown | None] = {}
+        self._find_other_order = cache(self._read_order)
         self._obstacles: dict[tuple[str, str], Unknown | None] = {}
 
-    def foresee(
-        self, workload: Workload, demands: tuple[Demand, ...] | None = None, cluster_queue: str = ""
-    ) -> Forecast:
+    def foresee(self, workload: Workload) -> Forecast:
         """Ending the forecast's holders and rivals, all at once, would give the Workload its quota."""
-        forecast = self.find_start(workload, demands, cluster_queue)
-        if isinstance(found := self._prepare(workload, demands, cluster_queue), Unknown):
+        forecast = self.find_start(workload)
+        if isinstance(found := self._prepare(workload, None), Unknown):
             return forecast
         holders, rivals = find_obstacles(*found, MAX_STEPS // 4)
-        return forecast._replace(
-            holders=tuple(hold.run.workload for hold in holders), rivals=tuple(run.workload for run in rivals)
-        )
+        return forecast._replace(holders=holders, rivals=rivals)
 
-    def find_start(
-        self, workload: Workload, demands: tuple[Demand, ...] | None = None, cluster_queue: str = ""
-    ) -> Forecast:
+    def find_start(self, workload: Workload, demands: Demands | None = None) -> Forecast:
         """Without the holders and rivals. One replay serves all the Workloads that exist."""
-        found = self._prepare(workload, demands, cluster_queue)
-        if isinstance(found, Unknown):
+        if isinstance(found := self._prepare(workload, demands), Unknown):
             return Forecast(unknown=found)
         runs, target = found
-        if other_order := self._find_other_order(target):
+        if other_order := self._find_other_order(target.shape.queue):
             return Forecast(unknown=other_order)
-        if target.turn == math.inf and self._takes_turns(target):
+        if target.turn == math.inf and self._takes_turns(target.shape.queue):
             return Forecast(unknown=Unknown.FAIR_SHARING)  # It is not in that line yet.
         newcomer = None if runs.by_key.get(workload.key) is target else target
         replay = self._replay if newcomer else self._replay_all
@@ -121,30 +116,22 @@ class Replay:
             return Forecast(unknown=Unknown.TOO_LATE)
         if further := _find_further_condition(target) or self._find_told_obstacle(workload):
             return Forecast(unknown=further, not_before=reached)
-        return Forecast(
-            starts_at=reached,
-            assumes=_state_assumptions(turn, target, runs.now),
-            victims=tuple(hold.run.workload for hold in turn.victims),
-        )
+        victims = tuple(hold.run.workload for hold in turn.victims)
+        return Forecast(reached, assumes=_state_assumptions(turn, target, runs.now), victims=victims)
 
-    def starts_now(
-        self, workload: Workload, demands: tuple[Demand, ...] | None = None, cluster_queue: str = ""
-    ) -> bool:
+    def starts_now(self, workload: Workload, demands: Demands | None = None) -> bool:
         """Whether it would get its quota at once, if need be by preempting. Far cheaper than a forecast."""
-        found = self._prepare(workload, demands, cluster_queue)
-        if isinstance(found, Unknown):
+        if isinstance(found := self._prepare(workload, demands), Unknown):
             return False
         scheduler = Scheduler(*found)
         scheduler.run(MAX_STEPS // 8, until=scheduler.now)
-        admitted = scheduler.admitted
+        turn, queue = scheduler.admitted, found[1].shape.queue
         # In another order, others would be preempted, or nobody.
-        return admitted is not None and (admitted.is_free or not self._find_other_order(found[1]))
+        return turn is not None and not (turn.victims and self._find_other_order(queue))
 
-    def _prepare(
-        self, workload: Workload, demands: tuple[Demand, ...] | None, cluster_queue: str
-    ) -> tuple[Contenders, Contender] | Unknown:
+    def _prepare(self, workload: Workload, demands: Demands | None) -> tuple[Contenders, Contender] | Unknown:
         view = self._view
-        queue = map_queues(view).get(cluster_queue or find_cluster_queue(view, workload))
+        queue = map_queues(view).get(find_cluster_queue(view, workload))
         if "ClusterQueue" in view.unknown or (queue and queue.parent and "Cohort" in view.unknown):
             return Unknown.HIDDEN
         local_queue = find_local_queue(view, workload)
@@ -154,7 +141,7 @@ class Replay:
         if not runs.is_admitting(queue, workload):
             return Unknown.NOT_IN_LINE
         target = runs.by_key.get(workload.key)
-        if not target or target.workload is not workload or demands is not None or cluster_queue:
+        if not target or target.workload is not workload or demands is not None:
             target = runs.build(workload, queue, list_demands(workload) if demands is None else demands)
         return (runs, target) if self._fits(runs, target.shape) else Unknown.NEVER_FITS
 
@@ -166,28 +153,17 @@ class Replay:
         return scheduler, scheduler.run(MAX_STEPS)
 
     def _find_blocker_in(self, runs: Contenders, queue: Member) -> Contender | None:
-        line = (
-            it
-            for it in runs.waiting
-            if it.shape.queue is queue and it.shape.spec.queueing_strategy == "StrictFIFO"
-        )
+        line = (it for it in runs.waiting if it.shape.queue is queue and it.shape.is_strict)
         return next((each for each in line if not self._fits(runs, each.shape)), None)
 
-    def _takes_turns(self, run: Contender) -> bool:
-        return takes_turns(self._view, self._view.cluster_queues[run.shape.queue.name])
+    def _takes_turns(self, queue: Member) -> bool:
+        return takes_turns(self._view, self._view.cluster_queues[queue.name])
 
-    def _find_other_order(self, run: Contender) -> Unknown | None:
-        if run.shape.queue not in self._other_orders:
-            self._other_orders[run.shape.queue] = self._read_order(run)
-        return self._other_orders[run.shape.queue]
-
-    def _read_order(self, run: Contender) -> Unknown | None:
-        queues = [self._view.cluster_queues[each.name] for each in run.shape.queue.root.queues]
-        # Kueue's configuration says how use is weighed, and use also decides who is preempted.
-        is_unclear = not self._view.kueue_config or run.shape.spec.preemption.within_cluster_queue != "Never"
-        if (is_unclear and self._takes_turns(run)) or (
-            len(queues) > 1 and any(each.status.fair_sharing for each in queues)
-        ):
+    def _read_order(self, queue: Member) -> Unknown | None:
+        queues = [self._view.cluster_queues[each.name] for each in queue.root.queues]
+        is_shared = len(queues) > 1 and any(each.status.fair_sharing for each in queues)
+        # Kueue's configuration says how use is weighed.
+        if is_shared or (self._takes_turns(queue) and not self._view.kueue_config):
             return Unknown.FAIR_SHARING
         gates = read_config(self._view).feature_gates
         return Unknown.FEATURE_GATE if any(gates.get(name, on) != on for name, on in _GATES.items()) else None
@@ -231,13 +207,9 @@ def _find_further_condition(run: Contender) -> Unknown | None:
 def _state_assumptions(turn: Turn, run: Contender, now: float) -> str:
     if turn.time == now:
         return "if nothing more urgent arrives"
-    # Under Kueue's default order whatever fits goes first, however urgent the run that does not.
-    later = (
-        "nothing more urgent"
-        if run.shape.spec.queueing_strategy == "StrictFIFO"
-        else "nothing smaller or more urgent"
-    )
     if run.turn < math.inf:
         return "if the runs take their full time and the order, which follows recent use, stays as it is"
+    # Under Kueue's default order whatever fits goes first, however urgent the run that does not.
+    later = "nothing more urgent" if run.shape.is_strict else "nothing smaller or more urgent"
     rough = "; the line is long, so this is rough" * turn.is_rough
     return f"if the runs take their full time and {later} arrives{rough}"

@@ -1,15 +1,15 @@
 """The pods that hold accelerators, each within the quota of a Workload or else unqueued."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from kueue_usher.api.pods import Pod
 from kueue_usher.api.workloads import Workload
-from kueue_usher.diagnosis.pods import is_indirect, match_pods, may_be_anyones
+from kueue_usher.diagnosis.pods import group_by_requests, is_indirect, match_pods, may_be_anyones
 from kueue_usher.policy.accelerators import Catalog
-from kueue_usher.scheduler.usage import holds_quota, read_held, read_requests
+from kueue_usher.scheduler.usage import holds_quota, read_held
 
 Standing = Literal["Admitted", "NotQueued", "Orphaned", "OverQuota", "Stopping"]
 
@@ -49,40 +49,35 @@ def list_holders(
     catalog: Catalog, workloads: Collection[Workload] | None, pods: Iterable[Pod]
 ) -> list[Holder]:
     """`workloads` are those of the pods' namespaces. With None, any that Kueue started is trusted."""
-    devices, holding = {}, []
-    for pod in pods:
-        requests = read_requests(pod.spec) if pod.spec.node_name and not pod.has_ended else ()
-        if held := {name: each // 1000 for name, each in requests if catalog.is_accelerator(name)}:
-            devices[pod.key] = held
-            holding.append(pod)
+    devices, holding = dict[str, dict[str, int]](), []
+    for requests, alike in group_by_requests(it for it in pods if it.spec.node_name and not it.has_ended):
+        if held := {name: each // 1000 for name, each in requests.items() if catalog.is_accelerator(name)}:
+            devices |= {each.key: held for each in alike}
+            holding += alike
+
+    def judge(pod: Pod, standing: Standing, workload: Workload | None = None) -> Holder:
+        is_stopping = standing != "Admitted" and pod.is_stopping
+        return Holder(pod, devices[pod.key], "Stopping" if is_stopping else standing, workload)
+
     members, strays = match_pods(workloads or (), holding)
-    in_doubt = {
-        each.metadata.namespace for each in workloads or () if is_indirect(each) and holds_quota(each)
-    }
+    in_doubt = {it.metadata.namespace for it in workloads or () if holds_quota(it) and is_indirect(it)}
     found = []
     for pod in strays:
         is_trusted = workloads is None or (pod.metadata.namespace in in_doubt and may_be_anyones(pod))
         standing: Standing = "Admitted" if is_trusted else "Orphaned"
-        found.append(_judge(pod, devices, standing if pod.was_admitted else "NotQueued"))
+        found.append(judge(pod, standing if pod.was_admitted else "NotQueued"))
     for workload in (each for each in workloads or () if each.key in members):
-        left: Counter[str] = Counter()
+        left, is_live = defaultdict[str, int](int), holds_quota(workload)
         for (_, resource), amount in read_held(workload).items():
             left[resource] += amount // 1000
-        is_live = holds_quota(workload)
         # One that is stopping may have been replaced already.
-        for pod in sorted(
-            members[workload.key], key=lambda it: (it.metadata.deletion_timestamp or "", it.key)
-        ):
+        own = sorted(members[workload.key], key=lambda it: (it.metadata.deletion_timestamp or "", it.key))
+        for pod in own:
             # Kueue may count a resource under another name, or not at all.
-            counted = Counter({name: count for name, count in devices[pod.key].items() if name in left})
-            if is_live and counted <= left:
-                found.append(Holder(pod, devices[pod.key], "Admitted", workload))
-                left.subtract(counted)
+            after = {name: left[name] - count for name, count in devices[pod.key].items() if name in left}
+            if is_live and min(after.values(), default=0) >= 0:
+                found.append(judge(pod, "Admitted", workload))
+                left.update(after)
             else:
-                found.append(_judge(pod, devices, "OverQuota" if is_live else "Orphaned"))
+                found.append(judge(pod, "OverQuota" if is_live else "Orphaned"))
     return found
-
-
-def _judge(pod: Pod, devices: dict[str, dict[str, int]], standing: Standing) -> Holder:
-    is_stopping = pod.is_stopping and standing != "Admitted"
-    return Holder(pod, devices[pod.key], "Stopping" if is_stopping else standing)

@@ -59,19 +59,13 @@ _SIGNS = (
 )
 
 # By the reason of the Workload's condition, and by the words of the Event that outlasts it.
-_PREEMPTIONS = (
-    (
-        "InCohortReclaimWhileBorrowing|while borrowing",
-        "from borrowed quota, for a more urgent run of another queue",
-    ),
-    (
-        "InCohortReclamation|due to reclamation",
-        "because the queue whose quota it had borrowed needed that back",
-    ),
-    ("InCohortFairSharing|due to Fair Sharing", "to give another queue its fair share"),
-    ("InClusterQueue|due to prioritization", "for a more urgent run in its queue"),
-    ("", "for another run"),
-)
+_PREEMPTIONS = {
+    "ReclaimWhileBorrowing|while borrowing": "from borrowed quota, for a more urgent run of another queue",
+    "Reclamation|due to reclamation": "because the queue whose quota it had borrowed needed that back",
+    "InCohortFairSharing|due to Fair Sharing": "to give another queue its fair share",
+    "InClusterQueue|due to prioritization": "for a more urgent run in its queue",
+    "": "for another run",
+}
 _EVICTIONS = {
     "PodsReadyTimeout": "its pods did not become ready in time",
     "AdmissionCheck": "an admission check told it to try again",
@@ -114,9 +108,8 @@ def find_stop_cause(workload: Workload) -> Cause | None:
         return Cause(State.STOPPED, "OnHold", "It is on hold, and asks for no quota.") if is_held else None
     stop = target or evicted or TimedCondition("Evicted", "True")
     if stop.reason.endswith("MaximumExecutionTimeExceeded"):
-        return _explain_time_limit(
-            f" of {format_duration(workload.spec.maximum_execution_time_seconds or 0)}"
-        )
+        limit = format_duration(workload.spec.maximum_execution_time_seconds or 0)
+        return _explain_time_limit(f" of {limit}")
     if stop.reason.endswith("AdmissionCheck"):
         text = f"An admission check rejected it: {pass_on(stop.message.split('due to ', 1)[-1])}."
         return Cause(State.STOPPED, "CheckRejected", text)
@@ -135,9 +128,8 @@ def find_eviction_cause(workload: Workload) -> Cause | None:
         preempted = workload.find_condition("Preempted")
         owners = workload.metadata.owner_references
         are_pods = bool(owners) and all(each.kind == "Pod" for each in owners)
-        return Cause(
-            State.WAITING, "Preempted", _explain_preemption(preempted.reason if preempted else "", are_pods)
-        )
+        text = _explain_preemption(preempted.reason if preempted else "", are_pods)
+        return Cause(State.WAITING, "Preempted", text)
     why = _EVICTIONS.get(evicted.reason, f"of {pass_on(evicted.reason)}")
     state = workload.status.requeue_state
     if state and state.requeue_at:
@@ -175,7 +167,7 @@ def _explain_time_limit(limit: str = "") -> Cause:
 
 def _explain_preemption(told: str, are_pods: bool) -> str:
     """Kueue deletes plain pods, where it would suspend a Job."""
-    why = next(words for pattern, words in _PREEMPTIONS if re.search(pattern, told))
+    why = next(words for pattern, words in _PREEMPTIONS.items() if re.search(pattern, told))
     if are_pods:
         return f"It was preempted {why}. That deletes its pods, so it runs again only if they are replaced."
     return f"It was preempted {why}, and waits for quota again."

@@ -2,7 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import attrgetter
 
 from kueue_usher import keys
 from kueue_usher.api.events import Event
@@ -13,17 +15,27 @@ from kueue_usher.api.workloads import Workload
 from kueue_usher.diagnosis.cause import Cause, State, end_sentence, pass_on
 from kueue_usher.diagnosis.failures import find_failure, find_kueues_refusal, find_refusal
 from kueue_usher.diagnosis.owners import find_topmost
+from kueue_usher.scheduler.usage import read_requests
 from kueue_usher.text import quote
 
 RUNNING = "Its pods are running."
 UNEXPLAINED = "and nothing says why"
 CANCELLED = Cause(State.FINISHED, "Cancelled", "It was scaled to no pods, as Metaflow does to cancel a step.")
+_REQUESTING = attrgetter("spec.containers", "spec.init_containers", "spec.resources", "spec.overhead")
+_NAMING = (keys.WORKLOAD_ANNOTATION, keys.SLICE_ANNOTATION, keys.PREBUILT_LABEL)  # On a pod, its Workload.
 _OWN_THEIR_PODS = ("Job", "Pod", "Workload")
 
 
 def read_group(pod: Pod) -> str:
     meta = pod.metadata
     return meta.annotations.get(keys.GROUP_LABEL) or meta.labels.get(keys.GROUP_LABEL, "")
+
+
+def group_by_requests(pods: Iterable[Pod]) -> Iterator[tuple[dict[str, int], list[Pod]]]:
+    """The pods of a run are alike and come together, so what they request is added up once."""
+    for _, same in groupby(pods, _REQUESTING):
+        alike = [*same]
+        yield dict(read_requests(alike[0].spec)), alike
 
 
 def explain_no_workload(
@@ -100,26 +112,23 @@ def find_pods_cause(
     if failure := find_failure(live, events):
         return _report("PodsFailing", end_sentence(failure))
     if is_short and (refusal := find_refusal(pods, events)):
-        return _report(
-            "PodsMissing", f"{'Some of its' if live else 'Its'} pods cannot be created: {refusal}."
-        )
+        whose = "Some of its" if live else "Its"
+        return _report("PodsMissing", f"{whose} pods cannot be created: {refusal}.")
     if is_short and not live and pods and all(each.is_stopping for each in pods):
         return Cause(State.ADMITTED, "PodsMissing", "Its pods are stopping.")
     fix = " Nothing replaces the pods of a group, and it keeps its quota: replace them, or delete the rest."
     if is_short and (failure := find_failure(dead, events)):
-        return Cause(
-            State.ADMITTED, "PodsFailing", end_sentence(failure) + fix * is_group, is_broken=is_group
-        )
+        return _report("PodsFailing", end_sentence(failure) + fix * is_group, is_broken=is_group)
     if pending:
         return Cause(State.ADMITTED, "PodsStarting", _describe_start(pending) + _recall(pods, events))
     if is_short:
         text = f"{'Some' if live else 'All'} of its pods are missing, {UNEXPLAINED}.{fix * is_group}"
-        return Cause(State.ADMITTED, "PodsMissing", text, is_broken=is_group and bool(live))
+        return _report("PodsMissing", text, is_broken=is_group and bool(live))
     return Cause(State.RUNNING, "Running", RUNNING + _recall(pods, events))
 
 
-def _report(reason: str, text: str) -> Cause:
-    return Cause(State.ADMITTED, reason, text, is_broken=True)
+def _report(reason: str, text: str, *, is_broken: bool = True) -> Cause:
+    return Cause(State.ADMITTED, reason, text, is_broken=is_broken)
 
 
 def _recall(pods: Sequence[Pod], events: Sequence[Event]) -> str:
@@ -131,9 +140,8 @@ def _describe_start(pending: Sequence[Pod]) -> str:
     if gates := {it.get("name", "") for each in pending for it in each.spec.scheduling_gates}:
         return f"Its pods wait for the scheduling gate {pass_on(', '.join(sorted(gates)))} to be removed."
     if unbound := next((each for each in pending if not each.spec.node_name), None):
-        return (
-            f"Its pods wait for the scheduler {quote(unbound.spec.scheduler_name)}, which has said nothing."
-        )
+        name = quote(unbound.spec.scheduler_name)
+        return f"Its pods wait for the scheduler {name}, which has said nothing."
     if name := next(filter(None, map(_find_running_init, pending)), ""):
         return f"Its init container {pass_on(name)} is running."
     return "Its pods have nodes, and are being started. Nothing has reported a fault."
@@ -147,8 +155,8 @@ def _find_running_init(pod: Pod) -> str:
 
 def is_at_work(pod: Pod) -> bool:
     """A pod whose containers keep crashing stays in the phase Running, and a long init is work too."""
-    states = [each.state for each in pod.status.container_statuses]
-    is_down = states and all(it.waiting or it.terminated for it in states)
+    statuses = pod.status.container_statuses
+    is_down = statuses and all(it.state.waiting or it.state.terminated for it in statuses)
     is_up = (pod.status.phase == "Running" and not is_down) or bool(_find_running_init(pod))
     return is_up and not (pod.is_stopping or pod.is_lost or pod.has_ended)
 
@@ -203,17 +211,12 @@ def match_pods(
     for pod in pods:
         meta, group = pod.metadata, read_group(pod)
         marks = meta.labels | meta.annotations
-        names = (
-            marks.get(keys.WORKLOAD_ANNOTATION),
-            marks.get(keys.SLICE_ANNOTATION),
-            marks.get(keys.PREBUILT_LABEL),
-            group,
-        )
+        names = [*filter(None, (*map(marks.get, _NAMING), group))]
         # A group that is not complete yet does not belong to the Workload of its siblings.
         owners = () if group and keys.KUEUE_MANAGED_LABEL in meta.labels else list_owners(pod)
-        uids = (meta.uid, *(each.uid for each in owners))
-        named = (by_key.get(f"{meta.namespace}/{each}") for each in names if each)
-        if workload := min(filter(None, (*named, *map(by_owner.get, uids))), key=_has_finished, default=None):
+        found = [by_key.get(f"{meta.namespace}/{each}") for each in names]
+        found += by_owner.get(meta.uid), *(by_owner.get(each.uid) for each in owners)
+        if workload := min(filter(None, found), key=_has_finished, default=None):
             members[workload.key].append(pod)
         else:
             strays.append(pod)

@@ -96,24 +96,22 @@ def measure_pools(
         quotas.update(read_quotas(catalog, owner))
     # A queue also covers, with no quota, the resources that a flavor does not have.
     pools = {pool for pool in quotas if quotas[pool] or _find_name(view, catalog, pool)} | admitted.keys()
-    placed = (
-        {} if nodes is None else place_nodes(view, pools - _list_remote(view, catalog), nodes, is_any=True)
-    )
+    local = pools - _list_remote(view, catalog)
+    placed = {} if nodes is None else place_nodes(view, local, nodes, is_any=True)
     outside: Counter[tuple[str, str]] = Counter()
     for each in unqueued or ():
-        outside.update(
-            {(each.pod.spec.node_name, resource): count for resource, count in each.devices.items()}
-        )
+        outside.update({(each.pod.spec.node_name, name): count for name, count in each.devices.items()})
 
     measured = []
     for pool in sorted(pools):
         flavor, resource = pool
         up = [each for each in placed[pool] if each.is_up] if pool in placed else None
-        is_unbounded = quotas[pool] >= UNBOUNDED
-        if is_unbounded and not (up or pool in admitted or _find_name(view, catalog, pool)):
+        name, is_unbounded = _find_name(view, catalog, pool), quotas[pool] >= UNBOUNDED
+        if is_unbounded and not (up or pool in admitted or name):
             continue
         # The claims of DRA are in no node's allocatable, and in no pod's requests.
         counted = None if resource in catalog.device_classes.values() and not up else up
+        stray = sum(outside[each.key, resource] for each in placed.get(pool, ()))
         measured.append(
             PoolUsage(
                 flavor,
@@ -122,11 +120,9 @@ def measure_pools(
                 allocatable=None if counted is None else _count(sum(it.count(resource) for it in counted)),
                 quota=None if is_unbounded else quotas[pool],
                 admitted=admitted[pool],
-                unqueued=None
-                if counted is None or unqueued is None
-                else sum(outside[it.key, resource] for it in placed[pool]),
+                unqueued=None if counted is None or unqueued is None else stray,
                 waiting=waiting[pool],
-                name=_find_name(view, catalog, pool) or flavor,
+                name=name or flavor,
             )
         )
     return measured
@@ -136,9 +132,7 @@ def place_nodes(
     view: View, pools: Collection[FlavorResource], nodes: Iterable[Node], *, is_any: bool = False
 ) -> dict[FlavorResource, list[Node]]:
     """Return each pool's nodes that are up, or all. One counts only in the narrowest pools that have it."""
-    labels = {
-        pool: view.flavors[pool[0]].spec.node_labels.items() for pool in pools if pool[0] in view.flavors
-    }
+    labels = {it: view.flavors[it[0]].spec.node_labels.items() for it in pools if it[0] in view.flavors}
     placed: dict[FlavorResource, list[Node]] = {pool: [] for pool in labels}
     for node in (each for each in nodes if is_any or each.is_up):
         own = node.metadata.labels.items()

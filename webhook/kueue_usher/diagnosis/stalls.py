@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from enum import StrEnum
-from itertools import chain
 from typing import NamedTuple
 
 from kueue_usher import keys
@@ -117,15 +116,14 @@ def list_stalls(
             yield stall._replace(hang=Hang.SOME_PODS_DOWN, since=_find_latest(own, *changes))
         elif cause.reason != "Running" and cause.state is not State.FINISHED:
             yield stall
-    for subject, meta, own in chain(_list_gated(strays), _list_suspended(parents, queued)):
+    for subject, meta, own in _list_held_back(strays, parents, queued):
         if meta.namespace in opted_in:
             cause = explain_no_workload(view, meta.labels, own, about.get(subject.uid, ()))
+            stall, since = Stall(meta.namespace, subject, cause), _find_latest(own or [Pod(meta)])
             if cause.is_hopeless:
-                yield Stall(meta.namespace, subject, cause, Hang.NEVER_STARTS)
+                yield stall._replace(hang=Hang.NEVER_STARTS)
             else:
-                yield Stall(
-                    meta.namespace, subject, cause, Hang.NO_WORKLOAD, _find_latest(own or [Pod(meta)])
-                )
+                yield stall._replace(hang=Hang.NO_WORKLOAD, since=since)
 
 
 def _read_progress(view: View, workloads: Iterable[Workload]) -> tuple[dict[str, datetime], set[str]]:
@@ -143,7 +141,10 @@ def _read_progress(view: View, workloads: Iterable[Workload]) -> tuple[dict[str,
     return admitted_at, held_up
 
 
-def _list_gated(strays: Iterable[Pod]) -> Iterator[tuple[Owner, Meta, list[Pod]]]:
+def _list_held_back(
+    strays: Iterable[Pod], parents: Iterable[tuple[Kind, Work]], queued: Container[str]
+) -> Iterator[tuple[Owner, Meta, list[Pod]]]:
+    """Yield the gated groups and the suspended objects that have no Workload."""
     groups = defaultdict(list)
     for pod in strays:
         if pod.is_gated and not pod.is_stopping:
@@ -151,11 +152,6 @@ def _list_gated(strays: Iterable[Pod]) -> Iterator[tuple[Owner, Meta, list[Pod]]
     for pods in groups.values():
         head = min((each.metadata for each in pods), key=lambda it: put_head_first(it.name))
         yield Owner("v1", "Pod", head.name, uid=head.uid), head, pods
-
-
-def _list_suspended(
-    parents: Iterable[tuple[Kind, Work]], queued: Container[str]
-) -> Iterator[tuple[Owner, Meta, list[Pod]]]:
     for kind, each in parents:
         if is_held_back(each) and (meta := each.metadata).uid not in queued:
             yield Owner(kind.api_version, kind.name, meta.name, uid=meta.uid), meta, []

@@ -27,6 +27,10 @@ class Shape:
     is_active: bool  # Kueue preempts nothing in a queue that is not, yet counts its usage and what it lends.
 
     @property
+    def is_strict(self) -> bool:
+        return self.spec.queueing_strategy == "StrictFIFO"
+
+    @property
     def pairs(self) -> set[FlavorResource]:
         """All the quota that could serve it."""
         parts = self.needs.parts
@@ -41,7 +45,7 @@ class Contender:
     shape: Shape
     rank: Rank
     time_allowed: float
-    turn: float = math.inf  # Where LocalQueues take turns, the least goes first.
+    turn: float = math.inf  # Where LocalQueues take turns, the least is admitted first, and preempted last.
 
     def __lt__(self, other: "Contender") -> bool:
         return self.rank < other.rank if self.turn == other.turn else self.turn < other.turn
@@ -172,10 +176,9 @@ class Contenders:
             return
         run = self.by_key[workload.key] = self.build(workload, queue, usage.list_demands(workload))
         if is_holder and workload.spec.active and not workload.find_condition("Evicted"):
-            reserved, end = workload.find_condition("QuotaReserved"), usage.find_end(workload)
-            since = reserved.last_transition_time if reserved else None
+            since, end = usage.read_since(workload, "QuotaReserved") or self.now, usage.find_end(workload)
             until = max(self.now, end.timestamp()) if end else math.inf
-            hold = Hold(run, usage.read_held(workload), since.timestamp() if since else self.now, until)
+            hold = Hold(run, usage.read_held(workload), since, until)
             self.holds.append(hold)
             self.books.add(hold)
         elif not is_holder or (returns_to_line(workload) and self.is_admitting(queue, workload)):

@@ -5,6 +5,7 @@ These are its classical rules. Fair sharing has others.
 
 from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum
+from functools import cmp_to_key
 from typing import NamedTuple
 
 from kueue_usher.api.kueue import FlavorFungibility
@@ -153,16 +154,22 @@ def _find_victims(
         attempts = [False, True]
     else:
         attempts = [True, False]
-    candidates = sorted(others + own, key=_order)
+    candidates = sorted(others + own, key=cmp_to_key(_compare))
     for may_borrow in attempts:
         if victims := _try(books, queue, taken, short, candidates, may_borrow):
             return victims
     return []
 
 
-def _order(candidate: _Victim) -> tuple[_Ground, int, float, str]:
-    hold = candidate.hold
-    return candidate.ground, hold.run.shape.priority, -hold.since, hold.run.rank.uid
+def _compare(one: _Victim, other: _Victim) -> int:
+    """Within a ClusterQueue whose LocalQueues take turns, the one that has used the most loses first."""
+    is_shared = one.hold.run.shape.queue is other.hold.run.shape.queue
+
+    def order(candidate: _Victim) -> tuple[_Ground, float, int, float, str]:
+        hold, run = candidate.hold, candidate.hold.run
+        return candidate.ground, -run.turn if is_shared else 0, run.shape.priority, -hold.since, run.rank.uid
+
+    return -1 if order(one) < order(other) else 1
 
 
 def _list_preemptible(

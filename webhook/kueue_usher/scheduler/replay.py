@@ -9,6 +9,7 @@ from heapq import heapify, heappop, heappush
 from itertools import count
 from typing import NamedTuple
 
+from kueue_usher.api.workloads import Workload
 from kueue_usher.scheduler.books import Contender, Contenders, Hold, Shape, returns_to_line
 from kueue_usher.scheduler.demand import count_spare
 from kueue_usher.scheduler.needs import Taken
@@ -44,9 +45,6 @@ class _Line:
         self.heads.append(self.alike[run.shape][0])
         heapify(self.heads)
 
-    def set_head_aside(self) -> None:
-        heappop(self.heads)
-
     def remove_head(self) -> None:
         runs = self.alike[heappop(self.heads).shape]
         heappop(runs)
@@ -68,9 +66,7 @@ class Scheduler:
         *,
         is_hopeful: bool = False,
     ) -> None:
-        self.now = runs.now
-        self.books = runs.books.copy()
-        self.admitted: Nomination | None = None  # The target's.
+        self.now, self.books = runs.now, runs.books.copy()
         self.admissions: dict[Contender, Turn] = {}  # The first of each run.
         self.is_rounding = False
         self._runs, self._target, self._is_hopeful = runs, target, is_hopeful
@@ -95,6 +91,11 @@ class Scheduler:
                 self._plan(time, run)
         self._plan(runs.find_return(target.workload) if target else self.now, target)
         self.books.steps += len(runs.holds) + len(runs.waiting) // 8
+
+    @property
+    def admitted(self) -> Turn | None:
+        """The target's."""
+        return self.admissions.get(self._target) if self._target else None
 
     def run(self, max_steps: int, until: float = math.inf) -> bool:
         """Return False if the work ran out first. Otherwise the target is admitted, or is not by then."""
@@ -150,11 +151,9 @@ class Scheduler:
         winners = self._pick(nominations)
         # One that lost its quota to another head stays at its own, as does any head under StrictFIFO.
         hopeful = {each.run for each in nominations if each.is_admissible}
-        unfit = [
-            run for run in heads if run not in hopeful and run.shape.spec.queueing_strategy != "StrictFIFO"
-        ]
+        unfit = [run for run in heads if run not in hopeful and not run.shape.is_strict]
         for run in unfit:
-            self._lines[run.shape.queue].set_head_aside()
+            heappop(self._lines[run.shape.queue].heads)  # It is set aside until the lines wake.
         for each in winners:
             self._lines[each.run.shape.queue].remove_head()
         for each in winners:
@@ -184,10 +183,8 @@ class Scheduler:
         for each in nominations:
             queue = each.run.shape.queue
             if not each.is_admissible:
-                if (
-                    each.run.shape.spec.preemption.reclaim_within_cohort != "Any"
-                    and each is not nominations[-1]
-                ):
+                can_reclaim = each.run.shape.spec.preemption.reclaim_within_cohort == "Any"
+                if not can_reclaim and each is not nominations[-1]:
                     charges.append((queue, self._measure_reserve(each)))
                     books.charge(*charges[-1])
             elif victims.isdisjoint(each.victims):
@@ -223,19 +220,16 @@ class Scheduler:
         self.books.add(hold)
         self._plan(hold.until, hold)
         self.admissions.setdefault(run, Turn(self.now, nomination.victims, self.is_rounding))
-        if run is self._target:
-            self.admitted = nomination
 
 
-def find_obstacles(runs: Contenders, target: Contender, max_steps: int) -> tuple[list[Hold], list[Contender]]:
+def find_obstacles(runs: Contenders, target: Contender, max_steps: int) -> tuple[list[Workload], ...]:
     """Return holders, and waiting runs that would take their place, such that without them it is admitted.
 
     Holders that end soon are preferred, and any holder to a waiting run. None that is named could be left
     out, unless the work runs out first.
     """
-    holds, rivals = _list_suspects(runs, target)
-    suspects = [hold.run for hold in holds] + rivals
-    steps_left = max_steps
+    holders, rivals = _list_suspects(runs, target)
+    suspects, steps_left = holders + rivals, max_steps
 
     def is_admitted(without: list[Contender]) -> bool:
         nonlocal steps_left
@@ -257,22 +251,18 @@ def find_obstacles(runs: Contenders, target: Contender, max_steps: int) -> tuple
         if steps_left > 0 and is_admitted(fewer := needed[:index] + needed[index + 1 :]):
             needed = fewer
     chosen = set(needed)
-    return [hold for hold in holds if hold.run in chosen], [run for run in rivals if run in chosen]
+    return tuple([run.workload for run in each if run in chosen] for each in (holders, rivals))
 
 
-def _list_suspects(runs: Contenders, target: Contender) -> tuple[list[Hold], list[Contender]]:
+def _list_suspects(runs: Contenders, target: Contender) -> tuple[list[Contender], list[Contender]]:
     """Without all of these it has its quota to itself."""
     queue, pairs = target.shape.queue, target.shape.pairs
     shapes = {run.shape for run in runs.waiting}
     competing = {shape for shape in shapes if not pairs.isdisjoint(shape.pairs)}
-    is_strict = target.shape.spec.queueing_strategy == "StrictFIFO"
-    ahead = [
-        run
-        for run in runs.waiting
-        if run.shape.queue is queue and run < target and (is_strict or run.shape in competing)
-    ]
+    before = (run for run in runs.waiting if run.shape.queue is queue and run < target)
+    ahead = [run for run in before if run.shape.is_strict or run.shape in competing]
     neighbours = [run for run in runs.waiting if run.shape.queue is not queue and run.shape in competing]
-    if is_strict:  # Those ahead must start first, whatever they need.
+    if target.shape.is_strict:  # Those ahead must start first, whatever they need.
         pairs = pairs.union(*(shape.pairs for shape in {run.shape for run in ahead}))
-    holds = [hold for hold in runs.holds if not pairs.isdisjoint(hold.taken)]
-    return sorted(holds, key=lambda hold: (hold.until, hold.run.rank)), ahead + neighbours
+    holds = sorted(runs.holds, key=lambda hold: (hold.until, hold.run.rank))
+    return [hold.run for hold in holds if not pairs.isdisjoint(hold.taken)], ahead + neighbours

@@ -41,6 +41,12 @@ def read_refusal(workload: Workload) -> Condition:
     return workload.find_condition("QuotaReserved", "False") or Condition("QuotaReserved", "Unknown")
 
 
+def read_since(workload: Workload, condition: str) -> float:
+    """Return when this became true of it, in seconds since the epoch, or 0."""
+    found = workload.find_condition(condition)
+    return found.last_transition_time.timestamp() if found and found.last_transition_time else 0
+
+
 def is_inadmissible(workload: Workload) -> bool:
     """Whether Kueue has set it aside for a reason other than quota."""
     told = read_refusal(workload)
@@ -207,7 +213,7 @@ def list_lines(view: View, workloads: Iterable[Workload]) -> dict[str, list[Work
 
 
 def number_turns(view: View, workloads: Iterable[Workload]) -> dict[str, float]:
-    """Where LocalQueues take turns: by each waiting Workload's key, its queue's use once it is the head."""
+    """Where LocalQueues take turns: by each Workload's key, its queue's use now, or once it is the head."""
     fair = {name for name, queue in view.cluster_queues.items() if takes_turns(view, queue)}
     members: dict[str, list[Workload]] = defaultdict(list)
     for workload in workloads if fair else ():
@@ -222,7 +228,7 @@ def number_turns(view: View, workloads: Iterable[Workload]) -> dict[str, float]:
             since = (admitted := each.find_condition("Admitted")) and admitted.last_transition_time
             if since and (not written or since >= written):
                 use += price_start(view, sum_resources(view, each))
-        for each in sorted(filter(is_waiting, own), key=rank):
+        for each in sorted(own, key=lambda it: (is_waiting(it), rank(it))):
             turns[each.key] = use / weight if weight > 0 else math.inf
-            use += price_start(view, sum_resources(view, each))
+            use += price_start(view, sum_resources(view, each)) if is_waiting(each) else 0
     return turns

@@ -279,10 +279,10 @@ def test_a_changed_workload_replaces_the_one_of_its_name():
 
 
 def test_one_that_does_not_exist_yet_is_last_of_its_priority():
-    new = waits("new", 8, to="not-made-yet")
+    new = waits("new", 8)
     new = replace(new, metadata=replace(new.metadata, creation_timestamp=None))
     asking = Replay(build_view(*EIGHT), [holds("a", 8, 10), waits("b", 8, 30)], NOW)
-    assert seconds(asking.foresee(new, cluster_queue="team").starts_at) == 42
+    assert seconds(asking.foresee(new).starts_at) == 42
 
 
 def build_long_line():

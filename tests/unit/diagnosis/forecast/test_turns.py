@@ -11,7 +11,7 @@ from kueue_usher.diagnosis.causes import Causes
 from kueue_usher.diagnosis.forecast import Replay, Unknown
 from kueue_usher.policy.personal import name_personal
 from kueue_usher.scheduler.usage import list_lines
-from tests.unit.diagnosis.forecast.builders import NOW, at, build_view, holds, seconds, waits
+from tests.unit.diagnosis.forecast.builders import NOW, at, build_view, holds, names, seconds, waits
 from tests.unit.scheduler.builders import GPU, flavor, group, queue
 
 ALICE, BOB, CAROL = (name_personal("team", each, "") for each in ("alice", "bob", "carol"))
@@ -70,10 +70,19 @@ def test_the_table_that_a_person_reads_has_that_cause():
 
 
 def test_a_start_is_unknown_where_the_order_is():
-    blind, preempting = build(), build(preemption={"withinClusterQueue": "LowerPriority"})
+    blind = build()
     blind.kueue_config = None
-    for view, run in ((blind, WORKLOADS[1]), (preempting, WORKLOADS[1]), (build(), waits("new", 8, to=BOB))):
+    for view, run in ((blind, WORKLOADS[1]), (build(), waits("new", 8, to=BOB))):
         assert Replay(view, WORKLOADS, NOW).find_start(run).unknown == Unknown.FAIR_SHARING
+
+
+@pytest.mark.parametrize(("half_life", "victim"), [("168h", "alices"), ("0s", "bobs")])
+def test_whoever_has_used_the_most_is_preempted_first(half_life, victim):
+    view = build(half_life, preemption={"withinClusterQueue": "LowerPriority"})
+    runs = [holds("alices", 4, 100, ran=50, spec={"queueName": ALICE})]
+    runs += holds("bobs", 4, 100, ran=10, spec={"queueName": BOB}), waits("urgent", 4, to=URGENT, priority=10)
+    forecast = Replay(view, runs, NOW).find_start(runs[-1])
+    assert (forecast.starts_at, names(forecast.victims)) == (NOW, victim)
 
 
 def test_a_first_run_is_not_called_hopeless_while_its_queue_is_made():

@@ -42,9 +42,8 @@ class Arrivals:
             return Start("unknown, because its priority cannot be read")
         if number >= MAX_ARRIVALS:
             return Start(f"unknown, because only the first {MAX_ARRIVALS} workloads are foreseen")
-        forecast = Replay(facts.view, [*facts.timed.values(), *self._earlier], facts.now).find_start(
-            *imagined
-        )
+        replay = Replay(facts.view, [*facts.timed.values(), *self._earlier], facts.now)
+        forecast = replay.find_start(*imagined)
         self._earlier.append(imagined.workload)
         condition = forecast.unknown or forecast.assumes
         text = describe_start(forecast.starts_at, condition, forecast.not_before, facts.now.astimezone())

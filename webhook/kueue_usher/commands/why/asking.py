@@ -1,14 +1,14 @@
 """The questions: why does this run wait, which runs of this namespace do, and what is there at all?"""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
-from msgspec.structs import asdict
-
 from kueue_usher.answers.answer import Party, RunAnswer
-from kueue_usher.answers.answers import ON_THE_NODES, Answers
+from kueue_usher.answers.answers import ON_THE_NODES, Answers, build_answer
 from kueue_usher.answers.runs import (
     Run,
     explain_absence,
@@ -19,7 +19,6 @@ from kueue_usher.answers.runs import (
 )
 from kueue_usher.api.events import ASIDES, CONTROLLER, WEBHOOK
 from kueue_usher.api.meta import Json, Object
-from kueue_usher.api.view import UnknownError
 from kueue_usher.cluster import needs
 from kueue_usher.cluster.lists import Loader, Query
 from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot, known, need
@@ -64,19 +63,15 @@ async def ask_about(loader: Loader, namespace: str, target: str) -> RunAnswer:
 
 async def _ask_about_absent(loader: Loader, namespace: str, target: str, runs: Sequence[Run]) -> RunAnswer:
     """A run that was refused never existed, and Kueue deletes the plain pods that it stops. Events remain."""
-    ours = [
-        it
-        for by in (WEBHOOK, CONTROLLER)
-        for it in await needs.find_events(loader, namespace, f"source={by}")
-        if it.reason not in ASIDES
-    ]
-    turns = [it for it in await needs.find_events(loader, namespace, "") if it.reason.startswith(_TURNS)]
+    read = partial(needs.find_events, loader, namespace)
+    said = await read(f"source={WEBHOOK}") + await read(f"source={CONTROLLER}")
+    ours = [each for each in said if each.reason not in ASIDES]
+    turns = [each for each in await read("") if each.reason.startswith(_TURNS)]
     if not (stop := find_last_stop(select_events(target, ours + turns))):
         told = [each for each in ours + turns if each.reason != "Started"]
         raise InputError(f"namespace {namespace}", explain_absence(target, runs, select_events(target, told)))
     subject, cause = stop
-    party = Party(kind=subject.kind, name=subject.name, namespace=namespace)
-    return RunAnswer(**asdict(party), state=cause.state, reason=cause.reason, message=cause.message)
+    return build_answer(Party(kind=subject.kind, name=subject.name, namespace=namespace), cause)
 
 
 async def ask_about_all(loader: Loader, namespace: str) -> list[RunAnswer]:
@@ -85,10 +80,8 @@ async def ask_about_all(loader: Loader, namespace: str) -> list[RunAnswer]:
     answers = Answers(facts)
     idle = [(answer, run) for answer, run in _sketch(answers, runs) if _is_idle(answer, run)]
     detailed = min(MAX_DETAILED, MAX_REPLAYED_WORKLOADS // max(1, len(need(facts.workloads))))
-    first = [
-        await answers.find(await _read_details(loader, facts, run), suggests=False)
-        for _, run in idle[:detailed]
-    ]
+    whole = [await _read_details(loader, facts, run) for _, run in idle[:detailed]]
+    first = [await answers.find(run, suggests=False) for run in whole]
     await _attribute(loader, facts, runs, [party for each in first for party in each.list_parties()])
     return first + [answer for answer, _ in idle[detailed:]]
 
@@ -113,23 +106,13 @@ async def _read_runs(loader: Loader, namespace: str) -> tuple[Snapshot, list[Run
     if namespace and namespace not in facts.view.namespaces and facts.view.knows("Namespace"):
         raise InputError(f"namespace {namespace}", "it does not exist; name another with -n")
     facts = facts if facts.can_replay else await loader.read(needs.boards)
-    workloads, pods, events = map(
-        _split, (need(facts.workloads), known(facts.pods, ()), known(facts.events, ()))
-    )
+    workloads, pods = _split(need(facts.workloads)), _split(known(facts.pods, ()))
     parents = {kind: _split(known(found, ())) for kind, found in need(facts.parents).items()}
-    names = [namespace] if namespace else {*workloads, *pods, *chain(*parents.values())}
-    sees_pods = not isinstance(facts.pods, UnknownError)
-    return facts, [
-        run
-        for name in names
-        for run in list_runs(
-            name,
-            workloads[name],
-            pods[name] if sees_pods else None,
-            {kind: each[name] for kind, each in parents.items()},
-            events[name],
-        )
-    ]
+    events, sees_pods, runs = _split(known(facts.events, ())), known(facts.pods, None) is not None, []
+    for name in [namespace] if namespace else {*workloads, *pods, *chain(*parents.values())}:
+        own = {kind: each[name] for kind, each in parents.items()}
+        runs += list_runs(name, workloads[name], pods[name] if sees_pods else None, own, events[name])
+    return facts, runs
 
 
 def _split(objects: Sequence[Object]) -> dict[str, list[Any]]:
@@ -156,23 +139,15 @@ async def _attribute(loader: Loader, facts: Snapshot, runs: Sequence[Run], parti
             party.user, party.self_declared = run.find_submitter()
     far = (each for each in parties if (each.namespace, each.kind, each.name) not in near)
     parties = [each for each in far if each.kind in kinds][:MAX_ATTRIBUTED]
-    found = await needs.find_objects(
-        loader, Object, [(kinds[it.kind], it.namespace, it.name) for it in parties]
-    )
-    for party, obj in zip(parties, found, strict=True):
+    names = [(kinds[each.kind], each.namespace, each.name) for each in parties]
+    for party, obj in zip(parties, await needs.find_objects(loader, Object, names), strict=True):
         if obj and (submitter := read_submitter([obj.metadata])).name:
             party.user, party.self_declared = submitter
 
 
 def _sketch(answers: Answers, runs: Sequence[Run]) -> list[tuple[RunAnswer, Run]]:
-    def order(answer: RunAnswer) -> tuple[int, bool, int, str, str]:
-        return (
-            _BY_URGENCY.index(answer.state),
-            answer.position is None,
-            answer.position or 0,
-            answer.namespace,
-            answer.name,
-        )
+    def order(answer: RunAnswer) -> tuple[int, float, str, str]:
+        return _BY_URGENCY.index(answer.state), answer.position or math.inf, answer.namespace, answer.name
 
     return sorted(((answers.sketch(run), run) for run in runs), key=lambda each: order(each[0]))
 

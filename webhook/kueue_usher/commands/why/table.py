@@ -3,15 +3,16 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
-
-from rich.console import Console
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from kueue_usher.answers.answer import Party, RunAnswer
 from kueue_usher.diagnosis.cause import State
 from kueue_usher.diagnosis.causes import OUT_OF_TURN
 from kueue_usher.diagnosis.pods import RUNNING
 from kueue_usher.text import count_noun, make_ordinal, make_printable
+
+if TYPE_CHECKING:  # JSON does without it.
+    from rich.console import Console
 
 MAX_SHOWN = 3
 WHY_COLUMNS = ("NAME", "USER", "STATE", "REASON", "NEEDS", "QUEUE", "PLACE", "STARTS")
@@ -67,9 +68,7 @@ def list_rows(answer: RunAnswer, now: datetime) -> Iterator[tuple[str, str]]:
 
 
 def list_cells(answer: RunAnswer, now: datetime) -> dict[str, str]:
-    start = (
-        _format_time(answer.starts_at, now) if answer.starts_at else "unknown" * bool(answer.start_unknown)
-    )
+    unknown = "unknown" if answer.start_unknown else ""
     return {
         "NAMESPACE": answer.namespace,
         "NAME": f"{answer.kind.lower()}/{answer.name}",
@@ -80,7 +79,7 @@ def list_cells(answer: RunAnswer, now: datetime) -> dict[str, str]:
         "QUEUE": answer.queue,
         "POOL": ",".join(answer.pools) + " (borrowed)" * answer.borrowed,
         "PLACE": str(answer.position or ""),
-        "STARTS": start,
+        "STARTS": _format_time(answer.starts_at, now) if answer.starts_at else unknown,
         "ENDS": _format_time(answer.ends_at, now) if answer.ends_at else "",
     }
 
@@ -109,13 +108,9 @@ def _list_parties(parties: Sequence[Party], now: datetime, total: int = 0) -> li
 
 def _count_rest(lines: Sequence[str], total: int) -> list[str]:
     shown = [*lines[:MAX_SHOWN]]
-    if total <= len(shown):
-        return shown
-    return (
-        [*shown[:-1], f"{shown[-1]}; {total - len(shown)} more"]
-        if shown
-        else [f"{count_noun(total, 'run')} of other teams"]
-    )
+    if not shown:
+        return [f"{count_noun(total, 'run')} of other teams"] if total else []
+    return [*shown[:-1], f"{shown[-1]}; {total - len(shown)} more"] if total > len(shown) else shown
 
 
 def _describe(party: Party, now: datetime) -> str:
@@ -141,18 +136,17 @@ def _format_time(time: datetime, now: datetime) -> str:
     return f"{local:%H:%M}" if local.date() == now.date() else f"{local:%a} {local.day} {local:%b %H:%M}"
 
 
-def print_answer(console: Console, answer: RunAnswer, now: datetime, width: int | None = None) -> None:
-    console.print(Text(make_printable(write_headline(answer)), "bold"))
+def print_answer(console: "Console", answer: RunAnswer, now: datetime, width: int | None = None) -> None:
+    console.out(make_printable(write_headline(answer)), style="bold", highlight=False)
+    room = max(20, (width or console.width) - INDENT)
     for label, text in list_rows(answer, now):
-        lines = textwrap.wrap(
-            make_printable(text), max(20, (width or console.width) - INDENT), break_on_hyphens=False
-        )
-        style = {"Sooner": "green"}.get(label, "dim")
-        console.print(Text.assemble((f"  {label}".ljust(INDENT), style), f"\n{' ' * INDENT}".join(lines)))
+        console.out(f"  {label}".ljust(INDENT), style="green" if label == "Sooner" else "dim", end="")
+        lines = textwrap.wrap(make_printable(text), room, break_on_hyphens=False)
+        console.out(f"\n{' ' * INDENT}".join(lines), highlight=False)
 
 
 def print_list(
-    console: Console, answers: Sequence[RunAnswer], now: datetime, columns: Sequence[str], nothing: str
+    console: "Console", answers: Sequence[RunAnswer], now: datetime, columns: Sequence[str], nothing: str
 ) -> None:
     """A cell with nothing in it is blank in `runs`, and a dash in `why`."""
     blank, cells = "-" * (columns is WHY_COLUMNS), (list_cells(each, now) for each in answers)
