@@ -1,4 +1,4 @@
-"""The Secret's data: how it is read, and when it is written anew. docs/certificates.md has the format."""
+"""The Secret's data: how it is read, and when it is written anew. docs/security.md has the format."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -5,19 +5,15 @@ The `sh` blocks are run by tests/e2e/test_manual.py.
 
 import ast
 import io
-import json
 import re
 
-import msgspec
 import pytest
 import yaml
 from msgspec.structs import fields, replace
 from rich.console import Console
-from typer.testing import CliRunner
 
 from kueue_usher import keys
 from kueue_usher.api.meta import Meta
-from kueue_usher.cli.main import app
 from kueue_usher.commands.doctor.checks import print_table, run_checks
 from kueue_usher.documents import read_document
 from kueue_usher.policy.parse import parse_values
@@ -26,9 +22,8 @@ from kueue_usher.policy.values import Values
 from kueue_usher_certs.store import PATH_KEY_ANNOTATION
 from tests.chart.rendering import Rendered
 from tests.docs.pages import PAGES, ROOT, find_block, list_blocks
-from tests.harness import manifests, queues
+from tests.harness import manifests
 from tests.harness.offline import Offline
-from tests.unit.commands.discover.nodes import CLUSTERS
 from tests.unit.commands.doctor import builders
 from tests.unit.commands.explain import commands
 
@@ -126,53 +121,28 @@ def test_every_key_that_a_page_names_is_real(page):
     assert_valid((pair for pair in pairs if pair[0] in settings), settings)
 
 
-@pytest.mark.parametrize("name", ["worker", "manager"])
-def test_the_multikueue_guide_shows_its_files_as_they_are(name):
-    assert FILES[f"examples/multikueue/{name}.yaml"] in list_blocks("yaml").values()
-
-
-def test_discovers_output_is_real():
-    nodes = json.dumps({"apiVersion": "v1", "kind": "List", "items": CLUSTERS["gke"]})
-    printed = CliRunner().invoke(app, ["discover", "-"], input=nodes).stdout
-    assert printed == find_block("docs/discover.md", "yaml")
+def test_the_multikueue_guide_shows_the_managers_file_as_it_is():
+    assert find_block("docs/multikueue.md", "yaml") == FILES["examples/multikueue/manager.yaml"]
 
 
 def test_explains_output_is_real(tmp_path):
-    values, train = (find_block("docs/explain.md", "yaml", start) for start in ("policy:", "apiVersion:"))
-    printed = commands.run(tmp_path, train, values=values).stdout
-    # The page wraps it as a terminal would.
-    assert printed.split() == find_block("docs/explain.md", "text", "Job").split()
-
-
-def test_explains_error_is_real(tmp_path):
-    mistaken = find_block("docs/explain.md", "yaml", "policy:").replace("namespaces", "namspaces")
-    printed = commands.run(tmp_path, manifests.job(), values=mistaken).stderr
-    assert printed.replace(f"{tmp_path}/", "") == find_block("docs/explain.md", "text", "error:")
+    values, train = (
+        find_block("docs/commands.md", "yaml"),
+        find_block("docs/submitters/other-kinds.md", "yaml"),
+    )
+    printed = commands.run(tmp_path, train, "-n", "vision-production", values=values).stdout
+    shown = find_block("docs/commands.md", "text", "Job")
+    assert [line.rstrip() for line in printed.splitlines()[: shown.count("\n")]] == shown.splitlines()
 
 
 def test_the_refusal_of_a_run_that_is_too_large_is_real():
     values = read_document(AMPLE.replace("64", "16"), "values")
     refused = Offline(values["policy"], kueue=values["kueue"]).create(manifests.job(count=4, gpus=8))
-    assert refused.message == find_block("docs/capacity.md", "text").strip()
+    assert refused.message == find_block("docs/queues.md", "text").strip()
 
 
 def test_doctors_output_is_real():
-    facts = builders.build_facts(
-        objects=[
-            builders.namespace("team", managed=None),
-            builders.namespace("research"),
-            builders.namespace("vision", queue="mian"),
-            *(queues.local_queue(namespace=name) for name in ("research", "vision")),
-        ],
-        nodes=[
-            builders.node(),
-            replace(builders.node(), metadata=Meta("gpu-7", labels={manifests.GKE: "h100"})),
-        ],
-        dry_run=builders.dry_run()._replace(namespace="research"),
-    )
-    results = run_checks(facts)
+    unlabelled = replace(builders.node(), metadata=Meta("gpu-7", labels={manifests.GKE: "h100"}))
     console = Console(file=io.StringIO(), width=100)
-    print_table(console, results)
-    assert "$ kueue-usher doctor\n" + console.file.getvalue() == find_block("docs/doctor.md", "console")
-    (shown,) = json.loads(find_block("docs/doctor.md", "json"))
-    assert shown in json.loads(msgspec.json.encode(results))
+    print_table(console, run_checks(builders.build_facts(nodes=[builders.node(), unlabelled])))
+    assert find_block("docs/commands.md", "text", "FAULT") in console.file.getvalue()

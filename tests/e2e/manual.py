@@ -112,7 +112,7 @@ class Shell:
 @pytest.fixture
 def shell(cluster, tmp_path, page):
     cluster.kubelet.add_node("cpu")
-    for name in ("research", "serving", "flytesnacks-production"):
+    for name in ("research", "serving"):
         cluster.ensure_namespace(name)
         cluster.namespaces.append(name)
     yield (shell := Shell(cluster, tmp_path, COMMANDS[page]))

@@ -11,6 +11,7 @@ import yaml
 from kueue_usher import keys
 from kueue_usher.policy.parse import merge_values
 from kueue_usher_certs.issue import issue_ca, issue_leaf
+from tests.docs.pages import find_block
 from tests.harness import CHART, Release, eventually, manifests, queues
 from tests.harness.kueue import LACKED_KINDS
 from tests.harness.manifests import GKE, GPU, ours
@@ -377,8 +378,7 @@ class TestOneRelease:
         assert "FAULT" not in done.stdout
 
     def test_the_documented_role_is_enough(self, doctor, make_reader):
-        manual = (CHART.parents[1] / "docs" / "doctor.md").read_text()
-        flags = make_reader(*yaml.safe_load(manual.partition("```yaml")[2].partition("```")[0])["rules"])
+        flags = make_reader(*yaml.safe_load(find_block("docs/commands.md", "yaml", "apiVersion:"))["rules"])
         eventually(
             lambda: doctor.run(*flags).stdout.endswith(("warning.\n", "warnings.\n")), PATIENCE, interval=1
         )

@@ -1,4 +1,4 @@
-"""Faults under steady creates, with two replicas. With `-s` this prints the table of docs/reliability.md.
+"""Faults under steady creates, with two replicas. With `-s` this prints the figures for docs/testing.md.
 
 Times are recorded, never asserted.
 """

@@ -90,7 +90,7 @@ def test_even_with_the_path_forged_reviews_make_only_events_notes_and_few_reads(
     writes = [
         each for each in requests if each.verb not in ("get", "list", "watch") and each.resource not in upkeep
     ]
-    # The limits in docs/security.md, for the one namespace and for those that do not exist.
+    # The rate limits, for the one namespace and for those that do not exist.
     assert 0 < reads["get"] <= 2 * (50 + 20 * seconds) + 2 * 2 * (1 + 20 * seconds)
     assert 0 < reads["list"] <= 2 * 4 * (1 + 20 * seconds)
     notes = [each for each in writes if each.resource == "leases"]

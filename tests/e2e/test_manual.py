@@ -5,11 +5,10 @@ import json
 import pytest
 
 from kueue_usher import keys
-from tests.chart.rendering import EXAMPLES
 from tests.docs.pages import find_block, list_blocks
 from tests.e2e.manual import assert_image_is_named, follows, list_unfollowed_pages, opt_in, wait_for_queue
 from tests.e2e.scheduling import add_gpu_nodes, list_racks, wait_for_nodes
-from tests.harness import ApiError, Release, eventually
+from tests.harness import ApiError, Release, eventually, queues
 from tests.harness.manifests import job, ours
 from tests.unit.certs.builders import build_own_data, sign
 from tests.unit.commands.discover.nodes import CLUSTERS, SECOND_RESERVATION
@@ -23,44 +22,41 @@ def test_the_readme_gets_a_job_queued(cluster, shell, own_queues):
 
 
 @follows("docs/install.md")
-def test_installing_and_uninstalling(cluster, shell, own_queues):
-    shell.write("values.yaml", find_block("docs/install.md", "yaml"))
-    assert 'got queue "main"' in shell.follow(through="doctor")
-    assert_image_is_named(shell.release)
-
-    shell.write("values.yaml", json.dumps(EXAMPLES["topology"]).replace("shared", "charted"))
-    shell.follow(through="helm upgrade")
-    assert cluster.find("ClusterQueue", "charted")
-    newer = cluster.make_namespace()
-    eventually(lambda: cluster.find("LocalQueue", "main", newer))
-    shell.follow(through="helm uninstall")
-    wait_for_queue(cluster, None)
-    assert cluster.find("ClusterQueue", "charted")
-    shell.follow()
-    assert [each.name for kind in ("ClusterQueue", "Topology") for each in cluster.list(kind)] == ["shared"]
-    assert [each.namespace for each in cluster.list("LocalQueue")] == ["research"]
-
-
-@follows("docs/discover.md")
-def test_discovered_values_give_working_queues(cluster, shell):
+def test_from_the_nodes_to_a_first_run_and_back(cluster, shell):
     for node in CLUSTERS["gke"]:
         cluster.create(node)
-    shell.follow(through="label namespace")
-    wait_for_queue(cluster, "main")
-    assert_image_is_named(shell.release)
+    assert 'got queue "main"' in shell.follow(through="doctor")
+    shell.follow(through="runs")
+    assert cluster.get("Job", "hello", "research").labels[keys.QUEUE_LABEL] == "main"
+    if cluster.can_check("kueue"):
+        eventually(lambda: "job/hello" in shell.type("kueue-usher runs -n research"))
+    cluster.delete("Job", "hello", "research")
 
     cluster.create(*SECOND_RESERVATION)
     assert "- name: reserved\n" in shell.type("kueue-usher discover")
-    assert shell.follow(through="plan").startswith(
-        "ClusterQueue main is changed\n  H100/reserved-r2: 0 -> 8\n\n"
-    )
+    planned = shell.follow(through="plan")
+    assert planned.startswith("ClusterQueue main is changed\n  H100/reserved-r2: 0 -> 8\n\n")
+    shell.follow(through="helm upgrade")
+    assert_image_is_named(shell.release)
+
+    own = cluster.create(queues.cluster_queue("own"))
+    cluster.create(queues.local_queue("own", own.name), "serving")
+    shell.follow(through="helm uninstall")
+    wait_for_queue(cluster, None)
+    assert cluster.find("ClusterQueue", "main")
+    shell.follow()
+    left = [each.name for kind in ("ClusterQueue", "Topology", "LocalQueue") for each in cluster.list(kind)]
+    assert left == ["own", "own"]
 
 
-@follows("docs/explain.md")
+@follows("docs/commands.md")
 def test_explaining_a_file_and_a_chart(cluster, shell):
-    values, train = (find_block("docs/explain.md", "yaml", start) for start in ("policy:", "apiVersion:"))
+    values, train = (
+        find_block("docs/commands.md", "yaml"),
+        find_block("docs/submitters/other-kinds.md", "yaml"),
+    )
     shell.write("values.yaml", values)
-    shell.write("train.yaml", train)
+    shell.write("train.yaml", train.replace("metadata:\n", "metadata:\n  namespace: vision-production\n"))
     (shell.folder / "my-app" / "templates").mkdir(parents=True)
     shell.write("my-app/Chart.yaml", "{apiVersion: v2, name: my-app, version: 1.0.0}")
     shell.write("my-app/templates/job.yaml", json.dumps(job(), indent=1))
@@ -74,11 +70,11 @@ def test_explaining_a_file_and_a_chart(cluster, shell):
     assert "research/run: patched" in shell.follow(through="helm template")
 
 
-@follows("docs/tas-for-lws.md")
+@follows("docs/topology.md")
 def test_the_guides_lws_gets_a_rack_for_each_replica(cluster, shell):
     add_gpu_nodes(cluster, {"a": 2, "b": 2}, {"nvidia.com/gpu.present": "true"})
-    shell.write("values.yaml", find_block("docs/tas-for-lws.md", "yaml"))
-    shell.write("llm.yaml", find_block("docs/tas-for-lws.md", "yaml", "apiVersion:"))
+    shell.write("values.yaml", find_block("docs/topology.md", "yaml", "image:"))
+    shell.write("llm.yaml", find_block("docs/topology.md", "yaml", "apiVersion:"))
     shell.follow()
     assert cluster.get("LeaderWorkerSet", "llm", "serving").labels[keys.QUEUE_LABEL] == "tas"
     if cluster.can_check("kueue", "lws"):
@@ -104,7 +100,7 @@ def test_one_cluster_plays_the_worker_and_then_the_manager(cluster, shell):
     cluster.delete("Secret", "east-kubeconfig", "kueue-system")
 
 
-@follows("docs/certificates.md")
+@follows("docs/security.md")
 def test_rotating_the_ca_and_bringing_your_own(cluster, shell, installed):
     def read_bundle():
         return installed.find("MutatingWebhookConfiguration")["webhooks"][0]["clientConfig"].get("caBundle")
@@ -149,7 +145,7 @@ def test_finding_a_refusal_and_switching_the_webhook_off(cluster, shell, install
     wait_for_queue(cluster, "main")
 
 
-@follows("docs/local-queues.md")
+@follows("docs/queues.md")
 def test_a_namespace_names_its_cluster_queue(cluster, shell, installed):
     shell.follow()
     eventually(lambda: cluster.get("LocalQueue", "main", "research")["spec"]["clusterQueue"] == "vision", 60)
@@ -163,8 +159,7 @@ def test_any_other_pages_commands_succeed_on_an_installation(shell, installed):
 def test_the_api_server_accepts_every_manifest(cluster):
     blocks = [text for text in list_blocks("yaml").values() if text.startswith("apiVersion:")]
     manifests = "---\n".join(text for text in blocks if "argoproj.io" not in text)  # Argo is not installed.
-    cluster.ensure_namespace("vision-production")
     cluster.ensure_namespace("serving")
-    cluster.namespaces += ["vision-production", "serving"]
+    cluster.namespaces.append("serving")
     created = cluster.kubectl("create", "--dry-run=server", "--validate=strict", "-f-", input=manifests)
     assert created.stdout.count("created") == manifests.count("\nkind:")

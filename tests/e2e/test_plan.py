@@ -117,7 +117,7 @@ def test_bad_input_exits_with_2_and_one_line(cluster, values, args, message):
 
 
 def test_the_manuals_role_is_enough_and_less_exits_with_2(cluster, namespace):
-    role = read_document(find_block("docs/plan.md", "yaml"), "role")
+    role = read_document(find_block("docs/commands.md", "yaml", "apiVersion:"), "role")
     others = {kind.group for kind in KINDS.values()} - {"", "apps", "batch"}
     rules = [*role["rules"], {"apiGroups": sorted(others), "resources": ["*"], "verbs": ["list"]}]
     role = cluster.create(role | {"rules": rules})

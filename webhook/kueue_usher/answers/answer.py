@@ -1,4 +1,4 @@
-"""An answer, as `why -o json` prints it. docs/waiting.md says what each field holds."""
+"""An answer, as `why -o json` prints it. docs/commands.md says what each field holds."""
 
 from datetime import datetime
 from itertools import chain, zip_longest

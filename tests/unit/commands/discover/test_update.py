@@ -76,7 +76,7 @@ def test_a_second_reservation_follows_the_first_and_renames_nothing():
 def test_the_manuals_changes_are_real():
     spot = build_nodes("more-spot", GKE[2]["metadata"]["labels"], taints=[GPU_TAINT])
     changes = update(write(GKE), GKE + SECOND_RESERVATION + spot).changes
-    assert changes == find_block("docs/discover.md", "text").splitlines()
+    assert changes == find_block("docs/install.md", "text").splitlines()
 
 
 def test_without_values_the_installed_pools_keep_their_names():

@@ -3,7 +3,6 @@
 import io
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from rich.console import Console
@@ -13,6 +12,7 @@ from kueue_usher.api.view import UnknownError
 from kueue_usher.cli.main import app
 from kueue_usher.cluster.snapshot import InvalidPolicyError
 from kueue_usher.commands.doctor.checks import CHECKS, print_table, run_check, run_checks
+from tests.docs.pages import read_column
 from tests.unit.commands.doctor.builders import build_facts, dry_run, namespace, our_webhooks
 
 NO = UnknownError("you may not")
@@ -123,6 +123,4 @@ def test_a_bad_option_gets_one_line(args, words):
 
 
 def test_the_manual_lists_every_check():
-    manual = (Path(__file__).parents[4] / "docs" / "doctor.md").read_text()
-    table = manual.partition("## The checks")[2].partition("\n## ")[0]
-    assert re.findall(r"^\| `([a-z-]+)` \|", table, re.MULTILINE) == list(CHECKS)
+    assert read_column("docs/commands.md", "Check") == set(CHECKS)

@@ -274,10 +274,10 @@ def test_the_manuals_plan_is_real():
     scene = Scene(status={"shared": report_held(RESERVED, 12)})
     scene.submit(job("pretrain", count=2, gpus=5), job("sweep", gpus=1), job("tune", gpus=1))
     shown = show(scene.plan(edit(resize(8), policy={"defaults": {"priority": "low"}})))
-    assert shown == find_block("docs/plan.md", "text"), shown
+    assert shown == find_block("docs/commands.md", "text", "ClusterQueue"), shown
 
 
 def test_the_manual_names_every_problem():
     source = Path(problems.__file__).read_text()
     reasons = {*re.findall(r'(?:Problem\(\s*|reason, fix = )"(\w+)"', source), *get_args(HazardReason)}
-    assert read_column("docs/plan.md", "Problem") == reasons
+    assert read_column("docs/commands.md", "Problem") == reasons

@@ -269,4 +269,4 @@ def test_a_run_that_has_ended_needs_no_workload(manifest, status, reason):
 
 def test_the_manual_has_every_reason_and_field():
     assert read_column("docs/waiting.md", "Reason") == set(get_args(CauseReason))
-    assert read_column("docs/waiting.md", "Field") == {each.encode_name for each in fields(RunAnswer)}
+    assert read_column("docs/commands.md", "Run field") == {each.encode_name for each in fields(RunAnswer)}

@@ -1,4 +1,4 @@
-"""The list of checks, each with a row in docs/doctor.md, and their results for a person to read."""
+"""The list of checks, each with a row in docs/commands.md, and their results for a person to read."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
