@@ -11,6 +11,9 @@ PYTEST := $(DEV)/bin/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscop
 LOCK := $(UV)/bin/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--no-header --no-annotate pyproject.toml
 
+# Many images set this. Each process of the tests would then compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help demo test test-fast test-cluster lint bench schema lock check-python
 
 help:

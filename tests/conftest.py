@@ -20,6 +20,9 @@ settings.load_profile("repeatable")
 # Hypothesis also draws from the literals of whichever modules are loaded, which depends on what ran before.
 HypothesisProvider._local_constants = Constants()
 
+# Helm and the control plane are Go programs, which do a quarter less work if they may use more memory.
+os.environ.setdefault("GOGC", "400")
+
 E2E = Path(__file__).parent / "e2e"
 # Modules are handed to the processes in order, so the slow ones go first and none is left running alone.
 # Most of these have a control plane of their own, which then does not run beside an idle shared one.
@@ -28,7 +31,6 @@ FIRST = (
     "test_placement_differential.py",
     "test_faults.py",
     "test_capacity_differential.py",
-    "test_bench.py",
     "test_certificates.py",
     "test_chart.py",
     "test_chart_conditions.py",
@@ -45,6 +47,7 @@ OPT_IN = {
     "real_jobset": ("USHER_TEST_JOBSET", "USHER_TEST_UPSTREAM"),
     "real_lws": ("USHER_TEST_LWS", "USHER_TEST_UPSTREAM"),
     "real_crds": ("USHER_TEST_UPSTREAM",),
+    "bench": ("USHER_TEST_BENCH",),
 }
 
 

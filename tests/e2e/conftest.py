@@ -8,6 +8,7 @@ import pytest
 from tests.e2e.manual import installed, own_queues, shell  # noqa: F401 (fixtures)
 from tests.harness import Cluster, Release
 from tests.harness.cluster import missed, running
+from tests.harness.forks import FORKED
 
 
 @pytest.hookimpl(wrapper=True)
@@ -37,7 +38,7 @@ def _report_unchecked():
 
 @pytest.fixture(scope="session")
 def _shared_cluster(tools):
-    with Cluster(tools) as cluster:
+    with Cluster(tools, program=FORKED) as cluster:
         yield cluster
 
 
@@ -50,7 +51,7 @@ def cluster(_shared_cluster):
 @pytest.fixture(scope="module")
 def make_cluster(tools):
     with ExitStack() as stack:
-        yield lambda **options: stack.enter_context(Cluster(tools, **options))
+        yield lambda **options: stack.enter_context(Cluster(tools, program=FORKED, **options))
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.harness import crds
+
+pytestmark = pytest.mark.bench
 
 OBJECTS = ["SkyPilot pod", "Metaflow JobSet", "Metaflow Job", "Flyte pod"]
 

@@ -9,6 +9,7 @@ import pytest
 from kueue_usher import keys
 from tests.chart.rendering import EXAMPLES, MONITORING
 from tests.harness import CHART, ApiError, ProcessError, Release, build_crd, crds, eventually
+from tests.harness.admin import USHER
 from tests.harness.manifests import job, lws, ours
 
 OURS = "app.kubernetes.io/name=kueue-usher,app.kubernetes.io/instance=usher"
@@ -81,7 +82,7 @@ def test_a_mode_installs_upgrades_and_uninstalls(either_cluster, mode, helm):
     if mode == "minimal":
         add_queues_of_the_admins(cluster, namespace)
 
-    release = Release(cluster, EXAMPLES[mode], helm=helm)
+    release = Release(cluster, EXAMPLES[mode], helm=helm, validate=True)
     assert eventually(lambda: submit(cluster, namespace))[keys.QUEUE_LABEL] == queue
     assert "kueue-usher.io/managed=true" in release.notes
     made, bundles, pid = list_kept(cluster), read_bundles(release), release.replica.pid
@@ -136,14 +137,14 @@ def test_the_certificate_source_can_be_changed(install, cluster, namespace):
 
 @pytest.mark.usefixtures("_operators")
 def test_every_query_names_a_metric_and_labels_that_the_server_has(cluster, install, namespace):
-    release = install(EXAMPLES["teams"] | MONITORING)
+    release = install(EXAMPLES["teams"] | MONITORING, validate=True)
     # A counter with labels has no sample until it has counted something.
     eventually(lambda: submit(cluster, namespace))
     with pytest.raises(ApiError, match="nowhere"):
         cluster.create(job(labels=ours(queue="nowhere")), namespace)
     assert release.post("garbage")[0] == 400
-    served = {}
-    for sample in (*release.replica.read_metrics(), *release.start_controller().read_metrics()):
+    served, controller = {}, release.start_controller(command=[USHER])
+    for sample in (*release.replica.read_metrics(), *controller.read_metrics()):
         served.setdefault(sample.name, {"job", "instance"}).update(sample.labels)
 
     dashboard = cluster.get("ConfigMap", "usher-kueue-usher-dashboard", release.namespace)

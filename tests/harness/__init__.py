@@ -14,6 +14,7 @@ Fixtures
     release          The chart with the module's VALUES, on one replica, for the whole module.
     install          `install(values, replicas=2, helm=3, ...)`: a Release for one test, in a module that does
                      not use `release`. A module-scoped fixture can simply return `Release(cluster, values)`.
+On these clusters `kueue-usher` is forked, with its imports done: `command=[USHER]` runs the executable.
     namespace        The name of a new opted-in namespace.
     make_namespace   `make_namespace("vision-{}", managed=False, labels=, annotations=)`. Namespaces made
                      during a test go when it ends, and with them the quota that they held.

@@ -15,6 +15,8 @@ USHER = Path(sys.executable).with_name("kueue-usher")
 class Admin(Client):
     """A subclass sets `tools`, `kubeconfig` and a scratch `folder`."""
 
+    program = USHER
+
     def ensure_namespace(self, name):
         self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 
@@ -27,7 +29,7 @@ class Admin(Client):
 
     def usher(self, *args, input=None, check=True, env=None):
         """Run a `kueue-usher` command against this cluster, as its administrator."""
-        return self._run([USHER, *args], input, check, env)
+        return self._run([self.program, *args], input, check, env)
 
     def purge(self, kinds, namespace=None, *, labels=None):
         """Delete every object of these kinds, finalizers or not, and wait until none is left."""

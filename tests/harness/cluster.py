@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests.harness import crds
-from tests.harness.admin import Admin
+from tests.harness.admin import USHER, Admin
 from tests.harness.client import TESTERS_GROUP, NotFoundError
 from tests.harness.control_plane import ControlPlane
 from tests.harness.controllers import Controller, find_binary
@@ -28,7 +28,8 @@ class Cluster(Admin):
     """Starts when made; `stop()` it, or use it in a `with`.
 
     `kueue` is the API version to install, or None. With `real=False` no upstream controller runs, whatever
-    the variables say. With `controllers=False` nothing runs but etcd and the API server.
+    the variables say. With `controllers=False` nothing runs but etcd and the API server. `program`
+    is what runs as `kueue-usher`.
     """
 
     plane_type = ControlPlane
@@ -42,8 +43,9 @@ class Cluster(Admin):
         real=True,
         controllers=True,
         apiserver_flags=(),
+        program=USHER,
     ):
-        self.tools = tools or Tools()
+        self.tools, self.program = tools or Tools(), program
         self.folder = Path(tempfile.mkdtemp(prefix="usher-cluster-"))
         self.control_plane = plane = self.plane_type(self.tools, self.folder, apiserver_flags)
         super().__init__(plane.url, plane.pki.ca, plane.headers)

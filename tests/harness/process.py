@@ -5,8 +5,11 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+from tests.harness.forks import FORKED, Fork
 from tests.harness.waiting import eventually
 
 _PR_SET_PDEATHSIG = 1
@@ -36,34 +39,50 @@ def build_environment(extra=None):
 def run(command, *, env=None, input=None, check=True, timeout=180):
     """Run a program to its end and return the CompletedProcess, with text output."""
     command = [str(word) for word in command]
-    result = subprocess.run(
-        command,
-        env=build_environment(env),
-        input=input or "",
-        capture_output=True,
-        text=True,
-        timeout=timeout,
-    )
+    execute = _run_forked if command[0] == FORKED else _run_program
+    result = execute(command, build_environment(env), input or "", timeout)
     if check and result.returncode:
         raise ProcessError(f"{' '.join(command)} exited {result.returncode}:\n{result.stdout}{result.stderr}")
     return result
 
 
+def _run_program(command, env, input, timeout):
+    return subprocess.run(command, env=env, input=input, capture_output=True, text=True, timeout=timeout)
+
+
+def _run_forked(command, env, input, timeout):
+    with tempfile.TemporaryDirectory() as folder:
+        stdin, stdout, stderr = (Path(folder, name) for name in ("stdin", "stdout", "stderr"))
+        stdin.write_text(input)
+        child = Fork(command[1:], env=env, cwd=Path.cwd(), stdin=stdin, stdout=stdout, stderr=stderr)
+        try:
+            status = child.wait(timeout)
+        finally:
+            child.kill()
+        return subprocess.CompletedProcess(command, status, stdout.read_text(), stderr.read_text())
+
+
+def _start(command, env, log):
+    with log.open("ab") as output:
+        if command[0] == FORKED:
+            return Fork(command[1:], env=env, cwd=log.parent, stdin=os.devnull, stdout=log, stderr=log)
+        return _parent.submit(
+            subprocess.Popen,
+            command,
+            env=env,
+            cwd=log.parent,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,  # Ctrl-C is for the tests, whose teardown still needs the cluster.
+            preexec_fn=die_with_parent,
+        ).result()
+
+
 class Process:
     def __init__(self, command, log, env=None):
         self.log = log
-        with log.open("ab") as output:
-            self._child = _parent.submit(
-                subprocess.Popen,
-                [str(word) for word in command],
-                env=build_environment(env),
-                cwd=log.parent,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,  # Ctrl-C is for the tests, whose teardown still needs the cluster.
-                preexec_fn=die_with_parent,
-            ).result()
+        self._child = _start([str(word) for word in command], build_environment(env), log)
         self.pid = self._child.pid
 
     @property

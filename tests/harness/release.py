@@ -20,7 +20,8 @@ class Release:
     """Installs when made, and waits until its replicas are ready unless `wait` is false.
 
     `replicas` is the number of processes, whatever the Deployment asks for. One listens on the Service's own
-    address, and more share it through a balancer. Other keywords are passed to each Replica.
+    address, and more share it through a balancer. Helm checks the objects against OpenAPI only with
+    `validate`, as that doubles its work. Other keywords are passed to each Replica.
     """
 
     def __init__(
@@ -34,10 +35,12 @@ class Release:
         namespace="usher-system",
         chart=CHART,
         wait=True,
+        validate=False,
         **replica_options,
     ):
         self.cluster, self.name, self.namespace = cluster, name, namespace
         self._helm_version, self._chart, self._replica_options = helm, chart, replica_options
+        self._flags = ["--values=-", f"--disable-openapi-validation={not validate}"]
         self._selector = f"app.kubernetes.io/name=kueue-usher,app.kubernetes.io/instance={name}"
         self._balancer = None
         self.replicas = []
@@ -207,7 +210,7 @@ class Release:
             self.wait_for_policy()
 
     def _deploy(self, verb, values, *flags):
-        result = self._helm(verb, self.name, self._chart, "--values=-", *flags, input=values or {})
+        result = self._helm(verb, self.name, self._chart, *self._flags, *flags, input=values or {})
         self.notes = result.stdout.partition("NOTES:\n")[2]
         service = self.find("MutatingWebhookConfiguration")["webhooks"][0]["clientConfig"]["service"]
         cluster_ip = self.cluster.get("Service", service["name"], service["namespace"])["spec"]["clusterIP"]

@@ -7,7 +7,6 @@ import signal
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness import loopback
-from tests.harness.admin import USHER
 from tests.harness.process import Process
 
 _numbers = itertools.count(1)
@@ -20,9 +19,9 @@ class Replica:
     `server` is another URL for the API server, such as a proxy's.
     """
 
-    def __init__(self, release, host, *, component=None, env=None, command=(USHER,), server=None):
+    def __init__(self, release, host, *, component=None, env=None, command=None, server=None):
         self._release, self.host, self._component = release, host, component
-        self.options = {"env": env, "command": command, "server": server}
+        self.options = {"env": env, "command": command or [release.cluster.program], "server": server}
         self.name = f"replica-{next(_numbers)}"
         self.log_file = release.cluster.folder / f"{self.name}.log"
         self.token_file = self.log_file.with_suffix(".token")
