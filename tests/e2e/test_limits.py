@@ -1,4 +1,4 @@
-"""The limits, against what an ordinary user might try."""
+"""The limits, where it matters who asks or what the API server sends. tests/unit has their tables."""
 
 import json
 
@@ -23,19 +23,8 @@ VALUES = build_values(
     rules=[
         {"match": {"groups": "on-call"}, "allowedPriorities": ["*"]},
         {"match": {"namespaces": "*-relaxed"}, "allowOptOut": True},
-        {"match": {"namespaces": "*-pinned"}, "mode": "enforce", "enabled": True},
     ],
 )
-PLACES = ["labels", "annotations", "pod_labels", "pod_annotations"]
-FORBIDDEN = {
-    "kueues-queue": {QUEUE: "reserved"},
-    "kueues-priority": {PRIORITY: "high"},
-    "our-queue": ours(queue="reserved"),
-    "our-remote-queue": ours(remote_queue="reserved"),
-    "our-priority": ours(priority="high"),
-    "opt-out": ours(enabled="false"),
-    "on-problem": ours(on_problem="warn"),
-}
 GATE = {"name": keys.ADMISSION_GATE}
 ORIGIN = {keys.MULTIKUEUE_ORIGIN_LABEL: "multikueue"}
 SIGNS = {
@@ -78,46 +67,10 @@ def relabel(client, obj, labels, place="labels", **options):
     return client.patch(obj, {"metadata": {place: labels}}, **options)
 
 
-@pytest.mark.parametrize("place", PLACES)
-@pytest.mark.parametrize("asks", FORBIDDEN.values(), ids=FORBIDDEN)
-def test_a_forbidden_key_is_refused_in_any_place(submit, asks, place):
-    assert next(iter(asks)) in forbid(submit, job(**{place: asks}))
-
-
-def test_the_refusal_says_what_is_allowed_and_who_says_so(submit):
-    assert "policy (defaults); allowed: low, normal" in forbid(submit, job(labels=ours(priority="high")))
-
-
-def test_what_is_listed_or_would_be_given_anyway_is_allowed(submit):
-    assert submit(job(labels=ours(queue="batch", priority="low", enabled="true"))).labels[QUEUE] == "batch"
-    assert submit(job(labels={QUEUE: "main"} | ours(on_problem="deny"))).labels[QUEUE] == "main"
-
-
 def test_a_rule_widens_a_limit_for_some_users(cluster, submit):
     made = submit(job(labels=ours(priority="high")), client=cluster.as_user("sre", ["on-call"]))
     assert made.labels[PRIORITY] == "high"
-
-
-@pytest.mark.parametrize("name", ["our-queue", "our-priority", "opt-out"])
-def test_the_limits_bind_a_namespaces_annotations(submit, make_namespace, name):
-    assert "namespace annotation" in forbid(submit, job(), make_namespace(annotations=FORBIDDEN[name]))
-
-
-@pytest.mark.parametrize("labels", [{PRIORITY: "high"}, {QUEUE: ""}], ids=["forbidden", "empty-queue"])
-def test_on_problem_warn_softens_no_limit(submit, make_namespace, labels):
-    refuse(submit, job(labels=labels), make_namespace(annotations=ours(on_problem="warn")))
-
-
-def test_a_namespace_may_audit_only_where_it_may_opt_out(submit, make_namespace):
-    manifest, strict = job(labels={PRIORITY: "high"}), make_namespace(annotations=ours(mode="audit"))
-    assert (
-        "would deny"
-        in submit(manifest, make_namespace("relaxed", annotations=ours(mode="audit"))).warnings[0]
-    )
-    forbid(submit, manifest, strict)
-    made = submit(job(), strict)
-    assert made.labels[QUEUE] == "main"
-    assert "only the policy audits" in made.warnings[0]
+    assert "policy (defaults); allowed: low, normal" in forbid(submit, job(labels=ours(priority="high")))
 
 
 def unlabelled(kind, name="web", **pods):
@@ -170,15 +123,6 @@ def test_a_pod_cannot_be_taken_out_of_kueues_hands(user, namespace):
     assert keys.KUEUE_MANAGED_LABEL in forbid(relabel, user, made, {keys.KUEUE_MANAGED_LABEL: None})
 
 
-def test_a_workload_cannot_ask_for_an_audit(submit):
-    forbid(submit, job(labels={PRIORITY: "high"} | ours(mode="audit")))
-
-
-def test_a_forbidden_label_on_one_of_several_templates_is_refused(submit):
-    roles = {name: (1, template(pod_labels={PRIORITY: name})) for name in ("low", "high")}
-    refuse(submit, jobset(roles=roles))
-
-
 @pytest.mark.parametrize("manifest", SIGNS.values(), ids=SIGNS)
 def test_a_sign_is_believed_only_from_a_trusted_user(cluster, submit, manifest):
     assert 'ask an admin to trust "dev"' in forbid(submit, manifest)
@@ -211,24 +155,10 @@ def test_a_sign_that_a_cronjob_passes_on_is_not_believed(cluster, submit):
     assert made.labels[QUEUE] == "main"
 
 
-def test_a_launchers_label_is_a_way_out_only_without_an_accelerator_or_a_rule(submit, make_namespace):
-    driver = {"spark-role": "driver"}
-    assert is_untouched(submit(pod(labels=driver)))
-    assert QUEUE in submit(pod(labels=driver, gpus=1)).labels
-    assert QUEUE in submit(pod(labels=driver), make_namespace("pinned")).labels
-
-
 def test_joining_an_unqueued_group_is_no_way_out(user, namespace):
     group = {keys.GROUP_LABEL: "mine"}, {keys.GROUP_COUNT_ANNOTATION: "2"}
     assert is_untouched(user.create(pod("driver", group[0] | {"spark-role": "driver"}, group[1]), namespace))
     assert user.create(pod("worker", *group, gpus=1), namespace, dry_run=True).labels[QUEUE] == "main"
-
-
-def test_a_forged_decision_is_overwritten_on_create(submit):
-    forged = {keys.DECISION_ANNOTATION: json.dumps({"v": 1, "labels": {PRIORITY: "high"}})}
-    made = submit(job(annotations=forged))
-    assert made.labels[PRIORITY] == "normal"
-    assert "high" not in made.annotations[keys.DECISION_ANNOTATION]
 
 
 @pytest.mark.parametrize(
@@ -245,9 +175,12 @@ def test_the_usual_controllers_are_trusted(cluster, user, namespace, manifest):
 
 
 @pytest.mark.parametrize("place", ["labels", "annotations"])
-@pytest.mark.parametrize("name", [each for each in FORBIDDEN if not each.startswith("kueues")])
-def test_a_forbidden_key_of_ours_cannot_be_added_later(user, queued, name, place):
-    forbid(relabel, user, queued, FORBIDDEN[name], place, dry_run=True)
+def test_no_forbidden_key_of_ours_can_be_added_later(user, queued, place):
+    asked = ours(
+        queue="reserved", remote_queue="reserved", priority="high", enabled="false", on_problem="warn"
+    )
+    for key, value in asked.items():
+        forbid(relabel, user, queued, {key: value}, place, dry_run=True)
 
 
 @pytest.mark.parametrize("labels", [{QUEUE: "reserved"}, {PRIORITY: "high"}], ids=["queue", "priority"])
@@ -298,10 +231,3 @@ def test_a_label_hidden_on_a_template_cannot_be_uncovered(user, namespace):
 def test_an_object_that_a_limit_would_now_refuse_can_still_be_updated(cluster, user, namespace):
     made = cluster.as_user("sre", ["on-call"]).create(job(labels={PRIORITY: "high"}), namespace)
     assert relabel(user, made, ours(queue="batch")).labels[PRIORITY] == "high"
-
-
-def test_where_opting_out_is_allowed_the_lists_still_hold(submit, make_namespace):
-    relaxed = make_namespace("relaxed")
-    assert is_untouched(submit(job(labels=ours(enabled="false")), relaxed))
-    assert is_untouched(submit(job(labels=ORIGIN), relaxed))
-    forbid(submit, job(labels={QUEUE: "reserved"} | ours(enabled="false")), relaxed)

@@ -71,9 +71,10 @@ def test_a_queue_that_the_policy_calls_for_counts_before_it_is_made():
     assert (result.labels, result.warnings) == ({keys.QUEUE_LABEL: "new"}, [])
 
 
-def test_a_missing_queue_is_refused_with_its_source_and_the_alternatives():
-    assert Offline().create(job(labels=ours(queue="mian"))).message == (
-        'kueue-usher: queue "mian" (from the label kueue-usher.io/queue) is not a LocalQueue in namespace '
+@pytest.mark.parametrize("label", ["kueue-usher.io/queue", keys.QUEUE_LABEL])
+def test_a_missing_queue_is_refused_with_its_source_and_the_alternatives(label):
+    assert Offline().create(job(labels={label: "mian"})).message == (
+        f'kueue-usher: queue "mian" (from the label {label}) is not a LocalQueue in namespace '
         '"team" (did you mean "main"?); create it, or use one that exists: main, other'
     )
 
@@ -89,6 +90,7 @@ def test_warn_still_writes_the_queue_but_no_class_that_would_stall_it():
     result = Offline().create(job(annotations=ours(queue="late", priority="none", on_problem="warn")))
     assert (result.allowed, result.labels) == (True, {keys.QUEUE_LABEL: "late"})
     assert len(result.warnings) == 2
+    assert any('priority "none"' in each for each in result.warnings)
 
 
 @pytest.mark.parametrize(

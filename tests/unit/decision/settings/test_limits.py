@@ -1,17 +1,106 @@
+import json
+
 import pytest
 
 from kueue_usher import keys
 from kueue_usher.keys import PRIORITY_LABEL, QUEUE_LABEL
 from tests.harness import queues
-from tests.harness.manifests import job, ours, owned_by, pod
+from tests.harness.manifests import job, jobset, ours, owned_by, pod, template
 from tests.harness.offline import Offline, namespace
 
 ORIGIN = {keys.MULTIKUEUE_ORIGIN_LABEL: "multikueue"}
 CHILD = pod(owners=owned_by("batch/v1", "Job"))
+FORBIDDEN = {
+    "kueues-queue": {QUEUE_LABEL: "reserved"},
+    "kueues-priority": {PRIORITY_LABEL: "high"},
+    "our-queue": ours(queue="reserved"),
+    "our-remote-queue": ours(remote_queue="reserved"),
+    "our-priority": ours(priority="high"),
+    "opt-out": ours(enabled="false"),
+    "on-problem": ours(on_problem="warn"),
+}
 
 
 def limit(rules=(), objects=(), **defaults):
     return Offline({"defaults": {"queue": "main"} | defaults, "rules": rules}, objects)
+
+
+def submit_strictly(manifest, annotations=None, rule=None):
+    """Under every limit, in a namespace with these annotations."""
+    objects = [namespace(annotations=annotations), queues.local_queue("reserved")]
+    limits = {"allowedQueues": ["other"], "allowedPriorities": ["low", "normal"], "allowOptOut": False}
+    return limit([rule or {}], objects, priority="normal", **limits).create(manifest)
+
+
+def forbid(*args, **options):
+    result = submit_strictly(*args, **options)
+    assert (result.allowed, result.answer.response.status.code) == (False, 403)
+    return result.message
+
+
+@pytest.mark.parametrize("place", ["labels", "annotations", "pod_labels", "pod_annotations"])
+@pytest.mark.parametrize("asks", FORBIDDEN.values(), ids=FORBIDDEN)
+def test_a_forbidden_key_is_refused_in_any_place(asks, place):
+    assert next(iter(asks)) in forbid(job(**{place: asks}))
+
+
+def test_what_is_listed_or_would_be_given_anyway_is_allowed():
+    listed = submit_strictly(job(labels=ours(queue="other", priority="low", enabled="true")))
+    assert (listed.allowed, listed.labels[QUEUE_LABEL]) == (True, "other")
+    assert submit_strictly(job(labels={QUEUE_LABEL: "main"} | ours(on_problem="deny"))).allowed
+
+
+@pytest.mark.parametrize("name", ["our-queue", "our-priority", "opt-out"])
+def test_the_limits_bind_a_namespaces_annotations(name):
+    assert "namespace annotation" in forbid(job(), FORBIDDEN[name])
+
+
+@pytest.mark.parametrize("labels", [{PRIORITY_LABEL: "high"}, {QUEUE_LABEL: ""}], ids=["forbidden", "empty"])
+def test_on_problem_warn_softens_no_limit(labels):
+    assert not submit_strictly(job(labels=labels), ours(on_problem="warn")).allowed
+
+
+def test_a_namespace_may_audit_only_where_it_may_opt_out():
+    manifest, audit = job(labels={PRIORITY_LABEL: "high"}), ours(mode="audit")
+    relaxed = submit_strictly(manifest, audit, {"allowOptOut": True})
+    assert relaxed.allowed
+    assert "would deny" in relaxed.warnings[0]
+    forbid(manifest, audit)
+    strict = submit_strictly(job(), audit)
+    assert strict.labels[QUEUE_LABEL] == "main"
+    assert "only the policy audits" in strict.warnings[0]
+
+
+def test_a_workload_cannot_ask_for_an_audit():
+    forbid(job(labels={PRIORITY_LABEL: "high"} | ours(mode="audit")))
+
+
+def test_a_forbidden_label_on_one_of_several_templates_is_refused():
+    roles = {name: (1, template(pod_labels={PRIORITY_LABEL: name})) for name in ("low", "high")}
+    assert not submit_strictly(jobset(roles=roles)).allowed
+
+
+def test_a_launchers_label_is_a_way_out_only_without_an_accelerator_or_a_rule():
+    driver = {"spark-role": "driver"}
+    plain = submit_strictly(pod(labels=driver))
+    assert (plain.allowed, plain.patch) == (True, [])
+    assert QUEUE_LABEL in submit_strictly(pod(labels=driver, gpus=1)).labels
+    assert QUEUE_LABEL in submit_strictly(pod(labels=driver), rule={"enabled": True}).labels
+
+
+def test_a_forged_decision_is_overwritten_on_create():
+    forged = json.dumps({"v": 1, "labels": {PRIORITY_LABEL: "high"}})
+    result = submit_strictly(job(annotations={keys.DECISION_ANNOTATION: forged}))
+    assert result.labels[PRIORITY_LABEL] == "normal"
+    assert "high" not in result.annotations[keys.DECISION_ANNOTATION]
+
+
+def test_where_opting_out_is_allowed_the_lists_still_hold():
+    relaxed = {"allowOptOut": True}
+    for labels in (ours(enabled="false"), ORIGIN):
+        result = submit_strictly(job(labels=labels), rule=relaxed)
+        assert (result.allowed, result.patch) == (True, [])
+    forbid(job(labels={QUEUE_LABEL: "reserved"} | ours(enabled="false")), rule=relaxed)
 
 
 @pytest.mark.parametrize(

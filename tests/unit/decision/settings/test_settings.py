@@ -23,28 +23,34 @@ SOURCES = [
 
 
 @pytest.mark.parametrize("winner", SOURCES)
-def test_the_first_source_that_has_a_setting_wins(winner):
-    def say(source, key="priority"):
+@pytest.mark.parametrize(
+    ("setting", "label"), [("queue", keys.QUEUE_LABEL), ("priority", keys.PRIORITY_LABEL)]
+)
+def test_the_first_source_that_has_a_setting_wins(setting, label, winner):
+    def say(source, key=setting):
         return {key: source} if SOURCES.index(source) >= SOURCES.index(winner) else {}
 
     policy = {
         "defaults": {"queue": "main", **say("defaults")},
-        "rules": [
-            {"match": {"kinds": "Pod"}, "priority": "low"},
-            say("rule"),
-            say("rule") and {"priority": "low"},
-        ],
+        "rules": [{"match": {"kinds": "Pod"}, setting: "low"}, say("rule"), say("rule") and {setting: "low"}],
         "accelerators": {"H100": say("entry")},
     }
     objects = [namespace(annotations=ours(accelerator="H100", **say("namespace")))]
-    usher = Offline(policy, [*objects, *map(queues.priority_class, SOURCES)])
+    usher = Offline(
+        policy, [*objects, *map(queues.priority_class, SOURCES), *map(queues.local_queue, SOURCES)]
+    )
     manifest = job(
-        labels=say("kueue", keys.PRIORITY_LABEL) | ours(**say("label")),
+        labels=say("kueue", label) | ours(**say("label")),
         annotations=ours(**say("annotation")),
-        pod_labels=say("kueue-template", keys.PRIORITY_LABEL) | ours(**say("template")),
+        pod_labels=say("kueue-template", label) | ours(**say("template")),
         gpus=1,
     )
-    assert usher.create(manifest).labels[keys.PRIORITY_LABEL] == winner
+    assert usher.create(manifest).labels[label] == winner
+
+
+@pytest.mark.parametrize("place", ["labels", "annotations", "pod_labels", "pod_annotations"])
+def test_a_workloads_key_counts_in_any_place(place):
+    assert Offline().create(job(**{place: ours(priority="high")})).labels[keys.PRIORITY_LABEL] == "high"
 
 
 @pytest.mark.parametrize("kind", manifests.BUILDERS)
@@ -90,8 +96,18 @@ def test_a_run_time_becomes_seconds(text, seconds):
     )
 
 
+def test_stray_spaces_and_capitals_are_forgiven():
+    result = Offline().create(job(annotations=ours(queue=" other\n", priority="high ", max_run_time=" 1.5H")))
+    assert result.labels == {
+        keys.QUEUE_LABEL: "other",
+        keys.PRIORITY_LABEL: "high",
+        keys.MAX_TIME_LABEL: "5400",
+    }
+
+
 def test_a_serving_kind_takes_only_its_own_run_time():
-    usher = Offline({"defaults": {"queue": "main", "maxRunTime": "1h"}})
+    policy = {"defaults": {"queue": "main", "maxRunTime": "1h"}}
+    usher = Offline(policy, [namespace(annotations=ours(max_run_time="2h"))])
     assert keys.MAX_TIME_LABEL not in usher.create(lws()).labels
     assert usher.create(lws(labels=ours(max_run_time="1m"))).labels[keys.MAX_TIME_LABEL] == "60"
 
@@ -100,6 +116,8 @@ def test_a_serving_kind_takes_only_its_own_run_time():
     ("entries", "fix"),
     [
         (ours(queue="My Queue"), "lower-case letters"),
+        (ours(queue="q" * 64), "at most 63"),
+        (ours(group="A/B", group_size="2"), "lower-case letters"),
         (ours(priority="p" * 64), "at most 63"),
         (ours(enabled="ture"), "write true or false"),
         (ours(max_run_time="3600"), "with a unit"),
@@ -117,6 +135,12 @@ def test_a_bad_value_is_refused_with_its_fix(entries, fix):
     assert fix in result.message
 
 
+def test_a_bad_value_never_becomes_a_label_under_on_problem_warn():
+    result = Offline().create(job(annotations=ours(queue="my queue!", on_problem="warn")))
+    assert "is not valid" in result.warnings[0]
+    assert result.labels[keys.QUEUE_LABEL] == "main"
+
+
 def test_a_bad_value_that_is_overridden_harms_nobody():
     usher = Offline(objects=[namespace(annotations=ours(priority="Not Valid"))])
     assert not usher.create(job()).allowed
@@ -132,15 +156,17 @@ def test_a_bad_value_that_is_overridden_harms_nobody():
     ],
 )
 def test_a_key_that_does_nothing_gets_a_warning(key, hint):
-    result = Offline().create(job(labels={keys.PREFIX + key: "x"}))
-    assert result.labels[keys.QUEUE_LABEL] == "main"
+    result = Offline().create(job(annotations={keys.PREFIX + key: "x"}))
+    assert result.labels == {keys.QUEUE_LABEL: "main"}
     (warning,) = result.warnings
     assert hint in warning
 
 
 def test_templates_that_disagree_are_a_problem_unless_the_object_settles_it():
     roles = {name: (1, template(pod_labels=ours(queue=name))) for name in ("main", "other")}
-    assert Offline().create(jobset(roles=roles)).reasons == ["TemplatesDisagree"]
+    refused = Offline().create(jobset(roles=roles))
+    assert (refused.allowed, refused.reasons) == (False, ["TemplatesDisagree"])
+    assert 'disagree in the label kueue-usher.io/queue: "main" and "other"' in refused.message
     assert (
         Offline().create(jobset(roles=roles, labels=ours(queue="other"))).labels[keys.QUEUE_LABEL] == "other"
     )
