@@ -54,6 +54,7 @@ OPT_IN = {
 def pytest_configure(config):
     config.addinivalue_line("markers", "e2e: runs on a real control plane (all of tests/e2e)")
     config.addinivalue_line("markers", "alone: no other test runs meanwhile, in any process")
+    config.addinivalue_line("markers", "disruptive: if it fails, the next test gets a new cluster")
     for marker, variables in OPT_IN.items():
         config.addinivalue_line("markers", f"{marker}: skipped without {' and '.join(variables)}")
 

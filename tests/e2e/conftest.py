@@ -10,15 +10,31 @@ from tests.harness import Cluster, Release
 from tests.harness.cluster import missed, running
 from tests.harness.forks import FORKED
 
+_FAILED = pytest.StashKey[bool]()
+
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item):
     report = yield
     if report.failed:
+        item.stash[_FAILED] = True
         for cluster in running:
             tails = cluster.read_log_tails()
             report.sections += [(f"{name} log ({cluster.url})", tail) for name, tail in tails.items()]
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item):
+    try:
+        return (yield)
+    except Exception:
+        item.stash[_FAILED] = True
+        raise
+    finally:
+        if _FAILED in item.stash and item.get_closest_marker("disruptive"):
+            # As at the session's end. The next test then sets up its cluster and all else anew.
+            item.session._setupstate.teardown_exact(None)
 
 
 @pytest.fixture(scope="session", autouse=True)

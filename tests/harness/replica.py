@@ -84,17 +84,18 @@ class Replica:
     def kill(self):
         self.process.kill()
 
-    def read_metrics(self):
-        """Return every sample, each with `name`, `labels` and `value`."""
+    def read_metrics(self, prefix=""):
+        """Return every sample whose name starts so, each with `name`, `labels` and `value`."""
         status, text = self.fetch("/metrics")
         assert status == 200, f"{self.name} answered /metrics with {status}"
-        return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+        wanted = "\n".join(line for line in text.splitlines() if line.startswith(prefix))
+        return [sample for family in text_string_to_metric_families(wanted) for sample in family.samples]
 
     def read_metric(self, name, /, **labels):
         """Return the sum of the samples of this name that have these labels: 0 if there are none."""
         return sum(
             sample.value
-            for sample in self.read_metrics()
+            for sample in self.read_metrics(name)
             if sample.name == name and labels.items() <= sample.labels.items()
         )
 

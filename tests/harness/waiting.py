@@ -5,9 +5,12 @@ import time
 from contextlib import contextmanager
 
 
-def eventually(check, timeout=30, *, interval=0.1, message=None):
-    """Return `check()` once it is truthy. It may also fail an `assert`, or look up what is not there yet."""
-    deadline = time.monotonic() + timeout
+def eventually(check, timeout=30, *, interval=None, message=None):
+    """Return `check()` once it is truthy. It may also fail an `assert`, or look up what is not there yet.
+
+    Without an `interval` it asks less often the longer it has waited.
+    """
+    began = time.monotonic()
     while True:
         cause = None
         try:
@@ -16,9 +19,9 @@ def eventually(check, timeout=30, *, interval=0.1, message=None):
             seen = f"last result: {result!r}"
         except (AssertionError, LookupError) as error:
             cause, seen = error, f"last error: {error!r}"
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > timeout:
             raise AssertionError(f"{message or 'not true'} after {timeout} s; {seen}") from cause
-        time.sleep(interval)
+        time.sleep(interval or min(0.05 + waited / 10, 0.5))
 
 
 def consistently(check, duration=2, *, interval=0.2, message=None):

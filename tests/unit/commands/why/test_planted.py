@@ -3,9 +3,9 @@
 import json
 
 import pytest
-from kueue_usher.commands.top.usage import measure_usage
 
 from kueue_usher.cluster.lists import Loader
+from kueue_usher.commands.top import measure_usage
 from tests.cluster.faults import FAULTS
 from tests.unit.commands.why import planted
 
