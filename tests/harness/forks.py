@@ -1,16 +1,12 @@
 """`kueue-usher` forked from a process that has imported it, which saves a second of CPU at each start."""
 
-import functools
 import multiprocessing.connection
 import os
-import pkgutil
 import signal
 import subprocess
 import sys
 import threading
 from pathlib import Path
-
-import kueue_usher
 
 # Stands for the executable in a command.
 FORKED = "kueue-usher (forked)"
@@ -19,12 +15,8 @@ FORKED = "kueue-usher (forked)"
 _lock = threading.Lock()
 
 
-@functools.cache
-def _prepare_context():
-    modules = [each.name for each in pkgutil.walk_packages(kueue_usher.__path__, "kueue_usher.")]
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, *(name for name in modules if not name.endswith("__main__"))])
-    return context
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload([__name__, "tests.harness.preloaded"])
 
 
 class Fork:
@@ -32,9 +24,7 @@ class Fork:
 
     def __init__(self, args, *, env, cwd, stdin, stdout, stderr):
         self.args = args
-        self._child = _prepare_context().Process(
-            target=_run, args=(args, env, cwd, stdin, stdout, stderr), daemon=True
-        )
+        self._child = _context.Process(target=_run, args=(args, env, cwd, stdin, stdout, stderr), daemon=True)
         with _lock:
             self._child.start()
         self.pid = self._child.pid
