@@ -49,7 +49,7 @@ class Readmission:
             if not (admission := workload.status.admission) or not self._is_ours(view, workload):
                 return allowed
             if decode(request.old_object, Workload).status.admission:
-                is_blocking = view.kueue_config and view.kueue_config.wait_for_pods_ready.is_blocking
+                is_blocking = view.config.wait_for_pods_ready.is_blocking
                 if is_blocking or not await is_eviction_mistaken(self._api, workload):
                     return allowed
                 log.info("refused the eviction of Workload %s, which is partly done", workload.key)

@@ -1,16 +1,16 @@
 """What decides whether admitted pods can be created and scheduled. We can do without any of it."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from msgspec import field
 from msgspec.structs import replace
 
 from kueue_usher.api.meta import Meta, Model, Object
 from kueue_usher.api.nodes import Census, Node, reduce_node
 from kueue_usher.api.pods import PodSpec, PodTemplate, Toleration, sum_requests
-from kueue_usher.api.quantity import Quantity, check_amounts
+from kueue_usher.api.quantity import Counted, Quantity
 
 RESOURCE_GROUP = "resource.k8s.io"
 CLAIM_TEMPLATE = "ResourceClaimTemplate"
@@ -37,15 +37,15 @@ class DeviceClaim(Model, frozen=True):
 
 
 class ClaimSpec(Model, frozen=True):
-    devices: DeviceClaim = field(default_factory=DeviceClaim)
+    devices: DeviceClaim = DeviceClaim()
 
 
 class ClaimTemplateSpec(Model, frozen=True):
-    spec: ClaimSpec = field(default_factory=ClaimSpec)
+    spec: ClaimSpec = ClaimSpec()
 
 
 class ResourceClaimTemplate(Object, frozen=True):
-    spec: ClaimTemplateSpec = field(default_factory=ClaimTemplateSpec)
+    spec: ClaimTemplateSpec = ClaimTemplateSpec()
 
 
 class DeviceFacts(NamedTuple):
@@ -59,14 +59,14 @@ class DeviceFacts(NamedTuple):
 
 
 class DaemonSetSpec(Model, frozen=True):
-    template: PodTemplate = field(default_factory=PodTemplate)
+    template: PodTemplate = PodTemplate()
 
     def __post_init__(self) -> None:
         sum_requests(self.template.spec or PodSpec())
 
 
 class DaemonSet(Object, frozen=True):
-    spec: DaemonSetSpec = field(default_factory=DaemonSetSpec)
+    spec: DaemonSetSpec = DaemonSetSpec()
 
 
 class ScopeRequirement(Model, frozen=True):
@@ -79,20 +79,17 @@ class ScopeSelector(Model, frozen=True):
     match_expressions: tuple[ScopeRequirement, ...] = ()
 
 
-class ResourceQuotaSpec(Model, frozen=True):
+class ResourceQuotaSpec(Counted, frozen=True):
     hard: dict[str, Quantity] = {}
     scopes: tuple[str, ...] = ()
-    scope_selector: ScopeSelector = field(default_factory=ScopeSelector)
-
-    def __post_init__(self) -> None:
-        check_amounts(self.hard)
+    scope_selector: ScopeSelector = ScopeSelector()
 
 
 class ResourceQuota(Object, frozen=True):
-    spec: ResourceQuotaSpec = field(default_factory=ResourceQuotaSpec)
+    spec: ResourceQuotaSpec = ResourceQuotaSpec()
 
 
-class Limit(Model, frozen=True):
+class Limit(Counted, frozen=True):
     type: str = ""
     min: dict[str, Quantity] = {}
     max: dict[str, Quantity] = {}
@@ -100,23 +97,17 @@ class Limit(Model, frozen=True):
     default_request: dict[str, Quantity] = {}
     max_limit_request_ratio: dict[str, Quantity] = {}
 
-    def __post_init__(self) -> None:
-        check_amounts(self.min, self.max, self.default, self.default_request, self.max_limit_request_ratio)
-
 
 class LimitRangeSpec(Model, frozen=True):
     limits: tuple[Limit, ...] = ()
 
 
 class LimitRange(Object, frozen=True):
-    spec: LimitRangeSpec = field(default_factory=LimitRangeSpec)
+    spec: LimitRangeSpec = LimitRangeSpec()
 
 
-class Overhead(Model, frozen=True):
+class Overhead(Counted, frozen=True):
     pod_fixed: dict[str, Quantity] = {}
-
-    def __post_init__(self) -> None:
-        check_amounts(self.pod_fixed)
 
 
 class Scheduling(Model, frozen=True):
@@ -125,8 +116,8 @@ class Scheduling(Model, frozen=True):
 
 
 class RuntimeClass(Object, frozen=True):
-    overhead: Overhead = field(default_factory=Overhead)
-    scheduling: Scheduling = field(default_factory=Scheduling)
+    overhead: Overhead = Overhead()
+    scheduling: Scheduling = Scheduling()
 
 
 class Stock(NamedTuple):
@@ -143,9 +134,7 @@ def _reduce_daemon_set(daemon_set: DaemonSet) -> PodSpec | None:
     return None if daemon_set.metadata.deletion_timestamp else daemon_set.spec.template.spec
 
 
-def _drop_meta(obj: Object) -> Object:
-    return replace(obj, metadata=Meta())
-
+_drop_meta = partial(replace, metadata=Meta())
 
 STOCKS = {
     "Node": Stock("v1", "nodes", Node, reduce_node),

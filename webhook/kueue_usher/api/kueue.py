@@ -4,12 +4,10 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 
-from msgspec import field
-
 from kueue_usher import keys
 from kueue_usher.api.meta import Condition, LabelSelector, Model, Object
-from kueue_usher.api.pods import Taint, Toleration
-from kueue_usher.api.quantity import Quantity, check_amounts, parse_quantity
+from kueue_usher.api.pods import ProgramPod, Taint, Toleration
+from kueue_usher.api.quantity import Counted, Quantity, parse_quantity
 
 CONFIG_KEY = "controller_manager_config.yaml"
 BY_USAGE = "UsageBasedAdmissionFairSharing"
@@ -23,11 +21,8 @@ class QueueSpec(Model, frozen=True, kw_only=True):
         return self.stop_policy in ("Hold", "HoldAndDrain")
 
 
-class FairSharing(Model, frozen=True):
+class FairSharing(Counted, frozen=True):
     weight: Quantity = "1"
-
-    def __post_init__(self) -> None:
-        parse_quantity(self.weight)
 
 
 class LocalQueueSpec(QueueSpec, frozen=True):
@@ -35,23 +30,20 @@ class LocalQueueSpec(QueueSpec, frozen=True):
     fair_sharing: FairSharing = FairSharing()
 
 
-class PastUse(Model, frozen=True):
+class PastUse(Counted, frozen=True):
     consumed_resources: dict[str, Quantity] = {}
     last_update: datetime | None = None
 
-    def __post_init__(self) -> None:
-        check_amounts(self.consumed_resources)
-
 
 class FairSharingStatus(Model, frozen=True):
-    admission_fair_sharing_status: PastUse = field(default_factory=PastUse)
+    admission_fair_sharing_status: PastUse = PastUse()
 
 
 class LocalQueueStatus(Model, frozen=True):
     pending_workloads: int = 0
     reserving_workloads: int = 0
     admitted_workloads: int = 0
-    fair_sharing: FairSharingStatus = field(default_factory=FairSharingStatus)
+    fair_sharing: FairSharingStatus = FairSharingStatus()
 
     @property
     def workloads(self) -> int:
@@ -59,8 +51,8 @@ class LocalQueueStatus(Model, frozen=True):
 
 
 class LocalQueue(Object, frozen=True):
-    spec: LocalQueueSpec = field(default_factory=LocalQueueSpec)
-    status: LocalQueueStatus = field(default_factory=LocalQueueStatus)
+    spec: LocalQueueSpec = LocalQueueSpec()
+    status: LocalQueueStatus = LocalQueueStatus()
 
     @property
     def is_ours(self) -> bool:
@@ -68,15 +60,11 @@ class LocalQueue(Object, frozen=True):
         return keys.OWNER_LABEL in self.metadata.labels
 
 
-class Quota(Model, frozen=True):
+class Quota(Counted, frozen=True):
     name: str
     nominal_quota: Quantity = 0
     borrowing_limit: Quantity | None = None
     lending_limit: Quantity | None = None
-
-    def __post_init__(self) -> None:
-        for amount in (self.nominal_quota, self.borrowing_limit, self.lending_limit):
-            parse_quantity(amount or 0)
 
 
 class FlavorQuotas(Model, frozen=True):
@@ -135,7 +123,7 @@ class ClusterQueueSpec(QueueSpec, frozen=True):
     cohort_name: str = ""
     cohort: str = ""  # v1beta1
     admission_checks: tuple[str, ...] = ()  # v1beta1
-    admission_checks_strategy: CheckStrategy = field(default_factory=CheckStrategy)
+    admission_checks_strategy: CheckStrategy = CheckStrategy()
     queueing_strategy: str = "BestEffortFIFO"
     preemption: Preemption = Preemption()
     flavor_fungibility: FlavorFungibility = FlavorFungibility()
@@ -148,17 +136,13 @@ class ClusterQueueSpec(QueueSpec, frozen=True):
 
     @property
     def check_names(self) -> tuple[str, ...]:
-        return self.admission_checks + tuple(
-            rule.name for rule in self.admission_checks_strategy.admission_checks
-        )
+        rules = self.admission_checks_strategy.admission_checks
+        return self.admission_checks + tuple(rule.name for rule in rules)
 
 
-class Usage(Model, frozen=True):
+class Usage(Counted, frozen=True):
     name: str
     total: Quantity = 0
-
-    def __post_init__(self) -> None:
-        parse_quantity(self.total)
 
 
 class FlavorUsage(Model, frozen=True):
@@ -177,15 +161,12 @@ class ClusterQueueStatus(Model, frozen=True):
     @property
     def inactive(self) -> Condition | None:
         """Kueue's report that the queue admits nothing. A queue that it has not seen yet has none."""
-        for condition in self.conditions:
-            if condition.type == "Active" and condition.status == "False":
-                return condition
-        return None
+        return next((it for it in self.conditions if (it.type, it.status) == ("Active", "False")), None)
 
 
 class ClusterQueue(Object, frozen=True):
-    spec: ClusterQueueSpec = field(default_factory=ClusterQueueSpec)
-    status: ClusterQueueStatus = field(default_factory=ClusterQueueStatus)
+    spec: ClusterQueueSpec = ClusterQueueSpec()
+    status: ClusterQueueStatus = ClusterQueueStatus()
 
     @property
     def resource_groups(self) -> tuple[ResourceGroup, ...]:
@@ -221,8 +202,8 @@ class CohortStatus(Model, frozen=True):
 
 
 class Cohort(Object, frozen=True):
-    spec: CohortSpec = field(default_factory=CohortSpec)
-    status: CohortStatus = field(default_factory=CohortStatus)
+    spec: CohortSpec = CohortSpec()
+    status: CohortStatus = CohortStatus()
 
     @property
     def resource_groups(self) -> tuple[ResourceGroup, ...]:
@@ -238,7 +219,7 @@ class FlavorSpec(Model, frozen=True):
 
 
 class ResourceFlavor(Object, frozen=True):
-    spec: FlavorSpec = field(default_factory=FlavorSpec)
+    spec: FlavorSpec = FlavorSpec()
 
 
 class TopologyLevel(Model, frozen=True):
@@ -250,7 +231,7 @@ class TopologySpec(Model, frozen=True):
 
 
 class Topology(Object, frozen=True):
-    spec: TopologySpec = field(default_factory=TopologySpec)
+    spec: TopologySpec = TopologySpec()
 
 
 class AdmissionCheckSpec(Model, frozen=True):
@@ -258,7 +239,7 @@ class AdmissionCheckSpec(Model, frozen=True):
 
 
 class AdmissionCheck(Object, frozen=True):
-    spec: AdmissionCheckSpec = field(default_factory=AdmissionCheckSpec)
+    spec: AdmissionCheckSpec = AdmissionCheckSpec()
 
 
 class Integrations(Model, frozen=True):
@@ -267,14 +248,11 @@ class Integrations(Model, frozen=True):
     pod_options: dict[str, object] = {}  # Selectors by which older releases leave some pods alone.
 
 
-class Transformation(Model, frozen=True):
+class Transformation(Counted, frozen=True):
     input: str
     strategy: str = "Retain"
     multiply_by: str = ""
     outputs: dict[str, Quantity] = {}
-
-    def __post_init__(self) -> None:
-        check_amounts(self.outputs)
 
 
 class DeviceClassMapping(Model, frozen=True):
@@ -311,19 +289,8 @@ def _is_zero(duration: str) -> bool:
     return bool(re.fullmatch(r"(0[a-z]*)+", duration))
 
 
-class _Program(Model, frozen=True):
-    command: tuple[str, ...] = ()
-    args: tuple[str, ...] = ()
-
-
-class _ManagerSpec(Model, frozen=True):
-    containers: tuple[_Program, ...] = ()
-
-
-class ManagerPod(Object, frozen=True):
+class ManagerPod(ProgramPod, frozen=True):
     """A pod of Kueue itself. Its chart passes feature gates as a flag."""
-
-    spec: _ManagerSpec = field(default_factory=_ManagerSpec)
 
     @property
     def feature_gates(self) -> dict[str, bool]:
@@ -334,13 +301,13 @@ class ManagerPod(Object, frozen=True):
 
 
 class KueueConfig(Model, frozen=True):
-    integrations: Integrations = field(default_factory=Integrations)
-    resources: ResourceConfig = field(default_factory=ResourceConfig)
+    integrations: Integrations = Integrations()
+    resources: ResourceConfig = ResourceConfig()
     feature_gates: dict[str, bool] = {}
     manage_jobs_without_queue_name: bool = False
     managed_jobs_namespace_selector: LabelSelector | None = None
-    wait_for_pods_ready: WaitForPodsReady = field(default_factory=WaitForPodsReady)
-    admission_fair_sharing: AdmissionFairSharing = field(default_factory=AdmissionFairSharing)
+    wait_for_pods_ready: WaitForPodsReady = WaitForPodsReady()
+    admission_fair_sharing: AdmissionFairSharing = AdmissionFairSharing()
 
     def integrates(self, framework: str) -> bool:
         own, external = self.integrations.frameworks, self.integrations.external_frameworks

@@ -1,6 +1,7 @@
 """What all objects share: metadata, label selectors, and decoding."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, Literal, TypeVar
 
@@ -11,6 +12,11 @@ Json = dict[str, Any]
 
 LABEL_VALUE_PATTERN = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$"
 LABEL_KEY_PATTERN = r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
+
+
+def is_label_value(text: str) -> bool:
+    """Whether a selector could name it. An empty one does not count."""
+    return 0 < len(text) <= 63 and bool(re.fullmatch(LABEL_VALUE_PATTERN, text))
 
 
 class Model(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True, gc=False):
@@ -43,7 +49,7 @@ class Meta(Model, frozen=True):
 
 
 class Object(Model, frozen=True):
-    metadata: Meta = msgspec.field(default_factory=Meta)
+    metadata: Meta = Meta()
 
     @property
     def key(self) -> str:
@@ -99,6 +105,9 @@ class LabelSelector(Model, forbid_unknown_fields=True, frozen=True):
         return self.match_labels.items() <= labels.items()
 
 
+_build_decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
+
+
 def drop_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: drop_nulls(item) for key, item in value.items() if item is not None}
@@ -113,12 +122,7 @@ def convert(value: Any, model: type[T]) -> T:
 def decode(data: bytes | msgspec.Raw, model: type[T]) -> T:
     """Like `convert`, from JSON. Nulls are rare, so only they pay for a second pass."""
     try:
-        decoded: T = _build_decoder(model).decode(data)  # type: ignore[arg-type]
+        decoded: T = _build_decoder(model).decode(data)
     except msgspec.ValidationError:
         return convert(msgspec.json.decode(data), model)
     return decoded
-
-
-@cache
-def _build_decoder(model: type) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(model)

@@ -6,16 +6,14 @@ nodes are one shape if they agree on those. The counts for a question are then k
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar, cast
-
-from msgspec import field
+from typing import Any, NamedTuple
 
 from kueue_usher import keys
-from kueue_usher.api.meta import LABEL_KEY_PATTERN, LABEL_VALUE_PATTERN, Condition, Model, Object
+from kueue_usher.api.meta import LABEL_KEY_PATTERN, Condition, Model, Object, is_label_value
 from kueue_usher.api.pods import Taint
-from kueue_usher.api.quantity import Quantity, check_amounts, parse_quantity
+from kueue_usher.api.quantity import Counted, Quantity, parse_quantity
 
 # Starts of the taints that say a node is starting, failing or leaving. No workload should tolerate one.
 PASSING_TAINTS = (
@@ -33,8 +31,6 @@ PASSING_TAINTS = (
     "ToBeDeletedByClusterAutoscaler",
 )
 
-H = TypeVar("H", bound=Hashable)
-
 NAME_KEY = ":metadata.name"  # A node's name among its labels. No label can have this key.
 OTHER_VALUE = "*"  # Stands for the values that a question does not name. No label can have it.
 MAX_SHARED_VALUES = 64  # A label with more tells single nodes or racks apart, rather than kinds of node.
@@ -48,18 +44,15 @@ class NodeSpec(Model, frozen=True):
     taints: tuple[Taint, ...] = ()
 
 
-class NodeStatus(Model, frozen=True):
+class NodeStatus(Counted, frozen=True):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[Condition, ...] = ()
 
-    def __post_init__(self) -> None:
-        check_amounts(self.capacity, self.allocatable)
-
 
 class Node(Object, frozen=True):
-    spec: NodeSpec = field(default_factory=NodeSpec)
-    status: NodeStatus = field(default_factory=NodeStatus)
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
 
     @property
     def is_up(self) -> bool:
@@ -90,12 +83,8 @@ class Node(Object, frozen=True):
 
     def pick(self, *keys: str) -> dict[str, str]:
         """Return those of these labels that the node has, with a value on which a pod can select."""
-        found = {key: self.metadata.labels.get(key, "") for key in keys}
-        return {
-            key: value
-            for key, value in found.items()
-            if 0 < len(value) <= 63 and re.fullmatch(LABEL_VALUE_PATTERN, value)
-        }
+        labels = self.metadata.labels
+        return {key: labels[key] for key in keys if is_label_value(labels.get(key, ""))}
 
     def pick_first(self, *keys: str) -> dict[str, str]:
         return dict(list(self.pick(*keys).items())[:1])
@@ -124,6 +113,10 @@ Domain = tuple[str | None, ...]
 Counts = dict[Machine, Counter[Domain]]
 
 
+# Returns one copy of what many nodes have alike.
+_share: Callable[[Any], Any] = lru_cache(maxsize=4096)(lambda value: value)
+
+
 def reduce_node(node: Node) -> Machine:
     # Allocatable drops while a device is unhealthy or its plugin restarts, and capacity does not.
     devices = {name: amount for name, amount in node.status.capacity.items() if "/" in name}
@@ -134,16 +127,6 @@ def reduce_node(node: Node) -> Machine:
         _share(tuple(sorted(amounts.items()))),
         _share(node.taints),
     )
-
-
-def _share(value: H) -> H:
-    """Return one copy of what many nodes have alike."""
-    return cast(H, _recall(value))
-
-
-@lru_cache(maxsize=4096)
-def _recall(value: Hashable) -> Any:
-    return value
 
 
 class Census:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from msgspec import field
 from msgspec.structs import replace
 
 from kueue_usher import keys
@@ -44,7 +43,7 @@ class NodeSelector(Model, frozen=True):
 
 class PreferredTerm(Model, frozen=True):
     weight: int = 0
-    preference: Term = field(default_factory=Term)
+    preference: Term = Term()
 
 
 class NodeAffinity(Model, rename=lambda name: f"{name}DuringSchedulingIgnoredDuringExecution", frozen=True):
@@ -101,6 +100,11 @@ class PodSpec(Model, frozen=True):
     def claim_templates(self) -> list[str]:
         """The ResourceClaimTemplates that it names, once for each claim."""
         return [name for each in self.resource_claims if (name := each.resource_claim_template_name)]
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether Kueue holds it back."""
+        return {"name": keys.ADMISSION_GATE} in self.scheduling_gates
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -218,8 +222,8 @@ class ContainerState(Model, frozen=True):
 class ContainerStatus(Model, frozen=True):
     name: str = ""
     ready: bool = False
-    state: ContainerState = field(default_factory=ContainerState)
-    last_state: ContainerState = field(default_factory=ContainerState)
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
 
 
 class PodStatus(Model, frozen=True):
@@ -232,8 +236,8 @@ class PodStatus(Model, frozen=True):
 
 
 class Pod(Object, frozen=True):
-    spec: PodSpec = field(default_factory=PodSpec)
-    status: PodStatus = field(default_factory=PodStatus)
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
 
     @property
     def has_ended(self) -> bool:
@@ -241,8 +245,7 @@ class Pod(Object, frozen=True):
 
     @property
     def is_gated(self) -> bool:
-        """Whether Kueue holds it back."""
-        return {"name": keys.ADMISSION_GATE} in self.spec.scheduling_gates
+        return self.spec.is_gated
 
     @property
     def is_stopping(self) -> bool:
@@ -272,3 +275,18 @@ class Pod(Object, frozen=True):
     def waiting_reasons(self) -> list[str]:
         statuses = self.status.init_container_statuses + self.status.container_statuses
         return [each.state.waiting.reason for each in statuses if each.state.waiting]
+
+
+class _Program(Model, frozen=True):
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+class _Programs(Model, frozen=True):
+    containers: tuple[_Program, ...] = ()
+
+
+class ProgramPod(Object, frozen=True):
+    """A pod, for what its containers run. That can be long, so `Pod` skips it."""
+
+    spec: _Programs = _Programs()

@@ -2,10 +2,12 @@
 
 import math
 import re
-from collections.abc import Mapping
 from fractions import Fraction
-from functools import lru_cache
+from functools import cache, lru_cache
 
+from msgspec.structs import fields
+
+from kueue_usher.api.meta import Model
 from kueue_usher.text import quote
 
 Quantity = str | int | float
@@ -40,11 +42,19 @@ def parse_quantity(quantity: Quantity) -> int:
     return math.ceil(parse_exact(quantity) * 1000)
 
 
-def check_amounts(*maps: Mapping[str, Quantity]) -> None:
-    """The API server stores `1e999`, which no sum can take. Models refuse it, so no reader has to."""
-    for amounts in maps:
-        for amount in amounts.values():
-            parse_quantity(amount)
+class Counted(Model, frozen=True):
+    """The API server stores `1e999`, which no sum can take. Such a model refuses it, so no reader has to."""
+
+    def __post_init__(self) -> None:
+        for name in _list_amount_fields(type(self)):
+            value = getattr(self, name)
+            for amount in value.values() if isinstance(value, dict) else [value]:
+                parse_quantity(0 if amount is None else amount)
+
+
+@cache
+def _list_amount_fields(model: type) -> list[str]:
+    return [it.name for it in fields(model) if it.type in (Quantity, Quantity | None, dict[str, Quantity])]
 
 
 def format_quantity(thousandths: int, resource: str = "") -> str:

@@ -1,7 +1,5 @@
 """Kubeflow Trainer's runtimes, from which a TrainJob has its pods."""
 
-from msgspec import field
-
 from kueue_usher.api.meta import Json, Meta, Model, Object
 
 TRAINER_API_VERSION = "trainer.kubeflow.org/v1alpha1"
@@ -13,8 +11,8 @@ class JobTemplateSpec(Model, frozen=True):
 
 
 class JobTemplate(Model, frozen=True):
-    metadata: Meta = field(default_factory=Meta)
-    spec: JobTemplateSpec = field(default_factory=JobTemplateSpec)
+    metadata: Meta = Meta()
+    spec: JobTemplateSpec = JobTemplateSpec()
 
 
 class JobStep(Model, frozen=True):
@@ -30,7 +28,7 @@ class JobStep(Model, frozen=True):
 class ReplicatedJob(JobStep, frozen=True):
     name: str = ""
     replicas: int = 1
-    template: JobTemplate = field(default_factory=JobTemplate)
+    template: JobTemplate = JobTemplate()
 
 
 class JobSetSpec(Model, frozen=True):
@@ -38,7 +36,7 @@ class JobSetSpec(Model, frozen=True):
 
 
 class JobSetTemplate(Model, frozen=True):
-    spec: JobSetSpec = field(default_factory=JobSetSpec)
+    spec: JobSetSpec = JobSetSpec()
 
 
 class MpiPolicy(Model, frozen=True):
@@ -54,10 +52,10 @@ class RuntimeSpec(Model, frozen=True):
     """A TrainJob's patches have this shape too."""
 
     ml_policy: MlPolicy | None = None
-    template: JobSetTemplate = field(default_factory=JobSetTemplate)
+    template: JobSetTemplate = JobSetTemplate()
 
 
 class TrainingRuntime(Object, frozen=True):
     """Or a ClusterTrainingRuntime."""
 
-    spec: RuntimeSpec = field(default_factory=RuntimeSpec)
+    spec: RuntimeSpec = RuntimeSpec()

@@ -15,6 +15,7 @@ from kueue_usher.api.workloads import PriorityClass
 from kueue_usher.memo import Memo
 
 T = TypeVar("T")
+_DEFAULT_CONFIG = KueueConfig()
 
 
 class UnknownError(Exception):
@@ -93,6 +94,15 @@ class View:
     # Why we have no facts of a kind, of which absence then proves nothing. The inventory's kinds begin so.
     unknown: dict[str, UnknownError] = field(default_factory=lambda: dict.fromkeys(STOCKS, NOT_READ))
     derived: Memo = field(default_factory=Memo)
+
+    @property
+    def config(self) -> KueueConfig:
+        """Kueue's configuration, or its defaults where that cannot be read."""
+        return self.kueue_config or _DEFAULT_CONFIG
+
+    def is_gate_on(self, name: str) -> bool:
+        """For a feature gate that is on by default from Kueue 0.15, the first release to serve v1beta2."""
+        return self.config.feature_gates.get(name, "v1beta2" in self.kueue_versions)
 
     def knows(self, *kinds: str) -> bool:
         return not any(kind in self.unknown for kind in kinds)

@@ -1,6 +1,6 @@
 """A MutatingWebhookConfiguration: which requests the API server sends to whom."""
 
-from msgspec import field, structs
+from msgspec import structs
 
 from kueue_usher.api.meta import LabelSelector, Model, Object
 
@@ -15,7 +15,7 @@ class ServiceRef(Model, frozen=True):
 
 
 class WebhookClientConfig(Model, frozen=True):
-    service: ServiceRef = field(default_factory=ServiceRef)  # Empty where the entry has a URL.
+    service: ServiceRef = ServiceRef()  # Empty where the entry has a URL.
     ca_bundle: bytes = b""
 
 
@@ -25,9 +25,9 @@ class RuleWithOperations(Model, frozen=True):
 
 class MutatingWebhook(Model, frozen=True):
     name: str
-    client_config: WebhookClientConfig = field(default_factory=WebhookClientConfig)
+    client_config: WebhookClientConfig = WebhookClientConfig()
     failure_policy: str = "Fail"
-    namespace_selector: LabelSelector = field(default_factory=LabelSelector)
+    namespace_selector: LabelSelector = LabelSelector()
     rules: tuple[RuleWithOperations, ...] = ()
 
 

@@ -2,8 +2,6 @@
 
 from datetime import datetime
 
-from msgspec import field
-
 from kueue_usher.api.meta import Condition, Model, Object
 from kueue_usher.api.pods import PodTemplate
 from kueue_usher.api.quantity import Quantity
@@ -47,7 +45,7 @@ class PodSet(Model, frozen=True):
     name: str = "main"
     count: int = 1
     min_count: int | None = None
-    template: PodTemplate = field(default_factory=PodTemplate)
+    template: PodTemplate = PodTemplate()
     topology_request: TopologyRequest | None = None
 
 
@@ -137,8 +135,8 @@ class WorkloadStatus(Model, frozen=True):
 
 
 class Workload(Object, frozen=True):
-    spec: WorkloadSpec = field(default_factory=WorkloadSpec)
-    status: WorkloadStatus = field(default_factory=WorkloadStatus)
+    spec: WorkloadSpec = WorkloadSpec()
+    status: WorkloadStatus = WorkloadStatus()
 
     def find_condition(self, name: str, status: str = "True") -> TimedCondition | None:
         for each in self.status.conditions:
@@ -183,8 +181,8 @@ class WorkStatus(Model, frozen=True):
 class Work(Object, frozen=True):
     """A Workload, or an object of any kind that has pods."""
 
-    spec: WorkSpec = field(default_factory=WorkSpec)
-    status: WorkStatus = field(default_factory=WorkStatus)
+    spec: WorkSpec = WorkSpec()
+    status: WorkStatus = WorkStatus()
 
     @property
     def has_ended(self) -> bool:

@@ -59,18 +59,12 @@ class Case(msgspec.Struct, frozen=True, gc=False):
 
     def offer_opt_out(self, allow_opt_out: Choice[bool]) -> str:
         """Return the end of a message, where opting out is allowed and would help."""
-        config = self.view.kueue_config
-        may_leave = allow_opt_out.value and not (config and config.manage_jobs_without_queue_name)
+        may_leave = allow_opt_out.value and not self.view.config.manage_jobs_without_queue_name
         return f', or run it unqueued with the label {keys.PREFIX}enabled: "false"' if may_leave else ""
 
     def integrates(self, kind: Kind) -> bool:
         """Whether Kueue's integration for a kind is on, or may be."""
         return not self.view.kueue_config or self.view.kueue_config.integrates(kind.framework)
-
-    def is_gate_on(self, name: str) -> bool:
-        """For a feature gate that is on by default from Kueue 0.15, the first release to serve v1beta2."""
-        gates = self.view.kueue_config.feature_gates if self.view.kueue_config else {}
-        return gates.get(name, "v1beta2" in self.view.kueue_versions)
 
     def count_claims(self, spec: PodSpec) -> Claimed:
         return count_claims(self.view, self.namespace, spec, self.policy.catalog.device_classes)

@@ -98,9 +98,7 @@ class Causes:
     def _find_waiting(self, workload: Workload) -> Cause:
         view, name = self._view, find_shared(workload.spec.queue_name)
         quoted = quote(name)
-        if local := usage.find_local_queue(
-            view, workload
-        ):  # A user's own goes by the shared name.
+        if local := usage.find_local_queue(view, workload):  # A user's own goes by the shared name.
             local = replace(local, metadata=replace(local.metadata, name=name))
         elif f"{workload.metadata.namespace}/{name}" in view.local_queues:
             text = f"Its user's place in queue {quoted} is being made. If this lasts, the webhook is down."

@@ -8,7 +8,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from kueue_usher import keys
-from kueue_usher.api.meta import Model, decode
+from kueue_usher.api.meta import decode
+from kueue_usher.api.pods import ProgramPod
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.jobs.kinds import JOB
 
@@ -22,18 +23,6 @@ class Chore(NamedTuple):
     title: str
     # Anyone can write a mark, so `allowOptOut: false` disregards it, unless whole runs would then be lost.
     is_opt_out: bool = True
-
-
-class _Container(Model, frozen=True):
-    command: tuple[str, ...] = ()
-
-
-class _Spec(Model, frozen=True):
-    containers: tuple[_Container, ...] = ()
-
-
-class _Pod(Model, frozen=True):
-    spec: _Spec
 
 
 def find_chore(job: GenericJob) -> Chore | None:
@@ -62,5 +51,5 @@ def _serves_workflow(pod: GenericJob) -> bool:
     if pod.meta.labels.get("workflows.argoproj.io/component") in ("agent", "artifact-gc"):
         return True
     # Only its command gives away the pod of a `resource` template.
-    commands = (each.command for each in decode(pod.data, _Pod).spec.containers)
+    commands = (each.command for each in decode(pod.data, ProgramPod).spec.containers)
     return any(("argoexec", "resource") in pairwise(each) for each in commands)

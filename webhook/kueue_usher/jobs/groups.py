@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 from kueue_usher import keys
 from kueue_usher.api import workloads
-from kueue_usher.api.meta import LABEL_VALUE_PATTERN, Meta
+from kueue_usher.api.meta import Meta, is_label_value
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.text import quote
 
 _GROUP_KEY = keys.PREFIX + "group"
-_is_label_value = re.compile(LABEL_VALUE_PATTERN).fullmatch
 _match_role = re.compile(r"head|worker([1-9][0-9]{0,5})").fullmatch
 
 
@@ -69,8 +68,7 @@ def find_group_key(namespace: str, workload: GenericJob) -> GroupKey | None:
         key = GroupKey(namespace, labels.get(keys.GROUP_LABEL) or own, "")
     else:
         key = GroupKey(namespace, labels.get(keys.GROUP_LABEL, ""), launch)
-    value = key.selector[1]
-    return key if 0 < len(value) <= 63 and _is_label_value(value) else None
+    return key if is_label_value(key.selector[1]) else None
 
 
 def find_place(launch: str, name: str) -> int | None:

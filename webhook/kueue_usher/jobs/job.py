@@ -2,7 +2,6 @@
 
 import msgspec
 
-from kueue_usher import keys
 from kueue_usher.api.meta import Meta, Owner, decode
 from kueue_usher.api.pods import PodSpec, sum_requests
 from kueue_usher.jobs.kinds import POD, SERVING_OWNERS, Kind
@@ -44,9 +43,7 @@ class GenericJob(msgspec.Struct, gc=False):
     @property
     def is_suspended(self) -> bool:
         """A pod is, by Kueue's scheduling gate."""
-        if self.is_pod:
-            return any({"name": keys.ADMISSION_GATE} in each.spec.scheduling_gates for each in self.pod_sets)
-        return self.spec.suspend
+        return any(each.spec.is_gated for each in self.pod_sets) if self.is_pod else self.spec.suspend
 
     @property
     def priority_class_name(self) -> str:

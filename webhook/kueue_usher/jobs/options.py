@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import field, json
+from msgspec import json
 
 from kueue_usher.api.meta import Model
 from kueue_usher.api.trainer import JobStep
@@ -44,7 +44,7 @@ class _DynamicAllocation(Model, frozen=True):
 class SparkOptions(Model, frozen=True):
     mode: str = "cluster"  # The operator's default.
     spark_conf: dict[str, str] = {}
-    dynamic_allocation: _DynamicAllocation = field(default_factory=_DynamicAllocation)
+    dynamic_allocation: _DynamicAllocation = _DynamicAllocation()
 
 
 def read_options(workload: GenericJob, model: type[M]) -> M | None:

@@ -1,6 +1,6 @@
 """What KubeRay runs beyond its templates, and Kueue therefore counts."""
 
-from msgspec import Raw, field
+from msgspec import Raw
 from msgspec.structs import replace
 
 from kueue_usher.api.meta import Json, Model, convert, decode
@@ -24,9 +24,9 @@ class _Head(Model, frozen=True):
 
 
 class _Cluster(Model, frozen=True):
-    head_group_spec: _Head = field(default_factory=_Head)
+    head_group_spec: _Head = _Head()
     enable_in_tree_autoscaling: object = False  # A wrong type is for the API server to refuse.
-    autoscaler_options: Container = field(default_factory=Container)
+    autoscaler_options: Container = Container()
     gcs_fault_tolerance_options: Json | None = None
 
 

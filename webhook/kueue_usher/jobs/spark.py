@@ -2,7 +2,7 @@
 
 import re
 
-from msgspec import Raw, field
+from msgspec import Raw
 
 from kueue_usher.api.meta import Json, Meta, Model, convert
 from kueue_usher.api.pods import (
@@ -34,7 +34,7 @@ class _SparkPod(Model, frozen=True):
     core_limit: Quantity | None = None
     memory: str | None = None
     memory_limit: str | None = None
-    gpu: _Gpu = field(default_factory=_Gpu)
+    gpu: _Gpu = _Gpu()
     sidecars: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     labels: dict[str, str] = {}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Raw, field, to_builtins
+from msgspec import Raw, to_builtins
 from msgspec.structs import replace
 
 from kueue_usher import keys
@@ -31,12 +31,12 @@ class _Trainer(Model, frozen=True):
 
 class _Patch(Model, frozen=True):
     manager: str = ""
-    training_runtime_spec: RuntimeSpec = field(default_factory=RuntimeSpec)
+    training_runtime_spec: RuntimeSpec = RuntimeSpec()
 
 
 class TrainJobSpec(Model, frozen=True):
-    runtime_ref: _RuntimeRef = field(default_factory=_RuntimeRef)
-    trainer: _Trainer = field(default_factory=_Trainer)
+    runtime_ref: _RuntimeRef = _RuntimeRef()
+    trainer: _Trainer = _Trainer()
     runtime_patches: tuple[Json, ...] = ()  # Whole, since they are written back.
 
     def list_job_patches(self, manager: str | None = None) -> list[ReplicatedJob]:

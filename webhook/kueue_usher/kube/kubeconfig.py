@@ -71,7 +71,7 @@ class _Entry(Model, frozen=True):
     name: str
     cluster: Json = {}
     user: Json = {}
-    context: _Names = msgspec.field(default_factory=_Names)
+    context: _Names = _Names()
 
 
 class _File(Model, rename="kebab", frozen=True):

@@ -12,7 +12,7 @@ from kueue_usher.api.view import View
 from kueue_usher.nodefit.nodes import Assigned, Fit, assess, has_nodes
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.scheduler.demand import Demand, Finding, Reason
-from kueue_usher.scheduler.needs import group_pod_sets, list_needs, read_config, shrink_fully
+from kueue_usher.scheduler.needs import group_pod_sets, list_needs, shrink_fully
 from kueue_usher.scheduler.quota import map_queues
 from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import quote
@@ -97,7 +97,7 @@ def _list_options(
 def _merge(view: View, names: Sequence[str]) -> FlavorSpec:
     """Kueue gives a pod the labels and tolerations of all its flavors."""
     specs = [view.flavors[name].spec for name in names]
-    topologies = [each.topology_name for each in specs if read_config(view).allows("TopologyAwareScheduling")]
+    topologies = [each.topology_name for each in specs if view.config.allows("TopologyAwareScheduling")]
     return FlavorSpec(
         node_labels={key: value for each in specs for key, value in each.node_labels.items()},
         tolerations=tuple(toleration for each in specs for toleration in each.tolerations),

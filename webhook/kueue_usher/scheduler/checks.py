@@ -18,7 +18,6 @@ from kueue_usher.scheduler.needs import (
     assign_in_order,
     list_needs,
     may_be_assigned,
-    read_config,
     shrink_fully,
     sum_amounts,
 )
@@ -98,14 +97,13 @@ def check_pod_set_count(view: View, count: int) -> Finding | None:
 
 def _check_supply(view: View, supply: "Supply", queue: ClusterQueue) -> Finding | None:
     """Judge on what is likely. To be certain, a finding must also survive the benefit of every doubt."""
-    config, demands = read_config(view), shrink_fully(view, supply.demands)
+    demands = shrink_fully(view, supply.demands)
     finding = supply.find_shortfall(list_needs(view, queue, demands))
     if finding is None or not finding.certain:
         return finding
     if view.kueue_config is None:
         return _doubt(finding, "Kueue's configuration, which cannot be read, may count it differently")
-    # Releases that serve only v1beta1 include those in which topologies are off by default.
-    has_topology = config.feature_gates.get("TopologyAwareScheduling", "v1beta2" in view.kueue_versions)
+    has_topology = view.is_gate_on("TopologyAwareScheduling")
     least = list_needs(view, queue, [_drop_doubtful(view, each) for each in demands], topology=has_topology)
     proof = supply._replace(open_top="Cohort" in view.unknown).find_shortfall(least)
     return proof if proof and proof.certain else _doubt(finding, _name_doubt(view, demands))
@@ -113,7 +111,7 @@ def _check_supply(view: View, supply: "Supply", queue: ClusterQueue) -> Finding 
 
 def _drop_doubtful(view: View, demand: Demand) -> Demand:
     """Leave out the requests that Kueue may charge less for, or under another name."""
-    config = read_config(view).resources
+    config = view.config.resources
     # An extended resource that a DeviceClass backs is charged to the name that its class is mapped to.
     mapped = {each.name for each in config.device_class_mappings}
     sure = {

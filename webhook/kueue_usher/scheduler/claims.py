@@ -49,7 +49,7 @@ def find_treatment(view: View) -> Treatment:
 
 
 def find_mapping(view: View, device_class: str) -> DeviceClassMapping | None:
-    mappings = view.kueue_config.resources.device_class_mappings if view.kueue_config else ()
+    mappings = view.config.resources.device_class_mappings
     return next((each for each in mappings if device_class in each.device_class_names), None)
 
 

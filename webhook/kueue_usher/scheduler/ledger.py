@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kueue_usher.api.kueue import ClusterQueue
 from kueue_usher.api.view import View
 from kueue_usher.scheduler.demand import Demand, count_spare, shrink
-from kueue_usher.scheduler.needs import Taken, assign_in_order, list_needs, read_config
+from kueue_usher.scheduler.needs import Taken, assign_in_order, list_needs
 from kueue_usher.scheduler.quota import FlavorResource, Member, map_queues
 
 # A claim that the status never shows, because the create failed after us, is dropped after this long.
@@ -79,7 +79,7 @@ class Ledger:
             return None if needs.uncovered else assign_in_order(needs.parts, fits)
 
         taken = assign(0)
-        if taken is None and read_config(view).allows("PartialAdmission"):
+        if taken is None and view.config.allows("PartialAdmission"):
             spare = count_spare(demands)
             if spare > 0 and assign(spare) is not None:  # Kueue then admits as many pods as fit.
                 taken = assign(bisect_left(range(spare), True, key=lambda cut: assign(cut) is not None))

@@ -20,7 +20,6 @@ from kueue_usher.api.view import View
 from kueue_usher.scheduler.demand import ONE, Demand, charge_pod, list_groups
 from kueue_usher.scheduler.quota import FlavorResource, Member, map_queues
 
-_DEFAULT_CONFIG = KueueConfig()
 _REPELLING = ("NoSchedule", "NoExecute")
 
 Fits = Callable[[FlavorResource, int], bool]
@@ -52,7 +51,7 @@ class Needs(NamedTuple):
 
 
 def read_config(view: View) -> KueueConfig:
-    return view.kueue_config or _DEFAULT_CONFIG
+    return view.config
 
 
 def list_needs(view: View, queue: ClusterQueue, demands: Sequence[Demand], *, topology: bool = True) -> Needs:
@@ -62,7 +61,7 @@ def list_needs(view: View, queue: ClusterQueue, demands: Sequence[Demand], *, to
 
 
 def _list_needs(view: View, queue: ClusterQueue, demands: Sequence[Demand], topology: bool) -> Needs:
-    config = read_config(view)
+    config = view.config
     topology = topology and config.allows("TopologyAwareScheduling")
     groups = queue.resource_groups
     covered = {name for group in groups for name in group.covered_resources}
@@ -103,7 +102,7 @@ def list_flavors(view: View, cluster_queue: ClusterQueue, demand: Demand) -> tup
 
 def shrink_fully(view: View, demands: Sequence[Demand]) -> tuple[Demand, ...]:
     """Return the least with which Kueue would admit them."""
-    if not read_config(view).allows("PartialAdmission"):
+    if not view.config.allows("PartialAdmission"):
         return tuple(demands)
     return tuple([replace(it, count=min(it.count, it.min_count)) if it.min_count else it for it in demands])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from kueue_usher.api.kueue import BY_USAGE, AdmissionFairSharing, ClusterQueue, LocalQueue
+from kueue_usher.api.kueue import BY_USAGE, ClusterQueue, LocalQueue
 from kueue_usher.api.quantity import parse_exact
 from kueue_usher.api.view import View
 from kueue_usher.policy.personal import is_for_priority
@@ -23,7 +23,7 @@ def measure_use(view: View, queue: LocalQueue) -> float:
 
 def price_start(view: View, amounts: Mapping[str, int]) -> float:
     """Return what Kueue adds to the use as it admits these thousandths: that of one sampling interval."""
-    config = view.kueue_config.admission_fair_sharing if view.kueue_config else AdmissionFairSharing()
+    config = view.config.admission_fair_sharing
     try:
         halvings = parse_duration(config.usage_sampling_interval) / parse_duration(
             config.usage_half_life_time
@@ -34,7 +34,7 @@ def price_start(view: View, amounts: Mapping[str, int]) -> float:
 
 
 def _weigh(view: View, amounts: Mapping[str, float]) -> float:
-    weights = view.kueue_config.admission_fair_sharing.resource_weights if view.kueue_config else {}
+    weights = view.config.admission_fair_sharing.resource_weights
     return sum(weights.get(name, 1) * amount for name, amount in amounts.items())
 
 

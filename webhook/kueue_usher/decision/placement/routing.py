@@ -189,5 +189,5 @@ def choose_manager(case: Case, plan: QueuePlan) -> str:
         return ""
     # With Kueue's integration off, nothing would ever run it. Unknown, it may well be off for a newer kind.
     is_on = config.integrates(kind.framework) if config else not kind.integration_is_optional
-    is_usable = kind is not JOB or case.is_gate_on("MultiKueueBatchJobWithManagedBy")
+    is_usable = kind is not JOB or case.view.is_gate_on("MultiKueueBatchJobWithManagedBy")
     return keys.MULTIKUEUE_CONTROLLER if is_on and is_usable else ""

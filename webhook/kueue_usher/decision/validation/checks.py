@@ -79,7 +79,7 @@ def check_kueue(draft: Draft) -> Report:
     if is_namespace_managed(case):
         return found
     # Without this gate, the selector spares only pods and what has no queue.
-    if case.workload.is_pod or case.is_gate_on("ManagedJobsNamespaceSelectorAlwaysRespected"):
+    if case.workload.is_pod or case.view.is_gate_on("ManagedJobsNamespaceSelectorAlwaysRespected"):
         text = (
             f"Kueue ignores namespace {quote(case.namespace)}, so it would never admit this "
             f"{case.workload.kind.name}; ask an admin to widen managedJobsNamespaceSelector in Kueue's "

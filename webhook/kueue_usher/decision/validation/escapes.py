@@ -108,7 +108,7 @@ def _list_marks(workload: GenericJob) -> set[str]:
     """Name what makes Kueue hold its pods back, and count them."""
     marks = set()
     for each in workload.pod_sets:
-        if {"name": keys.ADMISSION_GATE} in each.spec.scheduling_gates:
+        if each.spec.is_gated:
             marks.add(f"scheduling gate {keys.ADMISSION_GATE}")
         if each.meta.labels.get(keys.KUEUE_MANAGED_LABEL) == "true":
             marks.add(f"label {keys.KUEUE_MANAGED_LABEL}")
@@ -142,13 +142,10 @@ def check_uncounted(draft: Draft) -> Report:
     case, found = draft.case, CLEAN
     for pod_set in case.workload.pod_sets:
         for name, fix in pod_set.uncounted.items() if case.integrates(case.workload.kind) else ():
-            text = (
-                f"Kueue does not count the {name} of pod set {quote(pod_set.name)} against its quota; {fix}"
-            )
+            text = f"Kueue does not count the {name} of pod set {quote(pod_set.name)} against its quota"
             is_grave = name == "pods" or case.policy.catalog.is_accelerator(name)
-            found += report(
-                "PodsUncounted", text, _weigh_escape(draft.given) if is_grave else Severity.WARNING
-            )
+            severity = _weigh_escape(draft.given) if is_grave else Severity.WARNING
+            found += report("PodsUncounted", f"{text}; {fix}", severity)
     return found
 
 
@@ -164,7 +161,7 @@ def _is_owner_queued(case: Case, ref: Ref) -> bool | None:
         return None if ref in case.unread else False
     if keys.PODSET_LABEL in pod.labels or keys.WORKLOAD_ANNOTATION in pod.annotations:
         return True
-    takes_all = view.kueue_config and view.kueue_config.manage_jobs_without_queue_name
+    takes_all = view.config.manage_jobs_without_queue_name
     return case.integrates(POD) and bool(pod.labels.get(keys.QUEUE_LABEL) or takes_all)
 
 

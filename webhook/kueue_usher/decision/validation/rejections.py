@@ -60,8 +60,7 @@ def _is_elastic(case: Case) -> bool | None:
     """None: the gate is on from 0.18, which we cannot tell from 0.15, or by a flag that we could not see."""
     if case.workload.meta.annotations.get(keys.ELASTIC_ANNOTATION) != "true":
         return False
-    config = case.view.kueue_config
-    return config.feature_gates.get(_ELASTIC_GATE) if config else None
+    return case.view.config.feature_gates.get(_ELASTIC_GATE)
 
 
 def _list_unqueueable(case: Case) -> Iterator[str]:
@@ -150,8 +149,8 @@ def _check_gates(case: Case) -> Report:
     """The feature is on from 0.19, which we cannot tell from 0.15, so by default this only warns."""
     if not (text := case.workload.meta.annotations.get(keys.GATED_BY_ANNOTATION)):
         return CLEAN
-    config, gates = case.view.kueue_config, [each.strip() for each in text.split(",")]
-    is_on = config.feature_gates.get("AdmissionGatedBy") if config else None
+    gates = [each.strip() for each in text.split(",")]
+    is_on = case.view.config.feature_gates.get("AdmissionGatedBy")
     if is_on is False or "v1beta2" not in case.view.kueue_versions:
         return CLEAN
     if len(set(gates)) == len(gates) and all(map(_is_gate, gates)):
@@ -169,13 +168,11 @@ def _is_gate(name: str) -> bool:
 
 
 def _list_pod_set_faults(case: Case, placed: Sequence[Placed]) -> Iterator[str]:
-    workload, config = case.workload, case.view.kueue_config
+    workload, config = case.workload, case.view.config
     # Kueue queues the pods of a Deployment or StatefulSet as pods, and does not validate an AppWrapper's.
     is_by_pod = workload.is_pod or workload.kind.is_on_request
     is_gated = is_by_pod or workload.kind is LEADER_WORKER_SET
-    is_validated = workload.kind.name != "AppWrapper" and (
-        not config or config.allows("TopologyAwareScheduling")
-    )
+    is_validated = workload.kind.name != "AppWrapper" and config.allows("TopologyAwareScheduling")
     groups: dict[str, list[tuple[int, list[str | None]]]] = defaultdict(list)
     for pod_set, pods in zip(workload.pod_sets, placed, strict=True):
         own = pod_set.meta.annotations
@@ -192,9 +189,8 @@ def _list_pod_set_faults(case: Case, placed: Sequence[Placed]) -> Iterator[str]:
         if fault := _find_topology_fault(annotations, None if is_by_pod else pod_set.count):
             yield f"Kueue rejects the topology annotations of pod set {quote(pod_set.name)}: {fault}"
         elif keys.PODSET_GROUP_ANNOTATION in own and not is_by_pod:
-            groups[own[keys.PODSET_GROUP_ANNOTATION]].append(
-                (pod_set.count, [*map(annotations.get, _LEVELS)])
-            )
+            member = pod_set.count, [*map(annotations.get, _LEVELS)]
+            groups[own[keys.PODSET_GROUP_ANNOTATION]].append(member)
     for name, members in groups.items():
         counts, levels = zip(*members, strict=True)
         if len(members) != 2 or 1 not in counts or levels[0] != levels[1]:
