@@ -8,9 +8,8 @@ from datetime import UTC, datetime
 
 from kueue_usher_certs.paths import Paths
 from kueue_usher_certs.rotation import Rotation
-from kueue_usher_certs.secret import Identity, plan_renewal, read_identity
+from kueue_usher_certs.secret import CertificateSettings, Identity, plan_renewal, read_identity
 from kueue_usher_certs.serving import ServingContext
-from kueue_usher_certs.settings import CertificateSettings
 from kueue_usher_certs.store import PATH_KEY_ANNOTATION, Client, Refusal, Store, WebhookConfiguration
 from kueue_usher_certs.trust import CertificateError, read_certificates, write_certificates
 

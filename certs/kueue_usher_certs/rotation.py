@@ -10,8 +10,7 @@ from datetime import datetime
 
 from cryptography.x509 import Certificate
 
-from kueue_usher_certs.secret import Identity
-from kueue_usher_certs.settings import CertificateSettings
+from kueue_usher_certs.secret import CertificateSettings, Identity
 from kueue_usher_certs.trust import is_trusted
 
 

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 import msgspec
 
 from kueue_usher_certs.paths import SignedPath
-from kueue_usher_certs.secret import Data
-from kueue_usher_certs.settings import CertificateSettings
+from kueue_usher_certs.secret import CertificateSettings, Data
 
 T_co = TypeVar("T_co", covariant=True)
 

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 from typing import get_args
 from unittest.mock import MagicMock
 
@@ -12,13 +13,13 @@ import typer
 from msgspec.inspect import type_info
 from msgspec.structs import fields
 
+import kueue_usher
 from kueue_usher.cli.main import app
 from kueue_usher.commands.doctor.checks import Result
 from kueue_usher.commands.explain.explanation import Explanation
 from kueue_usher.commands.plan.report import Plan
 from kueue_usher.commands.top import UsageReport
 from kueue_usher.decision.edit import Edit
-from kueue_usher.decision.report import ProblemReason
 from kueue_usher.policy import model
 from kueue_usher.policy.settings import SETTINGS
 from kueue_usher.scheduler.demand import Reason
@@ -72,6 +73,12 @@ def read_section(command):
     return section
 
 
+def list_reasons():
+    sources = (each.read_text() for each in Path(kueue_usher.__file__).parent.rglob("*.py"))
+    spelt = re.findall(r'\b(?:report|warn|Problem)\(\s*"([A-Z]\w+)",', "".join(sources))
+    return {*spelt, *Reason, "QueueBusy"}
+
+
 TABLES = {
     "fields": (REFERENCE, "Field", lambda: name_fields(model.Settings, model.Policy)),
     "keys": (REFERENCE, "Key", lambda: {setting.name for setting in SETTINGS}),
@@ -81,11 +88,7 @@ TABLES = {
     "metrics": ("docs/monitoring.md", "Metric", list_metrics),
     "alerts": ("docs/monitoring.md", "Alert", list_alerts),
     "explain": (COMMANDS, "Entry field", lambda: name_fields(Explanation)),
-    "reasons": (
-        "docs/troubleshooting.md",
-        "Reason",
-        lambda: {*get_args(ProblemReason), *Reason, "QueueBusy"},
-    ),
+    "reasons": ("docs/troubleshooting.md", "Reason", list_reasons),
 }
 
 

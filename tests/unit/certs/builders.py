@@ -7,8 +7,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
 from kueue_usher_certs.issue import Issued
-from kueue_usher_certs.secret import plan_renewal
-from kueue_usher_certs.settings import CertificateSettings
+from kueue_usher_certs.secret import CertificateSettings, plan_renewal
 
 NOW = datetime.now(UTC).replace(microsecond=0)
 DAY = timedelta(days=1)

@@ -13,7 +13,7 @@ from kueue_usher.api.view import View
 from kueue_usher.api.workloads import PriorityClass
 from kueue_usher.controllers.localqueues import LocalQueueController, _has_faded
 from kueue_usher.policy.personal import MAX_QUEUES, name_personal
-from kueue_usher.scheduler.turns import choose_weight
+from kueue_usher.scheduler.usage import choose_weight
 from tests.unit.controllers.scenes import POLICY, build_view
 
 CLASSES = {"low": 10, "normal": 100, "usual": 100, "high": 101, "top": 10**9}

@@ -18,8 +18,7 @@ from kueue_usher.diagnosis.quota import QuotaState
 from kueue_usher.scheduler import usage
 from kueue_usher.scheduler.demand import ONE, Demand
 from kueue_usher.scheduler.quota import map_queues
-from kueue_usher.scheduler.turns import takes_turns
-from kueue_usher.scheduler.usage import rank
+from kueue_usher.scheduler.usage import rank, takes_turns
 from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import count_noun
 

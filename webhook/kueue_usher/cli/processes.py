@@ -65,7 +65,7 @@ def serve(
     from kueue_usher.kube.api import Api
     from kueue_usher.server.process import run_process
     from kueue_usher.server.replica import Replica, ReplicaOptions
-    from kueue_usher_certs.settings import CertificateSettings
+    from kueue_usher_certs.secret import CertificateSettings
 
     names = tuple(name.strip() for name in client_names.split(",") if name.strip())
     if names and not client_ca:

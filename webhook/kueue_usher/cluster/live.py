@@ -26,10 +26,8 @@ from kueue_usher.cluster.kueue import (
 from kueue_usher.cluster.lookups import CONFIRM_SECONDS, Lookups
 from kueue_usher.cluster.policy import CHART_SELECTOR, PolicyHolder
 from kueue_usher.cluster.snapshot import ForbiddenError
-from kueue_usher.jobs.groups import GroupFacts, GroupKey
 from kueue_usher.kube.api import (
     CONFIG_MAPS,
-    NAMESPACES,
     PODS,
     SERVICES,
     WEBHOOK_CONFIGURATIONS,
@@ -75,7 +73,6 @@ class WatchedCluster:
         self._api = api
         self._keep_node, self._watch_workloads = keep_node, watch_workloads
         self._served: Served | None = None
-        self._has_logged_refusal = False
         self._rediscover = asyncio.Event()
         self._installed = asyncio.Event()
         pods, reload = PODS.path(kueue_config.namespace), self._load_kueue_config
@@ -84,7 +81,7 @@ class WatchedCluster:
             "policy": watch_config_map(api, policy, self.holder.load),
             "kueue-config": watch_config_map(api, kueue_config, reload),
             "kueue-pods": Watch(api, pods, ManagerPod, labels=MANAGER_SELECTOR, on_change=reload),
-            NAMESPACES.plural: self._watch_table("Namespace", None),
+            "namespaces": self._watch_table("Namespace", None),
         }
 
     @property
@@ -108,7 +105,7 @@ class WatchedCluster:
             self.holder.current
             and self._served
             and all(each.synced.is_set() or each.error for each in optional)
-            and self.watches[NAMESPACES.plural].synced.is_set()
+            and self.watches["namespaces"].synced.is_set()
             and (config.synced.is_set() or isinstance(config.error, DeniedError))
         )
 
@@ -136,9 +133,7 @@ class WatchedCluster:
         """Watch Kueue's objects in one API version. Reviews learn of it only once the caches are full."""
         async with asyncio.TaskGroup() as tasks:
             if served.version:
-                watches = {
-                    TABLES[kind].plural: self._watch_table(kind, served.version) for kind in KUEUE_KINDS
-                }
+                watches = {TABLES[it].plural: self._watch_table(it, served.version) for it in KUEUE_KINDS}
                 if self._watch_workloads:
                     watches["workloads"] = self._watch_workloads(served.version)
                 self.watches |= watches
@@ -185,17 +180,13 @@ class WatchedCluster:
                 self.view.derived.clear()
 
         def note_access(is_allowed: bool) -> None:
+            unknown = self.view.unknown
             if is_allowed:
-                self.view.unknown.pop(kind, None)
+                unknown.pop(kind, None)
                 return
-            self.view.unknown[kind] = ForbiddenError(f"we may not read {stock.plural}")
-            if not self._has_logged_refusal:
-                self._has_logged_refusal = True
-                log.info(
-                    "may not read %s, so runs are checked without them; the same goes for any other of %s",
-                    stock.plural,
-                    ", ".join(each.plural for each in STOCKS.values()),
-                )
+            if not any(isinstance(each, ForbiddenError) for each in unknown.values()):
+                log.info("may not read %s, and perhaps more, so runs are checked without them", stock.plural)
+            unknown[kind] = ForbiddenError(f"we may not read {stock.plural}")
 
         path = locate(kind, None).path()
         return Watch(self._api, path, stock.model, reduce=reduce, on_change=put, on_access=note_access)
@@ -213,25 +204,27 @@ class LiveCluster(WatchedCluster):
         """`webhook` is the name of this release's MutatingWebhookConfiguration."""
         super().__init__(api, policy, kueue_config)
         self.lookups = Lookups(api)
-        self._groups = SharedGroups(
+        groups = SharedGroups(
             lambda key, deadline: self.lookups.read_group(key, self.view.kueue_version, deadline),
             lambda namespace: (self.holder.current, self.view.namespaces.get(namespace)),
         )
-        self.watches["releases"] = self._watch_releases(webhook)
-        self.watches[SERVICES.plural] = Watch(
+        self.recall_group, self.read_group = groups.recall, groups.read
+        self.watches["releases"] = Watch(
+            api,
+            WEBHOOK_CONFIGURATIONS.path(),
+            MutatingWebhookConfiguration,
+            labels=CHART_SELECTOR,
+            reduce=lambda each: each if each.key < webhook else None,  # They are called in order of name.
+            items=self.view.earlier_releases,
+        )
+        self.watches["services"] = Watch(
             api,
             SERVICES.path(),
             Object,
-            on_change=self._groups.note_service,
-            metadata_only=True,
             labels=keys.SKYPILOT_CLUSTER_LABEL,
+            metadata_only=True,
+            on_change=groups.note_service,
         )
-
-    async def recall_group(self, key: GroupKey, pod: str, deadline: float) -> GroupFacts | None:
-        return await self._groups.recall(key, pod, deadline)
-
-    async def read_group(self, key: GroupKey, deadline: float) -> GroupFacts | None:
-        return await self._groups.read(key, deadline)
 
     async def confirm(
         self, view: View, refs: Sequence[Ref], deadline: float, namespace: str = ""
@@ -243,13 +236,3 @@ class LiveCluster(WatchedCluster):
                     await self._installed.wait()
             view.kueue_version, view.kueue_versions = self.view.kueue_version, self.view.kueue_versions
         return await self.lookups.confirm(view, refs, deadline, namespace)
-
-    def _watch_releases(self, own: str) -> Watch[MutatingWebhookConfiguration]:
-        def note(old: MutatingWebhookConfiguration | None, new: MutatingWebhookConfiguration | None) -> None:
-            if old:
-                self.view.earlier_releases.pop(old.key, None)
-            if new and new.key < own:  # The API server calls them in the order of their names.
-                self.view.earlier_releases[new.key] = new
-
-        path, model = WEBHOOK_CONFIGURATIONS.path(), MutatingWebhookConfiguration
-        return Watch(self._api, path, model, on_change=note, labels=CHART_SELECTOR)

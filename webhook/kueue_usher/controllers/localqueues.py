@@ -28,7 +28,7 @@ from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, Api, ApiError, Resourc
 from kueue_usher.kube.watch import Watch
 from kueue_usher.policy.compiled import CompiledPolicy, Scope
 from kueue_usher.policy.personal import MAX_QUEUES, find_shared, is_personal
-from kueue_usher.scheduler.turns import choose_weight, measure_use
+from kueue_usher.scheduler.usage import choose_weight, measure_use
 from kueue_usher.text import quote
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,7 @@
 """What a step of the decision found wrong, or could not know."""
 
 from enum import IntEnum
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -9,53 +9,6 @@ from kueue_usher.api.view import Ref
 from kueue_usher.jobs.groups import GroupKey
 from kueue_usher.scheduler.demand import Finding
 from kueue_usher.text import make_printable
-
-# Those of `scheduler.demand.Reason` come on top of these. Each has a row in docs/troubleshooting.md.
-ProblemReason = Literal[
-    "AcceleratorAmbiguous",
-    "AcceleratorConflict",
-    "AcceleratorUnknown",
-    "AcceleratorsMixed",
-    "FlavorNotRuledOut",
-    "ClaimInadmissible",
-    "ClaimMiscounted",
-    "ClaimTemplateUnknown",
-    "GroupEnded",
-    "GroupFull",
-    "GroupMismatch",
-    "GroupSizeUnknown",
-    "IntegrationOff",
-    "InvalidObject",
-    "InvalidValue",
-    "KeyIgnored",
-    "KueueMissing",
-    "KueueRejects",
-    "NamespaceIgnored",
-    "NoQueue",
-    "NotAllowed",
-    "OwnerQueued",
-    "PodsUncounted",
-    "PoolConflict",
-    "PoolUnknown",
-    "PriorityMissing",
-    "PriorityOverridden",
-    "QueuedAlone",
-    "QueueMissing",
-    "QueueRequired",
-    "QueueShared",
-    "QuotaBypassed",
-    "RemoteImpossible",
-    "RunDisrupted",
-    "RuntimeMissing",
-    "SuspendOverridden",
-    "SyncDrift",
-    "TemplatesDisagree",
-    "TimeLimitExceeded",
-    "TolerationLost",
-    "TopologyUnavailable",
-    "Unavailable",
-    "UntrustedSign",
-]
 
 
 class Severity(IntEnum):
@@ -67,7 +20,7 @@ class Severity(IntEnum):
 
 
 class Problem(NamedTuple):
-    reason: str
+    reason: str  # Each has a row in docs/troubleshooting.md.
     text: str
     severity: Severity = Severity.PROBLEM
 
@@ -101,11 +54,11 @@ class Report(msgspec.Struct, frozen=True, gc=False):
 CLEAN = Report()
 
 
-def report(reason: ProblemReason, text: str, severity: Severity = Severity.PROBLEM) -> Report:
+def report(reason: str, text: str, severity: Severity = Severity.PROBLEM) -> Report:
     return Report((Problem(reason, text, severity),))
 
 
-def warn(reason: ProblemReason, text: str) -> Report:
+def warn(reason: str, text: str) -> Report:
     return report(reason, text, Severity.WARNING)
 
 

@@ -40,8 +40,7 @@ from kueue_usher.policy.personal import find_shared
 from kueue_usher.scheduler import usage
 from kueue_usher.scheduler.checks import check_queue, is_multikueue
 from kueue_usher.scheduler.demand import Demand, Finding, Reason
-from kueue_usher.scheduler.turns import takes_turns
-from kueue_usher.scheduler.usage import list_demands, list_lines, rank
+from kueue_usher.scheduler.usage import list_demands, list_lines, rank, takes_turns
 from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import quote
 

@@ -12,16 +12,16 @@ from kueue_usher.api.workloads import Workload
 from kueue_usher.diagnosis.messages import find_told_cause, guess_cause
 from kueue_usher.scheduler.books import Contender, Contenders, Shape
 from kueue_usher.scheduler.demand import Demand, count_spare
-from kueue_usher.scheduler.needs import may_be_assigned, read_config
+from kueue_usher.scheduler.needs import may_be_assigned
 from kueue_usher.scheduler.quota import Member, map_queues
 from kueue_usher.scheduler.replay import REQUEUE_SECONDS, Scheduler, Turn, find_obstacles
-from kueue_usher.scheduler.turns import takes_turns
 from kueue_usher.scheduler.usage import (
     find_cluster_queue,
     find_local_queue,
     is_waiting,
     list_demands,
     read_refusal,
+    takes_turns,
 )
 from kueue_usher.scheduler.wording import Wording
 
@@ -165,7 +165,7 @@ class Replay:
         # Kueue's configuration says how use is weighed.
         if is_shared or (self._takes_turns(queue) and not self._view.kueue_config):
             return Unknown.FAIR_SHARING
-        gates = read_config(self._view).feature_gates
+        gates = self._view.config.feature_gates
         return Unknown.FEATURE_GATE if any(gates.get(name, on) != on for name, on in _GATES.items()) else None
 
     def _find_told_obstacle(self, workload: Workload) -> Unknown | None:

@@ -135,17 +135,8 @@ class Entry:
         self.layer.pop("accelerator", None)
         self.tolerations = tuple(each.read() for each in accelerator.tolerations)
         self.marker = Toleration(keys.ACCELERATOR_TAINT, "Equal", name, "NoSchedule")
-        node = {key: parse_quantity(amount) for key, amount in accelerator.node.items()}
-        self.whole = NodePool(name, "", self.node_labels, node)
-        self.node_pools = [
-            NodePool(
-                name,
-                pool.name,
-                self.node_labels | pool.node_labels,
-                node | {key: parse_quantity(amount) for key, amount in pool.node.items()},
-            )
-            for pool in accelerator.pools or [Pool(name="")]
-        ]
+        self.whole = self._describe(accelerator, Pool(name=""))
+        self.node_pools = [self._describe(accelerator, each) for each in accelerator.pools] or [self.whole]
         self.pools = [pool.labels for pool in self.node_pools]
         self.names = {normalize(each) for each in (name, *accelerator.aliases)}
         labels = [(key, pool[key]) for pool in self.pools for key in ACCELERATOR_KEYS if key in pool]
@@ -154,6 +145,10 @@ class Entry:
         meanings = [find_models(each, SKYPILOT_KEY) for each in self.names]
         meanings += [find_models(value, key) for key, value in labels]
         self.models = {models[0] for models in meanings if len(models) == 1}
+
+    def _describe(self, accelerator: Accelerator, pool: Pool) -> NodePool:
+        node = {key: parse_quantity(amount) for key, amount in (accelerator.node | pool.node).items()}
+        return NodePool(self.name, pool.name, self.node_labels | pool.node_labels, node)
 
     def answers_to(self, spelling: str, key: str = "") -> bool:
         name = normalize(spelling)
@@ -171,9 +166,7 @@ class Entry:
 
 class Catalog:
     def __init__(self, policy: Policy) -> None:
-        self.entries: Mapping[str, Entry] = {
-            name: Entry(name, each) for name, each in policy.accelerators.items()
-        }
+        self.entries = {name: Entry(name, each) for name, each in policy.accelerators.items()}
         self.digest = hash(msgspec.json.encode(policy.accelerators))  # For keys of caches that outlive it.
         self.replaced_keys = frozenset(policy.replace_labels)
         self.type_keys = self.replaced_keys | frozenset(ACCELERATOR_KEYS)
@@ -201,11 +194,7 @@ class Catalog:
         # The labels also select any pool that only adds to them.
         within = [each.node for each in self._list_pools(resources) if labels.items() <= each.labels.items()]
         nodes = [pool.node, *within]
-        return {
-            name: max(node[name] for node in nodes)
-            for name in pool.node
-            if all(name in node for node in nodes)
-        }
+        return {name: max(it[name] for it in nodes) for name in pool.node if all(name in it for it in nodes)}
 
     def _list_pools(self, resources: Container[str]) -> list[NodePool]:
         entries = self.entries.values()
@@ -213,8 +202,6 @@ class Catalog:
 
     def find(self, spelling: str) -> list[Entry]:
         """Return the entries that a setting's value can mean. An entry's own name or alias means only it."""
-        name = normalize(spelling)
-        entries = self.entries.values()
-        return [each for each in entries if name in each.names] or [
-            each for each in entries if each.answers_to(name)
-        ]
+        name, entries = normalize(spelling), self.entries.values()
+        named = [each for each in entries if name in each.names]
+        return named or [each for each in entries if each.answers_to(name)]

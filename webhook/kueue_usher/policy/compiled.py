@@ -18,6 +18,7 @@ from kueue_usher.policy.settings import (
     Layer,
     Level,
     Overrides,
+    as_tuple,
     build_layer,
     drop_forbidden_audit,
 )
@@ -29,7 +30,7 @@ ALL = -1
 
 def compile_patterns(patterns: Globs) -> Callable[[str], object]:
     """Return a test for any of these names, in which only `*` is special."""
-    return _compile_patterns((patterns,) if isinstance(patterns, str) else tuple(patterns))
+    return _compile_patterns(as_tuple(patterns))
 
 
 @lru_cache(maxsize=1024)
@@ -146,8 +147,7 @@ class RuleIndex:
 def _spell_all(match: Match, spell: Callable[[str], list[str]]) -> list[str] | None:
     if match.accelerators is None:
         return None
-    patterns = [match.accelerators] if isinstance(match.accelerators, str) else match.accelerators
-    return [name.casefold() for pattern in patterns for name in spell(pattern) or [pattern]]
+    return [name.casefold() for each in as_tuple(match.accelerators) for name in spell(each) or [each]]
 
 
 MAX_SCOPES = 50_000

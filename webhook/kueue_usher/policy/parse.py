@@ -14,7 +14,7 @@ from kueue_usher.jobs.kinds import KINDS
 from kueue_usher.policy.accelerators import Catalog, normalize
 from kueue_usher.policy.model import Accelerator, Policy, Settings, TolerationEntry
 from kueue_usher.policy.scalars import MAX_LEVEL
-from kueue_usher.policy.settings import list_pools
+from kueue_usher.policy.settings import as_tuple
 from kueue_usher.policy.shape import FieldError, check_shape
 from kueue_usher.policy.values import Values, expand_policy
 from kueue_usher.text import list_names, quote, suggest
@@ -174,21 +174,21 @@ def _check_accelerators(policy: Policy) -> None:
                 raise FieldError(path, f"{quote(spelling)} already means {owner}; keep it for one of them")
     catalog = Catalog(policy)
     for path, settings in _list_settings(policy):
-        typed = settings.accelerator
-        if typed is not None and not catalog.find(typed):
+        if (typed := settings.accelerator) is None or len(found := catalog.find(typed)) == 1:
+            continue
+        if found:
+            reason = f"{quote(typed)} could be {' or '.join(each.name for each in found)}; name one of them"
+        else:
             hint = suggest(typed, policy.accelerators) or f", which has {list_names(policy.accelerators)}"
             reason = f"{quote(typed)} is not in policy.accelerators{hint}; name an entry, or add one"
-            raise FieldError(("policy", *path, "accelerator"), reason)
-        if typed is not None and len(found := catalog.find(typed)) > 1:
-            reason = f"{quote(typed)} could be {' or '.join(each.name for each in found)}; name one of them"
-            raise FieldError(("policy", *path, "accelerator"), reason)
+        raise FieldError(("policy", *path, "accelerator"), reason)
 
 
 def _check_pools(policy: Policy) -> None:
     for path, settings in _list_settings(policy):
         entries = [settings] if isinstance(settings, Accelerator) else policy.accelerators.values()
         known = {pool.name for entry in entries for pool in entry.pools}
-        for name in list_pools(settings.pool):
+        for name in as_tuple(settings.pool):
             if name not in known:
                 reason = f"{quote(name)} is not among the pools ({list_names(known)}); name one, or add it"
                 raise FieldError(("policy", *path, "pool"), reason)

@@ -1,6 +1,6 @@
 """The settings: one vocabulary for the policy, a namespace and a workload."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from functools import partial
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_type_hints
@@ -164,7 +164,8 @@ def drop_forbidden_audit(merged: Layer, given: Layer) -> None:
         merged["mode"] = given["mode"]
 
 
-def list_pools(written: str | list[str] | None) -> tuple[str, ...]:
+def as_tuple(written: str | Sequence[str] | None) -> tuple[str, ...]:
+    """For a field that takes one name or several."""
     return (written,) if isinstance(written, str) else tuple(written or ())
 
 
@@ -173,7 +174,7 @@ def build_layer(settings: Settings, source: str, level: Level) -> Layer:
     parsers: dict[str, Callable[[Any], Any]] = {
         "max_run_time": scalars.parse_duration,
         "allowed_run_time": scalars.parse_duration,
-        "pool": list_pools,
+        "pool": as_tuple,
         "topology": scalars.parse_level,
     }
     return {

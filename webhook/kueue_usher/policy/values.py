@@ -227,34 +227,20 @@ class Values(Strict, kw_only=True):
 
 def expand_policy(values: Values) -> Policy:
     """Return the policy in force. What the admin wrote in `policy` comes before what a shorthand adds."""
-    policy = values.policy
-    if values.tas.levels:
-        policy = _expand_tas(policy, values.tas)
+    policy, tas = values.policy, values.tas
+    if tas.levels:
+        above_host = [level for level in tas.levels if level != HOSTNAME_LABEL]
+        level = tas.topology or (above_host or tas.levels)[-1]
+        placing = {"topology": level, "topology_mode": tas.topology_mode}
+        policy = _add_queue(policy, TAS_QUEUE, enabled=False, queue=TAS_QUEUE, **placing)
+        policy.rules = [*policy.rules, Rule(name=TAS_RULE, match=Match(accelerators="*"), enabled=True)]
     if values.kueue.remote.workers:
-        policy = _add_defaults(_add_local_queue(policy, REMOTE_QUEUE), remote_queue=REMOTE_QUEUE)
+        policy = _add_queue(policy, REMOTE_QUEUE, remote_queue=REMOTE_QUEUE)
     return policy
 
 
-def _expand_tas(policy: Policy, tas: Tas) -> Policy:
-    above_host = [level for level in tas.levels if level != HOSTNAME_LABEL]
-    policy = _add_defaults(
-        _add_local_queue(policy, TAS_QUEUE),
-        enabled=False,
-        queue=TAS_QUEUE,
-        topology=tas.topology or (above_host or tas.levels)[-1],
-        topology_mode=tas.topology_mode,
-    )
-    return replace(
-        policy, rules=[*policy.rules, Rule(name=TAS_RULE, match=Match(accelerators="*"), enabled=True)]
-    )
-
-
-def _add_local_queue(policy: Policy, name: str) -> Policy:
-    return replace(
-        policy, local_queues=[*policy.local_queues, LocalQueueEntry(name=name, cluster_queue=name)]
-    )
-
-
-def _add_defaults(policy: Policy, **settings: object) -> Policy:
-    unset = {name: value for name, value in settings.items() if getattr(policy.defaults, name) is None}
-    return replace(policy, defaults=replace(policy.defaults, **unset))
+def _add_queue(policy: Policy, name: str, **defaults: object) -> Policy:
+    """Return a copy with a LocalQueue, and with those of the defaults that it lacks."""
+    unset = {key: value for key, value in defaults.items() if getattr(policy.defaults, key) is None}
+    local_queues = [*policy.local_queues, LocalQueueEntry(name=name, cluster_queue=name)]
+    return replace(policy, local_queues=local_queues, defaults=replace(policy.defaults, **unset))

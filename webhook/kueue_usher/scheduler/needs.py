@@ -7,14 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.api.kueue import (
-    ClusterQueue,
-    FlavorSpec,
-    KueueConfig,
-    ResourceFlavor,
-    ResourceGroup,
-    Topology,
-)
+from kueue_usher.api.kueue import ClusterQueue, FlavorSpec, ResourceFlavor, ResourceGroup, Topology
 from kueue_usher.api.pods import Taint, Toleration
 from kueue_usher.api.view import View
 from kueue_usher.scheduler.demand import ONE, Demand, charge_pod, list_groups
@@ -48,10 +41,6 @@ class Needs(NamedTuple):
     uncovered: tuple[str, ...]
     # For the pod sets that go on a topology, how many flavors would bring one. Kueue wants exactly one.
     topology_flavors: tuple[int, ...]
-
-
-def read_config(view: View) -> KueueConfig:
-    return view.config
 
 
 def list_needs(view: View, queue: ClusterQueue, demands: Sequence[Demand], *, topology: bool = True) -> Needs:

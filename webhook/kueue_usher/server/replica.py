@@ -27,8 +27,8 @@ from kueue_usher.server.metrics import Metrics, counter, gauge
 from kueue_usher.server.process import Process, ProcessOptions, log_reviews, measure_ages
 from kueue_usher.server.webhook import Reachability, ReviewServer
 from kueue_usher_certs.keeper import CertificateKeeper
+from kueue_usher_certs.secret import CertificateSettings
 from kueue_usher_certs.serving import ServingContext
-from kueue_usher_certs.settings import CertificateSettings
 from kueue_usher_certs.store import Client
 
 log = logging.getLogger(__name__)

@@ -24,7 +24,7 @@ from kueue_usher.server.intake import BadRequestError, BodyReader, GuardedServer
 from kueue_usher.server.metrics import Metrics
 from kueue_usher.text import make_printable
 from kueue_usher_certs.paths import Paths
-from kueue_usher_certs.settings import CertificateSettings
+from kueue_usher_certs.secret import CertificateSettings
 
 log = logging.getLogger(__name__)
 

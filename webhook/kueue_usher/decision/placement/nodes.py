@@ -13,7 +13,7 @@ from kueue_usher.api.pods import PodSpec, sum_requests
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.placement.pods import Placed, read_integer
 from kueue_usher.decision.report import CLEAN, Problem, Report, Severity, report_finding
-from kueue_usher.jobs.options import may_take_turns
+from kueue_usher.jobs.job import may_take_turns
 from kueue_usher.nodefit.limits import (
     Charged,
     Traits,

@@ -14,8 +14,8 @@ from kueue_usher.decision.placement.queues import QueuePlan, find_room, plan_que
 from kueue_usher.decision.report import CLEAN, Report, Severity, report, warn
 from kueue_usher.decision.result import Placement
 from kueue_usher.decision.settings.resolve import Resolved
+from kueue_usher.jobs.job import list_references
 from kueue_usher.jobs.kinds import JOB, SPARK_APPLICATION
-from kueue_usher.jobs.options import list_references
 from kueue_usher.policy.settings import Choice, Choices
 from kueue_usher.scheduler.demand import Reason
 from kueue_usher.scheduler.ledger import Claim

@@ -11,10 +11,10 @@ from kueue_usher.decision.case import Case
 from kueue_usher.decision.placement.accelerators import UNTYPED, Steering, keep_to_pools, steer_pods
 from kueue_usher.decision.report import CLEAN, Report, doubt
 from kueue_usher.decision.result import Decision
-from kueue_usher.jobs.chores import find_chore
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.jobs.kinds import POD
 from kueue_usher.jobs.podsets import NO_META
+from kueue_usher.jobs.signs import find_chore
 from kueue_usher.policy import scalars
 from kueue_usher.policy.compiled import Scope
 from kueue_usher.policy.personal import find_shared

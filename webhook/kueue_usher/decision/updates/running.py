@@ -19,9 +19,8 @@ from kueue_usher.decision.report import CLEAN, Report, warn
 from kueue_usher.decision.result import Decision
 from kueue_usher.decision.settings.limits import refuse_unqueueing
 from kueue_usher.decision.settings.resolve import resolve
-from kueue_usher.jobs.job import GenericJob
+from kueue_usher.jobs.job import GenericJob, read_options
 from kueue_usher.jobs.kinds import DEPLOYMENT, LEADER_WORKER_SET, POD, STATEFUL_SET
-from kueue_usher.jobs.options import read_options
 from kueue_usher.jobs.signs import BINDING_LABELS, find_owning_pod, find_skip_reason
 from kueue_usher.policy.settings import Choices
 from kueue_usher.text import list_names, quote

@@ -12,9 +12,8 @@ from kueue_usher.decision.draft import Draft
 from kueue_usher.decision.placement.pods import Placed, read_integer
 from kueue_usher.decision.report import CLEAN, Report, Severity, report, warn
 from kueue_usher.decision.settings.resolve import Resolved
-from kueue_usher.jobs.job import GenericJob
+from kueue_usher.jobs.job import GenericJob, JobOptions, SparkOptions, read_options
 from kueue_usher.jobs.kinds import JOB, LEADER_WORKER_SET
-from kueue_usher.jobs.options import JobOptions, SparkOptions, read_options
 from kueue_usher.jobs.ray import RaySpec
 from kueue_usher.text import quote
 
