@@ -42,7 +42,7 @@ def test_an_unsafe_change_is_named_with_the_safe_way(change):
     hazards = check_transition(install(change.before, held=change.held), parse(change.after))
     hazards = [each for each in hazards if each.reason != "QuotaHeldBack"]
     assert [each.reason for each in hazards] == [change.reason] * bool(change.reason)
-    assert all(each.is_unsafe and change.advice in each.fix for each in hazards)
+    assert all(each.unsafe and change.advice in each.fix for each in hazards)
     assert check_transition(install(change.before, held=change.held), parse(change.before)) == []
 
 
@@ -67,7 +67,7 @@ def test_the_advice_names_the_pool_that_has_the_flavors_nodes():
 
 def test_helm_itself_retires_a_dropped_team():
     view = install(DROP.before, annotations={HELM_RELEASE_ANNOTATION: "usher"})
-    assert [each.is_unsafe for each in check_transition(view, parse(DROP.after))] == [False]
+    assert [each.unsafe for each in check_transition(view, parse(DROP.after))] == [False]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_helm_itself_retires_a_dropped_team():
 )
 def test_work_that_waits_through_a_change_of_topology_is_told_of(before, after, told):
     hazards = check_transition(install(before, used=0, waiting=1), parse(after))
-    assert [(each.reason, each.is_unsafe) for each in hazards] == [("TopologyChanged", False)] * told
+    assert [(each.reason, each.unsafe) for each in hazards] == [("TopologyChanged", False)] * told
 
 
 def test_a_retired_team_may_be_dropped():
@@ -91,7 +91,7 @@ def test_it_is_too_late_to_retire_a_queue_that_is_being_deleted(name):
 @pytest.mark.parametrize("handover", HANDOVERS.values(), ids=HANDOVERS)
 def test_the_queues_that_the_guard_would_hold_back_are_told_of(handover):
     hazards = check_transition(install(handover.before, used=0), parse(handover.after))
-    told = [(each.reason, each.subject.partition("/")[2], each.is_unsafe) for each in hazards]
+    told = [(each.reason, each.subject.partition("/")[2], each.unsafe) for each in hazards]
     if len(handover.held_back) == 2:
         assert told == [("QuotaTraded", "speech", True)]
     else:

@@ -7,14 +7,13 @@ The chart refuses the same changes, in `kueue-guard.yaml` and `_check-change.tpl
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
-from itertools import permutations
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from kueue_usher.api.kueue import ClusterQueue, FlavorSpec, list_flavor_names
 from kueue_usher.api.meta import Json, convert
-from kueue_usher.api.pods import Toleration
 from kueue_usher.api.quantity import parse_quantity
 from kueue_usher.api.view import View
 from kueue_usher.chart.flavors import (
@@ -32,28 +31,18 @@ from kueue_usher.text import list_names
 HELM_RELEASE_ANNOTATION = "meta.helm.sh/release-name"
 UNLIMITED = parse_quantity(spell_unbounded(""))
 
-HazardReason = Literal[
-    "QueueDropped",
-    "QueueDeleted",
-    "FlavorDropped",
-    "FlavorMoved",
-    "CohortChanged",
-    "ResourceChanged",
-    "FlavorImmutable",
-    "TopologyChanged",
-    "QuotaTraded",
-    "QuotaHeldBack",
-]
 QuotaKey = tuple[str, str, str]  # ClusterQueue, flavor and resource.
 Flavors = dict[str, ChartFlavor]  # By the name that each will have in the cluster.
 
 
-class Hazard(NamedTuple):
-    reason: HazardReason
-    subject: str  # Such as `clusterqueue/vision`.
+class Hazard(Struct, frozen=True):
+    """An entry of `problems` in `plan -o json`."""
+
+    reason: str
+    subject: str  # As kubectl writes it, such as `clusterqueue/vision`. It may be empty.
     message: str
     fix: str
-    is_unsafe: bool = True  # If not, the chart lets it through, and this only says what follows.
+    unsafe: bool = True  # Whether Helm would fail, or a pool could be given out twice.
 
 
 class Move(NamedTuple):
@@ -108,8 +97,7 @@ def list_made(view: View, values: Values, release: str = NAME) -> Iterator[Json]
 def list_moves(view: View, values: Values, release: str = NAME) -> list[Move]:
     made = _list_future(view, values, release)
     live = [view.cluster_queues[each.key] for each in made if each.key in view.cluster_queues]
-    before, after = _read_quotas(live), _read_quotas(made)
-    in_use = _read_usage(live)
+    before, after, in_use = _read_quotas(live), _read_quotas(made), _read_usage(live)
     return [
         Move(*key, before.get(key, 0), after.get(key, 0), in_use.get(key, 0))
         for key in sorted(before.keys() | after.keys())
@@ -188,7 +176,7 @@ def _check_queues(values: Values, queues: list[ClusterQueue]) -> Iterator[Hazard
         elif _is_helms(queue):
             text = f"these values drop ClusterQueue {name}, so Helm retires it and it starts nothing more"
             fix = "send its namespaces to another queue; its running work finishes, and then it is deleted"
-            yield Hazard("QueueDropped", subject, text, fix, is_unsafe=False)
+            yield Hazard("QueueDropped", subject, text, fix, unsafe=False)
         else:
             text = f"these values drop ClusterQueue {name}, which would go on lending its quota"
             fix = f"retire it first, with kueue.clusterQueues: {{{name}: {{retired: true}}}}"
@@ -206,7 +194,7 @@ def _check_waiting(
         if queue.status.pending_workloads and before != after:
             text = f"these values change the topology while work waits in ClusterQueue {queue.key}"
             fix = "create its waiting GPU work again afterwards, or it may never start"
-            yield Hazard("TopologyChanged", f"clusterqueue/{queue.key}", text, fix, is_unsafe=False)
+            yield Hazard("TopologyChanged", f"clusterqueue/{queue.key}", text, fix, unsafe=False)
 
 
 def _report_dropped(view: View, name: str, flavors: Flavors) -> Hazard:
@@ -285,27 +273,20 @@ def _check_trades(
 
     def takes(taker: Counter[tuple[str, str]], giver: Counter[tuple[str, str]]) -> bool:
         for name, resource in -giver:
-            nested = [
-                (other, resource)
-                for other, own in labels.items()
-                if own and (own <= labels[name] or own >= labels[name])
-            ]
-            if taker[name, resource] > 0 or sum(giver[it] for it in nested) < 0 < sum(
-                taker[it] for it in nested
-            ):
+            own = labels[name]
+            nested = [(each, resource) for each, it in labels.items() if it and (it <= own or it >= own)]
+            given, taken = (sum(each[pool] for pool in nested) for each in (giver, taker))
+            if taker[name, resource] > 0 or given < 0 < taken:
                 return True
         return False
 
-    waits = [(taker, giver) for taker, giver in permutations(gains, 2) if takes(gains[taker], gains[giver])]
+    givers = {name: [it for it in gains if it != name and takes(gains[name], gains[it])] for name in gains}
     # Helm writes those that only give first, and those that only gain last. Other tools have no order.
     turns = {name: (bool(+each) - bool(-each), name) for name, each in gains.items()}
-    early = {
-        taker for taker, giver in waits if turns[taker] < turns[giver] or not all(map(_is_helms, queues))
-    }
+    is_ordered = all(map(_is_helms, queues))
+    early = {name for name in gains for giver in givers[name] if turns[name] < turns[giver] or not is_ordered}
     try:
-        TopologicalSorter(
-            {name: [giver for taker, giver in waits if taker == name] for name in gains}
-        ).prepare()
+        TopologicalSorter(givers).prepare()
     except CycleError as error:
         names = sorted({*error.args[1]})
         text = f"ClusterQueues {list_names(names)} trade quota, and none may gain before the others lose it"
@@ -315,7 +296,7 @@ def _check_trades(
         for name in sorted(early):
             text = f"ClusterQueue {name} is refused if it is written before the queues that give it quota"
             fix = "if that happens, apply the values again"
-            yield Hazard("QuotaHeldBack", f"clusterqueue/{name}", text, fix, is_unsafe=False)
+            yield Hazard("QuotaHeldBack", f"clusterqueue/{name}", text, fix, unsafe=False)
 
 
 def _check_cohorts(pool: _PoolChange, was: dict[str, str], now: dict[str, str]) -> Iterator[Hazard]:
@@ -355,7 +336,8 @@ def _check_immutable(view: View, values: Values, flavors: Flavors) -> Iterator[H
     for name in sorted(flavors.keys() & view.flavors.keys()):
         was, spec = view.flavors[name].spec, convert(flavors[name].spec, FlavorSpec)
         topology = spec.topology_name and spell_topology_name(values)
-        if was.topology_name and _list_immutable(was, was.topology_name) != _list_immutable(spec, topology):
+        before, after = ((each.node_labels, each.tolerations) for each in (was, spec))
+        if was.topology_name and (was.topology_name != topology or before != after):
             yield Hazard(
                 "FlavorImmutable",
                 f"resourceflavor/{name}",
@@ -364,7 +346,3 @@ def _check_immutable(view: View, values: Values, flavors: Flavors) -> Iterator[H
                 f"kubectl delete resourceflavor {name} --wait=false; kubectl patch resourceflavor {name} "
                 """--type=merge -p '{"metadata":{"finalizers":null}}'""",
             )
-
-
-def _list_immutable(spec: FlavorSpec, topology: str) -> tuple[str, dict[str, str], tuple[Toleration, ...]]:
-    return topology, spec.node_labels, spec.tolerations

@@ -165,8 +165,7 @@ def plan(
     """
     from kueue_usher.chart.checks import build_installable_values
     from kueue_usher.cli.session import ask_cluster
-    from kueue_usher.commands.plan.compare import look_ahead
-    from kueue_usher.commands.plan.report import print_table
+    from kueue_usher.commands.plan.report import look_ahead, print_table
 
     values = build_installable_values(need_files(files, "no values; write {} for the chart's defaults"))
     access = kubeconfig, context, release_namespace

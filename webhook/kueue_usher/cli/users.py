@@ -153,9 +153,8 @@ def explain(
     from kueue_usher.cli.session import ask_cluster
     from kueue_usher.cluster.files import FileSource
     from kueue_usher.cluster.manifests import describe_stray, list_manifests
-    from kueue_usher.commands.explain.explanation import explain_installed, explain_subjects
+    from kueue_usher.commands.explain.explanation import explain_installed, explain_subjects, list_subjects
     from kueue_usher.commands.explain.subjects import list_lookalikes
-    from kueue_usher.commands.explain.survey import survey_manifests
     from kueue_usher.commands.explain.table import print_table
     from kueue_usher.decision.case import User
     from kueue_usher.kube.kubeconfig import find_context
@@ -166,21 +165,20 @@ def explain(
     # Offline, the answer must not depend on whose machine it is.
     uses_context = not values or kubeconfig or context
     default = namespace or (find_context(kubeconfig, context).namespace if uses_context else "default")
-    subjects = survey_manifests(manifests, default)
     for warning in list_lookalikes(manifests):
         warn(warning)
-    if namespace and (others := {subject.namespace for subject in subjects} - {namespace}):
-        warn(f"-n does not move manifests that name their own namespace: {', '.join(sorted(others))}")
     user = User(as_user, tuple(as_groups or ()))
 
     if values:
         policy = CompiledPolicy(build_installable_values(read_files(values)), release_namespace)
-        subjects = survey_manifests(manifests, default, policy.external_kinds)
+        subjects = list_subjects(manifests, default, policy)
         found = asyncio.run(explain_subjects(subjects, FileSource(policy, manifests, default), user))
     else:
         access = kubeconfig, context, release_namespace
         found = ask_cluster(lambda loader: explain_installed(loader, manifests, default, user), *access)
 
+    if namespace and (others := {each.namespace for each in found} - {namespace}):
+        warn(f"-n does not move manifests that name their own namespace: {', '.join(sorted(others))}")
     named = {each.kind for each in found}
     skipped = sum(each.kind not in named for each in manifests)
     print_report(found, output, lambda console, it: print_table(console, it, skipped))

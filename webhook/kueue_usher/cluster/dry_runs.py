@@ -28,7 +28,8 @@ async def try_apply(loader: Loader, made: Json) -> ApiError | None:
     try:
         stored: Json = {"metadata": {}, "spec": {}} | (await loader.api.find(path, Json) or {})
         if stored["spec"].get("topologyName") and (taints := stored["spec"].get("nodeTaints")):
-            made["spec"]["nodeTaints"] = taints  # Helm keeps them where Kueue lets nothing change.
+            # Helm keeps them where Kueue lets nothing change.
+            made = made | {"spec": made["spec"] | {"nodeTaints": taints}}
         # Helm 4 gives way to whoever has changed a field since. Helm 3 and Argo CD overwrite it.
         writers = {(it.get("manager"), it["operation"]) for it in stored["metadata"].get("managedFields", ())}
         query = {"dryRun": "All", "fieldManager": "helm", "force": str(_HELM_4 not in writers).lower()}

@@ -43,12 +43,20 @@ class Manifest:
     def blame(self, path: FieldPath, reason: str) -> InputError:
         return self.document.blame((*self.path, *path), reason)
 
-    def convert(self, model: type[T], path: FieldPath = ()) -> T:
-        """Type the object, or its part at `path`, which must exist. A mistake is an InputError."""
-        value: Any = self.value
+    def read_part(self, path: tuple[str, ...], model: type[Any]) -> Json:
+        """Return the map at `path`, which the object needs, once it is known to fit the model."""
+        part: Any = drop_nulls(self.value)
         for step in path:
-            value = value[step]
-        value = drop_nulls(value)
+            if not isinstance(part := part.get(step), dict):
+                raise self.blame(path, f"is missing; a {self.kind} needs it")
+        self._check(part, model, path)
+        return dict(part)
+
+    def convert(self, model: type[T]) -> T:
+        """A mistake is an InputError."""
+        return self._check(drop_nulls(self.value), model, ())
+
+    def _check(self, value: Json, model: type[T], path: FieldPath) -> T:
         try:
             check_shape(value, _describe(model), path)  # type: ignore[arg-type]
             return msgspec.convert(value, model)

@@ -210,3 +210,12 @@ def test_no_wrong_field_in_a_workflow_crashes_it(tmp_path):
         assert "internal error" not in result.stdout
         statuses.add(result.exit_code)
     assert statuses >= {0, 2}
+
+
+def test_a_server_that_a_step_makes_is_judged_as_if_it_were_applied(tmp_path):
+    values = VALUES.replace("maxRunTime: 12h", "allowOptOut: false")
+    server = build("Deployment", spec={"template": {"spec": build_pod_spec(64)}}, api_version="apps/v1")
+    (applied,) = explain(tmp_path, [server], values=values)
+    _, made = explain(tmp_path, [workflow(resource(json.dumps(server)))], values=values)
+    assert (made["object"]["kind"], made["allowed"]) == ("Deployment", False)
+    assert made["message"] == applied["message"]

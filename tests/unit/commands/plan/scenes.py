@@ -17,7 +17,8 @@ from kueue_usher.cluster.files import FileSource
 from kueue_usher.cluster.manifests import list_manifests
 from kueue_usher.cluster.release import Release
 from kueue_usher.cluster.snapshot import NotInstalledError
-from kueue_usher.commands.plan.compare import make_plan
+from kueue_usher.commands.plan.outlook import Outlook
+from kueue_usher.commands.plan.report import make_plan
 from kueue_usher.documents import read_documents
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import merge_values
@@ -105,7 +106,7 @@ class Scene:
         present = replace(
             cluster.take_snapshot(**known | fields), policy=installed or NotInstalledError("here")
         )
-        return asyncio.run(make_plan(present, RELEASE, parse(values), opt_in))
+        return asyncio.run(make_plan(Outlook(present, RELEASE, parse(values), opt_in)))
 
     @staticmethod
     def _list(kind, objects):

@@ -3,14 +3,13 @@
 import io
 import re
 from pathlib import Path
-from typing import get_args
 
 import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
 from kueue_usher import keys
-from kueue_usher.chart.transition import HazardReason
+from kueue_usher.chart import transition
 from kueue_usher.cluster.snapshot import ForbiddenError
 from kueue_usher.commands.plan import problems
 from kueue_usher.commands.plan.report import print_table
@@ -278,6 +277,6 @@ def test_the_manuals_plan_is_real():
 
 
 def test_the_manual_names_every_problem():
-    source = Path(problems.__file__).read_text()
-    reasons = {*re.findall(r'(?:Problem\(\s*|reason, fix = )"(\w+)"', source), *get_args(HazardReason)}
+    source = "".join(Path(each.__file__).read_text() for each in (problems, transition))
+    reasons = {*re.findall(r'(?:(?:Hazard|_warn)\(\s*|reason, fix = )"(\w+)"', source)}
     assert read_column("docs/commands.md", "Problem") == reasons

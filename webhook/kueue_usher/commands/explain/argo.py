@@ -1,85 +1,33 @@
 """The pods that Argo would make of a workflow, and the objects that its resource templates would create."""
 
 import json
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import field
 
-from kueue_usher.api.meta import Json, Meta, Model, convert, drop_nulls
-from kueue_usher.cluster.manifests import Manifest
-from kueue_usher.commands.explain.subjects import build_owner, build_service_account
-from kueue_usher.decision.case import User
-from kueue_usher.documents import Document, FieldPath, InputError, read_document
-from kueue_usher.text import quote
-
-_PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
-_STAND_IN = re.compile(r"usher-placeholder-(\d+)-x")
-_UNREAD_FIELDS = frozenset(
-    {"args", "command", "entrypoint", "env", "envFrom", "image", "imagePullPolicy", "imagePullSecrets"}
-    | {"generateName", "serviceAccountName", "source", "subdomain", "volumeMounts", "volumes", "workingDir"}
+from kueue_usher.api.meta import Json, Meta, Model, convert
+from kueue_usher.cluster.manifests import Manifest, list_manifests
+from kueue_usher.commands.explain.placeholders import (
+    fill_in,
+    is_key,
+    is_open,
+    leave_out,
+    list_open,
+    read_text,
 )
-_LEFT_OUT_WHOLE = ("affinity", "tolerations")  # A part of these means something else than the whole.
-
-
-def is_open(value: Any) -> bool:
-    """Whether this is text that has a placeholder in it."""
-    return isinstance(value, str) and bool(_PLACEHOLDER.search(value))
-
-
-def fill_in(value: Any, known: Mapping[str, str]) -> Any:
-    return _substitute(value, _PLACEHOLDER, lambda found: known.get(found[1].strip(), found[0]))
-
-
-def read_text(text: str, name: str) -> Any:
-    """Read YAML that has placeholders, which YAML would take for maps. They stay, as text."""
-    found: list[str] = []
-
-    def hide(placeholder: re.Match[str]) -> str:
-        found.append(placeholder[0])
-        return f"usher-placeholder-{len(found) - 1}-x"
-
-    value = read_document(_PLACEHOLDER.sub(hide, text), name)
-    texts = {str(number): each for number, each in enumerate(found)}
-    return _substitute(value, _STAND_IN, lambda stand_in: texts.get(stand_in[1], stand_in[0]))
-
-
-def list_open(value: Any, path: FieldPath = ()) -> Iterator[FieldPath]:
-    """Yield the fields with a placeholder, in their key or value, that a decision may depend on."""
-    if is_open(value):
-        yield path
-    elif isinstance(value, dict | list):
-        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            is_own_name = step == "name" and path[-1:] == ("metadata",)
-            if is_open(step) or (step in _LEFT_OUT_WHOLE and any(list_open(item, (step,)))):
-                yield (*path, step)
-            elif step not in _UNREAD_FIELDS and not is_own_name:
-                yield from list_open(item, (*path, step))
-
-
-def leave_out(value: Any, paths: frozenset[FieldPath], path: FieldPath = ()) -> Any:
-    """Return it without these fields. An amount becomes 1, so that the pod still asks for the resource."""
-    if isinstance(value, list):
-        return [leave_out(item, paths, (*path, i)) for i, item in enumerate(value) if (*path, i) not in paths]
-    if not isinstance(value, dict):
-        return "1" if path in paths else value
-    has_amounts = path[-1:] in (("limits",), ("requests",))
-    return {
-        key: leave_out(item, paths, (*path, key))
-        for key, item in value.items()
-        if (*path, key) not in paths or (has_amounts and not is_open(key))
-    }
-
-
-def _substitute(value: Any, pattern: re.Pattern[str], replace: Callable[[re.Match[str]], str]) -> Any:
-    if isinstance(value, dict):
-        return {pattern.sub(replace, key): _substitute(item, pattern, replace) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_substitute(item, pattern, replace) for item in value]
-    return pattern.sub(replace, value) if isinstance(value, str) else value
-
+from kueue_usher.commands.explain.subjects import (
+    Kinds,
+    Subject,
+    build_owner,
+    build_service_account,
+    find_subject,
+    read_meta,
+)
+from kueue_usher.decision.case import User
+from kueue_usher.documents import Document, InputError
+from kueue_usher.text import quote
 
 _GROUP = "argoproj.io"
 WORKFLOW_KINDS = frozenset(
@@ -90,15 +38,7 @@ CONTROLLER = build_service_account("argo", "argo")  # As Argo's own manifests in
 _POD_FIELDS = ("container", "script", "containerSet", "resource", "data")
 _MERGED_BY_NAME = ("containers", "initContainers", "sidecars", "templates", "parameters")
 _EXECUTOR = "argoexec"
-
-
-class Made(NamedTuple):
-    """An object that a template makes, with the placeholders that the files do not fill in."""
-
-    template: str
-    object: Json | None = None
-    user: User | None = None
-    obstacle: str = ""  # Why there is no object.
+_INPUT = "inputs.parameters."
 
 
 class _Parameter(Model, frozen=True):
@@ -196,8 +136,10 @@ class _WorkflowSpec(_PodFields, frozen=True):
 class Workflow:
     """One run of a manifest. `library` may hold the WorkflowTemplates that it refers to."""
 
-    def __init__(self, manifest: Manifest, meta: Meta, library: Sequence[Manifest]) -> None:
-        self._manifest, self._namespace, self._library = manifest, meta.namespace, library
+    def __init__(self, manifest: Manifest, namespace: str, library: Sequence[Manifest], kinds: Kinds) -> None:
+        meta = read_meta(manifest, namespace)
+        self._document, self._library, self._kinds = manifest.document, library, kinds
+        self._whole = Subject(manifest.kind, meta.name or meta.generate_name, meta.namespace, manifest.value)
         self._raw = _read_spec(manifest)
         self._lacking = reference = convert(self._raw, _WorkflowSpec).workflow_template_ref
         if reference and (base := self._find(reference)) is not None:
@@ -209,20 +151,20 @@ class Workflow:
         self._known = {"workflow.name": self._name, "workflow.namespace": meta.namespace}
         self._known |= fill_in(self._spec.arguments.read("workflow.parameters."), self._known)
 
-    def list_made(self) -> list[Made]:
+    def list_subjects(self) -> list[Subject]:
         """Return what each template makes, once for each way in which it is called."""
         if self._lacking:
-            return [Made("", obstacle=_describe_lack(self._lacking))]
-        spec, templates = self._spec, self._raw.get("templates", [])
+            return [self._whole._replace(obstacle=_describe_lack(self._lacking))]
+        spec = self._spec
         calls = [(_Call(template=spec.entrypoint, arguments=spec.arguments), _ArgoTemplate())]
         calls += [(hook, _ArgoTemplate()) for hook in spec.hooks.values()]
         calls += [(call, caller) for caller in spec.templates for call in caller.list_calls()]
         called = {call.template for call, _ in calls}
         # An exit handler, or a template that is there for other workflows to use.
         calls += [(_Call(template=x.name), _ArgoTemplate()) for x in spec.templates if x.name not in called]
-        made: list[Made] = []
+        made: list[Subject] = []
         for call, caller in calls:
-            made += (each for each in self._follow(call, caller, templates) if each not in made)
+            made += (each for each in self._follow(call, caller) if each not in made)
         return made
 
     def _find(self, reference: _Reference) -> Json | None:
@@ -230,49 +172,67 @@ class Workflow:
         wanted = (_GROUP, kind, reference.name)
         return next((_read_spec(x) for x in self._library if (x.group, x.kind, x.name) == wanted), None)
 
-    def _follow(self, call: _Call, caller: _ArgoTemplate, templates: list[Json]) -> Iterator[Made]:
-        name = call.template or call.name
+    def _follow(self, call: _Call, caller: _ArgoTemplate) -> Iterator[Subject]:
+        name, source = call.template or call.name, self._raw
         if reference := call.template_ref:
-            name, templates = reference.template, (self._find(reference) or {}).get("templates", [])
-        raw = call.inline or next((each for each in templates if each.get("name") == name), None)
-        if raw is None:
-            if reference:
-                yield Made(name, obstacle=_describe_lack(reference))
-        elif sort := next((each for each in _POD_FIELDS if each in raw), None):
-            yield from self._make(name, sort, raw, call, caller)
+            name, source = reference.template, self._find(reference) or {}
+        raw = call.inline or next((it for it in source.get("templates", ()) if it.get("name") == name), {})
+        step = self._whole._replace(template=name)
+        if sort := next((each for each in _POD_FIELDS if each in raw), None):
+            defaults = self._raw.get("templateDefaults", {})
+            kept = {key: defaults[key] for key in defaults if key == sort or key not in _POD_FIELDS}
+            yield from self._make(step, _merge(kept, raw), call, caller)
+        elif reference and not raw:
+            yield step._replace(obstacle=_describe_lack(reference))
         elif (reference or call.inline) and ("steps" in raw or "dag" in raw):
-            yield Made(name, obstacle="the steps of an inline or borrowed template are not followed")
+            yield step._replace(obstacle="the steps of an inline or borrowed template are not followed")
 
-    def _make(self, name: str, sort: str, raw: Json, call: _Call, caller: _ArgoTemplate) -> Iterator[Made]:
-        defaults = self._raw.get("templateDefaults", {})
-        raw = _merge({key: defaults[key] for key in defaults if key == sort or key not in _POD_FIELDS}, raw)
-        where = f"{self._manifest.document.name}, in template {quote(name)}"
-        inputs = _check(raw, self._manifest, where).inputs.read("inputs.parameters.")
+    def _make(self, step: Subject, raw: Json, call: _Call, caller: _ArgoTemplate) -> Iterator[Subject]:
+        where = f"{self._document.name}, in template {quote(step.template)}"
+        inputs = Manifest(raw, Document(where, raw, self._document.line)).convert(_ArgoTemplate).inputs
         # The caller's own inputs are not followed, and so stay placeholders.
-        given = fill_in(inputs | call.arguments.read("inputs.parameters."), self._known)
+        given = fill_in(inputs.read(_INPUT) | call.arguments.read(_INPUT), self._known)
         known = self._known | {key: text for key, text in given.items() if not is_open(text)}
         template = convert(fill_in(raw, known), _ArgoTemplate)
-
-        try:
-            yield Made(name, self._make_pod(template, caller, known, where), CONTROLLER)
-        except _OpenTextError:
-            yield Made(name, obstacle="its podSpecPatch is known only when it runs")
+        texts = fill_in(self._spec.pod_spec_patch, known), template.pod_spec_patch
+        patches = [_read_map(text, f"{where}, in a podSpecPatch") for text in texts]
+        if None in patches:
+            yield step._replace(obstacle="its podSpecPatch is known only when it runs")
+        else:
+            pod = fill_in(self._make_pod(template, caller, patches), known)
+            yield from self._place(step, pod, CONTROLLER, where)
         if (resource := template.resource) and resource.action in ("create", "apply"):
-            account = template.service_account_name or self._spec.service_account_name or "default"
-            try:
-                made = _read_map(resource.manifest, f"{where}, in its manifest")
-            except _OpenTextError:
-                made = {}
-            if not made:
-                yield Made(name, obstacle="its manifest is known only when it runs")
+            if not (made := _read_map(resource.manifest, f"{where}, in its manifest")):
+                yield step._replace(obstacle="its manifest is known only when it runs")
                 return
             if resource.set_owner_reference:
                 made = _merge(made, {"metadata": {"ownerReferences": [self._owner]}})
-            yield Made(name, made, build_service_account(self._namespace, account))
+            account = template.service_account_name or self._spec.service_account_name or "default"
+            yield from self._place(step, made, build_service_account(step.namespace, account), where)
 
-    def _make_pod(
-        self, template: _ArgoTemplate, caller: _ArgoTemplate, known: dict[str, str], where: str
-    ) -> Json:
+    def _place(self, step: Subject, made: Json, user: User, where: str) -> Iterator[Subject]:
+        """Yield what has pods in an object that a step makes, without the fields that are still open."""
+        left_out = tuple(list_open(made))
+        document = Document(where, leave_out(made, frozenset(left_out)), self._document.line)
+
+        def adopt(found: Subject) -> Subject:
+            named = found._replace(title=step.title, name=step.name, template=step.template)
+            creator, server = found.user if found.user.username else user, found.server
+            return named._replace(user=creator, left_out=left_out, server=server and adopt(server))
+
+        try:
+            for manifest in list_manifests([document]):
+                if (manifest.group, manifest.kind) in WORKFLOW_KINDS:
+                    reason = "a workflow within a workflow is not followed; give it as a file"
+                    yield step._replace(object=manifest.value, obstacle=reason)
+                elif found := find_subject(manifest, step.namespace, self._kinds):
+                    yield adopt(found)
+        except InputError:
+            if all(map(is_key, left_out)):
+                raise
+            yield step._replace(obstacle="too much of it is known only when it runs")
+
+    def _make_pod(self, template: _ArgoTemplate, caller: _ArgoTemplate, patches: list[Json | None]) -> Json:
         spec = self._spec
         metadata = {
             "generateName": f"{self._name}-",
@@ -297,43 +257,24 @@ class Workflow:
             "priorityClassName": template.priority_class_name or spec.pod_priority_class_name,
             "serviceAccountName": template.service_account_name or spec.service_account_name,
         }
-        patches = (
-            _read_map(text, f"{where}, in a podSpecPatch")
-            for text in (fill_in(spec.pod_spec_patch, known), template.pod_spec_patch)
-        )
         patched = reduce(_merge, patches, {key: value for key, value in pod.items() if value})
-        made: Json = fill_in(
-            {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": patched}, known
-        )
-        return made
-
-
-class _OpenTextError(Exception):
-    """Placeholders stand for so much of a text that it cannot be read."""
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": patched}
 
 
 def _read_spec(manifest: Manifest) -> Json:
     path = ("spec", "workflowSpec") if manifest.kind == "CronWorkflow" else ("spec",)
-    spec: Any = drop_nulls(manifest.value)
-    for step in path:
-        if not isinstance(spec := spec.get(step), dict):
-            raise manifest.blame(path, f"is missing; a {manifest.kind} needs it")
-    manifest.convert(_WorkflowSpec, path)
-    return dict(spec)
+    return manifest.read_part(path, _WorkflowSpec)
 
 
-def _check(template: Json, manifest: Manifest, where: str) -> _ArgoTemplate:
-    return Manifest(template, Document(where, template, manifest.document.line)).convert(_ArgoTemplate)
-
-
-def _read_map(text: str, where: str) -> Json:
+def _read_map(text: str, where: str) -> Json | None:
+    """Return None if placeholders stand for so much of the text that it cannot be read."""
     try:
         if isinstance(value := read_text(text, where) or {}, dict):
             return value
         raise InputError(where, f"expected a map, found {quote(value)}")
     except InputError:
         if is_open(text):
-            raise _OpenTextError from None
+            return None
         raise
 
 

@@ -1,12 +1,15 @@
-"""What the API server would ask the webhook about, were these manifests applied."""
+"""What the API server would ask the webhook about, were a manifest applied."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.api.meta import Json, Meta, Object, drop_nulls
+from kueue_usher.api.meta import Json, Meta, Object
+from kueue_usher.api.view import TABLES
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.manifests import Manifest
 from kueue_usher.decision.case import User
@@ -18,7 +21,15 @@ from kueue_usher.jobs.kinds import JOB, KINDS, POD, UNQUEUEABLE, Kind
 from kueue_usher.jobs.signs import asks_for_review
 from kueue_usher.text import list_names, quote
 
+Kinds = Mapping[tuple[str, str], Kind]
+
 _PLACEHOLDER_UID = "00000000-0000-0000-0000-000000000000"
+# One CRD serves these beside the version that we ask for, so the API server converts them for the webhook.
+_EQUIVALENT_VERSIONS = ("ray.io/v1alpha1",)
+# These may name what they run, with no container or image in sight.
+_RUN_BY_REFERENCE = ("FlyteWorkflow", "InferenceService", "LLMInferenceService", "PipelineRun", "TaskRun")
+# As in nvidia.com/gpu, gpus, numGPUs, gpu_count and acceleratorType.
+_DEVICE_FIELD = re.compile("(?i:gpu|accelerator)|(?<![a-z])tpu|T[Pp][Uu]|/(neuron|gaudi|mig-)")
 
 
 class Maker(NamedTuple):
@@ -39,65 +50,74 @@ MAKERS = {
 
 
 class Subject(NamedTuple):
-    manifest: Manifest
+    title: str  # The manifest's kind.
     name: str
     namespace: str
-    kind: Kind  # Of `object`.
     object: Json
-    user: User | None = None  # A controller. None: whoever applies the manifest.
+    kind: Kind = POD  # Of `object`.
+    user: User = User()  # A controller. With no name, it is whoever applies the manifest.
     notes: tuple[str, ...] = ()
+    server: "Subject | None" = None  # What makes it, which is reviewed instead if that may not opt out.
+    obstacle: str = ""  # Why it gets no review, although it has pods.
+    is_unsent: bool = False  # Whether the webhook is then sure not to see it.
     template: str = ""  # The template of a workflow that makes it.
     left_out: tuple[FieldPath, ...] = ()  # Fields that are known only when that workflow runs.
-    server: Kind | None = None  # The manifest's own kind, which is reviewed instead if it may not opt out.
 
 
-class Unjudged(NamedTuple):
-    """What has pods, but gets no review."""
+def find_subject(manifest: Manifest, namespace: str, kinds: Kinds) -> Subject | None:
+    """Raise an InputError for a workload that the API server would not take for one."""
+    key, version = (manifest.group, manifest.kind), manifest.value["apiVersion"]
+    if not ((kind := kinds.get(key)) or key in MAKERS or _has_pods(manifest)):
+        return None
+    meta = read_meta(manifest, namespace)
+    subject = Subject(manifest.kind, meta.name or meta.generate_name, meta.namespace, manifest.value)
+    if not (kind or key in MAKERS):
+        reason = f"the webhook is not sent a {manifest.kind}, only the pods or jobs that it makes"
+        reason = "a DaemonSet's pods are never queued" if key == ("apps", "DaemonSet") else reason
+        return subject._replace(obstacle=reason, is_unsent=True)
+    if kind and version not in (kind.api_version, *_EQUIVALENT_VERSIONS):
+        reason = f"the webhook is sent {kind.api_version}, and {quote(version)} only where one CRD serves"
+        return subject._replace(obstacle=f"{reason} both; otherwise it sees the pods, one by one")
+    if not subject.name:
+        reason = f"this {manifest.kind} has no name; give it a name or a generateName"
+        raise manifest.blame(("metadata",), reason)
+    if kind and (not kind.is_on_request or asks_for_review(meta)):
+        manifest.convert(kind.model)
+        return subject._replace(kind=kind)
+    server = kind or UNQUEUEABLE.get(key)
+    return make_child(manifest, meta)._replace(server=subject._replace(kind=server) if server else None)
 
-    manifest: Manifest
-    name: str
-    namespace: str
-    object: Json
-    reason: str
-    is_unsent: bool = False  # Whether the webhook is sure not to see it.
-    template: str = ""
+
+def make_child(manifest: Manifest, meta: Meta) -> Subject:
+    """Return what the controller of one of the `MAKERS` would create."""
+    maker, name = MAKERS[manifest.group, manifest.kind], meta.name or meta.generate_name
+    template = manifest.read_part(("spec", maker.template), maker.makes.model)
+    given, owner = template.get("metadata", {}), build_owner(maker.api_version, maker.owner, name)
+    metadata = {"generateName": f"{name}-", "ownerReferences": [owner]}
+    metadata |= {key: given[key] for key in ("labels", "annotations") if key in given}
+    kind = {"apiVersion": maker.makes.api_version, "kind": maker.makes.name}
+    child = kind | {"metadata": metadata, "spec": template.get("spec")}
+    notes = tuple(
+        f"{quote(key)} on the {manifest.kind} itself has no effect; move it to spec.{maker.template}.metadata"
+        for key in meta.labels | meta.annotations
+        if key.startswith(keys.PREFIX)
+    )
+    controller = build_service_account("kube-system", f"{maker.owner.lower()}-controller")
+    return Subject(manifest.kind, name, meta.namespace, child, maker.makes, controller, notes)
 
 
-def build_owner(api_version: str, kind: str, name: str) -> Json:
-    return {
-        "apiVersion": api_version,
-        "kind": kind,
-        "name": name,
-        "uid": _PLACEHOLDER_UID,
-        "controller": True,
-    }
+def read_meta(manifest: Manifest, namespace: str) -> Meta:
+    meta = manifest.convert(Object).metadata
+    return replace(meta, namespace=meta.namespace or namespace)
+
+
+def build_owner(version: str, kind: str, name: str) -> Json:
+    return {"apiVersion": version, "kind": kind, "name": name, "uid": _PLACEHOLDER_UID, "controller": True}
 
 
 def build_service_account(namespace: str, name: str) -> User:
     groups = ("system:serviceaccounts", f"system:serviceaccounts:{namespace}", "system:authenticated")
     return User(f"system:serviceaccount:{namespace}:{name}", groups)
-
-
-def find_subjects(
-    manifests: Sequence[Manifest], namespace: str, external: Mapping[tuple[str, str], Kind] | None = None
-) -> list[Subject]:
-    """Raise an InputError for a workload that the API server would not take for one."""
-    subjects, kinds = [], {**KINDS, **(external or {})}
-    for manifest in manifests:
-        key = (manifest.group, manifest.kind)
-        if key not in kinds and key not in MAKERS:
-            continue
-        meta = manifest.convert(Object).metadata
-        if not (name := meta.name or meta.generate_name):
-            raise manifest.blame(
-                ("metadata",), f"this {manifest.kind} has no name; give it a name or a generateName"
-            )
-        if key in kinds and (not kinds[key].is_on_request or asks_for_review(meta)):
-            manifest.convert(kinds[key].model)
-            subjects.append(Subject(manifest, name, meta.namespace or namespace, kinds[key], manifest.value))
-        else:
-            subjects.append(_make_child(manifest, meta, MAKERS[key], name, meta.namespace or namespace))
-    return subjects
 
 
 def resubmit(subject: Subject, workloads: Mapping[str, Workload]) -> Subject:
@@ -106,7 +126,7 @@ def resubmit(subject: Subject, workloads: Mapping[str, Workload]) -> Subject:
         job = read_workload(subject.kind, msgspec.json.encode(subject.object))
     except ValueError:
         return subject  # Its review will say what is wrong.
-    if not job.meta.uid:
+    if subject.obstacle or not job.meta.uid:
         return subject
     notes, workload = [*subject.notes], workloads.get(job.meta.uid)
     if record := read_record(job.meta):
@@ -134,34 +154,21 @@ def list_lookalikes(manifests: Sequence[Manifest]) -> Iterator[str]:
             yield str(each.blame((), f"{found} is skipped, since it is not {meant}"))
 
 
-def _make_child(manifest: Manifest, meta: Meta, maker: Maker, name: str, namespace: str) -> Subject:
-    path: FieldPath = ("spec", maker.template)
-    spec = manifest.value.get("spec")
-    if not isinstance(spec, dict) or spec.get(maker.template) is None:
-        raise manifest.blame(path, f"is missing; a {manifest.kind} needs it")
-    manifest.convert(maker.makes.model, path)
-    template = drop_nulls(spec[maker.template])
-    owner = build_owner(maker.api_version, maker.owner, name)
-    metadata: Json = {"generateName": f"{name}-", "ownerReferences": [owner]}
-    metadata |= {
-        key: value for key, value in template.get("metadata", {}).items() if key in ("labels", "annotations")
-    }
-
-    notes = [
-        f"{quote(key)} on the {manifest.kind} itself has no effect; move it to spec.{maker.template}.metadata"
-        for key in meta.labels | meta.annotations
-        if key.startswith(keys.PREFIX)
-    ]
-
-    child = {"apiVersion": maker.makes.api_version, "kind": maker.makes.name, "metadata": metadata}
-    controller = build_service_account("kube-system", f"{maker.owner.lower()}-controller")
-    return Subject(
-        manifest,
-        name,
-        namespace,
-        maker.makes,
-        child | {"spec": template.get("spec")},
-        controller,
-        tuple(notes),
-        server=(KINDS | UNQUEUEABLE).get((manifest.group, manifest.kind)),
+def _has_pods(manifest: Manifest) -> bool:
+    if manifest.kind in TABLES or manifest.group == keys.KUEUE_GROUP:
+        return False  # Facts, whose templates belong to something else.
+    is_custom = "." in manifest.group and not f".{manifest.group}".endswith(".k8s.io")
+    return manifest.kind in _RUN_BY_REFERENCE or any(
+        (key == "containers" and isinstance(value, list))
+        or (key == "image" and isinstance(value, str))
+        or (is_custom and value and _DEVICE_FIELD.search(key))
+        for key, value in _walk(manifest.value.get("spec"))
     )
+
+
+def _walk(value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        yield from value.items()
+        value = list(value.values())
+    for each in value if isinstance(value, list) else ():
+        yield from _walk(each)

@@ -1,18 +1,15 @@
 """Explanations for a person to read."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
-from operator import itemgetter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rich.console import Console, RenderableType
-from rich.padding import Padding
-from rich.table import Column, Table
+from rich.console import Console
 from rich.text import Text
 
 from kueue_usher import keys
-from kueue_usher.commands.explain.explanation import Explanation, Offer
+from kueue_usher.commands.explain.explanation import Explanation
+from kueue_usher.commands.printing import align_columns, print_row
 from kueue_usher.policy.scalars import format_duration
 from kueue_usher.policy.settings import BUILT_IN
 from kueue_usher.text import count_noun, make_printable
@@ -32,13 +29,12 @@ def print_table(console: Console, explanations: Sequence[Explanation], skipped: 
     ]
     for each, lines in zip(explanations, findings, strict=True):
         verdict, colour = _judge(each)
-        _print(console, Text.assemble(_text(f"{_entitle(each)}: ", "bold"), _text(verdict, f"bold {colour}")))
-        for part in (_tabulate_settings(each), _tabulate_findings(x for x in lines if x not in shared)):
-            if part.row_count:
-                _print(console, Padding.indent(part, 2))
+        title = (make_printable(f"{_entitle(each)}: "), "bold")
+        console.print(Text.assemble(title, (make_printable(verdict), f"bold {colour}")))
+        _print_settings(console, each)
+        _print_findings(console, "  ", [line for line in lines if line not in shared])
         console.print()
-    if shared:
-        _print(console, _tabulate_findings(shared))
+    _print_findings(console, "", shared)
     denied = sum(not each.allowed for each in explanations)
     unjudged = sum(not each.judged for each in explanations)
     summary = f"{count_noun(len(explanations) - unjudged, 'workload')}, {denied} denied"
@@ -63,22 +59,22 @@ def _judge(explanation: Explanation) -> tuple[str, str]:
     return (f"{verdict}, with warnings", "yellow") if explanation.warnings else (verdict, "green")
 
 
-def _tabulate_settings(explanation: Explanation) -> Table:
-    headers = ("SETTING", "VALUE", "SOURCE", "OVERRODE")
-    table = Table(*(Column(each, overflow="fold") for each in headers), box=None, pad_edge=False)
+def _print_settings(console: Console, explanation: Explanation) -> None:
+    rows = []
     for name, outcome in explanation.settings.items():
         if outcome.overrode or outcome.source not in ("", _BUILT_IN):
             value = "not applied" if outcome.value is None else _format(name, outcome.value)
-            table.add_row(*map(_text, (name, value, outcome.source, _list_offers(name, outcome.overrode))))
-    return table
+            offers = "; ".join(f"{_format(name, each.value)} ({each.source})" for each in outcome.overrode)
+            rows.append((name, value, outcome.source, offers))
+    for line in align_columns(("SETTING", "VALUE", "SOURCE", "OVERRODE"), rows) if rows else ():
+        print_row(console, "  ", line)
 
 
-def _tabulate_findings(lines: Iterable[tuple[str, str]]) -> Table:
-    table = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 1))
-    for label, run in groupby(lines, itemgetter(0)):
-        for number, (_, line) in enumerate(run):
-            table.add_row(_text("" if number else f"{label}:", _STYLES.get(label, "dim")), _text(line))
-    return table
+def _print_findings(console: Console, indent: str, lines: Sequence[tuple[str, str]]) -> None:
+    width, last = max((len(label) for label, _ in lines), default=0) + 2, ""
+    for label, line in lines:
+        heading, last = "" if label == last else f"{label}:", label
+        print_row(console, Text.assemble(indent, (heading.ljust(width), _STYLES.get(label, "dim"))), line)
 
 
 def _list_findings(explanation: Explanation) -> Iterator[tuple[str, str]]:
@@ -114,23 +110,7 @@ def _format_operation(op: str, path: str, value: Any = None) -> Iterator[str]:
         yield f"{op} {path}" + ("" if value is None else f" {json.dumps(value)}")
 
 
-def _list_offers(name: str, offers: Iterable[Offer]) -> str:
-    return "; ".join(f"{_format(name, offer.value)} ({offer.source})" for offer in offers)
-
-
 def _format(name: str, value: Any) -> str:
     if name.endswith("RunTime") and isinstance(value, int):
         return format_duration(value)
     return value if isinstance(value, str) else json.dumps(value)
-
-
-def _text(text: str, style: str = "") -> Text:
-    return Text(make_printable(text), style)
-
-
-def _print(console: Console, renderable: RenderableType) -> None:
-    """Without the spaces that rich pads each line with."""
-    for segments in console.render_lines(renderable, pad=False):
-        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
-        line.rstrip()
-        console.print(line, soft_wrap=True)

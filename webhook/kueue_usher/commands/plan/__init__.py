@@ -1,1 +1,1 @@
-"""`plan`: what new values would do to a cluster. `compare` is the way in."""
+"""`plan`: what new values would do to a cluster. `report` is the way in."""
