@@ -53,13 +53,11 @@ def propose_values(
     if installed:
         keep_names(fleets, installed)
     lines = [
-        *_comment(
-            f"Values for the kueue-usher chart, from {count_noun(len(nodes), 'node')}. Read them, and then:"
-        ),
+        f"# Values for the kueue-usher chart, from {count_noun(len(nodes), 'node')}. Read them, and then:",
         "#   helm install usher charts/kueue-usher -n usher-system --create-namespace -f THIS-FILE \\",
         "#     --set image.repository=YOUR-IMAGE --wait",
         f"#   kubectl label namespace NAME {keys.MANAGED_LABEL}=true",
-        *_comment("Quotas are what the nodes have now. Where a pool scales up, write its maximum instead."),
+        "# Quotas are what the nodes have now. Where a pool scales up, write its maximum instead.",
         "policy:",
         "  defaults:",
         f"    queue: {QUEUE}",
@@ -92,41 +90,39 @@ def _write_accelerators(fleets: list[Fleet], nodes: Sequence[Node]) -> Iterator[
     if bare := list(filter(awaits_devices, nodes)):
         yield from _comment(f"Accelerator nodes that offer none, so check the device plugin: {_name(bare)}.")
     if not fleets:
-        yield from _comment("No node offers an accelerator. A pool that is scaled to zero cannot be seen.")
+        yield "# No node offers an accelerator. A pool that is scaled to zero cannot be seen."
         return
-    yield from _comment(
-        "A pod larger than `node` is refused. Raise or remove it where larger nodes may come."
-    )
+    yield "# A pod larger than `node` is refused. Raise or remove it where larger nodes may come."
     yield "accelerators:"
     for fleet in fleets:
         yield from _indent(write_fleet(fleet, nodes))
     if not any(node.pick(FLYTE_KEY) for node in nodes):
-        yield from _comment("For Flyte's tasks, which select on a label that these nodes lack:")
+        yield "# For Flyte's tasks, which select on a label that these nodes lack:"
         yield f"# replaceLabels: [{FLYTE_KEY}]"
 
 
 def write_fleet(fleet: Fleet, nodes: Sequence[Node]) -> Iterator[str]:
-    yield f"{_scalar(fleet.name)}:"
+    yield f"{_flow(fleet.name)}:"
     yield from _indent(_write_entry(fleet, nodes))
 
 
 def write_pool(fleet: Fleet, pool: FoundPool, inherited: NodeLabels, nodes: Sequence[Node]) -> Iterator[str]:
-    yield f"- name: {_scalar(pool.name)}"
+    yield f"- name: {_flow(pool.name)}"
     if own := {key: value for key, value in pool.labels.items() if key not in inherited}:
-        yield f"  nodeLabels: {_mapping(own)}"
+        yield f"  nodeLabels: {_flow(own)}"
     yield from _indent(_write_quota(fleet, pool))
     yield from _indent(_write_node(fleet, pool, nodes))
 
 
 def _write_entry(fleet: Fleet, nodes: Sequence[Node]) -> Iterator[str]:
     if fleet.aliases:
-        yield f"aliases: {_sequence(fleet.aliases)}"
+        yield f"aliases: {_flow(fleet.aliases)}"
     if fleet.resource != Accelerator().resource:
-        yield f"resource: {_scalar(fleet.resource)}"
+        yield f"resource: {_flow(fleet.resource)}"
     if fleet.labels:
-        yield f"nodeLabels: {_mapping(fleet.labels)}"
+        yield f"nodeLabels: {_flow(fleet.labels)}"
     if not all(pool.labels for pool in fleet.pools):
-        yield from _comment("No label says which model these nodes have. Add one, and name it in nodeLabels.")
+        yield "# No label says which model these nodes have. Add one, and name it in nodeLabels."
     if sign := fleet.autoscaler_sign:
         yield f"autoscales: true  # Its nodes have {sign}. It gets no topology."
     if fleet.tolerated:
@@ -144,27 +140,24 @@ def _write_entry(fleet: Fleet, nodes: Sequence[Node]) -> Iterator[str]:
 def _write_toleration(taint: Taint) -> str:
     by_key = is_accelerator(taint.key) or not taint.value
     test = {"operator": "Exists"} if by_key else {"operator": "Equal", "value": taint.value}
-    return _mapping({"key": taint.key, **test, "effect": taint.effect})
+    return _flow({"key": taint.key, **test, "effect": taint.effect})
 
 
 def _write_quota(fleet: Fleet, pool: FoundPool) -> Iterator[str]:
-    def add_up(nodes: list[Node]) -> int:
-        return sum(node.count(fleet.resource) for node in nodes) // 1000
-
     if down := [node for node in pool.nodes if not node.is_up]:
-        yield from _comment(f"Not counted: {add_up(down)} on cordoned or unready nodes ({_name(down)}).")
+        yield from _comment(f"Not counted: {fleet.count(down)} on cordoned or unready nodes ({_name(down)}).")
     if barred := [node for node in pool.nodes if node.is_up and not fleet.can_use(node)]:
         taints = list_names({taint.key for node in barred for taint in node.taints - fleet.tolerated})
-        text = f"Not counted: {add_up(barred)} on nodes tainted {taints} ({_name(barred)})."
+        text = f"Not counted: {fleet.count(barred)} on nodes tainted {taints} ({_name(barred)})."
         yield from _comment(f"{text} If everyone may use them, add the toleration and raise the quota.")
     usable = list(filter(fleet.can_use, pool.nodes))
-    yield f"quota: {add_up(usable)}  # On {count_noun(len(usable), 'node')}."
+    yield f"quota: {fleet.count(usable)}  # On {count_noun(len(usable), 'node')}."
 
 
 def _write_node(fleet: Fleet, pool: FoundPool, nodes: Sequence[Node]) -> Iterator[str]:
     """A declared node makes refusals certain, so it is only suggested where a larger one may come."""
     largest = measure_largest(pool, fleet.resource, nodes)
-    amounts = (f"{_scalar(name)}: {format_quantity(amount, name)}" for name, amount in largest.items())
+    amounts = (f"{_flow(name)}: {format_quantity(amount, name)}" for name, amount in largest.items())
     line = f"node: {{{', '.join(amounts)}}}"
     if INSTANCE_TYPE_KEY not in pool.labels and any(map(find_autoscaler_sign, pool.nodes)):
         doubt = "its autoscaler may bring larger nodes"
@@ -191,31 +184,27 @@ def _write_queue(fleets: list[Fleet], nodes: Sequence[Node]) -> Iterator[str]:
 
 def _write_extra_resources(nodes: Sequence[Node]) -> Iterator[str]:
     if extra := list_extra_resources(nodes):
-        yield from _comment(
-            "Nodes offer these too. Kueue admits no request for a resource that it is not told of."
-        )
-        yield f"extraResources: {_sequence(extra)}"
+        yield "# Nodes offer these too. Kueue admits no request for a resource that it is not told of."
+        yield f"extraResources: {_flow(extra)}"
 
 
 def _write_topology(fleets: list[Fleet], has_autoscaler: bool) -> Iterator[str]:
     fixed = [fleet for fleet in fleets if not fleet.autoscaler_sign]
-    if not fixed:
-        return
     nodes = list({node.key: node for fleet in fixed for node in fleet.nodes}.values())
-    if has_autoscaler:
+    if fixed and has_autoscaler:
         yield from _comment(
             "Topology is left off, because Cluster Autoscaler runs here and would see no waiting work. "
             "To turn it on, give `autoscales: true` to each accelerator that scales, and set topologyLevels."
         )
-        return
-    if not all(pool.labels for fleet in fixed for pool in fleet.pools):
-        yield from _comment("Topology is left off, because each accelerator first needs nodeLabels.")
-        return
-    if lacking := [node for node in nodes if keys.HOSTNAME_LABEL not in node.metadata.labels]:
-        yield from _comment(
-            f"Topology is left off, because {keys.HOSTNAME_LABEL} is not on {_name(lacking)}."
-        )
-        return
+    elif not all(pool.labels for fleet in fixed for pool in fleet.pools):
+        yield "# Topology is left off, because each accelerator first needs nodeLabels."
+    elif bare := [node for node in nodes if keys.HOSTNAME_LABEL not in node.metadata.labels]:
+        yield from _comment(f"Topology is left off, because {keys.HOSTNAME_LABEL} is not on {_name(bare)}.")
+    elif fixed:
+        yield from _write_levels(nodes)
+
+
+def _write_levels(nodes: Sequence[Node]) -> Iterator[str]:
     for paragraph in _ABOUT_TOPOLOGY:
         yield from _comment(paragraph)
     levels = find_levels(nodes)
@@ -229,19 +218,15 @@ def _write_topology(fleets: list[Fleet], has_autoscaler: bool) -> Iterator[str]:
     yield from (f"  - {level}" for level in levels or [keys.HOSTNAME_LABEL])
 
 
-def _scalar(text: str) -> str:
+def _flow(value: str | list[str] | dict[str, str]) -> str:
     """Quote all but what YAML is sure to read as the same text: a label's value can be `on` or `1e3`."""
-    is_plain = re.fullmatch(r"[A-Za-z][A-Za-z0-9_./-]*", text) and type_scalar(text) == text
+    if isinstance(value, list):
+        return f"[{', '.join(map(_flow, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+    is_plain = re.fullmatch(r"[A-Za-z][A-Za-z0-9_./-]*", value) and type_scalar(value) == value
     # YAML has no surrogate pairs, which is how JSON would escape a character beyond U+FFFF.
-    return text if is_plain else json.dumps(make_printable(text), ensure_ascii=False)
-
-
-def _sequence(items: Iterable[str]) -> str:
-    return f"[{', '.join(map(_scalar, items))}]"
-
-
-def _mapping(items: dict[str, str]) -> str:
-    return "{" + ", ".join(f"{_scalar(key)}: {_scalar(value)}" for key, value in items.items()) + "}"
+    return value if is_plain else json.dumps(make_printable(value), ensure_ascii=False)
 
 
 def _comment(text: str) -> list[str]:

@@ -67,6 +67,12 @@ class Fleet:
     def can_use(self, node: Node) -> bool:
         return node.is_up and node.taints <= self.tolerated
 
+    def count(self, nodes: Iterable[Node]) -> int:
+        return sum(node.count(self.resource) for node in nodes) // 1000
+
+    def count_usable(self) -> int:
+        return self.count(filter(self.can_use, self.nodes))
+
 
 def find_fleets(nodes: Iterable[Node]) -> list[Fleet]:
     found: dict[tuple[str, str], list[tuple[Node, Device]]] = defaultdict(list)
@@ -165,18 +171,14 @@ def _split_pools(members: list[tuple[Node, Device]]) -> list[FoundPool]:
             pools.setdefault(frozenset(labels.items()), FoundPool(labels, tier)).nodes.append(node)
         return _name_pools(list(pools.values()))
 
-    def pick_group(node: Node) -> NodeLabels:
-        return node.pick_first(*NODE_GROUP_KEYS)
-
-    if len({find_tier(node)[0] for node, _ in members}) > 1:
+    nodes = [node for node, _ in members]
+    if len({find_tier(node)[0] for node in nodes}) > 1:
         for pools in (
-            split(lambda node: find_tier(node)[1] or pick_group(node)),
-            split(lambda node: find_tier(node)[1] | pick_group(node)),
+            split(lambda node: find_tier(node)[1] or node.pick_first(*NODE_GROUP_KEYS)),
+            split(lambda node: find_tier(node)[1] | node.pick_first(*NODE_GROUP_KEYS)),
         ):
-            if all(
-                sum(pool.labels.items() <= node.metadata.labels.items() for pool in pools) == 1
-                for node, _ in members
-            ):
+            selected = [node for pool in pools for node in select_nodes(nodes, pool.labels)]
+            if len(selected) == len(nodes):  # Each is in its own pool, and so in no other.
                 return pools
     return split(lambda node: {}, tiered=False)
 

@@ -41,8 +41,9 @@ _ACCELERATORS = ("policy", "accelerators")
 
 
 class Addition(NamedTuple):
-    path: FieldPath  # Of a map that gains keys, or of the place that an item takes in its list.
-    lines: list[str]
+    change: str  # In words.
+    path: FieldPath = ()  # Of a map that gains keys, or of the place that an item takes in its list.
+    lines: Sequence[str] = ()  # There are none if the admin has to write them.
 
 
 def add_to_data(data: Json, addition: Addition) -> Json:
@@ -70,7 +71,7 @@ def add_to_text(text: str, addition: Addition) -> str:
 
 
 def _splice(lines: list[str], numbers: dict[FieldPath, int], addition: Addition) -> str:
-    path, added = addition
+    _, path, added = addition
     is_item = isinstance(path[-1], int)
     parent = path[:-1] if is_item else path
     while parent not in numbers:
@@ -103,11 +104,6 @@ class Update(NamedTuple):
     changes: list[str]
 
 
-class _Step(NamedTuple):
-    change: str
-    addition: Addition | None = None
-
-
 def update_values(documents: Sequence[Document], nodes: Sequence[Node]) -> Update:
     values, first = build_values(documents), documents[0]
     data = reduce(merge_values, (each.value for each in documents))
@@ -116,10 +112,9 @@ def update_values(documents: Sequence[Document], nodes: Sequence[Node]) -> Updat
     for fleet in find_fleets(nodes):
         for pool in fleet.pools:
             # Each addition is made to the values that have the earlier ones.
-            while found := _add_pool(build_values([replace(first, value=data)]), fleet, pool, nodes):
-                change, addition = found
-                changes.append(change)
-                if not addition:
+            while addition := _add_pool(build_values([replace(first, value=data)]), fleet, pool, nodes):
+                changes.append(addition.change)
+                if not addition.lines:
                     break
                 data, text = add_to_data(data, addition), add_to_text(text, addition)
     extra = [each for each in list_extra_resources(nodes) if each not in list_covered(values)]
@@ -154,8 +149,8 @@ def _compare_pools(values: Values, nodes: Sequence[Node]) -> Iterator[str]:
                 yield f"{name} has no nodes now"
                 continue
             fleet, quota = _build_fleet(entry, pool), quotas[name]
-            if quota is not None and parse_quantity(quota) != _count_usable(fleet, pool) * 1000:
-                yield f"{name} has a quota of {quota}, and its nodes offer {_describe_offer(fleet, pool)}"
+            if quota is not None and parse_quantity(quota) != fleet.count_usable() * 1000:
+                yield f"{name} has a quota of {quota}, and its nodes offer {_describe_offer(fleet)}"
             for resource, amount in measure_largest(pool, entry.resource, nodes).items():
                 if amount > (declared := written.node.get(resource, amount)):
                     most, limit = (format_quantity(each, resource) for each in (amount, declared))
@@ -165,19 +160,15 @@ def _compare_pools(values: Values, nodes: Sequence[Node]) -> Iterator[str]:
                 yield f"{name} has nodes that {cause}: {list_names(lacking)}"
 
 
-def _count_usable(fleet: Fleet, pool: FoundPool) -> int:
-    return sum(node.count(fleet.resource) for node in pool.nodes if fleet.can_use(node)) // 1000
-
-
-def _describe_offer(fleet: Fleet, pool: FoundPool) -> str:
-    down = [node.key for node in pool.nodes if not node.is_up]
-    taints = {taint.key for node in pool.nodes for taint in node.taints - fleet.tolerated}
+def _describe_offer(fleet: Fleet) -> str:
+    down = [node.key for node in fleet.nodes if not node.is_up]
+    taints = {taint.key for node in fleet.nodes for taint in node.taints - fleet.tolerated}
     causes = [f"the nodes that are cordoned or not ready ({list_names(down)})"] if down else []
     causes += [f"the nodes whose taint it does not tolerate ({list_names(taints)})"] if taints else []
-    return str(_count_usable(fleet, pool)) + (f", without {' and '.join(causes)}" if causes else "")
+    return str(fleet.count_usable()) + (f", without {' and '.join(causes)}" if causes else "")
 
 
-def _add_pool(values: Values, fleet: Fleet, pool: FoundPool, nodes: Sequence[Node]) -> _Step | None:
+def _add_pool(values: Values, fleet: Fleet, pool: FoundPool, nodes: Sequence[Node]) -> Addition | None:
     """Return what to do about the nodes of a discovered pool that the values leave out, if there are any."""
     catalog, resource = Catalog(values.policy), fleet.resource
     entries = [each for each in catalog.entries.values() if each.resource == resource]
@@ -194,17 +185,15 @@ def _add_pool(values: Values, fleet: Fleet, pool: FoundPool, nodes: Sequence[Nod
         has_sibling = any(select_nodes(fleet.nodes, labels, resource) for labels in entry.pools)
         return has_sibling or entry in catalog.find(fleet.name)
 
-    for entry in entries:
-        if (members := select_nodes(left, entry.node_labels, resource)) and (
-            entry.node_labels or is_same_model(entry)
-        ):
+    for entry in (each for each in entries if each.node_labels or is_same_model(each)):
+        if members := select_nodes(left, entry.node_labels, resource):
             for labels in filter(is_apart, _propose_labels(entry, pool, members[0])):
                 new = FoundPool(labels, find_tier(members[0])[0], select_nodes(nodes, labels, resource))
                 return _write_new_pool(values, entry, new, nodes)
     if not any(map(is_same_model, entries)) and all(is_apart(each.labels) for each in fleet.pools):
         return _write_new_fleet(values, catalog, fleet, nodes)
     names = list_names(node.key for node in left)
-    return _Step(f"these {fleet.name} nodes are in no pool, so label them or add one yourself: {names}")
+    return Addition(f"these {fleet.name} nodes are in no pool, so label them or add one yourself: {names}")
 
 
 def _propose_labels(entry: Entry, pool: FoundPool, node: Node) -> Iterator[NodeLabels]:
@@ -214,11 +203,9 @@ def _propose_labels(entry: Entry, pool: FoundPool, node: Node) -> Iterator[NodeL
         yield entry.node_labels | labels
 
 
-def _write_new_pool(values: Values, entry: Entry, pool: FoundPool, nodes: Sequence[Node]) -> _Step:
+def _write_new_pool(values: Values, entry: Entry, pool: FoundPool, nodes: Sequence[Node]) -> Addition:
     names = {slug(each.name) for each in entry.node_pools}
-    own = [
-        slug(value) for key, value in pool.labels.items() if all(it.get(key) != value for it in entry.pools)
-    ]
+    own = [slug(it) for key, it in pool.labels.items() if all(each.get(key) != it for each in entry.pools)]
     tiers = [
         min((TIERS.index(find_tier(it)[0]) for it in select_nodes(nodes, labels, entry.resource)), default=0)
         for labels in entry.pools
@@ -229,18 +216,16 @@ def _write_new_pool(values: Values, entry: Entry, pool: FoundPool, nodes: Sequen
     place = max((index + 1 for index, each in enumerate(tiers) if each <= rank), default=0)
     fleet = _build_fleet(entry, pool)
     lines = [*write_pool(fleet, pool, entry.node_labels, nodes)]
-    change = f"added {entry.name}/{pool.name}, with a quota of {_describe_offer(fleet, pool)}"
-    return _Step(
-        change + _ask_for_share(values), Addition((*_ACCELERATORS, entry.name, "pools", place), lines)
-    )
+    change = f"added {entry.name}/{pool.name}, with a quota of {_describe_offer(fleet)}"
+    return Addition(change + _ask_for_share(values), (*_ACCELERATORS, entry.name, "pools", place), lines)
 
 
-def _write_new_fleet(values: Values, catalog: Catalog, fleet: Fleet, nodes: Sequence[Node]) -> _Step:
+def _write_new_fleet(values: Values, catalog: Catalog, fleet: Fleet, nodes: Sequence[Node]) -> Addition:
     taken = {"cpu"} | {slug(name) for entry in catalog.entries.values() for name in entry.names}
     aliases = [each for each in fleet.aliases if slug(each) not in taken]
     fleet = replace(fleet, name=claim_name(fleet.name, taken), aliases=aliases)
-    change = f"added {fleet.name}, with a quota of {sum(_count_usable(fleet, pool) for pool in fleet.pools)}"
-    return _Step(change + _ask_for_share(values), Addition(_ACCELERATORS, [*write_fleet(fleet, nodes)]))
+    change = f"added {fleet.name}, with a quota of {fleet.count_usable()}"
+    return Addition(change + _ask_for_share(values), _ACCELERATORS, [*write_fleet(fleet, nodes)])
 
 
 def _ask_for_share(values: Values) -> str:
