@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from kueue_usher.cli.session import Cluster, on_cluster
 from kueue_usher.cli.terminal import (
     EXIT_NO_VERDICT,
     EXIT_VERDICT,
-    Context,
     Format,
-    Kubeconfig,
     Output,
-    ReleaseNamespace,
     check_stdin,
     fail,
     need_files,
@@ -24,7 +22,7 @@ from kueue_usher.cli.terminal import (
     read_files,
     warn,
 )
-from kueue_usher.documents import Document, read_document
+from kueue_usher.documents import read_document
 from kueue_usher.policy.scalars import parse_duration
 from kueue_usher.text import make_printable, quote, suggest
 
@@ -34,7 +32,9 @@ if TYPE_CHECKING:
     from kueue_usher.policy.accelerators import Catalog
 
 
+@on_cluster
 def discover(
+    cluster: Cluster,
     files: Annotated[
         list[Path] | None,
         typer.Argument(
@@ -58,24 +58,20 @@ def discover(
     output: Annotated[
         Literal["yaml", "json"], typer.Option("--output", "-o", help="JSON has no comments.")
     ] = "yaml",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
 ) -> None:
     """Read the nodes and print values for the chart: accelerators, pools, quotas and topology."""
     from kueue_usher.api.nodes import Node
     from kueue_usher.cluster.manifests import list_manifests
     from kueue_usher.commands.discover.proposal import find_refusal, propose_values
+    from kueue_usher.commands.discover.update import update_values
 
     check_stdin(*files or (), values)
     emptied = "no values; if the output goes to the same file, the shell has emptied it first"
     documents = need_files([values], emptied) if values else []
     installed, has_autoscaler = None, False
     if not files:
-        from kueue_usher.cli.session import ask_cluster
-
-        nodes, installed, has_autoscaler = ask_cluster(
-            lambda loader: _read_nodes(loader, selector), kubeconfig, context, outlives_faults=True
-        )
+        found = cluster.ask(lambda loader: _read_nodes(loader, selector), outlives_faults=True)
+        nodes, installed, has_autoscaler = found
         if selector and not nodes:
             fail(f"no node matches {selector}; see `kubectl get nodes --show-labels`")
     elif selector:
@@ -85,19 +81,22 @@ def discover(
         if not nodes:
             fail("the files hold no Node; save them with `kubectl get nodes -o yaml`")
     if values:
-        _print_update(documents, nodes, Format(output))
-        return
-    if installed:
-        warn(
-            "kueue-usher is installed, and this keeps only its pools' names; to keep your edits, use --values"
-        )
-    text = propose_values(nodes, installed, has_autoscaler=has_autoscaler)
-    if refusal := find_refusal(text):
-        warn(refusal)
-    if output == "json":
-        print_data(read_document(text, "values"), Format.JSON)
+        data, text, changes = update_values(documents, nodes)
+        for change in changes or ["the nodes are as these values say"]:
+            typer.echo(make_printable(change), err=True)
+        if output == "yaml" and not text and "#" in documents[0].text:
+            warn("the additions did not fit the file's layout, so it is written anew, without its comments")
     else:
-        typer.echo(text, nl=False)
+        if installed:
+            warn("kueue-usher is installed; this keeps only its pools' names, and --values your edits too")
+        text = propose_values(nodes, installed, has_autoscaler=has_autoscaler)
+        data = read_document(text, "values")
+    if refusal := find_refusal(json.dumps(data)):
+        warn(refusal)
+    if output == "yaml" and text:
+        typer.echo(text.removesuffix("\n"))
+    else:
+        print_data(data, Format(output))
 
 
 async def _read_nodes(loader: "Loader", selector: str) -> "tuple[list[Node], Catalog | None, bool]":
@@ -115,25 +114,9 @@ async def _read_nodes(loader: "Loader", selector: str) -> "tuple[list[Node], Cat
     return [*need(found.nodes)], installed, known(found.has_autoscaler, False)
 
 
-def _print_update(documents: list[Document], nodes: "list[Node]", output: Format) -> None:
-    """The values go to standard output, and what has changed to standard error."""
-    from kueue_usher.commands.discover.proposal import find_refusal
-    from kueue_usher.commands.discover.update import update_values
-
-    update = update_values(documents, nodes)
-    if output is Format.YAML and update.text:
-        typer.echo(update.text.removesuffix("\n"))
-    else:
-        print_data(update.data, output)
-    for change in update.changes or ["the nodes are as these values say"]:
-        typer.echo(make_printable(change), err=True)
-    if output is Format.YAML and not update.text and "#" in documents[0].text:
-        warn("the additions did not fit the file's layout, so it is written anew, without its comments")
-    if refusal := find_refusal(json.dumps(update.data)):
-        warn(refusal)
-
-
+@on_cluster
 def plan(
+    cluster: Cluster,
     files: Annotated[
         list[Path],
         typer.Option(
@@ -155,27 +138,24 @@ def plan(
     release: Annotated[
         str, typer.Option(metavar="NAME", help="Before the first install: the name that you will give Helm.")
     ] = "usher",
-    release_namespace: ReleaseNamespace = "",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
 ) -> None:
     """Show what these values would do to this cluster, also before the first install. Nothing is changed.
 
     The exit status is 0, 1 if live work would newly be denied or the change is unsafe, or 2 for bad input.
     """
     from kueue_usher.chart.checks import build_installable_values
-    from kueue_usher.cli.session import ask_cluster
     from kueue_usher.commands.plan.report import look_ahead, print_table
 
     values = build_installable_values(need_files(files, "no values; write {} for the chart's defaults"))
-    access = kubeconfig, context, release_namespace
-    found = ask_cluster(lambda loader: look_ahead(loader, values, release, namespace, opt_in or ()), *access)
+    found = cluster.ask(lambda loader: look_ahead(loader, values, release, namespace, opt_in or ()))
     print_report(found, output, print_table)
     if not found.is_safe:
         raise typer.Exit(EXIT_VERDICT)
 
 
+@on_cluster
 def doctor(
+    cluster: Cluster,
     namespace: Annotated[
         str, typer.Option("--namespace", "-n", metavar="NAME", help="Look only at this namespace.")
     ] = "",
@@ -186,16 +166,12 @@ def doctor(
     incomplete_for: Annotated[
         str, typer.Option(metavar="TIME", help="How long a group may lack pods, or a run be stuck.")
     ] = "5m",
-    release_namespace: ReleaseNamespace = "",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
 ) -> None:
     """Check an installation, and name the fix for each fault. Nothing is changed.
 
     The exit status is 0, 1 on any fault, or 2 if the installation cannot be read.
     """
     from kueue_usher.api.view import UnknownError
-    from kueue_usher.cli.session import ask_cluster
     from kueue_usher.cluster.snapshot import SeveralReleasesError
     from kueue_usher.commands.doctor.checks import CHECKS, print_table, run_checks, take_checkup
     from kueue_usher.commands.doctor.facts import Verdict
@@ -208,10 +184,8 @@ def doctor(
     except ValueError as error:
         fail(f"--incomplete-for: {quote(incomplete_for)} is not valid; {error}")
 
-    access, probe = (kubeconfig, context, release_namespace), "dry-run" not in (skip or ())
-    facts = ask_cluster(
-        lambda it: take_checkup(it, namespace, patience, probe=probe), *access, outlives_faults=True
-    )
+    probe = "dry-run" not in (skip or ())
+    facts = cluster.ask(lambda it: take_checkup(it, namespace, patience, probe=probe), outlives_faults=True)
     results = run_checks(facts, skip or ())
     has_fault = any(each.status is Verdict.FAULT for each in results)
     if isinstance(facts.config_map, SeveralReleasesError) and not has_fault:

@@ -1,4 +1,4 @@
-"""What the commands share: options spelled as kubectl's, files, output, and a failure in one line."""
+"""What the commands share: options, files, output, and a failure in one line."""
 
 import json
 import sys
@@ -33,20 +33,10 @@ class Format(StrEnum):
     JSON = "json"
 
 
-Kubeconfig = Annotated[
-    str | None,
-    typer.Option("--kubeconfig", metavar="FILE", help="The kubeconfig, else $KUBECONFIG or ~/.kube/config."),
-]
-Context = Annotated[
-    str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig's context to use.")
-]
 Namespace = Annotated[
     str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace, else the context's.")
 ]
 Output = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False, help="The output's format.")]
-ReleaseNamespace = Annotated[
-    str, typer.Option(metavar="NAME", help="Where the chart is installed, if that cannot be found.")
-]
 
 
 def warn(message: str) -> None:

@@ -6,14 +6,12 @@ from typing import Annotated
 
 import typer
 
+from kueue_usher.cli.session import Cluster, on_cluster
 from kueue_usher.cli.terminal import (
     EXIT_VERDICT,
-    Context,
     Format,
-    Kubeconfig,
     Namespace,
     Output,
-    ReleaseNamespace,
     check_stdin,
     fail,
     make_console,
@@ -27,7 +25,9 @@ from kueue_usher.cli.terminal import (
 WATCH_SECONDS, WATCH_REST = 3, 5
 
 
+@on_cluster
 def why(
+    cluster: Cluster,
     target: Annotated[
         str | None,
         typer.Argument(
@@ -38,35 +38,29 @@ def why(
     ] = None,
     namespace: Namespace = None,
     output: Output = Format.TABLE,
-    release_namespace: ReleaseNamespace = "",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
 ) -> None:
     """Say why a run is waiting, behind whom and until when. With no name, list the runs that are not running.
 
     The exit status is 0, or 2 for bad input or a missing permission.
     """
-    from kueue_usher.cli.session import ask_cluster
     from kueue_usher.commands.why.asking import ask_about, ask_about_all
     from kueue_usher.commands.why.table import WHY_COLUMNS, print_answer, print_list
-    from kueue_usher.kube.kubeconfig import find_context
 
     if target is not None and not all(target.split("/")):
         fail("the name is incomplete; write KIND/NAME or NAME, or leave it out for a list")
-    where = namespace or find_context(kubeconfig, context).namespace
-    access = kubeconfig, context, release_namespace
+    where = namespace or cluster.find_namespace()
     if target:
-        answer = ask_cluster(lambda loader: ask_about(loader, where, target), *access)
-        print_report(
-            answer, output, lambda console, it: print_answer(console, it, datetime.now().astimezone())
-        )
+        answer = cluster.ask(lambda loader: ask_about(loader, where, target))
+        print_report(answer, output, lambda to, it: print_answer(to, it, _now()))
     else:
-        answers = ask_cluster(lambda loader: ask_about_all(loader, where), *access)
-        nothing, now = f"Nothing in namespace {where} is waiting.", datetime.now().astimezone()
-        print_report(answers, output, lambda console, it: print_list(console, it, now, WHY_COLUMNS, nothing))
+        answers = cluster.ask(lambda loader: ask_about_all(loader, where))
+        nothing = f"Nothing in namespace {where} is waiting."
+        print_report(answers, output, lambda to, it: print_list(to, it, _now(), WHY_COLUMNS, nothing))
 
 
+@on_cluster
 def runs(
+    cluster: Cluster,
     namespace: Namespace = None,
     everywhere: Annotated[
         bool, typer.Option("--all-namespaces", "-A", help="List those of all namespaces.")
@@ -74,22 +68,17 @@ def runs(
     user: Annotated[str, typer.Option("--user", metavar="NAME", help="List only this user's.")] = "",
     watch: Annotated[bool, typer.Option("--watch", "-w", help="List them again when they change.")] = False,
     output: Output = Format.TABLE,
-    release_namespace: ReleaseNamespace = "",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
 ) -> None:
     """List what runs and what waits, with each run's place, start and end."""
     import asyncio
     import gc
     import time
 
-    from kueue_usher.cli.session import ask_cluster
     from kueue_usher.cluster.lists import Loader
     from kueue_usher.commands.why.asking import list_unfinished
     from kueue_usher.commands.why.table import RUNS_COLUMNS, print_list
-    from kueue_usher.kube.kubeconfig import find_context
 
-    where = "" if everywhere else namespace or find_context(kubeconfig, context).namespace
+    where = "" if everywhere else namespace or cluster.find_namespace()
     columns = ("NAMESPACE",) * everywhere + RUNS_COLUMNS
     nothing = f"Nothing{user and f' of {user}'} runs or waits{where and f' in namespace {where}'}."
 
@@ -101,11 +90,7 @@ def runs(
                 if watch and output is Format.TABLE:
                     make_console().clear()
                 print_report(
-                    shown := found,
-                    output,
-                    lambda console, it: print_list(
-                        console, it, datetime.now().astimezone(), columns, nothing
-                    ),
+                    shown := found, output, lambda to, it: print_list(to, it, _now(), columns, nothing)
                 )
             if not watch:
                 return
@@ -113,10 +98,12 @@ def runs(
             gc.collect()
             await asyncio.sleep(max(WATCH_SECONDS, WATCH_REST * (time.monotonic() - started)))
 
-    ask_cluster(show, kubeconfig, context, release_namespace)
+    cluster.ask(show)
 
 
+@on_cluster
 def explain(
+    cluster: Cluster,
     files: Annotated[
         list[Path],
         typer.Argument(
@@ -139,9 +126,6 @@ def explain(
         list[str] | None,
         typer.Option("--as-group", metavar="GROUP", help="A group of that user. Repeatable."),
     ] = None,
-    release_namespace: ReleaseNamespace = "",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
 ) -> None:
     """Show what the webhook would do to these manifests, and why. Nothing is created.
 
@@ -150,57 +134,51 @@ def explain(
     import asyncio
 
     from kueue_usher.chart.checks import build_installable_values
-    from kueue_usher.cli.session import ask_cluster
     from kueue_usher.cluster.files import FileSource
     from kueue_usher.cluster.manifests import describe_stray, list_manifests
     from kueue_usher.commands.explain.explanation import explain_installed, explain_subjects, list_subjects
     from kueue_usher.commands.explain.subjects import list_lookalikes
     from kueue_usher.commands.explain.table import print_table
     from kueue_usher.decision.case import User
-    from kueue_usher.kube.kubeconfig import find_context
     from kueue_usher.policy.compiled import CompiledPolicy
 
     check_stdin(*files, *values or ())
     manifests = list_manifests(need_files(files, "no objects; check what wrote it", describe_stray))
     # Offline, the answer must not depend on whose machine it is.
-    uses_context = not values or kubeconfig or context
-    default = namespace or (find_context(kubeconfig, context).namespace if uses_context else "default")
+    uses_context = not values or cluster.kubeconfig or cluster.context
+    default = namespace or (cluster.find_namespace() if uses_context else "default")
     for warning in list_lookalikes(manifests):
         warn(warning)
     user = User(as_user, tuple(as_groups or ()))
 
     if values:
-        policy = CompiledPolicy(build_installable_values(read_files(values)), release_namespace)
+        policy = CompiledPolicy(build_installable_values(read_files(values)), cluster.release_namespace)
         subjects = list_subjects(manifests, default, policy)
         found = asyncio.run(explain_subjects(subjects, FileSource(policy, manifests, default), user))
     else:
-        access = kubeconfig, context, release_namespace
-        found = ask_cluster(lambda loader: explain_installed(loader, manifests, default, user), *access)
+        found = cluster.ask(lambda loader: explain_installed(loader, manifests, default, user))
 
     if namespace and (others := {each.namespace for each in found} - {namespace}):
         warn(f"-n does not move manifests that name their own namespace: {', '.join(sorted(others))}")
     named = {each.kind for each in found}
     skipped = sum(each.kind not in named for each in manifests)
-    print_report(found, output, lambda console, it: print_table(console, it, skipped))
+    print_report(found, output, lambda to, it: print_table(to, it, skipped))
     if not all(each.allowed for each in found):
         raise typer.Exit(EXIT_VERDICT)
 
 
+@on_cluster
 def top(
+    cluster: Cluster,
     namespace: Annotated[
         str, typer.Option("--namespace", "-n", metavar="NAME", help="Show only its queues and its users.")
     ] = "",
     output: Output = Format.TABLE,
-    release_namespace: ReleaseNamespace = "",
-    kubeconfig: Kubeconfig = None,
-    context: Context = None,
 ) -> None:
     """Show each pool's accelerators, and who uses them and waits for them."""
-    from kueue_usher.cli.session import ask_cluster
     from kueue_usher.commands.top import measure_usage, print_table
 
-    access = kubeconfig, context, release_namespace
-    usage, warnings = ask_cluster(lambda loader: measure_usage(loader, namespace), *access)
+    usage, warnings = cluster.ask(lambda loader: measure_usage(loader, namespace))
     for each in warnings:
         warn(each)
     print_report(usage, output, print_table)
@@ -213,3 +191,7 @@ def demo() -> None:
     from kueue_usher.commands.demo import run_demo
 
     asyncio.run(run_demo(make_console()))
+
+
+def _now() -> datetime:
+    return datetime.now().astimezone()
