@@ -1,25 +1,16 @@
-{{/* What the two accounts, and the admission policies, have in common. */}}
+{{/* What the two accounts have in common. */}}
 
-{{/* Takes the root, a name and labels. The ServiceAccount, bound to the ClusterRole and the Role of that name. */}}
+{{/* Takes the root, a name and a template for objects. The ServiceAccount, bound to both roles of that name. */}}
 {{- define "usher.account" -}}
-{{- $namespace := (first .).Release.Namespace | quote -}}
 {{- $name := index . 1 -}}
-{{- range $kind := list "ServiceAccount" "ClusterRoleBinding" "RoleBinding" }}
 ---
-apiVersion: {{ eq $kind "ServiceAccount" | ternary "v1" "rbac.authorization.k8s.io/v1" }}
-kind: {{ $kind }}
-metadata:
-  name: {{ $name }}
-  {{- if ne $kind "ClusterRoleBinding" }}
-  namespace: {{ $namespace }}
-  {{- end }}
-  labels:
-    {{- last $ | nindent 4 }}
-{{- if ne $kind "ServiceAccount" }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ trimSuffix "Binding" $kind }}, name: {{ $name }}}
+{{ include (last .) (list (first .) "v1" "ServiceAccount" $name) }}
+{{- range $kind := list "ClusterRole" "Role" }}
+---
+{{ include (last $) (list (first $) "rbac.authorization.k8s.io/v1" (print $kind "Binding") $name) }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $namespace }}}
-{{- end }}
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ (first $).Release.Namespace | quote }}}
 {{- end }}
 {{- end -}}
 
@@ -39,17 +30,4 @@ subjects:
   resources: [daemonsets]
   verbs: [list, watch]
 {{- end }}
-{{- end -}}
-
-{{/* Takes a ValidatingAdmissionPolicy's name, its labels and an action. */}}
-{{- define "usher.policyBinding" -}}
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ first . }}
-  labels:
-    {{- index . 1 | nindent 4 }}
-spec:
-  policyName: {{ first . }}
-  validationActions: [{{ last . }}]
 {{- end -}}

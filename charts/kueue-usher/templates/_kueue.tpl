@@ -13,13 +13,8 @@ Takes the root, a kind, a name, and any maps of further annotations.
 Running work depends on these objects, so they outlive the release.
 */}}
 {{- define "usher.kueueObject" -}}
-{{- $root := first . -}}
-apiVersion: kueue.x-k8s.io/{{ include "usher.kueueVersion" $root }}
-kind: {{ index . 1 }}
-metadata:
-  name: {{ index . 2 | quote }}
-  labels:
-    {{- include "usher.labels" $root | nindent 4 }}
+{{- $version := print "kueue.x-k8s.io/" (include "usher.kueueVersion" (first .)) -}}
+{{ include "usher.object" (list (first .) $version (index . 1) (index . 2)) }}
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false,Delete=false

@@ -24,24 +24,26 @@ app.kubernetes.io/name: kueue-usher
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
-{{- define "usher.labels" -}}
-{{ include "usher.selectorLabels" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
-app.kubernetes.io/managed-by: {{ .Release.Service }}
-helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
-{{- end -}}
-
-{{/* The metadata of an object in the release's namespace, less its name. */}}
-{{- define "usher.metadata" -}}
-  {{ include "usher.metadataWith" (list . dict) }}
-{{- end -}}
-
-{{/* Takes the root and more labels. */}}
-{{- define "usher.metadataWith" -}}
+{{/* Takes the root, an API version, a kind, a name, and perhaps more labels. An object up to its annotations. */}}
+{{- define "usher.object" -}}
 {{- $root := first . -}}
-namespace: {{ $root.Release.Namespace | quote }}
-labels:
-  {{- merge (include "usher.labels" $root | fromYaml) (last . | default dict) | toYaml | nindent 2 }}
+{{- $labels := merge (include "usher.selectorLabels" $root | fromYaml) (dict
+  "app.kubernetes.io/version" $root.Chart.AppVersion
+  "app.kubernetes.io/managed-by" $root.Release.Service
+  "helm.sh/chart" (printf "%s-%s" $root.Chart.Name $root.Chart.Version | replace "+" "_")) -}}
+apiVersion: {{ index . 1 }}
+kind: {{ index . 2 }}
+metadata:
+  name: {{ index . 3 | quote }}
+  {{- if not (or (regexMatch "^(admissionregistration|flowcontrol|kueue)" (index . 1)) (hasPrefix "Cluster" (index . 2))) }}
+  namespace: {{ $root.Release.Namespace | quote }}
+  {{- end }}
+  labels:
+    {{- slice . 4 | first | default dict | merge $labels | toYaml | nindent 4 }}
+{{- end -}}
+
+{{- define "usher.controllerObject" -}}
+  {{ include "usher.object" (append . (dict "app.kubernetes.io/component" "controller")) }}
 {{- end -}}
 
 {{- define "usher.controllerName" -}}
@@ -52,15 +54,4 @@ labels:
 {{- define "usher.controllerSelectorLabels" -}}
 app.kubernetes.io/name: kueue-usher-controller
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
-{{- end -}}
-
-{{- define "usher.controllerLabels" -}}
-{{ include "usher.labels" . }}
-app.kubernetes.io/component: controller
-{{- end -}}
-
-{{- define "usher.controllerMetadata" -}}
-namespace: {{ .Release.Namespace | quote }}
-labels:
-  {{- include "usher.controllerLabels" . | nindent 2 }}
 {{- end -}}

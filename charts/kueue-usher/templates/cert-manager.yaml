@@ -1,10 +1,6 @@
 {{- if eq .Values.certificates.source "cert-manager" }}
 {{- $name := include "usher.fullname" . }}
-apiVersion: cert-manager.io/v1
-kind: Certificate
-metadata:
-  name: {{ $name }}
-  {{- include "usher.metadata" . | nindent 2 }}
+{{ include "usher.object" (list . "cert-manager.io/v1" "Certificate" $name) }}
 spec:
   secretName: {{ include "usher.secretName" . }}
   dnsNames: [{{ $name }}.{{ .Release.Namespace }}.svc]
@@ -15,19 +11,11 @@ spec:
 {{- if not .Values.certificates.issuerRef }}
 ---
 # A lasting CA, so that renewing the serving certificate does not change what the API server must trust.
-apiVersion: cert-manager.io/v1
-kind: Issuer
-metadata:
-  name: {{ $name }}
-  {{- include "usher.metadata" . | nindent 2 }}
+{{ include "usher.object" (list . "cert-manager.io/v1" "Issuer" $name) }}
 spec:
   ca: {secretName: {{ $name }}-ca}
 ---
-apiVersion: cert-manager.io/v1
-kind: Certificate
-metadata:
-  name: {{ $name }}-ca
-  {{- include "usher.metadata" . | nindent 2 }}
+{{ include "usher.object" (list . "cert-manager.io/v1" "Certificate" (print $name "-ca")) }}
 spec:
   isCA: true
   commonName: {{ $name }}-ca
@@ -36,11 +24,7 @@ spec:
   privateKey: {algorithm: ECDSA, rotationPolicy: Never}
   issuerRef: {kind: Issuer, name: {{ $name }}-root}
 ---
-apiVersion: cert-manager.io/v1
-kind: Issuer
-metadata:
-  name: {{ $name }}-root
-  {{- include "usher.metadata" . | nindent 2 }}
+{{ include "usher.object" (list . "cert-manager.io/v1" "Issuer" (print $name "-root")) }}
 spec:
   selfSigned: {}
 {{- end }}

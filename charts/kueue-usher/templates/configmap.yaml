@@ -1,8 +1,4 @@
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: {{ include "usher.policyName" . }}
-  {{- include "usher.metadata" . | nindent 2 }}
+{{ include "usher.object" (list . "v1" "ConfigMap" (include "usher.policyName" .)) }}
   {{- with include "usher.layout" . }}
   annotations:
     {{- . | nindent 4 }}

@@ -59,12 +59,7 @@ it stands has a rule here: the resource, what must hold, and what the refusal sa
 
 {{- $name := printf "%s-webhook" (include "usher.fullname" .) }}
 {{- $rules := include "usher.confinement" . | fromYamlArray }}
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "usher.labels" . | nindent 4 }}
+{{ include "usher.object" (list . "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" $name) }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -85,4 +80,5 @@ spec:
       reason: Forbidden
     {{- end }}
 ---
-{{ include "usher.policyBinding" (list $name (include "usher.labels" .) "Deny") }}
+{{ include "usher.object" (list . "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicyBinding" $name) }}
+spec: {policyName: {{ $name }}, validationActions: [Deny]}

@@ -4,14 +4,9 @@
 {{- $makesQueues := include "usher.nodeFlavors" $ | fromJsonArray }}
 {{- $policy := include "usher.policyName" $ }}
 {{- $failable := list "batch" "jobset.x-k8s.io" "kubeflow.org" "trainer.kubeflow.org" "ray.io" "sparkoperator.k8s.io" | toJson }}
-{{- include "usher.account" (list $ $name (include "usher.controllerLabels" $)) }}
+{{ include "usher.account" (list $ $name "usher.controllerObject") }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "usher.controllerLabels" $ | nindent 4 }}
+{{ include "usher.controllerObject" (list $ "rbac.authorization.k8s.io/v1" "ClusterRole" $name) }}
 rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [admissionchecks, clusterqueues, cohorts, localqueues, resourceflavors, topologies, workloadpriorityclasses, workloads]
@@ -72,11 +67,7 @@ rules:
     verbs: [get, patch]
   {{- end }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: {{ $name }}
-  {{- include "usher.controllerMetadata" $ | nindent 2 }}
+{{ include "usher.controllerObject" (list $ "rbac.authorization.k8s.io/v1" "Role" $name) }}
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -101,22 +92,14 @@ rules:
 {{- with $controller.viewerGroups }}
 ---
 # The Lease tells `why` that the places and starts in its user's namespace are still being kept.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: {{ $name }}-lease
-  {{- include "usher.controllerMetadata" $ | nindent 2 }}
+{{ include "usher.controllerObject" (list $ "rbac.authorization.k8s.io/v1" "Role" (print $name "-lease")) }}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ $name }}]
     verbs: [get]
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: {{ $name }}-lease
-  {{- include "usher.controllerMetadata" $ | nindent 2 }}
+{{ include "usher.controllerObject" (list $ "rbac.authorization.k8s.io/v1" "RoleBinding" (print $name "-lease")) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-lease}
 subjects:
   {{- range . }}
@@ -126,23 +109,14 @@ subjects:
 {{- if $controller.failTimedOutJobs }}
 ---
 # The controller fails only what passes its time limit after this was created.
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: {{ $policy }}-failing-since
-  {{- include "usher.controllerMetadata" $ | nindent 2 }}
+{{ include "usher.controllerObject" (list $ "v1" "ConfigMap" (print $policy "-failing-since")) }}
 {{- end }}
 {{- $listed := dict "Topology" list "ResourceFlavor" list }}
 {{- range include "usher.flavors" $ | fromJsonArray }}{{ $_ := append $listed.ResourceFlavor .name | set $listed "ResourceFlavor" }}{{ end }}
 {{- if include "usher.topologyLevels" $ | fromJsonArray }}{{ $_ := include "usher.topologyName" $ | list | set $listed "Topology" }}{{ end }}
 ---
 # RBAC can name neither labels nor fields, so this narrows the writes that the ClusterRole allows.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "usher.controllerLabels" $ | nindent 4 }}
+{{ include "usher.controllerObject" (list $ "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" $name) }}
 spec:
   matchConstraints:
     resourceRules:
@@ -205,5 +179,6 @@ spec:
             ? ['labels', 'annotations', 'finalizers', 'ownerReferences'].all(key, !(key in variables.now.metadata))
             : variables.changed.all(keys, keys.all(key, key in ['message', 'lastTimestamp', 'count'])))
 ---
-{{ include "usher.policyBinding" (list $name (include "usher.controllerLabels" $) "Deny") }}
+{{ include "usher.controllerObject" (list $ "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicyBinding" $name) }}
+spec: {policyName: {{ $name }}, validationActions: [Deny]}
 {{- end }}

@@ -28,11 +28,7 @@ container:
 {{- end -}}
 
 {{- if include "usher.controller" . }}
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  name: {{ include "usher.controllerName" . }}
-  {{- include "usher.controllerMetadata" . | nindent 2 }}
+{{ include "usher.controllerObject" (list . "apps/v1" "Deployment" (include "usher.controllerName" .)) }}
 spec:
   replicas: 1
   # Nothing waits for it, so a gap costs less than electing a leader would.
@@ -41,11 +37,7 @@ spec:
   {{- include "usher.pods" (list . "usher.controllerPod") | nindent 2 }}
 ---
 # For the ServiceMonitor, which selects it by the release's labels.
-apiVersion: v1
-kind: Service
-metadata:
-  name: {{ include "usher.controllerName" . }}
-  {{- include "usher.controllerMetadata" . | nindent 2 }}
+{{ include "usher.controllerObject" (list . "v1" "Service" (include "usher.controllerName" .)) }}
 spec:
   selector:
     {{- include "usher.controllerSelectorLabels" . | nindent 4 }}

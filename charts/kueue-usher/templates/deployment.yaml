@@ -51,11 +51,7 @@ container:
     - --drain-seconds={{ int $values.drainSeconds }}
 {{- end -}}
 
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  name: {{ include "usher.fullname" . }}
-  {{- include "usher.metadata" . | nindent 2 }}
+{{ include "usher.object" (list . "apps/v1" "Deployment" (include "usher.fullname" .)) }}
 spec:
   replicas: {{ int .Values.replicaCount }}
   strategy:

@@ -1,11 +1,6 @@
 {{- /* A create keeps its seat on the API server while it is reviewed. At the submitters' level, our look-ups would wait for the very requests that wait for them. */ -}}
 {{- with dig "priorityLevel" "workload-high" .Values.webhook }}
-apiVersion: flowcontrol.apiserver.k8s.io/v1
-kind: FlowSchema
-metadata:
-  name: {{ include "usher.fullname" $ }}
-  labels:
-    {{- include "usher.labels" $ | nindent 4 }}
+{{ include "usher.object" (list $ "flowcontrol.apiserver.k8s.io/v1" "FlowSchema" (include "usher.fullname" $)) }}
 spec:
   priorityLevelConfiguration:
     name: {{ quote . }}

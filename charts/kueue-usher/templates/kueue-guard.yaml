@@ -6,12 +6,7 @@ and the policy stay as they were. Only a gain that comes before another queue's 
 {{- if include "usher.layout" . }}
 {{- $name := include "usher.fullname" . }}
 {{- $prefix := include "usher.key.prefix" . }}
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "usher.labels" . | nindent 4 }}
+{{ include "usher.object" (list . "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" $name) }}
   annotations:
     argocd.argoproj.io/sync-wave: "-2"
 spec:
@@ -188,12 +183,7 @@ spec:
         + ', so this queue may not gain it. If that one was refused too, mend the cause. Then apply the values again.'
         + ' Where two queues trade quota, lower both shares first, and raise them in a second change'
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "usher.labels" . | nindent 4 }}
+{{ include "usher.object" (list . "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicyBinding" $name) }}
   annotations:
     argocd.argoproj.io/sync-wave: "-2"
 spec:

@@ -2,11 +2,7 @@
 {{- $metrics := .Values.metrics -}}
 {{- if $metrics.serviceMonitor.enabled }}
 ---
-apiVersion: monitoring.coreos.com/v1
-kind: ServiceMonitor
-metadata:
-  name: {{ $name }}
-  {{- include "usher.metadataWith" (list . $metrics.serviceMonitor.labels) | nindent 2 }}
+{{ include "usher.object" (list . "monitoring.coreos.com/v1" "ServiceMonitor" $name $metrics.serviceMonitor.labels) }}
 spec:
   selector:
     matchLabels:
@@ -19,11 +15,7 @@ spec:
 {{- end }}
 {{- if $metrics.prometheusRule.enabled }}
 ---
-apiVersion: monitoring.coreos.com/v1
-kind: PrometheusRule
-metadata:
-  name: {{ $name }}
-  {{- include "usher.metadataWith" (list . $metrics.prometheusRule.labels) | nindent 2 }}
+{{ include "usher.object" (list . "monitoring.coreos.com/v1" "PrometheusRule" $name $metrics.prometheusRule.labels) }}
 spec:
   {{- $alerts := .Files.Get "files/alerts.yaml" }}
   {{- if not (include "usher.controller" .) }}
@@ -33,11 +25,7 @@ spec:
 {{- end }}
 {{- if $metrics.dashboard.enabled }}
 ---
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: {{ $name }}-dashboard
-  {{- include "usher.metadataWith" (list . $metrics.dashboard.labels) | nindent 2 }}
+{{ include "usher.object" (list . "v1" "ConfigMap" (print $name "-dashboard") $metrics.dashboard.labels) }}
 data:
   kueue-usher.json: |
     {{- .Files.Get "files/dashboard.json" | nindent 4 }}

@@ -2,12 +2,7 @@
 {{- $service := dict "namespace" .Release.Namespace "name" (include "usher.fullname" .) "port" (int .Values.webhook.port) -}}
 {{- if include "usher.needsOpenPath" . }}{{ $_ := set $service "path" "/mutate" }}{{ end -}}
 {{- $clientConfig := dict "service" $service -}}
-apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingWebhookConfiguration
-metadata:
-  name: {{ include "usher.webhookName" . }}
-  labels:
-    {{- include "usher.labels" . | nindent 4 }}
+{{ include "usher.object" (list . "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" (include "usher.webhookName" .)) }}
   annotations:
     # AKS would otherwise rewrite the namespaceSelector, and Helm's next upgrade would conflict with it.
     admissions.enforcer/disabled: "true"

@@ -1,10 +1,6 @@
 {{- if .Values.networkPolicy.enabled }}
 # Egress stays open: the server calls only the API server, whose address no selector can name.
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  name: {{ include "usher.fullname" . }}
-  {{- include "usher.metadata" . | nindent 2 }}
+{{ include "usher.object" (list . "networking.k8s.io/v1" "NetworkPolicy" (include "usher.fullname" .)) }}
 spec:
   podSelector:
     matchLabels:
@@ -21,11 +17,7 @@ spec:
     {{- end }}
 {{- if include "usher.controller" . }}
 ---
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  name: {{ include "usher.controllerName" . }}
-  {{- include "usher.controllerMetadata" . | nindent 2 }}
+{{ include "usher.controllerObject" (list . "networking.k8s.io/v1" "NetworkPolicy" (include "usher.controllerName" .)) }}
 spec:
   podSelector:
     matchLabels:

@@ -1,9 +1,5 @@
 {{- if .Values.podDisruptionBudget.enabled }}
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: {{ include "usher.fullname" . }}
-  {{- include "usher.metadata" . | nindent 2 }}
+{{ include "usher.object" (list . "policy/v1" "PodDisruptionBudget" (include "usher.fullname" .)) }}
 spec:
   maxUnavailable: {{ toJson .Values.podDisruptionBudget.maxUnavailable }}
   unhealthyPodEvictionPolicy: AlwaysAllow

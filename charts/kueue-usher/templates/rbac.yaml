@@ -1,13 +1,8 @@
 {{- $name := include "usher.fullname" . -}}
 {{- $source := .Values.certificates.source -}}
-{{ include "usher.account" (list . $name (include "usher.labels" .)) }}
+{{ include "usher.account" (list . $name "usher.object") }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "usher.labels" . | nindent 4 }}
+{{ include "usher.object" (list . "rbac.authorization.k8s.io/v1" "ClusterRole" $name) }}
 rules:
   - apiGroups: [""]
     resources: [namespaces]
@@ -68,11 +63,7 @@ rules:
     resourceNames: [{{ include "usher.webhookName" . }}]
     verbs: [get, list, watch, patch]
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: {{ $name }}
-  {{- include "usher.metadata" . | nindent 2 }}
+{{ include "usher.object" (list . "rbac.authorization.k8s.io/v1" "Role" $name) }}
 rules:
   - apiGroups: [""]
     resources: [configmaps]

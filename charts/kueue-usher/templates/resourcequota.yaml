@@ -1,11 +1,7 @@
 {{- $class := include "usher.priorityClass" . }}
 {{- if hasPrefix "system-" $class }}
 # GKE admits a pod of a system class only where a quota names that class. It is not meant to limit anything.
-apiVersion: v1
-kind: ResourceQuota
-metadata:
-  name: {{ include "usher.fullname" . }}
-  {{- include "usher.metadata" . | nindent 2 }}
+{{ include "usher.object" (list . "v1" "ResourceQuota" (include "usher.fullname" .)) }}
 spec:
   hard:
     pods: 1G

@@ -1,9 +1,5 @@
 {{- if eq .Values.certificates.source "self" }}
 # The replicas fill it. With no `data` here, an upgrade keeps what they wrote.
-apiVersion: v1
-kind: Secret
-metadata:
-  name: {{ include "usher.secretName" . }}
-  {{- include "usher.metadata" . | nindent 2 }}
+{{ include "usher.object" (list . "v1" "Secret" (include "usher.secretName" .)) }}
 type: Opaque
 {{- end }}

@@ -1,8 +1,4 @@
-apiVersion: v1
-kind: Service
-metadata:
-  name: {{ include "usher.fullname" . }}
-  {{- include "usher.metadata" . | nindent 2 }}
+{{ include "usher.object" (list . "v1" "Service" (include "usher.fullname" .)) }}
 spec:
   selector:
     {{- include "usher.selectorLabels" . | nindent 4 }}

@@ -2,14 +2,9 @@
 {{- $kinds := pick (include "usher.kinds" . | fromJson) "Deployment" "StatefulSet" }}
 {{- if and $kinds (not .Values.tas.levels) }}
 {{- $name := printf "%s-unqueued" (include "usher.fullname" .) }}
-{{- $labels := print (include "usher.labels" .) "\napp.kubernetes.io/component: warning" }}
+{{- $labels := dict "app.kubernetes.io/component" "warning" }}
 {{- $enabled := include "usher.key.enabled" . }}
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- $labels | nindent 4 }}
+{{ include "usher.object" (list . "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" $name $labels) }}
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -36,5 +31,6 @@ spec:
         kueue-usher: {{ if ne (include "usher.cel.couldBeEnabled" .) "false" }}unless a rule of the policy queues them, {{ end -}}
         its pods take accelerators that no quota counts; to queue them, create it with the label {{ $enabled }}: "true"
 ---
-{{ include "usher.policyBinding" (list $name $labels "Warn") }}
+{{ include "usher.object" (list . "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicyBinding" $name $labels) }}
+spec: {policyName: {{ $name }}, validationActions: [Warn]}
 {{- end }}
