@@ -134,3 +134,4 @@ def test_a_train_job_is_told_of_a_toleration_that_its_flavors_will_replace(key, 
     on = runtime(gpus=gpus, tolerations=[{"key": key, "operator": "Exists"}])
     result = install(on).create(train_job(on=on))
     assert (result.allowed, result.reasons) == (True, reasons)
+    assert all('in pool "H100"' in each for each in result.warnings)

@@ -2,7 +2,6 @@
 
 from datetime import timedelta
 from enum import StrEnum
-from typing import Literal
 
 import msgspec
 
@@ -21,54 +20,11 @@ class State(StrEnum):
     UNQUEUED = "unqueued"
 
 
-# The webhook's own reasons come on top of these. Each has a row in docs/waiting.md.
-CauseReason = Literal[
-    "WaitingForQuota",
-    "QuotaBorrowed",
-    "BehindBlockedHead",
-    "TopologyFull",
-    "Preempting",
-    "Preempted",
-    "BackingOff",
-    "WaitingForPodsReady",
-    "WaitingForCheck",
-    "WaitingForWorker",
-    "GroupIncomplete",
-    "QueueMissing",
-    "PriorityMissing",
-    "Inadmissible",
-    "Pending",
-    "Overdue",
-    "NoWorkload",
-    "Unschedulable",
-    "NoNodesAssigned",
-    "PodsMissing",
-    "PodsFailing",
-    "PodsStarting",
-    "NodeLost",
-    "OverQuota",
-    "Orphaned",
-    "Edited",
-    "Cancelled",
-    "Admitted",
-    "Running",
-    "Evicted",
-    "TimeLimitExceeded",
-    "CheckRejected",
-    "RetriesExhausted",
-    "Deactivated",
-    "OnHold",
-    "Succeeded",
-    "Failed",
-    "NotQueued",
-]
-
-
 class Cause(msgspec.Struct, frozen=True, gc=False):
     """The message names nothing of another tenant's, and stays the same while the line moves."""
 
     state: State
-    reason: str  # A `CauseReason`, or one of the webhook's.
+    reason: str  # It has a row in docs/waiting.md, or is one of the webhook's.
     message: str
     is_hopeless: bool = False  # Whether it can never start unless the run or the configuration changes.
     is_broken: bool = False  # Whether it was admitted, and some of its pods cannot run.

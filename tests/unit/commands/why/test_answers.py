@@ -1,10 +1,12 @@
 """The whole answer, and how it reads."""
 
-from typing import get_args
+import re
+from pathlib import Path
 
 import pytest
 from msgspec.structs import fields, replace
 
+import kueue_usher
 from kueue_usher import keys
 from kueue_usher.answers.answer import RunAnswer
 from kueue_usher.api.events import Event
@@ -13,7 +15,6 @@ from kueue_usher.api.nodes import Node
 from kueue_usher.api.pods import Pod
 from kueue_usher.api.view import elsewhere
 from kueue_usher.api.workloads import Admission
-from kueue_usher.diagnosis.cause import CauseReason
 from tests.docs.pages import find_block, read_column
 from tests.harness.manifests import job, ours, pod, server
 from tests.harness.offline import configure_kueue, namespace
@@ -268,5 +269,8 @@ def test_a_run_that_has_ended_needs_no_workload(manifest, status, reason):
 
 
 def test_the_manual_has_every_reason_and_field():
-    assert read_column("docs/waiting.md", "Reason") == set(get_args(CauseReason))
+    root, listed = Path(kueue_usher.__path__[0]), read_column("docs/waiting.md", "Reason")
+    code = "".join(it.read_text() for each in ("diagnosis", "answers") for it in (root / each).glob("*.py"))
+    given = set(re.findall(r'(?:Cause\(\s*State\.\w+,|_report\()\s*"(\w+)"', code))
+    assert listed <= given <= listed | read_column("docs/troubleshooting.md", "Reason")
     assert read_column("docs/commands.md", "Run field") == {each.encode_name for each in fields(RunAnswer)}

@@ -19,7 +19,7 @@ SEEDS = range(400)
 # What becomes of a run in an empty cluster. A stranded one holds quota while some of its pods have no node.
 PLACED, STRANDED, WAITING, REFUSED = "placed", "stranded", "waiting", "refused"
 ALONE = "Kueue alone"  # The trial in which Kueue chooses the flavors, with no webhook.
-OTHER_WARNINGS = "is ignored|Kueue may give these pods flavor"
+OTHER_WARNINGS = "is ignored|Kueue may give these pods pool"
 
 
 class Answer(NamedTuple):

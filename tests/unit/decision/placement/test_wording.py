@@ -33,3 +33,15 @@ def test_a_run_that_exceeds_the_quota(levels, accelerator, count, words):
     result = usher.create(job("run", ours(accelerator=accelerator), count=count, gpus=8))
     assert (result.reasons, "usher-" in result.message) == (["ExceedsQuota"], False)
     assert words in result.message
+
+
+def test_a_warning_of_a_pool_that_kueue_may_choose():
+    pools = [{"name": "standard", "quota": 8}, {"name": "spot", "nodeLabels": {"bought": "spot"}, "quota": 8}]
+    accelerators = {"H100": {"nodeLabels": {"gpu": "h100"}, "pools": pools}}
+    usher = Offline(
+        {"defaults": {"queue": "main", "accelerator": "H100"}, "accelerators": accelerators},
+        kueue={"clusterQueues": {"shared": {}}, "topologyLevels": ["kubernetes.io/hostname"]},
+    )
+    result = usher.create(job("run", ours(pool="spot"), gpus=1))
+    assert result.reasons == ["FlavorNotRuledOut"]
+    assert 'may give these pods pool "H100 standard"' in result.warnings[0]

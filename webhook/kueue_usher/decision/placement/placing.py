@@ -177,7 +177,7 @@ def list_options(
         return able
     # What nodes say today, or a guess, is no ground for a refusal.
     cautious = _place(amend(judge, infers=False), wish)
-    found = _warn_of_quota(option) if _has_quota(judge, cautious) else CLEAN
+    found = _warn_of_quota(judge, option) if _has_quota(judge, cautious) else CLEAN
     return [cautious._replace(report=cautious.report + found)]
 
 
@@ -232,7 +232,7 @@ def _place(judge: Judge, wish: Wish) -> Option:
         for i in members:
             pods[i] = _exclude(pods[i], excluded, ruled_out)
         if left := next((each for each in wrong if each.matters and each not in ruled_out), None):
-            found += _warn_of_overlap(left)
+            found += _warn_of_overlap(judge, left)
     return Option(pods, replace(found, problems=tuple(dict.fromkeys(found.problems))), decisive, [*types])
 
 
@@ -286,18 +286,20 @@ def _has_quota(judge: Judge, option: Option) -> bool:
     return supply.find_shortfall(list_needs(judge.view, judge.queue, demands)) is None
 
 
-def _warn_of_quota(option: Option) -> Report:
-    names = list_names({name for each in option.pods for name, _ in each.demand.ruled_out})
+def _warn_of_quota(judge: Judge, option: Option) -> Report:
+    name_pool = Wording(judge.view, judge.catalog).name_pool
+    names = list_names({name_pool(name) for each in option.pods for name, _ in each.demand.ruled_out})
     text = (
-        f"the flavors whose nodes suit these pods have too little quota, so Kueue may give them {names}, "
+        f"the pools whose nodes suit these pods have too little quota, so Kueue may give them {names}, "
         "where they would stay Pending; ask for less, or change their node selector or affinity"
     )
     return warn("FlavorNotRuledOut", text)
 
 
-def _warn_of_overlap(wrong: Wrong) -> Report:
+def _warn_of_overlap(judge: Judge, wrong: Wrong) -> Report:
+    pool = Wording(judge.view, judge.catalog).name_pool(wrong.candidate.name)
     text = (
-        f"Kueue may give these pods flavor {quote(wrong.candidate.name)}, which {wrong.why} but has no "
+        f"Kueue may give these pods pool {quote(pool)}, which {wrong.why} but has no "
         "node label that the right nodes lack; ask an admin to give it one"
     )
     return warn("FlavorNotRuledOut", text)

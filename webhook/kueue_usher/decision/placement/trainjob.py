@@ -15,6 +15,7 @@ from kueue_usher.jobs.job import GenericJob, measure
 from kueue_usher.jobs.kinds import TRAIN_JOB
 from kueue_usher.jobs.trainjob import KUEUE_MANAGER, OUR_MANAGER, build_pod_sets, overlay, read_train_job
 from kueue_usher.scheduler.needs import list_needs
+from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import quote
 
 
@@ -62,9 +63,10 @@ def check_tolerations(draft: Draft) -> Report:
                 flavor = case.view.flavors.get(name)
                 kept = {each.key for each in flavor.spec.tolerations} if flavor else set()
                 if kept and (lost := own - kept):
+                    pool = Wording(case.view, case.policy.catalog).name_pool(name)
                     text = (
-                        f"in flavor {quote(name)} Kueue may take the toleration {quote(min(lost))} from a "
-                        "TrainJob's pods; if its nodes have that taint, ask an admin to add it to the flavor"
+                        f"in pool {quote(pool)} Kueue may take the toleration {quote(min(lost))} from a "
+                        "TrainJob's pods; if its nodes have that taint, ask an admin to add it to the pool"
                     )
                     return warn("TolerationLost", text)
     return CLEAN
