@@ -89,9 +89,8 @@ def runs(
             if found != shown:
                 if watch and output is Format.TABLE:
                     make_console().clear()
-                print_report(
-                    shown := found, output, lambda to, it: print_list(to, it, _now(), columns, nothing)
-                )
+                print_report(found, output, lambda to, it: print_list(to, it, _now(), columns, nothing))
+                shown = found
             if not watch:
                 return
             loader.forget()

@@ -2,23 +2,25 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
-
-from rich.console import Console
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from kueue_usher.text import make_printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 MIN_WIDTH = 30
 
 
-def print_row(console: Console, label: str | Text, text: str, style: str = "") -> None:
+def print_row(console: "Console", label: str, text: str, style: str = "", label_style: str = "") -> None:
     """Wrap the text beside its label, and only at spaces, so that names stay whole."""
     width = max(console.width - len(label), MIN_WIDTH)
     lines = textwrap.wrap(make_printable(text), width, break_long_words=False, break_on_hyphens=False)
-    console.print(Text.assemble(label, (f"\n{' ' * len(label)}".join(lines), style)), soft_wrap=True)
+    console.out(label, style=label_style, end="", highlight=False)
+    console.out(f"\n{' ' * len(label)}".join(lines), style=style, highlight=False)
 
 
-def print_fix(console: Console, indent: str, fix: str) -> None:
+def print_fix(console: "Console", indent: str, fix: str) -> None:
     """A kubectl command at its end gets one line, however long, so that it can be pasted."""
     advice, program, arguments = fix.partition("kubectl ")
     print_row(console, f"{indent}fix: ", advice or "run:")

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 from rich.console import Console
-from rich.text import Text
 
 from kueue_usher.api.view import NOT_READ, UnknownError
 from kueue_usher.cluster import needs
@@ -115,11 +114,11 @@ def print_table(console: Console, results: Sequence[Result]) -> None:
     unmade = defaultdict(list)
     for each in results:
         if each.status is Verdict.OK:
-            print_row(console, _label(each.status) + each.check.ljust(max(map(len, CHECKS)) + 2), each.detail)
+            _print_verdict(console, each.status, each.detail, each.check.ljust(max(map(len, CHECKS)) + 2))
         elif each.detail:
             unmade[each.detail].append(f"the rest of {each.check}" if each.findings else each.check)
     for reason, checks in unmade.items():
-        print_row(console, _label(Verdict.NOT_MADE), f"{', '.join(checks)}: {reason}")
+        _print_verdict(console, Verdict.NOT_MADE, f"{', '.join(checks)}: {reason}")
     for each in results:
         _print_findings(console, each)
     found = Counter(finding.severity for each in results for finding in each.findings)
@@ -132,7 +131,7 @@ def print_table(console: Console, results: Sequence[Result]) -> None:
 def _print_findings(console: Console, result: Result) -> None:
     for finding in result.findings[:MAX_FINDINGS]:
         console.print()
-        print_row(console, _label(finding.severity), f"{result.check}: {finding.message}")
+        _print_verdict(console, finding.severity, f"{result.check}: {finding.message}")
         if finding.subjects:
             print_row(console, f"{_INDENT}in:  ", list_names(finding.subjects))
         print_fix(console, _INDENT, finding.fix)
@@ -140,6 +139,6 @@ def _print_findings(console: Console, result: Result) -> None:
         print_row(console, _INDENT, f"... and {rest} more from {result.check}, which -o json lists")
 
 
-def _label(status: Verdict) -> Text:
+def _print_verdict(console: Console, status: Verdict, text: str, check: str = "") -> None:
     label, style = _LABELS[status]
-    return Text.assemble((label.ljust(len(_INDENT)), style))
+    print_row(console, label.ljust(len(_INDENT)) + check, text, label_style=style)

@@ -74,7 +74,7 @@ def _print_findings(console: Console, indent: str, lines: Sequence[tuple[str, st
     width, last = max((len(label) for label, _ in lines), default=0) + 2, ""
     for label, line in lines:
         heading, last = "" if label == last else f"{label}:", label
-        print_row(console, Text.assemble(indent, (heading.ljust(width), _STYLES.get(label, "dim"))), line)
+        print_row(console, indent + heading.ljust(width), line, label_style=_STYLES.get(label, "dim"))
 
 
 def _list_findings(explanation: Explanation) -> Iterator[tuple[str, str]]:

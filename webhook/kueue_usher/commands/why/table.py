@@ -1,11 +1,11 @@
 """Answers for a person to read. Times are the caller's local ones."""
 
-import textwrap
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from kueue_usher.answers.answer import Party, RunAnswer
+from kueue_usher.commands.printing import align_columns, print_row
 from kueue_usher.diagnosis.cause import State
 from kueue_usher.diagnosis.causes import OUT_OF_TURN
 from kueue_usher.diagnosis.pods import RUNNING
@@ -136,13 +136,11 @@ def _format_time(time: datetime, now: datetime) -> str:
     return f"{local:%H:%M}" if local.date() == now.date() else f"{local:%a} {local.day} {local:%b %H:%M}"
 
 
-def print_answer(console: "Console", answer: RunAnswer, now: datetime, width: int | None = None) -> None:
+def print_answer(console: "Console", answer: RunAnswer, now: datetime) -> None:
     console.out(make_printable(write_headline(answer)), style="bold", highlight=False)
-    room = max(20, (width or console.width) - INDENT)
     for label, text in list_rows(answer, now):
-        console.out(f"  {label}".ljust(INDENT), style="green" if label == "Sooner" else "dim", end="")
-        lines = textwrap.wrap(make_printable(text), room, break_on_hyphens=False)
-        console.out(f"\n{' ' * INDENT}".join(lines), highlight=False)
+        style = "green" if label == "Sooner" else "dim"
+        print_row(console, f"  {label}".ljust(INDENT), text, label_style=style)
 
 
 def print_list(
@@ -150,9 +148,8 @@ def print_list(
 ) -> None:
     """A cell with nothing in it is blank in `runs`, and a dash in `why`."""
     blank, cells = "-" * (columns is WHY_COLUMNS), (list_cells(each, now) for each in answers)
-    rows = [columns, *([make_printable(each[name]) or blank for name in columns] for each in cells)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows] if answers else [nothing]
+    rows = ([each[name] or blank for name in columns] for each in cells)
+    lines = align_columns(columns, rows) if answers else [nothing]
     if times := [each.as_of for each in answers if each.as_of]:
         lines.append(f"As of {_describe_age(min(times), now)}.")
     lines += [f"Unseen: {it}" for it in dict.fromkeys(it for each in answers for it in each.unchecked)]
