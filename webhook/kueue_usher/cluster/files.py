@@ -97,24 +97,19 @@ class FileSource:
 
     async def read_group(self, key: GroupKey, deadline: float) -> GroupFacts | None:
         def select(objects: list[Meta]) -> list[Meta]:
-            return [
-                each
-                for each in objects
-                if each.namespace == key.namespace and key.selector in each.labels.items()
-            ]
+            near = (each for each in objects if each.namespace == key.namespace)
+            return [each for each in near if key.selector in each.labels.items()]
 
         live = self._lookups and await self._lookups.read_group(key, self.view.kueue_version, deadline)
         known = live or GroupFacts()
         services = {} if key.name else place_services(key.launch, select(self._services)) | known.services
         # Pods that have only a generateName are all different pods.
         pods = {each.name or str(i): each for i, each in enumerate([*select(self._pods), *known.pods])}
-        if not (
-            live or key.name or services or any(keys.GROUP_LABEL in each.labels for each in pods.values())
-        ):
+        is_grouped = any(keys.GROUP_LABEL in each.labels for each in pods.values())
+        if not (live or key.name or services or is_grouped):
             return None
         workload = known.workload or self._workloads.get(f"{key.namespace}/{name_group(key, services)}")
-        members = tuple(pods.values())
-        return GroupFacts(services, members, workload, known.lingering)
+        return GroupFacts(services, tuple(pods.values()), workload, known.lingering)
 
     async def confirm(
         self, view: View, refs: Sequence[Ref], deadline: float, namespace: str = ""
@@ -182,10 +177,8 @@ def _apply(new: Any, old: Any) -> Any:
     """As `kubectl apply`: labels and annotations that others set stay, and so does the status."""
     if old is None:
         return new
-    labels, annotations = (
-        old.metadata.labels | new.metadata.labels,
-        old.metadata.annotations | new.metadata.annotations,
-    )
+    labels = old.metadata.labels | new.metadata.labels
+    annotations = old.metadata.annotations | new.metadata.annotations
     new = replace(new, metadata=replace(new.metadata, labels=labels, annotations=annotations))
     return replace(new, status=old.status) if hasattr(old, "status") and old.metadata.uid else new
 
@@ -203,13 +196,10 @@ def list_opt_in_labels(policy: CompiledPolicy) -> dict[str, str]:
 def _assume_namespace(view: View, name: str, policy: CompiledPolicy) -> View:
     """Add a namespace that opts in. Its other labels are unknown, so selectors may ask only for its name."""
     labels = list_opt_in_labels(policy) | {keys.NAMESPACE_NAME_LABEL: name}
-    queues = {
-        key: replace(
-            each, spec=replace(each.spec, namespace_selector=_keep_name(each.spec.namespace_selector))
-        )
-        for key, each in view.cluster_queues.items()
-    }
-    config = view.kueue_config
+    queues, config = {}, view.kueue_config
+    for key, each in view.cluster_queues.items():
+        selector = _keep_name(each.spec.namespace_selector)
+        queues[key] = replace(each, spec=replace(each.spec, namespace_selector=selector))
     if config:
         selector = _keep_name(config.managed_jobs_namespace_selector)
         config = replace(config, managed_jobs_namespace_selector=selector)

@@ -368,22 +368,17 @@ async def audit_events(loader: Loader) -> list[Event]:
 async def blockers(loader: Loader) -> dict[str, str]:
     """For each LocalQueue that cannot move, by its key, a clause such as `Job "train" names it`."""
     installed, seen = need(await loader.fetch(policy)), need(await loader.fetch(view))
-    version, external = (
-        locate("LocalQueue", seen.kueue_version).api_version,
-        installed.external_kinds.values(),
-    )
-    found = {}
-    for key, queue in seen.local_queues.items():
-        namespace, now = seen.namespaces.get(queue.metadata.namespace), queue.spec.cluster_queue
-        wanted = (
-            installed.list_local_queues(installed.scope(namespace)) if namespace and queue.is_ours else {}
-        )
-        if wanted.get(queue.metadata.name, now) != now:
-            try:
-                occupant = await find_occupant(loader.api, queue, version, installed.kinds, external=external)
-            except ApiError as error:
-                raise UnknownError(str(error)) from None
-            found[key] = str(occupant or "")
+    version, found = locate("LocalQueue", seen.kueue_version).api_version, {}
+    for name, namespace in seen.namespaces.items():
+        for each, target in installed.list_local_queues(installed.scope(namespace)).items():
+            queue = seen.local_queues.get(f"{name}/{each}")
+            if queue and queue.is_ours and queue.spec.cluster_queue != target:
+                external = installed.external_kinds.values()
+                try:
+                    work = await find_occupant(loader.api, queue, version, installed.kinds, external=external)
+                except ApiError as error:
+                    raise UnknownError(str(error)) from None
+                found[queue.key] = str(work or "")
     return found
 
 
@@ -393,9 +388,8 @@ async def blockers(loader: Loader) -> dict[str, str]:
 async def served_kinds(loader: Loader) -> frozenset[str]:
     """Of the kinds that the webhook knows, and of their neighbours."""
     installed = known(await loader.fetch(policy), None)
-    versions = {
-        kind.api_version for kind in (KINDS | (installed.external_kinds if installed else {})).values()
-    }
+    kinds = KINDS | (installed.external_kinds if installed else {})
+    versions = {kind.api_version for kind in kinds.values()}
     return frozenset([it.kind for version in versions for it in await list_resources(loader.api, version)])
 
 
@@ -406,9 +400,8 @@ async def webhooks(loader: Loader) -> list[MutatingWebhookConfiguration]:
 async def certificate(loader: Loader) -> ServingCertificate:
     """Only the server's flags name the Secret, which may be the admin's own."""
     release = read_release(need(await loader.fetch(config_map)).metadata)
-    for each in await loader.list(
-        DEPLOYMENTS, Deployment, [release.namespace], labelSelector=release.selector
-    ):
+    found = await loader.list(DEPLOYMENTS, Deployment, [release.namespace], labelSelector=release.selector)
+    for each in found:
         if name := each.read_flag("--cert-secret"):
             secret = await loader.api.find(SECRETS.path(release.namespace, name), PublicSecret)
             pem = secret.data.certificate if secret else b""
