@@ -12,6 +12,7 @@ and the resource version at which their history begins. It is spent once they ha
 
 import asyncio
 import logging
+import re
 import secrets
 import time
 import zlib
@@ -35,7 +36,7 @@ MAX_NOTES = 5000  # For one namespace. They take a third of what an object's ann
 MAX_WATCHES = 8  # For one namespace.
 _PREFIX = keys.PREFIX + "until-"
 
-_Notes = dict[str, str]  # In digests: the terms by their group, and the group by its pods.
+_Notes = dict[str, str]  # By annotation. Each is words of two digests: `group=terms`, and `pod=group`.
 
 
 class _Rival(NamedTuple):
@@ -121,12 +122,12 @@ class GroupLeases:
             it: rivals[it] if given.get(it.group, it.terms) == it.terms else [_Rival()] for it in foundings
         }
 
-    def _list_rivals(self, founding: Founding, written: dict[str, _Notes]) -> list[_Rival]:
+    def _list_rivals(self, founding: Founding, written: _Notes) -> list[_Rival]:
         group, terms = _digest(founding.group), _digest(founding.terms)
         rivals = (
-            _Rival(key, founding.group, frozenset(pod for pod in notes if notes[pod] == group))
+            _Rival(key, founding.group, frozenset(re.findall(rf"(\w+)={group}", notes)))
             for key, notes in written.items()
-            if notes.get(group, terms) != terms
+            if f"{group}=" in notes and f"{group}={terms}" not in notes
         )
         return [each for each in rivals if each not in self._spent]
 
@@ -161,18 +162,15 @@ class GroupLeases:
         if not awaited and not live:
             self._spent.add(rival)
 
-    async def _write(self, namespace: str, annotations: Mapping[str, str | None]) -> dict[str, _Notes]:
+    async def _write(self, namespace: str, annotations: Mapping[str, str | None]) -> _Notes:
         """Merge these into the namespace's Lease, and return all the notes that it then has."""
         if namespace not in self._seen:
             self._seen = {key: seen for key, seen in self._seen.items() if key in self._namespaces}
         name, owner = f"{self._release}.{namespace}", self._namespaces.get(namespace)
         answer = await annotate_lease(self._api, self._home, name, owner, annotations)
-        written = {
-            key: dict(note.partition("=")[::2] for note in text.split())
-            for key, text in read_answer(answer, Object).metadata.annotations.items()
-            if key.startswith(_PREFIX)
-        }
-        self._seen[namespace] = {key: len(notes) for key, notes in written.items()}
+        stored = read_answer(answer, Object).metadata.annotations
+        written = {key: notes for key, notes in stored.items() if key.startswith(_PREFIX)}
+        self._seen[namespace] = {key: notes.count("=") for key, notes in written.items()}
         return written
 
 

@@ -22,8 +22,8 @@ from kueue_usher.jobs.podsets import NO_META, Form, JobPodSet
 from kueue_usher.memo import Memo
 
 _ZERO_REQUEST = {"ephemeral-storage": "0"}  # Not CPU or memory, which a LimitRange may fill in.
-_TERMS = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
-_PREFERRED = (*_TERMS[:2], "preferredDuringSchedulingIgnoredDuringExecution")
+TERMS = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
+_PREFERRED = (*TERMS[:2], "preferredDuringSchedulingIgnoredDuringExecution")
 _Operations = list[Json]
 _Filled = tuple[bool, bool] | None  # Whether there are labels, and annotations. None: no metadata at all.
 _patches = Memo()  # A patch names nothing that differs from run to run, so most have been written before.
@@ -96,7 +96,8 @@ def _write_patch(
         if added := edit.pods.get(target.name):
             _add_affinity(operations, target.spec_path, target.spec, added)
             if added.note and target.spec.has_room_for_note:
-                _add_note(operations, target.spec_path, added.apply(target.spec), added.note)
+                spec, note = added.apply(target.spec), [PreferredTerm(1, Term(added.note))]
+                operations.append(set_affinity(target.spec_path, spec, _PREFERRED, note))
     return msgspec.json.encode(operations)
 
 
@@ -154,39 +155,33 @@ def _add_affinity(operations: _Operations, path: Path, spec: PodSpec, added: Pod
     if not added.replaced_terms or added.replaced_terms != spec.terms:
         _add_exclusions(operations, path, spec, added.excluded)
     elif terms := narrow_terms(added.terms, added.excluded):
-        _add(operations, (*path, *_TERMS), terms)
+        _add(operations, (*path, *TERMS), terms)
     else:
-        operations.append({"op": "remove", "path": _point((*path, *_TERMS[:-1]))})
+        operations.append({"op": "remove", "path": _point((*path, *TERMS[:-1]))})
 
 
 def _add_exclusions(
     operations: _Operations, path: Path, spec: PodSpec, excluded: Sequence[Requirement]
 ) -> None:
     for index, term in enumerate(spec.terms):
-        expressions, lacking = (*path, *_TERMS, index, "matchExpressions"), list_lacking(term, excluded)
+        expressions, lacking = (*path, *TERMS, index, "matchExpressions"), list_lacking(term, excluded)
         if term.match_expressions:
             for each in lacking:
                 _add(operations, (*expressions, "-"), each)
         elif lacking:
             _add(operations, expressions, lacking)
     if excluded and not spec.terms:
-        for_nodes = spec.affinity and spec.affinity.node_affinity
-        parents = sum(
-            each is not None for each in (spec.affinity, for_nodes, for_nodes and for_nodes.required)
-        )
-        _add_below(operations, path, _TERMS, parents, narrow_terms((), excluded))
+        operations.append(set_affinity(path, spec, TERMS, narrow_terms((), excluded)))
 
 
-def _add_note(operations: _Operations, path: Path, spec: PodSpec, note: tuple[Requirement, ...]) -> None:
-    present = sum(each is not None for each in (spec.affinity, spec.affinity and spec.affinity.node_affinity))
-    _add_below(operations, path, _PREFERRED, present, [PreferredTerm(1, Term(note))])
-
-
-def _add_below(operations: _Operations, path: Path, fields: Sequence[str], present: int, value: Any) -> None:
-    """Add the value at the end of these nested fields, of which the first `present` exist."""
+def set_affinity(path: Path, spec: PodSpec, fields: Sequence[str], value: Any) -> Json:
+    """Return the operation that sets these nested fields of a pod spec, and keeps any other affinity."""
+    for_nodes = spec.affinity and spec.affinity.node_affinity
+    parents = (spec.affinity, for_nodes, for_nodes and for_nodes.required)[: len(fields) - 1]
+    present = sum(each is not None for each in parents)
     for field in reversed(fields[present + 1 :]):
         value = {field: value}
-    _add(operations, (*path, *fields[: present + 1]), value)
+    return {"op": "add", "path": _point((*path, *fields[: present + 1])), "value": value}
 
 
 def _add_entries(operations: _Operations, path: Path, is_filled: bool, added: Mapping[str, str]) -> None:

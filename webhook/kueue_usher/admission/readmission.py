@@ -15,10 +15,11 @@ from msgspec import to_builtins
 
 from kueue_usher import keys
 from kueue_usher.admission.evictions import is_eviction_mistaken
+from kueue_usher.admission.patch import TERMS, set_affinity
 from kueue_usher.admission.review import Request, Response, Status
 from kueue_usher.admission.reviewer import Source
 from kueue_usher.api.meta import Json, decode
-from kueue_usher.api.pods import Affinity, NodeAffinity, NodeSelector, PodSpec, Term
+from kueue_usher.api.pods import PodSpec, Term
 from kueue_usher.api.view import Ref, View
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.kueue import locate_workloads
@@ -121,23 +122,11 @@ class Readmission:
         patch: list[Json] = [{"op": "test", "path": "/metadata/uid", "value": meta.uid}]
         for index, (pod_set, required) in enumerate(zip(workload.spec.pod_sets, terms, strict=True)):
             if required:
-                patch.append(_require(index, pod_set.template.spec or PodSpec(), required))
+                at, spec = ("spec", "podSets", index, "template", "spec"), pod_set.template.spec or PodSpec()
+                patch.append(set_affinity(at, spec, TERMS, required))
         path = locate_workloads(self._source.view.kueue_version or "").path(meta.namespace, meta.name)
-        await self._api.request("PATCH", path, patch, content_type="application/json-patch+json")
+        await self._api.request("PATCH", path, to_builtins(patch), content_type="application/json-patch+json")
         log.info("ruled out a flavor that Workload %s did not ask for", workload.key)
-
-
-def _require(index: int, spec: PodSpec, terms: tuple[Term, ...]) -> Json:
-    """Return the operation that sets a pod set's required node affinity, and keeps any other."""
-    path, value = (
-        f"/spec/podSets/{index}/template/spec/affinity",
-        to_builtins(Affinity(NodeAffinity(NodeSelector(terms)))),
-    )
-    for parent in (spec.affinity, spec.affinity and spec.affinity.node_affinity):
-        if parent:
-            ((field, value),) = value.items()
-            path += f"/{field}"
-    return {"op": "add", "path": path, "value": value}
 
 
 def _list_offers(view: View) -> Offers:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, reduce
-from typing import TypeVar
+from functools import lru_cache, partial, reduce
+from typing import Any, TypeVar
 
 from kueue_usher import keys
 from kueue_usher.api.inventory import CLAIM_TEMPLATE, RESOURCE_GROUP, DeviceFacts, ResourceClaimTemplate
@@ -39,8 +39,8 @@ POD_SETS_BEFORE_0_18 = 8
 _MAX_POD_SETS = "schema.openAPIV3Schema.properties.spec.properties.podSets.maxItems"
 
 
-class UnavailableError(Exception):
-    """A look-up failed, took too long or was throttled."""
+class ThrottledError(TimeoutError):
+    """A look-up's turn would come too late."""
 
 
 class Lookups:
@@ -66,34 +66,29 @@ class Lookups:
         deadline = min(deadline, time.monotonic() + CONFIRM_SECONDS)
         # A forged review can name any namespace, so those that we do not know share one limit.
         throttle, turn = self._find_limits(namespace if namespace in view.namespaces else "")
-        found: list[tuple[str, Object]] = []
-        failed: list[Ref] = []
+        read: dict[Ref, Object | None] = {}
 
-        async def find(ref: Ref) -> Object | None:
+        async def find(ref: Ref) -> None:
             if (wait := throttle.reserve(min(MAX_QUEUEING, deadline - time.monotonic()))) is None:
-                self.outcomes["throttled"] += 1
-                raise UnavailableError
+                raise ThrottledError
             await asyncio.sleep(wait)
             home, _, name = ref.key.rpartition("/")
             async with turn, self._confirming:
                 if ref.kind == OWNING_POD:
-                    return await self._find_pod(home, name)
-                path = locate(ref.kind, view.kueue_version).path(home, name)
-                return await self._api.find(path, TABLES[ref.kind].model)
-
-        async def read(ref: Ref) -> None:
-            try:
-                obj = await self._attempt(lambda: find(ref), deadline)
-            except UnavailableError:
-                failed.append(ref)
-                return
-            known = view.table(ref.kind).get(ref.key) if ref.kind in TABLES else None
-            if obj and obj.key == ref.key and obj != known:
-                found.append((ref.kind, obj))
+                    read[ref] = await self._list_one(PODS.path(home), name, Object, metadata_only=True)
+                else:
+                    path = locate(ref.kind, view.kueue_version).path(home, name)
+                    read[ref] = await self._api.find(path, TABLES[ref.kind].model)
 
         served = (ref for ref in refs if view.kueue_version or ref.kind == "Namespace")
-        await asyncio.gather(*(read(ref) for ref in served if len(ref.key) <= MAX_KEY))
-        return view.overlay(found) if found else view, failed
+        refs = [ref for ref in served if len(ref.key) <= MAX_KEY]
+        await asyncio.gather(*(self._attempt(partial(find, ref), deadline) for ref in refs))
+        found = [
+            (kind, obj)
+            for (kind, key), obj in read.items()
+            if obj and obj.key == key and (kind == OWNING_POD or obj != view.table(kind).get(key))
+        ]
+        return view.overlay(found) if found else view, [ref for ref in refs if ref not in read]
 
     async def read_group(
         self, key: GroupKey, kueue_version: str | None, deadline: float
@@ -102,31 +97,24 @@ class Lookups:
         return await self._groups.ask(Search(key.namespace, key.selector[0], kueue_version), key, deadline)
 
     async def read_job(self, kind: Kind, namespace: str, name: str, deadline: float) -> Json | None:
-        """None if it does not exist or cannot be read. Like a pod, it is read by a list of one."""
-        path, selector = Resource(kind.api_version, kind.resource).path(namespace), f"metadata.name={name}"
+        """None if it does not exist or cannot be read."""
+        path = Resource(kind.api_version, kind.resource).path(namespace)
 
         async def find() -> Json | None:
             async with self._find_limits(namespace)[1], self._confirming:
-                return next(iter((await self._api.list(path, Json, fieldSelector=selector)).items), None)
+                return await self._list_one(path, name, Json)
 
-        with suppress(UnavailableError):
-            return await self._attempt(find, min(deadline, time.monotonic() + CONFIRM_SECONDS))
-        return None
+        return await self._attempt(find, min(deadline, time.monotonic() + CONFIRM_SECONDS))
 
-    async def _find_pod(self, namespace: str, name: str) -> Object | None:
-        """By a list of one, which needs no permission beyond that for groups."""
-        selector = f"metadata.name={name}"
-        listed = await self._api.list(
-            PODS.path(namespace), Object, metadata_only=True, fieldSelector=selector
-        )
+    async def _list_one(self, path: str, name: str, model: type[T], **options: Any) -> T | None:
+        """Unlike a get, this needs no permission beyond that to list."""
+        listed = await self._api.list(path, model, fieldSelector=f"metadata.name={name}", **options)
         return next(iter(listed.items), None)
 
     async def _read_groups(
         self, search: Search, groups: list[GroupKey], deadline: float
     ) -> dict[GroupKey, GroupFacts]:
-        with suppress(UnavailableError):
-            return await self._attempt(lambda: read_groups(self._api, search, groups, self._met), deadline)
-        return {}
+        return await self._attempt(lambda: read_groups(self._api, search, groups, self._met), deadline) or {}
 
     async def _add_devices(self, view: View, namespace: str, keys: list[str], deadline: float) -> View:
         """As with groups, one read serves all that wait in a namespace, so a large run is never throttled."""
@@ -140,18 +128,16 @@ class Lookups:
         self, namespace: str, asked: list[tuple[str, ...]], deadline: float
     ) -> dict[tuple[str, ...], DeviceFacts]:
         names = list({name for each in asked for name in each})
-        try:
-            facts = await self._attempt(lambda: self._device_reader.read(namespace, names), deadline)
-        except UnavailableError:
-            return {}
-        return dict.fromkeys(asked, facts)
+        facts = await self._attempt(lambda: self._device_reader.read(namespace, names), deadline)
+        return dict.fromkeys(asked, facts) if facts else {}
 
-    async def _attempt(self, call: Callable[[], Awaitable[T]], deadline: float) -> T:
+    async def _attempt(self, call: Callable[[], Awaitable[T]], deadline: float) -> T | None:
+        """Return None if it fails or takes too long."""
         try:
             result = await call_until(deadline, call)
         except (ApiError, TimeoutError) as error:
-            self.outcomes["failed"] += 1
-            raise UnavailableError from error
+            self.outcomes["throttled" if isinstance(error, ThrottledError) else "failed"] += 1
+            return None
         self.outcomes["ok"] += 1
         return result
 

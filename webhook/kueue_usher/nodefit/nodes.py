@@ -3,7 +3,7 @@
 Cordoned and unready nodes count as present. A flavor with no node is no evidence: it may be scaled to zero.
 """
 
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -196,7 +196,7 @@ def has_nodes(view: View, flavor: FlavorSpec) -> bool:
 def _assess(view: View, assigned: Sequence[Assigned]) -> Fit:
     selections = [Assigned(each.demand.drop_amounts(), each.flavor) for each in assigned]
     survey = view.derive(("capacity.survey", selections), lambda: _survey(view, selections))
-    fits = list(map(_assess_pod, assigned, survey.offered, survey.usable))
+    fits = [_assess_pod(each, *shapes) for each, shapes in zip(assigned, survey, strict=True)]
     if misfits := [each for each in fits if each.holds is False]:
         return max(misfits, key=lambda each: each.is_declared)
     # Pod sets of which nothing is known are left out. What is too much without them is too much with them.
@@ -205,26 +205,20 @@ def _assess(view: View, assigned: Sequence[Assigned]) -> Fit:
     return min(fits, key=lambda each: (each.holds is not False, not each.cause, each.holds is True))
 
 
-class _Survey(NamedTuple):
-    """Where some pod sets may run, whatever they request."""
-
-    shapes: list[NodeShape]
-    offered: list[list[NodeShape]]  # By pod set: those of its flavor.
-    usable: list[list[NodeShape]]  # Likewise, those that it also selects and tolerates.
-
-
-def _survey(view: View, selections: Sequence[Assigned], levels: tuple[str, ...] = ()) -> _Survey:
+def _survey(
+    view: View, selections: Sequence[Assigned], levels: tuple[str, ...] = ()
+) -> list[tuple[list[NodeShape], list[NodeShape]]]:
+    """Return for each pod set the shapes of its flavor, and those of them that it selects and tolerates."""
     asked = [rule for it in selections for rule in (*_select(view, it.flavor), *list_requirements(it.demand))]
     if levels:  # These list every rack or host, which is too much to keep.
         shapes = count_shapes(view, asked, levels)
     else:
         shapes = view.derive(("capacity.asked", asked), lambda: count_shapes(view, asked))
     offered = [_pick(view, each.flavor, shapes) for each in selections]
-    usable = [
-        [shape for shape in theirs if shape.admits(each.demand, each.flavor.tolerations)]
+    return [
+        (theirs, [shape for shape in theirs if shape.admits(each.demand, each.flavor.tolerations)])
         for each, theirs in zip(selections, offered, strict=True)
     ]
-    return _Survey(shapes, offered, usable)
 
 
 def list_levels(view: View, flavor: FlavorSpec) -> tuple[str, ...]:
@@ -380,13 +374,13 @@ class _Packer:
 
         def count() -> list[tuple[Rooms, int]]:
             survey = _survey(view, selections, levels)
-            usable = {index: {*map(id, survey.usable[index])} for index in self._sets}
+            usable = {index: {id(shape): shape for shape in survey[index][1]} for index in self._sets}
             domains: defaultdict[Domain, Counter[Room]] = defaultdict(Counter)
-            for shape in survey.shapes:
-                if takes := frozenset(index for index, ids in usable.items() if id(shape) in ids):
-                    room = Room(tuple(map(shape.measure, self._resources)), takes)
-                    for domain, nodes in shape.domains.items():
-                        domains[domain][room] += nodes
+            for key, shape in ChainMap(*usable.values()).items():
+                takes = frozenset(index for index, shapes in usable.items() if key in shapes)
+                room = Room(tuple(map(shape.measure, self._resources)), takes)
+                for domain, nodes in shape.domains.items():
+                    domains[domain][room] += nodes
             makeups = Counter(frozenset(rooms.items()) for rooms in domains.values())
             return [(dict(rooms), alike) for rooms, alike in makeups.items()]
 

@@ -52,9 +52,11 @@ class BodyReader:
             raise BadRequestError(408, "slow", "the body arrived too slowly") from None
         except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
             raise BadRequestError(400, "truncated", "the body was cut short") from None
-        if len(body) > ORDINARY_BODY and max(body.count(b","), _count_brackets(body)) > MAX_VALUES:
+        if (size := len(body)) <= ORDINARY_BODY:
+            return body
+        if max(body.count(b","), body.count(b"[") + body.count(b"{")) > MAX_VALUES:
             raise BadRequestError(413, "too_large", f"a review may hold at most {MAX_VALUES} values")
-        if (size := len(body)) > ORDINARY_BODY and (task := asyncio.current_task()):
+        if task := asyncio.current_task():
             self._held += size  # Its review may have to wait for a look-up.
             task.add_done_callback(lambda _: self._release(size))
         return body
@@ -90,10 +92,6 @@ class BodyReader:
             self._held -= self._arriving.pop(oldest)
             if not oldest.expired():
                 oldest.reschedule(0)
-
-
-def _count_brackets(body: bytes) -> int:
-    return body.count(b"[") + body.count(b"{")
 
 
 def _refuse_size() -> BadRequestError:

@@ -33,6 +33,8 @@ class Candidate(Struct, frozen=True, eq=False, gc=False):
     """A flavor that Kueue might give the pods."""
 
     flavor: ResourceFlavor
+    name: str
+    labels: Labels
     identity: FlavorIdentity
     has_accelerator: bool
     declared: Mapping[str, int]  # The most that the policy says one of its nodes has.
@@ -40,14 +42,6 @@ class Candidate(Struct, frozen=True, eq=False, gc=False):
     # The rest depends on the amounts.
     holds: bool | None = None  # Whether its nodes could hold the pods. None: that is not known.
     usable: Sequence[Labels] = ()  # Of its live nodes, those that could take one of the pods.
-
-    @property
-    def name(self) -> str:
-        return self.flavor.metadata.name
-
-    @property
-    def labels(self) -> Labels:
-        return self.flavor.spec.node_labels
 
 
 class Wrong(NamedTuple):
@@ -156,6 +150,8 @@ class Judge:
             identity = identify_flavor(self.catalog, name, labels, requested or accelerators, nodes)
             yield Candidate(
                 flavor,
+                name,
+                labels,
                 identity,
                 identity.is_stated or any(member.can_ever_take((name, each), 1) for each in accelerators),
                 self.catalog.find_node(labels, requested),

@@ -6,12 +6,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from kueue_usher import keys
 from kueue_usher.api.inventory import LimitRangeSpec, ResourceQuotaSpec, RuntimeClass
 from kueue_usher.api.kueue import ClusterQueue
 from kueue_usher.api.pods import PodSpec, sum_requests
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.placement.pods import Placed, read_integer
+from kueue_usher.decision.placement.pods import Placed
 from kueue_usher.decision.report import CLEAN, Problem, Report, Severity, report_finding
 from kueue_usher.jobs.job import may_take_turns
 from kueue_usher.nodefit.limits import (
@@ -56,21 +55,9 @@ class _Creation(NamedTuple):
 
 def foresee_creation(case: Case, pods: Sequence[Placed]) -> tuple[Sequence[Placed], Report]:
     """Return the pods with what nodes will have to hold, and why they might not be created at all."""
-    pods = [
-        each if each.demand.topology is None else _add_domains(each, pod_set.meta.annotations)
-        for each, pod_set in zip(pods, case.workload.pod_sets, strict=True)
-    ]
     if not (creation := _read_creation(case, pods)):
         return pods, CLEAN
     return case.policy.memo.recall(("creation", pods, creation), _create, pods, creation)
-
-
-def _add_domains(pods: Placed, annotations: dict[str, str]) -> Placed:
-    level = annotations.get(keys.SLICE_TOPOLOGY_ANNOTATION)
-    size = read_integer(annotations.get(keys.SLICE_SIZE_ANNOTATION, "")) if level else 0
-    slices = (level, size) if level and size > 0 else None
-    within = annotations.get(keys.REQUIRED_TOPOLOGY_ANNOTATION, "")
-    return replace(pods, demand=replace(pods.demand, within=within, slices=slices))
 
 
 def _read_creation(case: Case, pods: Sequence[Placed]) -> _Creation | None:

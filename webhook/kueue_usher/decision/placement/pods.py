@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -46,18 +47,17 @@ def describe_pods(case: Case, steerings: Sequence[Steering], copies: int) -> lis
     min_count = number if least and (number := read_integer(least)) > 0 else None
     placed, is_spark = [], workload.kind is SPARK_APPLICATION
     for pod_set, steering in zip(workload.pod_sets, steerings, strict=True):
-        annotations = pod_set.meta.annotations
-        topology, group = _read_topology(annotations), annotations.get(keys.PODSET_GROUP_ANNOTATION, "")
         # Queued one by one, Spark's executors need not all fit.
         count = 1 if is_spark and not case.integrates(workload.kind) else pod_set.count * copies
-        facts = (pod_set.spec, steering.edit, count, min_count, topology, group, workload.is_pod)
+        facts = (pod_set.spec, steering.edit, workload.is_pod)
         demand = case.policy.memo.recall(facts, _build_demand, *facts)
+        demand = replace(demand, count=count, min_count=min_count, **_read_topology(pod_set.meta.annotations))
         if pod_set.spec.resource_claims:
             demand = _add_claims(demand, case.count_claims(pod_set.spec), steering)
         elif spark.OPERATOR_LABEL in pod_set.meta.labels:
             demand = replace(demand, has_claims=True)  # Its operator may add a GPU after us.
-        is_bare = topology is not None and pod_set.spec.names_no_resource and pod_set.form is Form.TEMPLATE
-        edit = replace(steering.edit, zero_request=True) if is_bare else steering.edit
+        is_bare = demand.topology is not None and pod_set.spec.names_no_resource
+        edit = replace(steering.edit, zero_request=is_bare and pod_set.form is Form.TEMPLATE)
         is_auxiliary = not (pod_set.takes_topology or steering.names)
         is_steered = not steering.problem
         placed.append(Placed(demand, edit, steering.names, steering.pools, is_auxiliary, is_steered))
@@ -73,32 +73,21 @@ def _add_claims(demand: Demand, claimed: Claimed, steering: Steering) -> Demand:
     )
 
 
-def _read_topology(annotations: dict[str, str]) -> str | None:
-    """Return the level that a template's own annotations ask for: empty if none in particular."""
+def _read_topology(annotations: dict[str, str]) -> dict[str, Any]:
+    """Return the fields of a `Demand` that a template's own annotations set."""
+    group = annotations.get(keys.PODSET_GROUP_ANNOTATION, "")
     if annotations.keys().isdisjoint(keys.TOPOLOGY_ANNOTATIONS):
-        return None
-    required = annotations.get(keys.REQUIRED_TOPOLOGY_ANNOTATION)
-    return required or annotations.get(keys.PREFERRED_TOPOLOGY_ANNOTATION, "")
+        return {"group": group}
+    within = annotations.get(keys.REQUIRED_TOPOLOGY_ANNOTATION, "")
+    topology = within or annotations.get(keys.PREFERRED_TOPOLOGY_ANNOTATION, "")
+    level = annotations.get(keys.SLICE_TOPOLOGY_ANNOTATION)
+    size = read_integer(annotations.get(keys.SLICE_SIZE_ANNOTATION, ""))
+    slices = (level, size) if level and size > 0 else None
+    return {"group": group, "topology": topology, "within": within, "slices": slices}
 
 
-def _build_demand(
-    spec: PodSpec,
-    edit: PodEdit,
-    count: int,
-    min_count: int | None,
-    topology: str | None,
-    group: str,
-    is_pod: bool,
-) -> Demand:
+def _build_demand(spec: PodSpec, edit: PodEdit, is_pod: bool) -> Demand:
     spec = edit.apply(spec)
-    return Demand(
-        count=count,
-        requests=tuple(sum_requests(spec).items()),
-        node_selector=tuple(spec.node_selector.items()),
-        terms=spec.terms,
-        tolerations=spec.tolerations,
-        min_count=min_count,
-        topology=topology,
-        group=group,
-        limit_only=() if is_pod else list_limit_only(spec),
-    )
+    requests, selector = tuple(sum_requests(spec).items()), tuple(spec.node_selector.items())
+    limit_only = () if is_pod else list_limit_only(spec)
+    return Demand(1, requests, selector, spec.terms, spec.tolerations, limit_only=limit_only)
