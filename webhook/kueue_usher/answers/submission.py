@@ -1,7 +1,7 @@
 """What the webhook would decide if a stored run were submitted again, and the Workload it would get."""
 
+from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from kueue_usher.answers.runs import Run
 from kueue_usher.api import pods, workloads
 from kueue_usher.api.meta import Json, Meta, Owner
+from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot, known
 from kueue_usher.decision.case import User
@@ -16,13 +17,6 @@ from kueue_usher.decision.original import recover_original
 from kueue_usher.decision.result import Decision
 from kueue_usher.jobs.job import GenericJob, read_workload
 from kueue_usher.scheduler.demand import Demand
-
-
-class Imagined(NamedTuple):
-    """A Workload that does not exist yet, and so comes last among those of its priority."""
-
-    workload: Workload
-    demands: tuple[Demand, ...]
 
 
 def read_original(facts: Snapshot, run: Run, stored: Json) -> GenericJob | None:
@@ -42,34 +36,36 @@ def choose_user(facts: Snapshot, run: Run) -> User:
     return caller if is_declared or name in ("", caller.username) else User(name)
 
 
-def imagine(meta: Meta, decisions: Sequence[Decision], priority: int) -> Imagined | None:
-    """There is a decision for each shape of pod in a group, and otherwise one. `priority` is its value."""
+def imagine(view: View, meta: Meta, decisions: Sequence[Decision], usual_priority: int) -> Workload | None:
+    """It does not exist yet, and so comes last among those of its priority.
+
+    There is a decision for each shape of pod in a group, and otherwise one.
+    """
     choices = decisions[0].choices
     if not choices or not choices.queue or any(each.is_audit or not each.pods for each in decisions):
         return None
-    demands = tuple(_charge(placed.demand) for each in decisions for placed in each.pods)
+    demands = (placed.demand for each in decisions for placed in each.pods)
+    priority = view.priority_classes.get(choices.priority.value) if choices.priority else None
     spec = workloads.WorkloadSpec(
         choices.queue.value,
         tuple(_build_pod_set(str(number), each) for number, each in enumerate(demands)),
-        priority,
+        priority.value if priority else usual_priority,
         maximum_execution_time_seconds=choices.max_run_time.value if choices.max_run_time else None,
     )
-    return Imagined(Workload(replace(meta, creation_timestamp=None), spec), demands)
-
-
-def _charge(demand: Demand) -> Demand:
-    """Kueue counts a LimitRange's defaults and a RuntimeClass's overhead too."""
-    return replace(demand, requests=demand.created.requests) if demand.created else demand
+    return Workload(replace(meta, creation_timestamp=None), spec)
 
 
 def _build_pod_set(name: str, demand: Demand) -> workloads.PodSet:
-    requests = pods.Resources({name: f"{amount}m" for name, amount in (*demand.requests, *demand.devices)})
+    # Kueue counts a LimitRange's defaults and a RuntimeClass's overhead too.
+    charges = Counter(dict((demand.created or demand).requests)) + Counter(dict(demand.devices))
+    requests = pods.Resources({name: f"{amount}m" for name, amount in charges.items()})
     spec = pods.PodSpec(
         (pods.Container(requests),),
         node_selector=dict(demand.node_selector),
         affinity=pods.require_terms(demand.terms),
         tolerations=demand.tolerations,
     )
-    level = demand.topology
-    topology = None if level is None else workloads.TopologyRequest(demand.within, level, not level)
+    level, slices = demand.topology, demand.slices or ("", 0)
+    is_free = True if level == "" else None
+    topology = workloads.TopologyRequest(demand.within, level or "", is_free, demand.group, *slices)
     return workloads.PodSet(name, demand.count, demand.min_count, pods.PodTemplate(spec=spec), topology)

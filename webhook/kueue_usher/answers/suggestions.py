@@ -13,7 +13,7 @@ from kueue_usher import keys
 from kueue_usher.answers.answer import Amendment
 from kueue_usher.answers.rehearsal import Rehearsal
 from kueue_usher.answers.runs import Run
-from kueue_usher.answers.submission import Imagined, choose_user, imagine, read_original
+from kueue_usher.answers.submission import choose_user, imagine, read_original
 from kueue_usher.api.pods import Container as PodContainer
 from kueue_usher.api.pods import PodSpec, Resources, require_terms
 from kueue_usher.api.workloads import Workload
@@ -163,24 +163,21 @@ class _Trials:
         return low
 
     async def _try(self, change: Amendment, how: str) -> Suggestions:
-        forecast = (imagined := await self._starts(change)) and self._replay.find_start(*imagined)
+        forecast = (imagined := await self._starts(change)) and self._replay.find_start(imagined)
         if not forecast or not forecast.starts_at:  # Quota may not be all that it needs.
             return {}
         cost = f", by preempting {count_noun(len(forecast.victims), 'run')}" if forecast.victims else ""
         return {f"{how} it would start now{cost}": change}
 
-    async def _starts(self, change: Amendment) -> Imagined | None:
+    async def _starts(self, change: Amendment) -> Workload | None:
         decisions = await self._decide(change)
         known = {each.reason for decision in self._unchanged for each in decision.problems}
         # A warning that it has anyway is harmless, unless it is about quota or nodes.
         for problem in (each for decision in decisions for each in decision.problems):
             if problem.severity > Severity.WARNING or problem.reason not in known - {*Reason}:
                 return None
-        asked = (choices := decisions[0].choices) and choices.priority
-        named = self._facts.view.priority_classes.get(asked.value if asked else "")
-        priority = named.value if named else self._workload.spec.priority
-        imagined = imagine(self._workload.metadata, decisions, priority)
-        return imagined if imagined and self._replay.starts_now(*imagined) else None
+        imagined = imagine(self._facts.view, self._workload.metadata, decisions, self._workload.spec.priority)
+        return imagined if imagined and self._replay.starts_now(imagined) else None
 
     async def _decide(self, change: Amendment) -> list[Decision]:
         jobs = apply_change(self._policy.catalog, self._jobs, change)

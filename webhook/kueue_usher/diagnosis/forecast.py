@@ -10,22 +10,14 @@ from typing import NamedTuple
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Workload
 from kueue_usher.diagnosis.messages import find_told_cause, guess_cause
+from kueue_usher.scheduler import usage
 from kueue_usher.scheduler.books import Contender, Contenders, Shape
-from kueue_usher.scheduler.demand import Demand, count_spare
+from kueue_usher.scheduler.demand import count_spare
 from kueue_usher.scheduler.needs import may_be_assigned
 from kueue_usher.scheduler.quota import Member, map_queues
 from kueue_usher.scheduler.replay import REQUEUE_SECONDS, Scheduler, Turn, find_obstacles
-from kueue_usher.scheduler.usage import (
-    find_cluster_queue,
-    find_local_queue,
-    is_waiting,
-    list_demands,
-    read_refusal,
-    takes_turns,
-)
+from kueue_usher.scheduler.usage import find_cluster_queue, find_local_queue, is_waiting, read_refusal
 from kueue_usher.scheduler.wording import Wording
-
-Demands = tuple[Demand, ...]
 
 # A step is about one look at one quota. Counting them bounds the time, and keeps the answer repeatable.
 MAX_STEPS = 200_000
@@ -69,8 +61,7 @@ class Forecast(NamedTuple):
 class Replay:
     """`workloads` must hold all that are in the cohort. It is only read, and `view` likewise.
 
-    The Workload that is asked about replaces the one of the same name, if there is one. `demands` replace
-    its pod sets.
+    The Workload that is asked about replaces the one of the same name, if there is one.
     """
 
     def __init__(self, view: View, workloads: Collection[Workload], now: datetime) -> None:
@@ -83,14 +74,14 @@ class Replay:
     def foresee(self, workload: Workload) -> Forecast:
         """Ending the forecast's holders and rivals, all at once, would give the Workload its quota."""
         forecast = self.find_start(workload)
-        if isinstance(found := self._prepare(workload, None), Unknown):
+        if isinstance(found := self._prepare(workload), Unknown):
             return forecast
         holders, rivals = find_obstacles(*found, MAX_STEPS // 4)
         return forecast._replace(holders=holders, rivals=rivals)
 
-    def find_start(self, workload: Workload, demands: Demands | None = None) -> Forecast:
+    def find_start(self, workload: Workload) -> Forecast:
         """Without the holders and rivals. One replay serves all the Workloads that exist."""
-        if isinstance(found := self._prepare(workload, demands), Unknown):
+        if isinstance(found := self._prepare(workload), Unknown):
             return Forecast(unknown=found)
         runs, target = found
         if other_order := self._find_other_order(target.shape.queue):
@@ -119,9 +110,9 @@ class Replay:
         victims = tuple(hold.run.workload for hold in turn.victims)
         return Forecast(reached, assumes=_state_assumptions(turn, target, runs.now), victims=victims)
 
-    def starts_now(self, workload: Workload, demands: Demands | None = None) -> bool:
+    def starts_now(self, workload: Workload) -> bool:
         """Whether it would get its quota at once, if need be by preempting. Far cheaper than a forecast."""
-        if isinstance(found := self._prepare(workload, demands), Unknown):
+        if isinstance(found := self._prepare(workload), Unknown):
             return False
         scheduler = Scheduler(*found)
         scheduler.run(MAX_STEPS // 8, until=scheduler.now)
@@ -129,7 +120,7 @@ class Replay:
         # In another order, others would be preempted, or nobody.
         return turn is not None and not (turn.victims and self._find_other_order(queue))
 
-    def _prepare(self, workload: Workload, demands: Demands | None) -> tuple[Contenders, Contender] | Unknown:
+    def _prepare(self, workload: Workload) -> tuple[Contenders, Contender] | Unknown:
         view = self._view
         queue = map_queues(view).get(find_cluster_queue(view, workload))
         if "ClusterQueue" in view.unknown or (queue and queue.parent and "Cohort" in view.unknown):
@@ -140,9 +131,8 @@ class Replay:
         runs = self._list_runs(queue.root)
         if not runs.is_admitting(queue, workload):
             return Unknown.NOT_IN_LINE
-        target = runs.by_key.get(workload.key)
-        if not target or target.workload is not workload or demands is not None:
-            target = runs.build(workload, queue, list_demands(workload) if demands is None else demands)
+        if not (target := runs.by_key.get(workload.key)) or target.workload is not workload:
+            target = runs.build(workload, queue)
         return (runs, target) if self._fits(runs, target.shape) else Unknown.NEVER_FITS
 
     def _list_runs_of(self, root: Member) -> Contenders:
@@ -157,7 +147,7 @@ class Replay:
         return next((each for each in line if not self._fits(runs, each.shape)), None)
 
     def _takes_turns(self, queue: Member) -> bool:
-        return takes_turns(self._view, self._view.cluster_queues[queue.name])
+        return usage.takes_turns(self._view, self._view.cluster_queues[queue.name])
 
     def _read_order(self, queue: Member) -> Unknown | None:
         queues = [self._view.cluster_queues[each.name] for each in queue.root.queues]

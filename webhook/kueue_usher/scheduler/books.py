@@ -136,8 +136,8 @@ class Contenders:
                 self._add(workload, queue)
         self.waiting.sort(key=lambda run: (run.turn, run.rank))
 
-    def build(self, workload: Workload, queue: Member, demands: tuple[Demand, ...]) -> Contender:
-        key = queue, workload.spec.priority, demands
+    def build(self, workload: Workload, queue: Member) -> Contender:
+        key = queue, workload.spec.priority, (demands := usage.list_demands(workload))
         cluster_queue = self.view.cluster_queues[queue.name]
         if not (shape := self._shapes.get(key)):
             needs = list_needs(self.view, cluster_queue, demands)
@@ -174,7 +174,7 @@ class Contenders:
         is_holder = usage.holds_quota(workload)
         if not is_holder and not (find_line(self.view, workload) and self.is_admitting(queue, workload)):
             return
-        run = self.by_key[workload.key] = self.build(workload, queue, usage.list_demands(workload))
+        run = self.by_key[workload.key] = self.build(workload, queue)
         if is_holder and workload.spec.active and not workload.find_condition("Evicted"):
             since, end = usage.read_since(workload, "QuotaReserved") or self.now, usage.find_end(workload)
             until = max(self.now, end.timestamp()) if end else math.inf

@@ -20,6 +20,7 @@ from kueue_usher.api.meta import Owner, convert
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot
 from kueue_usher.diagnosis.forecast import Replay
+from kueue_usher.scheduler.usage import is_waiting
 from tests.harness.manifests import GPU
 from tests.harness.recording import Recording
 from tests.unit.controllers.publishing import Controller
@@ -66,7 +67,7 @@ def sum_up(answer, now, viewers, remedies):
 
 
 def ask_as_viewer(facts, mine, job):
-    """Through the controller. No name of the others' may be in the answer, an Event or the board."""
+    """Through the controller. No other's run or queue may be named in the answer, an Event or the board."""
 
     def hide(obj, **meta):
         return replace(obj, metadata=replace(obj.metadata, namespace=SECRET, **meta))
@@ -78,7 +79,12 @@ def ask_as_viewer(facts, mine, job):
     facts, controller = dataclasses.replace(facts, view=view, workloads=[mine, *others]), Controller([job])
     controller.run(facts)
     answer = asyncio.run(Answers(controller.show(facts, mine.metadata.namespace)).find(Run.of(mine)))
-    assert SECRET not in repr([answer, controller.notices, controller.boards])
+    assert [*controller.boards] == [mine.metadata.namespace] or not is_waiting(mine)
+    # A suggestion may name one of its own namespace's LocalQueues, which here have the ClusterQueues' names.
+    own = {mine.spec.queue_name, *(value for each in answer.changes for value in each.labels.values())}
+    hidden = {SECRET, *(each.spec.queue_name for each in others)} - own
+    seen = repr([answer, controller.notices, controller.boards])
+    assert not any(each in seen for each in hidden), seen
     return answer
 
 

@@ -18,7 +18,7 @@ from tests.unit.diagnosis.forecast.builders import (
     told,
     waits,
 )
-from tests.unit.scheduler.builders import cohort, flavor, gpus, group, pods, queue, quota
+from tests.unit.scheduler.builders import cohort, flavor, gpus, group, queue, quota
 
 EIGHT = [queue(gpus(8))]
 STRICT = [queue(gpus(8), queueingStrategy="StrictFIFO")]
@@ -275,7 +275,7 @@ def test_a_changed_workload_replaces_the_one_of_its_name():
     mine = waits("mine", 8)
     asking = Replay(build_view(*STRICT), [holds("a", 4, 10), mine], NOW)
     assert not asking.starts_now(mine)
-    assert asking.starts_now(mine, (pods(1, gpu=4),))
+    assert asking.starts_now(replace(mine, spec=waits("smaller", 4).spec))
 
 
 def test_one_that_does_not_exist_yet_is_last_of_its_priority():

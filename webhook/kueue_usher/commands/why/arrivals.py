@@ -34,7 +34,7 @@ class Arrivals:
         facts, number = self._facts, len(self._earlier)
         priority = self._find_priority(job, decision)
         meta = Meta(name=f"new/{number}", namespace=namespace, uid=f"{number:03}")
-        if not (imagined := imagine(meta, [_count_group(decision)], priority or 0)):
+        if not (imagined := imagine(facts.view, meta, [_count_group(decision)], priority or 0)):
             return Start()
         if not facts.can_replay:
             return Start("unknown, because you may not list the queues and Workloads of all namespaces")
@@ -42,9 +42,8 @@ class Arrivals:
             return Start("unknown, because its priority cannot be read")
         if number >= MAX_ARRIVALS:
             return Start(f"unknown, because only the first {MAX_ARRIVALS} workloads are foreseen")
-        replay = Replay(facts.view, [*facts.timed.values(), *self._earlier], facts.now)
-        forecast = replay.find_start(*imagined)
-        self._earlier.append(imagined.workload)
+        forecast = Replay(facts.view, [*facts.timed.values(), *self._earlier], facts.now).find_start(imagined)
+        self._earlier.append(imagined)
         condition = forecast.unknown or forecast.assumes
         text = describe_start(forecast.starts_at, condition, forecast.not_before, facts.now.astimezone())
         cost = f"; it would preempt {count_noun(len(forecast.victims), 'run')}" if forecast.victims else ""
