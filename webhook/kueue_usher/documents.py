@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -66,9 +67,8 @@ class Document:
         """Return the error for a field, with the line of the field or else of its nearest parent."""
         lines = self.read_lines()
         known = (lines[path[:end]] for end in range(len(path), 0, -1) if path[:end] in lines)
-        return InputError(
-            self.name, f"{format_path(path)}: {reason}" if path else reason, next(known, self.line)
-        )
+        text = f"{format_path(path)}: {reason}" if path else reason
+        return InputError(self.name, text, next(known, self.line))
 
 
 def format_path(path: FieldPath) -> str:
@@ -130,11 +130,8 @@ def _read_json(text: str, name: str) -> Iterator[Document]:
     repeated: list[str] = []
 
     def build_map(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        result: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in result:
-                repeated.append(key)
-            result[key] = value
+        if len(result := dict(pairs)) < len(pairs):
+            repeated.extend(Counter(key for key, _ in pairs) - Counter(result.keys()))
         return result
 
     decoder = json.JSONDecoder(

@@ -137,11 +137,8 @@ def _check_replaced(update: _Update) -> Report:
         known = (added.replaced_terms, added.terms, narrow_terms(added.terms, added.excluded))
         is_new = added.replaced_terms and spec.terms not in known
         changed = {each.key for term in spec.terms for each in term.match_expressions} if is_new else set()
-        changed |= {
-            key
-            for key, value in added.replaced_selector.items()
-            if spec.node_selector.get(key, value) != value
-        }
+        replaced = added.replaced_selector
+        changed |= {key for key, value in spec.node_selector.items() if replaced.get(key, value) != value}
         if changed := changed & case.policy.catalog.replaced_keys:
             kind = case.workload.kind.name
             text = f"{min(changed)} is translated only at creation; to change it, create this {kind} again"

@@ -7,7 +7,7 @@ import sys
 import time
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -92,11 +92,9 @@ class _JsonHandler(logging.Handler):
 
 
 def _write(lines: list[dict[str, Any]]) -> None:
-    try:
+    with suppress(OSError):  # A full disk is no reason to refuse a pod.
         sys.stderr.buffer.write(make_json_printable(_encode(lines)))
         sys.stderr.buffer.flush()
-    except OSError:
-        return  # A full disk is no reason to refuse a pod.
 
 
 COMPLAIN_SECONDS = 10

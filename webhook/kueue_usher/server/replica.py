@@ -47,24 +47,21 @@ class ReplicaOptions(ProcessOptions):
 class Replica(Process):
     def __init__(self, api: Api, options: ReplicaOptions) -> None:
         self._options = options
-        self._cluster = cluster = LiveCluster(
-            api, options.policy, options.kueue_config, options.certificates.webhook_configuration
-        )
-        remainders = Remainders(api, options.policy.namespace, options.certificates.service, cluster.view)
-        cluster.watches["remainders"] = remainders.watch
-        super().__init__(
-            options, cluster.holder, lambda: cluster.is_ready and remainders.watch.synced.is_set()
-        )
-        leases = GroupLeases(
-            api, options.policy.namespace, options.certificates.service, cluster.view.namespaces
-        )
+        certificates = options.certificates
+        home, release = options.policy.namespace, certificates.service
+        cluster = LiveCluster(api, options.policy, options.kueue_config, certificates.webhook_configuration)
+        remainders = Remainders(api, home, release, cluster.view)
+        cluster.watches["remainders"] = notes = remainders.watch
+        super().__init__(options, cluster.holder, lambda: cluster.is_ready and notes.synced.is_set())
+        leases = GroupLeases(api, home, release, cluster.view.namespaces)
+        self._cluster = cluster
         self._events = EventRecorder(api)
         self._local_queues = LocalQueueController(api, cluster, self._events)
-        last_good = LastGoodPolicyKeeper(api, cluster, options.certificates.service)
+        last_good = LastGoodPolicyKeeper(api, cluster, release)
         self._serving = ServingContext(options.client_ca)
         client = Client(partial(Watch, api), api.request)
-        self._keeper = CertificateKeeper(client, options.certificates, self._serving)
-        self._reachability = Reachability(api, options.certificates, self._keeper.paths)
+        self._keeper = CertificateKeeper(client, certificates, self._serving)
+        self._reachability = Reachability(api, certificates, self._keeper.paths)
         self._readmission = Readmission(api, cluster)
         metrics = Metrics()
         self._registry.register(metrics.registry)
@@ -132,9 +129,8 @@ class Replica(Process):
         run = workload.meta.labels.get(keys.SKYPILOT_CLUSTER_LABEL) or (owner.name if owner else "")
         for problem in (decision.list_objections() if is_audit else decision.problems)[:MAX_PROBLEMS]:
             text = AUDIT_PREFIX + WOULD_DENY + problem.text if is_audit else problem.message
-            self._events.record(
-                Notice(request.namespace, subject, "Warning", problem.reason, text, is_audit), run
-            )
+            notice = Notice(request.namespace, subject, "Warning", problem.reason, text, is_audit)
+            self._events.record(notice, run)
 
     def collect(self) -> Iterator[Metric]:
         """The parts are read when they are scraped, so that they need not know of Prometheus."""

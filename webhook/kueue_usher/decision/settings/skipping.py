@@ -42,11 +42,10 @@ def must_be_queued(case: Case, resolved: Resolved) -> bool:
 
 def count_devices(case: Case, workload: GenericJob) -> Counter[str]:
     """Of one pod of each template. Any claim counts, since what it names can be replaced."""
+    is_accelerator = case.policy.catalog.is_accelerator
     devices: Counter[str] = Counter()
     for each in workload.pod_sets:
-        devices.update(
-            {name: n for name, n in each.requests.items() if case.policy.catalog.is_accelerator(name)}
-        )
+        devices.update({name: n for name, n in each.requests.items() if is_accelerator(name)})
         devices.update(map(repr, each.spec.resource_claims))
     return +devices
 
@@ -72,14 +71,12 @@ def is_enabled(case: Case, choices: Choices) -> bool:
 
 def needs_queue(case: Case) -> bool:
     """Whether Kueue would hold this workload back even with no queue, and so for ever."""
-    config = case.view.kueue_config
-    takes_all = bool(config and config.manage_jobs_without_queue_name)
+    takes_all = case.view.config.manage_jobs_without_queue_name
     return takes_all and case.integrates(case.workload.kind) and is_namespace_managed(case)
 
 
 def is_namespace_managed(case: Case) -> bool:
-    config = case.view.kueue_config
-    if not config or not (selector := config.managed_jobs_namespace_selector):
+    if not (selector := case.view.config.managed_jobs_namespace_selector):
         return True
     labels = case.view.namespaces[case.namespace].metadata.labels
     return selector.matches({keys.NAMESPACE_NAME_LABEL: case.namespace} | labels)

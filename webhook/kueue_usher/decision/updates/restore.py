@@ -9,14 +9,7 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.api.pods import Toleration
 from kueue_usher.decision.case import Case
-from kueue_usher.decision.edit import (
-    FORMAT_VERSION,
-    NO_POD_EDIT,
-    Edit,
-    PodEdit,
-    Restored,
-    list_common,
-)
+from kueue_usher.decision.edit import FORMAT_VERSION, NO_POD_EDIT, Edit, PodEdit, Restored, list_common
 from kueue_usher.decision.placement.syncing import is_synced, spare_lists
 from kueue_usher.decision.placement.trainjob import restore_runtime_patches
 from kueue_usher.jobs.job import GenericJob
@@ -48,9 +41,8 @@ def restore_additions(case: Case, record: Edit, old: GenericJob) -> tuple[Edit, 
         lost = _find_lost(added, was, now, whole_selector=frozen, kueue_keys=frozen_template)
         tolerations = _merge_tolerations(added, was, now, frozen=frozen)
         if tolerations and may_spare:
-            lost = replace(
-                lost, tolerations=tuple(it for it in tolerations if it not in now.spec.tolerations)
-            )
+            lacking = tuple(each for each in tolerations if each not in now.spec.tolerations)
+            lost = replace(lost, tolerations=lacking)
         if lost != NO_POD_EDIT:
             edit.pods[now.name] = lost
         lists: dict[str, Any] = {
@@ -61,9 +53,8 @@ def restore_additions(case: Case, record: Edit, old: GenericJob) -> tuple[Edit, 
             restored[now.name] = fields
     if may_spare:
         local = case.view.local_queues.get(f"{case.namespace}/{old.meta.labels.get(keys.QUEUE_LABEL)}")
-        edit, _ = spare_lists(
-            case, case.view.cluster_queues.get(local.spec.cluster_queue) if local else None, edit
-        )
+        queue = case.view.cluster_queues.get(local.spec.cluster_queue) if local else None
+        edit, _ = spare_lists(case, queue, edit)
     return edit, restored
 
 
