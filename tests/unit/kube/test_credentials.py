@@ -104,12 +104,16 @@ async def test_another_user_is_impersonated(ask):
     ]
 
 
-@pytest.mark.parametrize("source", ["files", "data", "plugin"])
+@pytest.mark.parametrize("source", ["files", "data", "data in lines", "plugin"])
 async def test_a_client_certificate_is_shown(ask, pki, source):
     pair = {"clientCertificateData": pki.cert.read_text(), "clientKeyData": pki.key.read_text()}
     users = {
         "files": {"client-certificate": "pki/tls.crt", "client-key": str(pki.key)},
         "data": {"client-certificate-data": encode(pki.cert), "client-key-data": encode(pki.key)},
+        "data in lines": {
+            "client-certificate-data": base64.encodebytes(pki.cert.read_bytes()).decode(),
+            "client-key-data": encode(pki.key) + "\r\n",
+        },
         "plugin": plugin(f"status = {pair!r}"),
     }
     assert (await ask(users[source], needs_certificate=True)).path == "/things/a"
@@ -205,3 +209,47 @@ async def test_requests_go_through_the_kubeconfigs_proxy(ask, scheme):
         assert ports == [(await ask({}, proxy_url=proxy)).url.port]
     with pytest.raises(ApiError, match="cannot reach"):
         await ask({}, proxy_url=proxy)
+
+
+async def test_a_server_on_this_machine_is_never_reached_through_the_environments_proxy(ask, monkeypatch):
+    ports = []
+    async with serve_proxy("http", ports) as proxy:
+        monkeypatch.setenv("https_proxy", proxy)
+        monkeypatch.setenv("no_proxy", "")
+        await ask({})
+    assert ports == []
+
+
+@pytest.mark.parametrize(
+    ("server", "no_proxy", "is_proxied"),
+    [
+        ("https://api.example.com:6443", "", True),
+        ("api.example.com", "other.com, 192.0.2.0/24", True),
+        ("https://api.example.com:6443", ".example.com", False),
+        ("https://api.example.com:6443", "*.example.com", False),
+        ("https://api.example.com:6443", "other.com,*", False),
+        ("https://192.0.2.1:443", "other.com, 192.0.2.0/24", False),
+        ("https://192.0.2.1:443", "198.51.100.0/24,2001:db8::/32", True),
+        ("https://[2001:db8::1]:443", "2001:db8::/32", False),
+        ("https://localhost:6443", "", False),
+    ],
+)
+def test_the_environments_proxy_is_chosen_as_kubectl_chooses_it(monkeypatch, server, no_proxy, is_proxied):
+    monkeypatch.setenv("https_proxy", "proxy.example.com:3128")
+    monkeypatch.setenv("no_proxy", no_proxy)
+    assert kubeconfig.find_proxy(kubeconfig.Server(server)) == "http://proxy.example.com:3128" * is_proxied
+
+
+async def test_a_proxy_gets_the_password_in_its_url_and_no_message_shows_it(ask):
+    heard = []
+
+    async def refuse_all(reader, writer):
+        heard.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(refuse_all, "127.0.0.1") as server:
+        with pytest.raises(ApiError, match="407") as raised:
+            await ask({}, proxy_url=f"http://me:sesame@127.0.0.1:{server.sockets[0].getsockname()[1]}")
+    assert b"Proxy-Authorization: Basic " + base64.b64encode(b"me:sesame") in heard[0]
+    assert "sesame" not in str(raised.value)

@@ -9,7 +9,6 @@ from email.utils import unquote
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote
-from urllib.request import getproxies_environment
 
 import aiohttp
 import msgspec
@@ -18,6 +17,7 @@ from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, Prox
 
 from kueue_usher.api.meta import Json, Model, Object, decode
 from kueue_usher.kube.credentials import Credentials, LoginError
+from kueue_usher.kube.kubeconfig import find_proxy
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -116,8 +116,7 @@ class Api:
     """Keyword arguments that a method does not name are query parameters, such as `labelSelector`."""
 
     def __init__(self, session: aiohttp.ClientSession, credentials: Credentials) -> None:
-        server = credentials.server.server.rstrip("/")
-        self._host = server if "://" in server else f"https://{server}"
+        self._host = credentials.server.url
         self._session = session
         self._credentials = credentials
 
@@ -220,7 +219,8 @@ class Api:
         except (TimeoutError, ProxyTimeoutError) as error:
             raise ApiError(0, f"the API server at {self._host} did not answer in {timeout:.0f}s") from error
         except _UNREACHABLE as error:
-            raise ApiError(0, f"cannot reach the API server at {self._host}: {error}") from error
+            cause = re.sub(r"://[^/@]*@", "://", str(error))  # It may quote a proxy's password.
+            raise ApiError(0, f"cannot reach the API server at {self._host}: {cause}") from error
 
 
 @asynccontextmanager
@@ -228,17 +228,13 @@ async def connect(kubeconfig: str | None = None, context: str | None = None) -> 
     """Connect with the given kubeconfig or `KUBECONFIG`, else with `~/.kube/config`, else as the pod."""
     try:
         credentials = Credentials(kubeconfig, context)
-        tls = await credentials.load()
+        tls, proxy = await credentials.load(), find_proxy(credentials.server)
     except (OSError, ValueError, LoginError) as error:
         raise ApiError(0, f"cannot load the cluster's credentials: {error}") from error
-    proxy = credentials.server.proxy_url
     if proxy.startswith("socks5:"):
         session = aiohttp.ClientSession(connector=ProxyConnector.from_url(proxy, rdns=True, ssl=tls))
     else:
-        # Looking for a proxy takes a thread and a read of ~/.netrc, for every request.
-        has_proxies = bool(getproxies_environment().keys() - {"no"})
-        connector = aiohttp.TCPConnector(ssl=tls)
-        session = aiohttp.ClientSession(connector=connector, proxy=proxy or None, trust_env=has_proxies)
+        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=tls), proxy=proxy or None)
     async with session:
         yield Api(session, credentials)
 

@@ -1,8 +1,11 @@
 """Which cluster to ask and as whom, found as kubectl finds it."""
 
 import os
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import SplitResult, urlsplit
+from urllib.request import getproxies_environment
 
 import msgspec
 
@@ -22,6 +25,10 @@ class Server(Model, rename="kebab", frozen=True):
     tls_server_name: str = ""
     proxy_url: str = ""
     extensions: tuple[Json, ...] = ()
+
+    @property
+    def url(self) -> str:
+        return (self.server if "://" in self.server else f"https://{self.server}").rstrip("/")
 
 
 class Plugin(Model, frozen=True):
@@ -110,6 +117,24 @@ def find_context(kubeconfig: str | None, context: str | None) -> KubeContext:
         raise InputError(name, f"mend the cluster or the user of context {quote(context)}: {error}") from None
 
 
+def find_proxy(server: Server) -> str:
+    """Unlike Python, Go spares this machine, and takes address ranges and `*.example.com` in NO_PROXY."""
+    url, proxies = urlsplit(server.url), getproxies_environment()
+    spared = ["localhost", "127.0.0.0/8", "::1", *proxies.get("no", "").replace(" ", "").split(",")]
+    if server.proxy_url or any(_is_spared(url, each) for each in spared):
+        return server.proxy_url
+    proxy = proxies.get(url.scheme, "")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _is_spared(url: SplitResult, entry: str) -> bool:
+    try:
+        return ip_address(url.hostname or "") in ip_network(entry, strict=False)
+    except ValueError:
+        names = (f".{url.hostname}", f".{url.netloc.lower()}")
+        return entry == "*" or any(each.endswith("." + entry.lower().lstrip("*.")) for each in names)
+
+
 def _find_pod_context() -> KubeContext:
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     url = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
@@ -128,6 +153,8 @@ def _read_file(path: Path) -> _File:
         raise InputError(str(path), f"not a kubeconfig: {error}") from None
     for fields in (each.cluster or each.user for each in (*file.clusters, *file.users)):
         fields.update({key: str(path.parent / str(fields[key])) for key in _PATHS if fields.get(key)})
+        # Go's base64 may have line breaks.
+        fields.update({key: "".join(str(it).split()) for key, it in fields.items() if key.endswith("-data")})
         match fields:
             case {"exec": {"command": str(command)}} if os.sep in command:
                 fields["exec"]["command"] = str(path.parent.absolute() / command)
