@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 MAX_QUOTED = 80
 MAX_LISTED = 8
@@ -36,6 +36,11 @@ def list_names(names: Iterable[str]) -> str:
     ordered = sorted(names)
     rest = f" and {len(ordered) - MAX_LISTED} more" if len(ordered) > MAX_LISTED else ""
     return ", ".join(ordered[:MAX_LISTED]) + rest if ordered else "none"
+
+
+def offer_names(names: Collection[str]) -> str:
+    """Return the end of a fix, which is nothing where there is nothing to choose from."""
+    return f", or use one that exists: {list_names(names)}" if names else ""
 
 
 def suggest(typed: str, names: Iterable[str], prefix: str = "") -> str:

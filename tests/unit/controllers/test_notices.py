@@ -95,11 +95,13 @@ def test_the_owner_is_warned_well_before_the_time_limit(hours, left):
     assert tell(runs, due, controller)["mine", "TimeLimitNear"].type == "Warning"
 
 
-@pytest.mark.parametrize(("policy", "borrowers"), [("Any", ["newest"]), ("Never", [])])
-def test_only_those_that_kueue_would_stop_first_run_on_borrowed_quota(policy, borrowers):
+@pytest.mark.parametrize(
+    ("policy", "stop", "borrowers"), [("Any", "None", ["newest"]), ("Never", "None", []), ("Any", "Hold", [])]
+)
+def test_only_those_that_kueue_would_stop_first_run_on_borrowed_quota(policy, stop, borrowers):
     lender = team("lender", cohortName="all", preemption={"reclaimWithinCohort": policy})
     runs = [admit(name, second, 8) for second, name in enumerate(("oldest", "middle", "newest"))]
-    told = tell(runs, objects=(team(cohortName="all"), lender))
+    told = tell(runs, objects=(team(cohortName="all", stopPolicy=stop), lender))
     assert [name for name, reason in told if reason == "OnBorrowedQuota"] == borrowers
 
 

@@ -57,7 +57,8 @@ class QuotaState:
             return -turns.get(each.key, 0), each.spec.priority, -since, each.metadata.uid
 
         for each in sorted(holders, key=order):
-            if queue := self._members.get(find_cluster_queue(view, each)):
+            queue = self._members.get(find_cluster_queue(view, each))
+            if queue and view.cluster_queues[queue.name].is_active:  # Kueue preempts nothing in any other.
                 over = (it for it in read_held(each) if books.measure_own_room(queue, it) < 0)
                 if any(can_be_reclaimed(queue.root, pair) for pair in over):
                     books.charge(queue, read_held(each), -1)

@@ -253,6 +253,15 @@ def test_a_hold_or_another_order_is_told_of_once(values, reason, words):
     assert Scene(values, status=status).plan(values).problems == []
 
 
+def test_a_team_that_is_retired_has_no_order_to_change():
+    turns = edit(policy={"localQueues": [{"name": "main", "clusterQueue": "shared", "perUser": True}]})
+    retired = edit(
+        policy={"localQueues": [{"name": "main", "clusterQueue": "vision"}]},
+        kueue={"clusterQueues": {"shared": {"retired": True}}},
+    )
+    assert Scene(turns).plan(retired).problems == []
+
+
 def test_what_was_set_by_hand_is_taken_to_stay():
     scene = Scene()
     next(it for it in scene.objects if it["kind"] == "ClusterQueue")["spec"]["queueingStrategy"] = (

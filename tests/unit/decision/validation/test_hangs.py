@@ -114,3 +114,9 @@ def test_tas_alone_leaves_other_gpus_and_namespaces_that_opt_out():
 def test_pods_for_an_unmapped_accelerator_are_not_told_to_tolerate_another(usher):
     message = usher.create(job(gpus=1, nodeSelector={"skypilot.co/accelerator": "t4"})).message
     assert "; H100 is only for accelerator H100" in message
+
+
+def test_a_refusal_offers_no_choice_where_there_is_none():
+    usher = Offline(objects=[namespace("bare")])
+    refused = usher.create(job(), namespace="bare")
+    assert refused.message.endswith('is not a LocalQueue in namespace "bare"; create it')

@@ -11,7 +11,7 @@ from kueue_usher.scheduler.checks import is_multikueue
 from kueue_usher.scheduler.claims import GATE, Treatment, find_mapping, find_treatment
 from kueue_usher.scheduler.demand import Demand
 from kueue_usher.scheduler.needs import list_flavors
-from kueue_usher.text import list_names
+from kueue_usher.text import list_names, offer_names
 
 _COMPARE = "compare the labels with `kueue-usher discover`"
 
@@ -80,7 +80,7 @@ def check_topology(facts: Checkup) -> Findings:
         if choice.value not in spellings:
             yield fault(
                 f"{describe_choice('topology', choice)} is not a level of any Topology, so it has no effect",
-                f"add it to kueue.topologyLevels, or use one that exists: {list_names(offered)}",
+                f"add it to kueue.topologyLevels{offer_names(offered)}",
                 *subjects,
             )
 

@@ -22,7 +22,7 @@ from kueue_usher.diagnosis.owners import find_topmost
 from kueue_usher.policy.compiled import ALL, Scope
 from kueue_usher.policy.settings import Choice
 from kueue_usher.scheduler.usage import find_cluster_queue, holds_quota
-from kueue_usher.text import list_names, quote, suggest
+from kueue_usher.text import list_names, offer_names, quote, suggest
 
 
 def describe_namespaces(facts: Checkup) -> str:
@@ -78,7 +78,7 @@ def check_priorities(facts: Checkup) -> Findings:
             yield fault(
                 f"{describe_choice('priority', choice)} is not a WorkloadPriorityClass"
                 + suggest(choice.value, classes),
-                f"add it to kueue.priorityClasses, or use one that exists: {list_names(classes)}",
+                f"add it to kueue.priorityClasses{offer_names(classes)}",
                 *subjects,
             )
 
@@ -195,7 +195,7 @@ def _check_targets(facts: Checkup, scope: Scope) -> Findings:
     for name, target in _list_targets(facts, scope).items():
         way = f"LocalQueue {quote(name)} leads to ClusterQueue {quote(target)}"
         if not (queue := queues.get(target)):
-            fix = f"add it to kueue.clusterQueues, or use one of: {list_names(queues)}"
+            fix = f"add it to kueue.clusterQueues{offer_names(queues)}"
             yield fault(f"{way}, which does not exist{suggest(target, queues)}", fix)
         elif queue.is_retired:
             fix = "send the namespace to another ClusterQueue, or delete the LocalQueue"

@@ -173,11 +173,11 @@ def _check_stops(outlook: Outlook) -> Iterator[Hazard]:
 
 def _check_lines(outlook: Outlook) -> Iterator[Hazard]:
     for name, live in sorted(outlook.present.view.cluster_queues.items()):
-        if not outlook.release.owns(live.metadata):
+        if not outlook.release.owns(live.metadata) or outlook.view.cluster_queues[name].is_retired:
             continue
         queue, subject = outlook.view.cluster_queues[name], f"clusterqueue/{name}"
         waiting = f"{count_noun(live.status.pending_workloads, 'run')} in line"
-        if queue.spec.is_stopped and not (live.spec.is_stopped or queue.is_retired):
+        if queue.spec.is_stopped and not live.spec.is_stopped:
             text = f"ClusterQueue {name} would be on hold and start nothing, with {waiting} now"
             yield _warn("QueueHeld", subject, text, "take stopPolicy out of its spec to release it")
         was, now = _read_order(live, queue), _read_order(queue, live)

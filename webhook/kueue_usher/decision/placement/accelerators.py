@@ -23,7 +23,7 @@ from kueue_usher.policy.accelerators import (
     find_models,
 )
 from kueue_usher.policy.settings import Choice
-from kueue_usher.text import list_names, quote, suggest
+from kueue_usher.text import list_names, offer_names, quote, suggest
 
 
 class Accepted(NamedTuple):
@@ -367,6 +367,5 @@ def _describe_unknown(name: str, entries: Sequence[Entry], asked: Choice[tuple[s
     subject = f"pool {quote(name)} (from {asked.describe_source()})"
     text = f"{subject} is not a pool of {owner}{suggest(name, offered)}"
     if asked.is_own:
-        fix = f"remove it, or use one of: {list_names(offered)}" if offered else "remove it"
-        return Problem("PoolUnknown", f"{text}; {fix}")
+        return Problem("PoolUnknown", f"{text}; remove it{offer_names(offered)}")
     return Problem("KeyIgnored", f"{text}, so it is ignored", Severity.WARNING)

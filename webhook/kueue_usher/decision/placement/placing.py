@@ -23,7 +23,7 @@ from kueue_usher.scheduler.checks import Supply, is_multikueue
 from kueue_usher.scheduler.demand import Demand, list_groups
 from kueue_usher.scheduler.needs import list_needs, shrink_fully
 from kueue_usher.scheduler.wording import Wording
-from kueue_usher.text import list_names, quote, suggest
+from kueue_usher.text import list_names, offer_names, quote, suggest
 
 _PAIR_NAME = "kueue-usher"
 _KEYS = {"required": keys.REQUIRED_TOPOLOGY_ANNOTATION, "preferred": keys.PREFERRED_TOPOLOGY_ANNOTATION}
@@ -74,7 +74,7 @@ def add_topology(
     text = (
         f"topology {quote(asked.value)} (from {asked.describe_source()}) is not a level of the flavors "
         f"that fit these pods{suggest(asked.value, (each.rpartition('/')[2] for each in offered))}; "
-        f"remove it, or use one of: {list_names(offered)}"
+        f"remove it{offer_names(offered)}"
     )
     return result, report("TopologyUnavailable", text)
 

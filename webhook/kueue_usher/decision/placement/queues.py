@@ -28,7 +28,7 @@ from kueue_usher.policy.personal import find_shared
 from kueue_usher.policy.settings import Choice, Choices, Level
 from kueue_usher.scheduler.checks import check_queue, is_multikueue
 from kueue_usher.scheduler.ledger import Claim
-from kueue_usher.text import list_names, quote, suggest
+from kueue_usher.text import offer_names, quote, suggest
 
 MAX_SEPARATE_REPLICAS = 32
 
@@ -155,6 +155,6 @@ def report_missing_queue(case: Case, resolved: Resolved, queue: Choice[str]) -> 
     text = (
         f"queue {quote(queue.value)} (from {queue.describe_source()}) is not a LocalQueue in namespace "
         f"{quote(case.namespace)}{suggest(queue.value, names)}; "
-        f"create it, or use one that exists: {list_names(names)}"
+        f"create it{offer_names(names)}"
     )
     return case.confirm_absence(Ref("LocalQueue", prefix + queue.value), report("QueueMissing", text))

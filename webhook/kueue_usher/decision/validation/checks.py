@@ -21,7 +21,7 @@ from kueue_usher.jobs.job import GenericJob
 from kueue_usher.jobs.podsets import Form, JobPodSet
 from kueue_usher.jobs.signs import find_owning_pod
 from kueue_usher.policy.settings import Choice, Choices
-from kueue_usher.text import list_names, quote, suggest
+from kueue_usher.text import offer_names, quote, suggest
 
 
 def check_keys(draft: Draft) -> Report:
@@ -159,7 +159,7 @@ def check_class(case: Case, priority: Choice[str] | None) -> Report:
         return leave_unchecked(f"whether priority {quote(name)} exists: no classes were given")
     text = (
         f"priority {quote(name)} (from {priority.describe_source()}) is not a WorkloadPriorityClass"
-        f"{suggest(name, classes)}; create it, or use one that exists: {list_names(classes)}"
+        f"{suggest(name, classes)}; create it{offer_names(classes)}"
     )
     ref = Ref("WorkloadPriorityClass", name)
     return case.confirm_absence(ref, report("PriorityMissing", text)) + doubt(ref)
