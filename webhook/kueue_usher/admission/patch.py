@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.api.meta import Json, Meta, Requirement
 from kueue_usher.api.pods import Container, PodSpec, PreferredTerm, Term, list_lacking, narrow_terms
-from kueue_usher.decision.edit import OWN_SPEC, Edit, PodEdit, Restored, write_record
+from kueue_usher.decision.edit import NO_POD_EDIT, OWN_SPEC, Edit, PodEdit, Restored, write_record
 from kueue_usher.decision.result import Decision
 from kueue_usher.jobs.job import GenericJob
 from kueue_usher.jobs.layout import Path
@@ -36,7 +36,7 @@ class _Template(msgspec.Struct, array_like=True, gc=False):
     path: Path
     filled: _Filled
     spec: PodSpec
-    bare: Container | None  # The first container, if none names a resource.
+    bare: Container | None  # The container that is to request something, if none names a resource.
     form: Form
 
     @property
@@ -49,7 +49,7 @@ def build_patch(workload: GenericJob, decision: Decision, *, record: bool) -> by
     edit = decision.edit
     if edit is None:
         return None
-    targets = [*map(_describe, workload.pod_sets)]
+    targets = [_describe(each, edit.pods.get(each.name, NO_POD_EDIT)) for each in workload.pod_sets]
     has_topology = not workload.meta.annotations.keys().isdisjoint(keys.TOPOLOGY_ANNOTATIONS)
     facts = (edit, decision.restored, record, _list_filled(workload.meta), has_topology, targets)
     first = _list_scaffolding(workload, edit, decision.restored)
@@ -101,9 +101,9 @@ def _write_patch(
     return msgspec.json.encode(operations)
 
 
-def _describe(pod_set: JobPodSet) -> _Template:
+def _describe(pod_set: JobPodSet, added: PodEdit) -> _Template:
     spec, filled = pod_set.spec, _list_filled(pod_set.meta)
-    bare = spec.containers[0] if spec.containers and spec.names_no_resource else None
+    bare = spec.containers[0] if added.zero_request and spec.containers and spec.names_no_resource else None
     return _Template(pod_set.name, pod_set.path, filled, spec.placement, bare, pod_set.form)
 
 
@@ -144,7 +144,7 @@ def _add_placement(operations: _Operations, target: _Template, added: PodEdit) -
     elif added.tolerations:
         _add(operations, (*path, "tolerations"), added.tolerations)
 
-    if added.zero_request and target.form is Form.TEMPLATE and target.bare:
+    if target.form is Form.TEMPLATE and target.bare:
         resources = (*path, "containers", 0, "resources")
         if target.bare.resources is None:
             _add(operations, resources, {})

@@ -53,12 +53,13 @@ def count_places(index: int, size: Vector, rooms: Rooms) -> int:
 
 def can_pack(sets: Mapping[int, Pods], rooms: Rooms) -> bool | None:
     """Return None where neither a packing nor a proof that there is none was found."""
-    if any(count_places(index, pods.size, rooms) < pods.number for index, pods in sets.items()):
+    places = {index: count_places(index, pods.size, rooms) for index, pods in sets.items()}
+    if any(places[index] < pods.number for index, pods in sets.items()):
         return False
     if len(sets) == 1:
         return True
     # The pods with the fewest places first, so that a dead end shows early.
-    order = sorted(sets, key=lambda index: count_places(index, sets[index].size, rooms))
+    order = sorted(sets, key=places.__getitem__)
     if _fill(order, sets, rooms):
         return True
     if _is_overfull(sets, rooms):
@@ -73,7 +74,7 @@ def _divide(free: Vector, size: Vector) -> int:
 
 
 def _take(room: Room, size: Vector, pods: int) -> Room:
-    return Room(tuple(have - need * pods for have, need in zip(room.free, size, strict=True)), room.takes)
+    return Room(tuple([have - need * pods for have, need in zip(room.free, size, strict=True)]), room.takes)
 
 
 def _fill(order: Sequence[int], sets: Mapping[int, Pods], rooms: Rooms) -> bool:
@@ -202,7 +203,8 @@ def _assess(view: View, assigned: Sequence[Assigned]) -> Fit:
     # Pod sets of which nothing is known are left out. What is too much without them is too much with them.
     packer = _Packer(view, selections, {i: assigned[i] for i, fit in enumerate(fits) if fit.holds})
     fits += [*packer.assess_domains(), packer.assess_together()]
-    return min(fits, key=lambda each: (each.holds is not False, not each.cause, each.holds is True))
+    doubts = [each for each in fits if not each.holds]
+    return min(doubts, key=lambda each: (each.holds is None, not each.cause), default=_HOLDS)
 
 
 def _survey(

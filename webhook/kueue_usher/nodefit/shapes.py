@@ -38,7 +38,7 @@ class NodeShape(NamedTuple):
         return is_selected and not find_untolerated(pods.tolerations + tolerations, self.taints)
 
     def holds(self, requests: Iterable[tuple[str, int]]) -> bool:
-        return all(amount <= self.free.get(name, 0) for name, amount in requests)
+        return not [name for name, amount in requests if amount > self.free.get(name, 0)]
 
 
 def count_shapes(view: View, asked: Iterable[Requirement], levels: tuple[str, ...] = ()) -> list[NodeShape]:

@@ -202,7 +202,8 @@ class Supply(NamedTuple):
                 return self._explain_one(need)
         for group in dict.fromkeys(need.group for need in needs.parts):
             rivals = [need for need in needs.parts if need.group == group]
-            if assign_in_order(rivals, self._fits) is None and (finding := self._check_together(rivals)):
+            is_crowded = len(rivals) > 1 and assign_in_order(rivals, self._fits) is None
+            if is_crowded and (finding := self._check_together(rivals)):
                 return finding
         if any(count > 1 for count in needs.topology_flavors):
             return Finding(
