@@ -34,6 +34,8 @@ VALUES = {
     },
 }
 
+pytestmark = pytest.mark.disruptive
+
 
 class Doctor:
     def __init__(self, cluster):

@@ -24,6 +24,8 @@ LABELS = {keys.QUEUE_LABEL: "main", keys.PRIORITY_LABEL: "low"}
 NODES = 200
 FROM_CACHE = ("pod", "job")  # A launch needs a live read.
 
+pytestmark = pytest.mark.disruptive
+
 
 @pytest.fixture(scope="module")
 def cluster(make_cluster):
@@ -90,7 +92,7 @@ def wait_for_caches(release, since):
 
     def are_fresh(replica):
         elapsed = time.monotonic() - since
-        ages = [each.value for each in replica.read_metrics() if each.name == "usher_cache_age_seconds"]
+        ages = [each.value for each in replica.read_metrics("usher_cache_age_seconds")]
         return max(ages) < elapsed
 
     release.cluster.patch(release.find_policy(), {"metadata": {"annotations": {"edited": str(since)}}})
@@ -134,21 +136,10 @@ class TestOneInstallation:
 
     @pytest.fixture(scope="class")
     @staticmethod
-    def installed(cluster):
-        """Holds the release for as long as the tests pass."""
-        held = []
-        yield held
-        for release in held:
-            release.uninstall()
-
-    @pytest.fixture
-    def release(self, request, cluster, proxy, installed):
-        if not installed:
-            installed.append(Release(cluster, VALUES, replicas=2, server=proxy.url))
-        failed = request.session.testsfailed
-        yield installed[0]
-        if request.session.testsfailed > failed:  # The fault may not have been mended.
-            installed.pop().uninstall()
+    def release(cluster, proxy):
+        release = Release(cluster, VALUES, replicas=2, server=proxy.url)
+        yield release
+        release.uninstall()
 
     def test_a_rolling_restart_fails_no_create(self, release, under_load):
         with under_load("Rolling restart") as trial:

@@ -22,6 +22,8 @@ POLICY = {
 VALUES = {"policy": POLICY, "drainSeconds": 8, "certificates": {"lifetime": "16s"}}
 CALLERS, ROUNDS = 100, 5
 
+pytestmark = pytest.mark.disruptive
+
 
 @pytest.fixture(scope="module")
 def token(release, cluster):

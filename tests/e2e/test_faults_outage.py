@@ -7,6 +7,8 @@ from tests.harness import ApiError, eventually, manifests, queues
 
 VALUES = {"policy": {"defaults": {"queue": "main"}}}
 
+pytestmark = pytest.mark.disruptive
+
 
 @pytest.fixture
 def release(install, cluster, namespace):

@@ -11,6 +11,8 @@ from tests.harness.sweep import Sweep
 
 LAUNCHES = 500
 
+pytestmark = pytest.mark.disruptive
+
 
 @pytest.fixture(scope="module")
 def cluster(make_cluster):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.e2e.submitting import PRIORITY, QUEUE, make_queues, refuse
-from tests.harness import Cluster, eventually
+from tests.harness import eventually
 from tests.harness.manifests import job, ours
 
 VALUES = {
@@ -15,9 +15,8 @@ VALUES = {
 
 
 @pytest.fixture(scope="module")
-def cluster(tools):
-    with Cluster(tools, kueue=None, controllers=False) as cluster:
-        yield cluster
+def cluster(make_cluster):
+    return make_cluster(kueue=None, controllers=False)
 
 
 @pytest.mark.parametrize("version", ["v1beta1", "v1beta2"])

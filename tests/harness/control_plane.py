@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tests.harness import loopback
 from tests.harness.client import ApiError, Client
+from tests.harness.controllers import find_binary
 from tests.harness.loopback import LOCALHOST
 from tests.harness.pki import Pki
 from tests.harness.process import Process
@@ -46,7 +47,8 @@ class ControlPlane:
 
     def __init__(self, tools, folder, apiserver_flags=()):
         self._tools, self._folder, self._extra_flags = tools, folder, apiserver_flags
-        self.pki = Pki(folder / "pki", *self.names)
+        # Only Kueue needs RSA, whose handshakes are up to a tenth of the API server's work.
+        self.pki = Pki(folder / "pki", *self.names, elliptic=not find_binary("kueue"))
         self.port = loopback.pick_port()
         self.url = f"https://{LOCALHOST}:{self.port}"
         self.token = secrets.token_hex(16)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.harness.loopback import LOCALHOST
@@ -18,10 +18,10 @@ _SERVER_NAMES = ("kueue-webhook-service.kueue-system.svc", LOCALHOST)
 class Pki:
     """Writes `ca`, `cert` and `key` to `folder`, under the names that a TLS Secret's mount gives them."""
 
-    def __init__(self, folder, *more_names):
+    def __init__(self, folder, *more_names, elliptic=False):
         self.folder = folder
         self.ca, self.cert, self.key = folder / "ca.crt", folder / "tls.crt", folder / "tls.key"
-        ca_key, key = (rsa.generate_private_key(65537, 2048) for _ in range(2))
+        ca_key, key = (_generate_key(elliptic) for _ in range(2))
         may_sign_certificates = x509.KeyUsage(True, False, False, False, False, True, False, False, False)
         ca = (
             _describe("test-ca", _CA_NAMES, ca_key, ca_key)
@@ -40,6 +40,10 @@ class Pki:
             (folder / f"{stem}.key").write_bytes(
                 private.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
             )
+
+
+def _generate_key(elliptic):
+    return ec.generate_private_key(ec.SECP256R1()) if elliptic else rsa.generate_private_key(65537, 2048)
 
 
 def _describe(name, alternative_names, key, ca_key):
