@@ -25,8 +25,9 @@ demo: $(DEMO)/installed ## Show the webhook at work, with no cluster
 test: $(DEV)/installed ## Run every test that needs no real node; ARGS goes to pytest
 	$(PYTEST) $(ARGS)
 
-test-fast: $(DEV)/installed ## Run the tests that need no control plane
-	$(PYTEST) -m "not e2e" $(ARGS)
+test-fast: $(DEV)/installed ## Run the quick tests that need no control plane
+	$(PYTEST) -o testpaths="tests/chart tests/docs tests/unit" -m "not e2e and not slow" \
+		--hypothesis-profile quick $(ARGS)
 
 test-cluster: $(DEV)/installed ## Run the image on two real nodes; needs root
 	$(DEV)/bin/python -m tests.harness.nodes $(PYTEST) --timeout 1800 $(or $(ARGS),tests/cluster)

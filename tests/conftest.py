@@ -16,12 +16,13 @@ from tests.harness.tools import Tools
 settings.register_profile(
     "repeatable", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
+settings.register_profile("quick", settings.get_profile("repeatable"), max_examples=10)
 settings.load_profile("repeatable")
 # Hypothesis also draws from the literals of whichever modules are loaded, which depends on what ran before.
 HypothesisProvider._local_constants = Constants()
 
-# Helm and the control plane are Go programs, which do a quarter less work if they may use more memory.
-os.environ.setdefault("GOGC", "400")
+# Helm and the control plane are Go programs, which do less work if they may use more memory.
+os.environ.setdefault("GOGC", "300")
 
 E2E = Path(__file__).parent / "e2e"
 # Modules are handed to the processes in order, so the slow ones go first and none is left running alone.
@@ -53,6 +54,7 @@ OPT_IN = {
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "e2e: runs on a real control plane (all of tests/e2e)")
+    config.addinivalue_line("markers", "slow: takes seconds, so `make test-fast` leaves it out")
     config.addinivalue_line("markers", "alone: no other test runs meanwhile, in any process")
     config.addinivalue_line("markers", "disruptive: if it fails, the next test gets a new cluster")
     for marker, variables in OPT_IN.items():

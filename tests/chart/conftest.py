@@ -11,6 +11,8 @@ def render(tools):
     return partial(Rendered, tools.helm)
 
 
-@pytest.fixture(scope="session", params=["helm3", "helm"], ids=["helm3", "helm4"])
+@pytest.fixture(
+    scope="session", params=[pytest.param("helm3", marks=pytest.mark.slow), "helm"], ids=["helm3", "helm4"]
+)
 def render_with_each(request, tools):
     return partial(Rendered, getattr(tools, request.param))

@@ -57,12 +57,14 @@ def write_everywhere(texts):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("parts", [NUMBER_PARTS, ASCII_PARTS, ODD_PARTS], ids=["numbers", "ascii", "odd"])
 def test_any_text_reaches_the_server_as_it_was_written(render_with_each, parts, seed):
     assert compare(render_with_each, write_everywhere(LOOKALIKES + draw_texts(random.Random(seed), parts)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("odd", ODD_PARTS, ids=ascii)
 def test_one_odd_character_is_enough(render, odd):
     assert compare(render, write_everywhere([odd, f"{odd}night", f"a:{odd}b"]))
@@ -112,6 +114,7 @@ def draw_queues(rng):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draw", [draw_spellings, draw_queues])
 def test_helm_and_explain_give_the_same_verdict(render, draw):
     verdicts = [compare(render, draw(random.Random(seed))) for seed in range(60)]

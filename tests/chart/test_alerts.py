@@ -75,6 +75,7 @@ def test_every_alert_has_a_fault_here(rendered):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_fires_its_alert(tools, rendered, tmp_path, fault):
     series, alert = FAULTS[fault]

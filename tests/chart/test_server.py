@@ -26,6 +26,7 @@ def list_verbs(rendered, resource):
     return rule["resourceNames"], set(rule["verbs"]) - {"get", "list", "watch"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_rendering_is_the_same_every_time_and_with_either_helm(render, render_with_each, example):
     values = EXAMPLES[example] | MONITORING

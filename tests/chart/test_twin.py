@@ -122,14 +122,17 @@ def draw_values(rng):
     )
 
 
-CASES |= {f"seed {seed}": json.dumps(draw_values(random.Random(seed))) for seed in range(30)}
+SEEDED = [
+    pytest.param(json.dumps(draw_values(random.Random(seed))), id=f"seed {seed}", marks=pytest.mark.slow)
+    for seed in range(30)
+]
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_we_foresee_the_charts_kueue_objects(tools, name):
-    rendered = run([tools.helm, "template", "usher", CHART, "--values=-"], input=CASES[name]).stdout
+@pytest.mark.parametrize("values", [*(pytest.param(it, id=name) for name, it in CASES.items()), *SEEDED])
+def test_we_foresee_the_charts_kueue_objects(tools, values):
+    rendered = run([tools.helm, "template", "usher", CHART, "--values=-"], input=values).stdout
     made = [document.value for document in read_documents(rendered, "chart")]
-    assert describe(list_charted(parse_values(CASES[name], name))) == describe(made)
+    assert describe(list_charted(parse_values(values, "values"))) == describe(made)
 
 
 @pytest.mark.parametrize(("version", "field"), [("v1beta1", "cohort"), ("v1beta2", "cohortName")])

@@ -22,6 +22,7 @@ On these clusters `kueue-usher` is forked, with its imports done: `command=[USHE
     first_release    Likewise, the first one.
     make_cluster     `make_cluster(kueue="v1beta1", ...)`: a private Cluster, to the module's end or `stop()`.
     tools, samples   In tests/conftest.py, with the markers real_kueue, real_jobset, real_lws, real_crds.
+A module that breaks what its tests share has the marker `disruptive`: after a failure, all is set up anew.
 Without pytest: `with Cluster() as cluster: release = Release(cluster, values)`.
 
 Cluster(kueue="v1beta2" | "v1beta1" | None, kueue_config={}, real=True, controllers=True, apiserver_flags=())

@@ -157,7 +157,7 @@ PIECES = [
 ]
 
 
-@settings(max_examples=500)
+@settings(max_examples=5 * settings.default.max_examples)
 @given(st.binary() | st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_any_input_is_either_json_or_an_input_error(data):
     with suppress(InputError):

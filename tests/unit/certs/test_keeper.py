@@ -288,6 +288,7 @@ async def test_with_cert_manager_the_certificate_follows_the_injected_bundle():
     assert set(world.writes) == {"path"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 async def test_a_ready_replica_is_always_trusted_even_by_an_api_server_that_lags(seed):
     events = random.Random(seed).choices(["wait"] * 8 + ["delete", "corrupt", "restart", "lag"], k=80)

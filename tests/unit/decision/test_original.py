@@ -25,7 +25,7 @@ def recover(stored, *pod_sets):
     return recover_original(kind, stored, workload)
 
 
-@settings(max_examples=300)
+@settings(max_examples=3 * settings.default.max_examples)
 @given(workloads(), st.sampled_from([ADDING, REPLACING]))
 def test_what_is_recovered_gets_the_same_answer_again(manifest, usher):
     first = usher.create(manifest)

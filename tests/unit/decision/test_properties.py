@@ -122,7 +122,7 @@ def contains(after, before):
     return after == before
 
 
-@settings(max_examples=600)
+@settings(max_examples=6 * settings.default.max_examples)
 @given(workloads())
 def test_the_patch_applies_and_only_adds(manifest):
     result = ADDING.create(manifest)
@@ -131,7 +131,7 @@ def test_the_patch_applies_and_only_adds(manifest):
     assert contains(result.object, manifest)
 
 
-@settings(max_examples=900)
+@settings(max_examples=9 * settings.default.max_examples)
 @given(workloads(), st.sampled_from([ADDING, REPLACING]))
 def test_a_second_pass_is_empty(manifest, usher):
     assert usher.create(usher.create(manifest).object).patch == []
@@ -154,14 +154,14 @@ def test_a_request_that_cannot_be_written_is_reported_and_not_recorded():
     assert ADDING.create(first.object).patch == []
 
 
-@settings(max_examples=400)
+@settings(max_examples=4 * settings.default.max_examples)
 @given(workloads(), st.sampled_from([ADDING, REPLACING]))
 def test_applying_the_original_again_restores_all_that_was_added(manifest, usher):
     created = usher.create(manifest).object
     assert usher.update(created, manifest).object == created
 
 
-@settings(max_examples=200)
+@settings(max_examples=2 * settings.default.max_examples)
 @given(workloads())
 def test_an_answer_does_not_depend_on_what_was_reviewed_before(manifest):
     seasoned, fresh = ADDING.create(manifest), Offline(POLICY, SERVICES, kueue=KUEUE).create(manifest)

@@ -136,6 +136,7 @@ def list_paths(value, path=()):
     return [each for step in steps for each in [(*path, step), *list_paths(value[step], (*path, step))]]
 
 
+@pytest.mark.slow
 def test_no_wrong_value_gets_more_than_one_plain_line():
     junk = [
         None,

@@ -37,6 +37,7 @@ def ask_usher(usher, case):
     return ("warned", result.warnings[0]) if result.warnings else ("passed", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", SEEDS)
 def test_nothing_that_kueue_admitted_is_refused_and_nearly_all_else_is(strategy):
     comparison = Comparison(strategy)

@@ -94,6 +94,7 @@ LONG_TEXTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", LONG_TEXTS)
 def test_no_cache_keeps_a_users_long_text(usher, what):
     usher.create(LONG_TEXTS[what]("warm"))
@@ -175,6 +176,7 @@ def mutate(review, chance):
         parent[key] = value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 async def test_no_mutated_review_finds_a_bug_or_a_patch_that_does_not_apply(usher, seed):
     chance, seeds, patched = random.Random(seed), list_seeds(usher), 0

@@ -200,6 +200,7 @@ def test_bad_values_get_their_file_and_line(tmp_path):
     assert "values.yaml:5: policy.rules[0].match.namspaces" in result.stderr
 
 
+@pytest.mark.slow
 def test_no_wrong_field_in_a_manifest_crashes_it(tmp_path):
     cron_job = build(
         "CronJob", spec={"jobTemplate": {"metadata": {}, "spec": build_job()["spec"]}}, api_version="batch/v1"

@@ -197,6 +197,7 @@ def test_a_mistake_names_its_template(tmp_path):
     assert 'in template "train"' in result.stderr
 
 
+@pytest.mark.slow
 def test_no_wrong_field_in_a_workflow_crashes_it(tmp_path):
     calls = [{"template": "a", "arguments": parameters(n=1)}, {"name": "b", "inline": step()}]
     templates = [{"name": "all", "steps": [calls]}, step("a", podSpecPatch="{}"), resource(JOBSET)]

@@ -3,11 +3,14 @@
 import json
 import re
 
+import pytest
+
 from tests.harness.manifests import GPU
 from tests.unit.decision.placement.comparison import Comparison
 from tests.unit.decision.placement.foresight import foresee
 
 
+@pytest.mark.slow
 def test_what_can_be_placed_gets_nodes_and_the_rest_is_reported():
     comparison = Comparison()
     trials = comparison.recording.replay()
@@ -16,6 +19,7 @@ def test_what_can_be_placed_gets_nodes_and_the_rest_is_reported():
     comparison.judge(trials, answers, fates)
 
 
+@pytest.mark.slow
 def test_the_flavors_that_were_tried_are_the_charts():
     def summarize(queue, specs):
         (group,) = queue["spec"]["resourceGroups"]

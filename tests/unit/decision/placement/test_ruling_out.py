@@ -342,14 +342,14 @@ def list_hosts(spec):
     ]
 
 
-@settings(max_examples=300)
+@settings(max_examples=3 * settings.default.max_examples)
 @given(TEMPLATES)
 def test_a_pod_loses_no_node_that_it_could_use_and_cpu_work_never_its_last(pods):
     before, after = (list_hosts(each["spec"]) for each in (pod(**pods), USHERS[0].create(pod(**pods)).object))
     assert after == before if pods["gpus"] else bool(after) == bool(before)
 
 
-@settings(max_examples=400)
+@settings(max_examples=4 * settings.default.max_examples)
 @given(
     st.lists(TEMPLATES, min_size=1, max_size=3),
     st.sampled_from([{}, ON_H100, ours(pool="spot"), ON_H100 | ours(pool="reserved")]),
