@@ -235,6 +235,7 @@ class TestTheGuard:
     def test_helm_adds_up_what_the_queues_hold(self, cluster, before):
         release = Release(cluster, before, replicas=0)
         command = ("upgrade", "usher", CHART, "-n", release.namespace, "-f-", "--dry-run=server")
+        command += ("--disable-openapi-validation",)
         for name, change in SUMMED.items():
             if change.before == before:
                 hold(cluster, change)

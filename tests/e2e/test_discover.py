@@ -29,7 +29,10 @@ def build_job(resource, amount):
     }
 
 
-@pytest.mark.parametrize("name", CLUSTERS)
+# Minimal CRDs take anything, so without the real ones tests/chart shows as much of the other clusters.
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.real_crds if name != "gke" else ()) for name in CLUSTERS]
+)
 def test_the_values_install(cluster, discover, install, name):
     values = discover(name)
     install(values, replicas=0, wait=False)

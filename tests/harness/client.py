@@ -1,5 +1,6 @@
 """A small synchronous Kubernetes client. It shares no code with the product, so it can judge it."""
 
+import asyncio
 import http.client
 import json
 import re
@@ -78,12 +79,24 @@ class Client:
             groups = [*groups, "system:serviceaccounts", f"system:serviceaccounts:{user.split(':')[2]}"]
         groups = [*groups, TESTERS_GROUP] if authorized else groups
         headers = [("Impersonate-User", user), *(("Impersonate-Group", group) for group in groups)]
-        return Client(self.url, self._ca, [*self._headers, *headers])
+        client = Client(self.url, self._ca, [*self._headers, *headers])
+        client._connections, client._resources = self._connections, self._resources
+        return client
 
     def open_session(self):
         """For more requests at once than threads could make without starving the API server."""
         connector = aiohttp.TCPConnector(ssl=self._tls, limit=0, keepalive_timeout=300)
-        return aiohttp.ClientSession(self.url, connector=connector, headers=self._headers)
+        # Of a thousand handshakes at once, a busy machine lets the last time out.
+        handshakes, trace = asyncio.Semaphore(32), aiohttp.TraceConfig()
+
+        async def end_handshake(*_):
+            handshakes.release()
+
+        trace.on_connection_create_start.append(lambda *_: handshakes.acquire())
+        trace.on_connection_create_end.append(end_handshake)
+        return aiohttp.ClientSession(
+            self.url, connector=connector, headers=self._headers, trace_configs=[trace]
+        )
 
     def create(self, manifest, namespace=None, *, dry_run=False):
         """`namespace` overrides the manifest's own, here and in `apply` and `replace`."""
