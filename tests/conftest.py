@@ -26,20 +26,20 @@ os.environ.setdefault("GOGC", "300")
 
 E2E = Path(__file__).parent / "e2e"
 # Modules are handed to the processes in order, so the slow ones go first and none is left running alone.
-# Most of these have a control plane of their own, which then does not run beside an idle shared one.
 FIRST = (
     "test_forecast_differential.py",
     "test_placement_differential.py",
     "test_faults.py",
     "test_capacity_differential.py",
+    "test_changes.py",
     "test_certificates.py",
-    "test_chart.py",
-    "test_chart_conditions.py",
-    "test_capacity_overflow.py",
-    "test_multikueue_routing.py",
-    "test_kueue_versions.py",
     "test_manual.py",
+    "test_chart.py",
     "test_doctor.py",
+    "test_upgrade.py",
+    "test_local_queues.py",
+    "test_day_two.py",
+    "test_floods.py",
 )
 
 # Marker -> the variables without which its tests are skipped.

@@ -32,13 +32,17 @@ class Admin(Client):
         return self._run([self.program, *args], input, check, env)
 
     def purge(self, kinds, namespace=None, *, labels=None):
-        """Delete every object of these kinds, finalizers or not, and wait until none is left."""
+        """Delete every object of these kinds, finalizers or not, and wait until none is left.
+
+        Owners come before what they own, so nothing brings back a kind that is before the first one found.
+        """
         served = self.discover()
+        left = [kind for kind in kinds if kind in served]
 
         def is_clean():
-            found = [
-                each for kind in kinds if kind in served for each in self.list(kind, namespace, labels=labels)
-            ]
+            found = [each for kind in left for each in self.list(kind, namespace, labels=labels)]
+            if found:
+                del left[: left.index(found[0]["kind"])]
             for each in found:
                 with suppress(NotFoundError):
                     self.delete(each, grace=0)
