@@ -7,7 +7,7 @@ DEV := .venv
 DEMO := .cache/demo
 UV := .cache/uv
 PIP := -m pip install --quiet --disable-pip-version-check
-PYTEST := $(DEV)/bin/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
+PYTEST = $(DEV)/bin/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 LOCK := $(UV)/bin/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
 	--no-header --no-annotate pyproject.toml
 
@@ -25,6 +25,8 @@ demo: $(DEMO)/installed ## Show the webhook at work, with no cluster
 test: $(DEV)/installed ## Run every test that needs no real node; ARGS goes to pytest
 	$(PYTEST) $(ARGS)
 
+# These wait for nothing, so a third process would only repeat the imports.
+test-fast: JOBS = $(if $(ARGS),0,2)
 test-fast: $(DEV)/installed ## Run the quick tests that need no control plane
 	$(PYTEST) -o testpaths="tests/chart tests/docs tests/unit" -m "not e2e and not slow" \
 		--hypothesis-profile quick $(ARGS)

@@ -6,6 +6,7 @@ from tests.unit.commands.discover.nodes import CLUSTERS
 from tests.unit.commands.discover.test_proposal import propose
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CLUSTERS)
 def test_the_values_render(render, name):
     values = propose(CLUSTERS[name])

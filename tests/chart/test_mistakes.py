@@ -240,6 +240,7 @@ def test_the_schema_names_a_mistake(render_with_each, values):
     assert [word for word in AGAINST_THE_SCHEMA[values] if word not in message] == [], message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", ACROSS_FIELDS)
 def test_values_that_do_not_go_together_are_named(render_with_each, values):
     assert f"): {ACROSS_FIELDS[values]}" in read_refusal(render_with_each, values)
@@ -254,6 +255,7 @@ def test_explain_refuses_the_same_values(tmp_path, values):
     assert named[0] in re.sub(r'\["(.*?)"\]', r".\1", result.output)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", WITHIN_LIMITS, ids=range(len(WITHIN_LIMITS)))
 def test_what_kueue_takes_is_not_refused(render, values):
     render(yaml.safe_load(values))

@@ -96,7 +96,7 @@ def walk_there_and_back(release, released, helm=4):
         assert (release.path, "run this upgrade again" in release.notes) == ("/mutate", True)
         eventually(lambda: release.find("Deployment")["status"]["replicas"] > 2)
     yield "old replicas, new chart"
-    release.roll(command=(USHER,))
+    release.roll(command=[cluster.program])
     yield "new replicas, new chart"
     for each in cluster.list(
         "ReplicaSet", release.namespace

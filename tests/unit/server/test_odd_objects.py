@@ -45,6 +45,7 @@ TOO_LARGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", TOO_LARGE)
 def test_far_too_many_are_refused_with_the_limit(usher, what):
     manifest = TOO_LARGE[what]()

@@ -256,6 +256,7 @@ TEXT = (
 KEYS = [*ACCELERATOR_KEYS[:4], INSTANCE_TYPE_KEY, *SHAPE_KEYS, *gke(reservation_name="")]
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(TEXT, st.dictionaries(st.sampled_from(KEYS), TEXT), TEXT, st.booleans()), max_size=6)
 )

@@ -4,6 +4,8 @@ import random
 from collections import Counter
 from unittest import mock
 
+import pytest
+
 from kueue_usher.memo import Memo
 from tests.unit.decision.placement.comparison import Case
 from tests.unit.decision.placement.seeded_runs import SeededRun
@@ -23,6 +25,7 @@ def ask(usher, manifest):
     return result.answer.outcome, result.message, result.warnings, result.patch
 
 
+@pytest.mark.slow
 def test_a_cached_answer_equals_an_uncached_one():
     outcomes = Counter()
     for seed in range(25):
