@@ -7,8 +7,8 @@ import pytest
 from kueue_usher import keys
 from kueue_usher.chart.flavors import list_node_flavors, spell_flavor_name
 from kueue_usher.policy import accelerators
+from kueue_usher.policy.model import REMOTE_QUEUE, TAS_QUEUE
 from kueue_usher.policy.parse import parse_config_map
-from kueue_usher.policy.values import REMOTE_QUEUE, TAS_QUEUE
 from tests.chart.rendering import EXAMPLES
 from tests.unit.chart.changes import TAS, TOPOLOGY, build
 from tests.unit.commands.plan.scenes import parse

@@ -10,8 +10,8 @@ import yaml
 from kueue_usher.chart.checks import build_installable_values
 from kueue_usher.chart.generate import build_files, build_schema
 from kueue_usher.documents import read_documents
+from kueue_usher.policy.model import Values, expand_policy
 from kueue_usher.policy.parse import parse_config_map, parse_values
-from kueue_usher.policy.values import Values, expand_policy
 from tests.chart.rendering import EXAMPLES
 from tests.harness import CHART
 

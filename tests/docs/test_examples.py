@@ -16,9 +16,9 @@ from kueue_usher import keys
 from kueue_usher.api.meta import Meta
 from kueue_usher.commands.doctor.checks import print_table, run_checks
 from kueue_usher.documents import read_document
+from kueue_usher.policy.model import Values
 from kueue_usher.policy.parse import parse_values
 from kueue_usher.policy.settings import NAMESPACE_KEYS, WORKLOAD_KEYS
-from kueue_usher.policy.values import Values
 from kueue_usher_certs.store import PATH_KEY_ANNOTATION
 from tests.chart.rendering import Rendered
 from tests.docs.pages import PAGES, ROOT, find_block, list_blocks

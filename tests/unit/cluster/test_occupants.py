@@ -9,7 +9,7 @@ from kueue_usher.api.kueue import LocalQueue, LocalQueueStatus
 from kueue_usher.api.meta import Meta
 from kueue_usher.cluster.occupants import PAGE_SIZE, find_occupant
 from kueue_usher.kube.api import Api, ApiError
-from kueue_usher.policy.values import ExternalKind
+from kueue_usher.policy.model import ExternalKind
 
 QUEUE = LocalQueue(Meta("main", namespace="team"))
 SANDBOX = ExternalKind(api_version="example.com/v1", kind="Sandbox", resource="sandboxes").describe()

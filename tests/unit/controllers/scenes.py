@@ -9,7 +9,7 @@ from kueue_usher.api.nodes import Node
 from kueue_usher.api.pods import Pod
 from kueue_usher.api.workloads import Workload
 from kueue_usher.policy.compiled import CompiledPolicy
-from kueue_usher.policy.values import Values
+from kueue_usher.policy.model import Values
 from tests.unit.scheduler.builders import GPU, flavor, group, make_view, queue
 
 START = datetime(2030, 1, 1, tzinfo=UTC)

@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from kueue_usher.policy.values import Values, expand_policy
+from kueue_usher.policy.model import Values, expand_policy
 
 TAS = {
     "levels": ["example.com/block", "example.com/rack", "kubernetes.io/hostname"],

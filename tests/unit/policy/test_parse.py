@@ -6,8 +6,8 @@ from operator import getitem
 import pytest
 
 from kueue_usher.documents import InputError, read_document
+from kueue_usher.policy.model import Values
 from kueue_usher.policy.parse import parse_config_map, parse_values
-from kueue_usher.policy.values import Values
 from tests.harness import CHART
 
 VALUES = """

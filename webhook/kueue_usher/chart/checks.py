@@ -23,10 +23,10 @@ from kueue_usher.chart.flavors import (
 from kueue_usher.documents import Document, FieldPath, format_path
 from kueue_usher.keys import HOSTNAME_LABEL
 from kueue_usher.policy.accelerators import RESOURCES
+from kueue_usher.policy.model import REMOTE_QUEUE, Values
 from kueue_usher.policy.parse import blame_field, build_values, describe_values, merge_values
 from kueue_usher.policy.scalars import parse_duration
 from kueue_usher.policy.shape import FieldError, check_shape
-from kueue_usher.policy.values import REMOTE_QUEUE, Values
 from kueue_usher.text import list_names, quote
 
 MAX_PER_FLAVOR = 8  # Node labels, and tolerations.

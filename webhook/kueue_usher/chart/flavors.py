@@ -13,8 +13,7 @@ from kueue_usher.api.meta import Json, Meta
 from kueue_usher.api.quantity import Quantity
 from kueue_usher.documents import FieldPath
 from kueue_usher.policy.accelerators import ACCELERATOR_KEYS, RESOURCES, Catalog, Entry, find_models
-from kueue_usher.policy.model import Pool
-from kueue_usher.policy.values import Values
+from kueue_usher.policy.model import Pool, Values
 
 NAME = "usher"
 TAS_KEY = "tas"  # Stands for the one flavor of `tas` in `kueue.flavorNames`.

@@ -18,7 +18,7 @@ from kueue_usher.jobs.kinds import KINDS, PARENT_KINDS, SERVING_OWNERS, Kind
 from kueue_usher.jobs.submitters import MARKS
 from kueue_usher.jobs.trainjob import KUEUE_MANAGER, OUR_MANAGER
 from kueue_usher.policy import accelerators, model
-from kueue_usher.policy.values import TAS_KINDS, Values
+from kueue_usher.policy.model import TAS_KINDS, Values
 
 DRAFT = "http://json-schema.org/draft-07/schema#"  # The newest that every Helm 3 reads.
 _NOTES = ("title", "description", "default")

@@ -22,8 +22,8 @@ from kueue_usher.chart.flavors import (
     spell_topology_name,
 )
 from kueue_usher.policy.accelerators import RESOURCES
+from kueue_usher.policy.model import REMOTE_QUEUE, TAS_QUEUE, Values
 from kueue_usher.policy.parse import merge_values
-from kueue_usher.policy.values import REMOTE_QUEUE, TAS_QUEUE, Values
 
 
 def list_charted(values: Values, release: str = NAME) -> Iterator[Json]:

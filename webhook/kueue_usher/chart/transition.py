@@ -25,7 +25,7 @@ from kueue_usher.chart.flavors import (
     spell_topology_name,
 )
 from kueue_usher.chart.objects import list_charted, spell_cohort_field, spell_unbounded
-from kueue_usher.policy.values import Team, Values
+from kueue_usher.policy.model import Team, Values
 from kueue_usher.text import list_names
 
 HELM_RELEASE_ANNOTATION = "meta.helm.sh/release-name"

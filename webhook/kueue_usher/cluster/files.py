@@ -28,7 +28,7 @@ from kueue_usher.documents import read_documents
 from kueue_usher.jobs.groups import GroupFacts, GroupKey, name_group, place_services
 from kueue_usher.jobs.kinds import KINDS
 from kueue_usher.policy.compiled import CompiledPolicy
-from kueue_usher.policy.values import Values
+from kueue_usher.policy.model import Values
 
 NOT_GIVEN = UnknownError("it is not in the files")
 # Without a configuration the server would only warn of a run that is too large. Most clusters have this one.

@@ -15,7 +15,7 @@ from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot, need
 from kueue_usher.jobs.kinds import Kind
 from kueue_usher.kube.api import LIST_TIMEOUT, Api, ApiError, DeniedError, Resource
 from kueue_usher.memo import Memo
-from kueue_usher.policy.values import Values
+from kueue_usher.policy.model import Values
 
 T = TypeVar("T")
 Need = Callable[["Loader"], Awaitable[T]]

@@ -77,8 +77,8 @@ from kueue_usher.kube.api import (
 )
 from kueue_usher.kube.throttle import call_each
 from kueue_usher.policy.compiled import CompiledPolicy
+from kueue_usher.policy.model import Values
 from kueue_usher.policy.parse import POLICY_KEY, parse_config_map
-from kueue_usher.policy.values import Values
 from kueue_usher.scheduler.usage import is_countable
 from kueue_usher.text import list_names
 

@@ -28,7 +28,7 @@ from kueue_usher.diagnosis.pools import (
 )
 from kueue_usher.documents import InputError
 from kueue_usher.policy.accelerators import Catalog
-from kueue_usher.policy.values import Values
+from kueue_usher.policy.model import Values
 from kueue_usher.scheduler.quota import FlavorResource
 from kueue_usher.text import quote, suggest
 

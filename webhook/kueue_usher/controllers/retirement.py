@@ -23,7 +23,7 @@ from kueue_usher.cluster.kueue import locate
 from kueue_usher.cluster.release import Deployment
 from kueue_usher.controllers.caches import Caches
 from kueue_usher.kube.api import DEPLOYMENTS, Api, ApiError
-from kueue_usher.policy.values import Values
+from kueue_usher.policy.model import Values
 from kueue_usher.scheduler.usage import find_cluster_queue, read_held
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from kueue_usher import keys
 from kueue_usher.api.meta import LabelSelector, Object
 from kueue_usher.memo import Memo
 from kueue_usher.policy.accelerators import Catalog
-from kueue_usher.policy.model import LocalQueueEntry, Match, Rule
+from kueue_usher.policy.model import LocalQueueEntry, Match, Rule, Values, expand_policy
 from kueue_usher.policy.settings import (
     BUILT_IN,
     NAMESPACE_KEYS,
@@ -22,7 +22,6 @@ from kueue_usher.policy.settings import (
     build_layer,
     drop_forbidden_audit,
 )
-from kueue_usher.policy.values import Values, expand_policy
 
 Globs = str | Sequence[str]
 ALL = -1

@@ -12,11 +12,10 @@ from kueue_usher.api.meta import drop_nulls
 from kueue_usher.documents import Document, FieldPath, InputError, read_documents
 from kueue_usher.jobs.kinds import KINDS
 from kueue_usher.policy.accelerators import Catalog, normalize
-from kueue_usher.policy.model import Accelerator, Policy, Settings, TolerationEntry
+from kueue_usher.policy.model import Accelerator, Policy, Settings, TolerationEntry, Values, expand_policy
 from kueue_usher.policy.scalars import MAX_LEVEL
 from kueue_usher.policy.settings import as_tuple
 from kueue_usher.policy.shape import FieldError, check_shape
-from kueue_usher.policy.values import Values, expand_policy
 from kueue_usher.text import list_names, quote, suggest
 
 POLICY_KEY = "policy.yaml"

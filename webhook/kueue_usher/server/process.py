@@ -78,17 +78,11 @@ def _describe_review(now: datetime, request: Request, answer: Answer, seconds: f
 
 class _JsonHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        line = {
-            "time": datetime.fromtimestamp(record.created, UTC),
-            "level": record.levelname.lower(),
-            "message": record.getMessage().encode(errors="replace").decode(),
-            "logger": record.name,
-        }
+        texts = {"level": record.levelname.lower(), "message": record.getMessage(), "logger": record.name}
         if record.exc_info:
-            line["exception"] = (
-                logging.Formatter().formatException(record.exc_info).encode(errors="replace").decode()
-            )
-        _write([line])
+            texts["exception"] = logging.Formatter().formatException(record.exc_info)
+        encodable = {name: text.encode(errors="replace").decode() for name, text in texts.items()}
+        _write([{"time": datetime.fromtimestamp(record.created, UTC), **encodable}])
 
 
 def _write(lines: list[dict[str, Any]]) -> None:

@@ -21,8 +21,8 @@ from kueue_usher.commands.plan.outlook import Outlook
 from kueue_usher.commands.plan.report import make_plan
 from kueue_usher.documents import read_documents
 from kueue_usher.policy.compiled import CompiledPolicy
+from kueue_usher.policy.model import Values
 from kueue_usher.policy.parse import merge_values
-from kueue_usher.policy.values import Values
 from tests.harness import queues
 from tests.harness.offline import Offline, namespace, take_as_whole
 from tests.unit.commands.discover.nodes import build_nodes

@@ -31,8 +31,8 @@ from kueue_usher.commands.discover.survey import (
 )
 from kueue_usher.documents import Document, FieldPath, InputError, read_document, read_documents
 from kueue_usher.policy.accelerators import Catalog, Entry
+from kueue_usher.policy.model import Values
 from kueue_usher.policy.parse import build_values, merge_values
-from kueue_usher.policy.values import Values
 from kueue_usher.text import list_names
 
 _is_content = re.compile(r" *[^ #]").match

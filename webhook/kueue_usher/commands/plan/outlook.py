@@ -18,8 +18,8 @@ from kueue_usher.cluster.release import Release
 from kueue_usher.cluster.snapshot import Snapshot, known
 from kueue_usher.diagnosis.pools import measure_pools
 from kueue_usher.policy.compiled import CompiledPolicy, compile_patterns
+from kueue_usher.policy.model import Values
 from kueue_usher.policy.personal import find_shared
-from kueue_usher.policy.values import Values
 
 
 class QuotaChange(Struct, frozen=True, rename="camel"):

@@ -20,7 +20,7 @@ from kueue_usher.commands.printing import print_fix, print_row
 from kueue_usher.documents import InputError
 from kueue_usher.jobs.kinds import KINDS, POD, Kind
 from kueue_usher.policy.compiled import CompiledPolicy
-from kueue_usher.policy.values import Values
+from kueue_usher.policy.model import Values
 from kueue_usher.text import count_noun, list_names, quote, suggest
 
 MAX_GROUPS = 20
