@@ -438,6 +438,8 @@ def test_an_outage_is_traced_to_its_cause(cluster, doctor, install, make_namespa
     doctor.expect("replicas", "Service usher-kueue-usher is gone")
 
     cluster.delete("Namespace", "doomed")
+    # A namespace's pods go first, and no kubelet is left to end one that still has a node.
+    cluster.kubectl("-n", "doomed", "delete", "pods", "--all", "--force")
     doctor.expect("installation", "is gone")
     finding = doctor.expect(
         "replicas", "is being refused in the namespaces of release usher in namespace doomed"
