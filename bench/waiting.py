@@ -17,7 +17,7 @@ from bench.load import WrongAnswerError, read_cpu_seconds
 from bench.report import at_most, write_table
 from bench.stage import set_stage
 from kueue_usher.api.events import CONTROLLER
-from kueue_usher.cluster.boards import BOARD_NAME
+from kueue_usher.cluster.snapshot import BOARD_NAME
 from tests.harness import eventually
 from tests.harness.tenants import sign_in
 

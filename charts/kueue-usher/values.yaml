@@ -106,8 +106,6 @@ controller:
   stuckAfter: 10m
   # Fail a job that passes its max-run-time. Kueue only suspends it, so its submitter never hears.
   failTimedOutJobs: true
-  # Who may read the controller's Lease. Without that, a user with only `view` gets no place or start from `why`.
-  viewerGroups: ["system:authenticated"]
   resources:
     requests:
       cpu: 50m

@@ -21,10 +21,7 @@ def read_template(rendered, component="controller"):
 
 
 def list_writes(rendered):
-    roles = [each for kind in ("Role", "ClusterRole") for each in rendered.list(kind).values()]
-    rules = [
-        rule for each in roles if each["metadata"]["name"].endswith("controller") for rule in each["rules"]
-    ]
+    rules = [rule for kind in ("Role", "ClusterRole") for rule in rendered.find(kind, "controller")["rules"]]
     granted = {(resource, verb) for rule in rules for resource in rule["resources"] for verb in rule["verbs"]}
     assert not any(resource == "secrets" for resource, _ in granted)
     return {(resource, verb) for resource, verb in granted if verb not in ("get", "list", "watch")}
@@ -94,19 +91,12 @@ def test_it_runs_where_the_webhook_does_but_need_not_keep_away_from_it(render):
     assert pod["containers"][0]["securityContext"] == rendered.pod["containers"][0]["securityContext"]
 
 
-@pytest.mark.parametrize("groups", [None, ["staff"], []])
-def test_users_are_given_only_a_look_at_its_lease(render, groups):
-    rendered = render({} if groups is None else {"controller": {"viewerGroups": groups}})
-    name = rendered.find("Deployment", "controller")["metadata"]["name"]
-    granted = {
-        it["name"]: rendered.list("Role")[each["roleRef"]["name"]]["rules"]
-        for each in rendered.list("RoleBinding").values()
-        for it in each["subjects"]
-        if it["kind"] == "Group"
-    }
-    rule = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "resourceNames": [name]}
-    wanted = ["system:authenticated"] if groups is None else groups
-    assert granted == {each: [rule | {"verbs": ["get"]}] for each in wanted}
+def test_no_role_is_bound_to_a_group(render):
+    """GKE refuses a binding to `system:authenticated`."""
+    bindings = [
+        each for kind in ("RoleBinding", "ClusterRoleBinding") for each in render({}).list(kind).values()
+    ]
+    assert {it["kind"] for each in bindings for it in each["subjects"]} == {"ServiceAccount"}
 
 
 def test_a_mistake_is_named(render):

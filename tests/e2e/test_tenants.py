@@ -6,9 +6,8 @@ import sys
 
 import pytest
 
-from kueue_usher import keys
 from kueue_usher.api.events import CONTROLLER
-from kueue_usher.cluster.boards import BOARD_NAME
+from kueue_usher.cluster.snapshot import BOARD_NAME
 from tests.e2e.test_why import VALUES, ask, submit, team  # noqa: F401 (the release's values, and a fixture)
 from tests.harness import ApiError, eventually
 from tests.harness.manifests import BUILDERS, job, ours
@@ -68,7 +67,7 @@ def test_a_viewer_is_told_what_an_admin_is_and_no_name_of_another_tenants(cluste
     # An editor can forge it, and the controller mends that.
     sign_in(cluster, own, "edit")
     editor = cluster.as_user(f"system:serviceaccount:{own}:edit", authorized=False)
-    forged = {"annotations": {keys.LEASE_ANNOTATION: "kube-system/another"}, "ownerReferences": None}
+    forged = {"ownerReferences": None}
     editor.patch("ConfigMap", {"metadata": forged, "data": {"runs.json": "forged"}}, BOARD_NAME, own)
     eventually(lambda: "A100" in str(find_board(cluster, own)), WAIT)
 
@@ -89,20 +88,17 @@ def test_a_viewer_is_told_what_an_admin_is_and_no_name_of_another_tenants(cluste
         finally:
             watch.kill()
 
-    eventually(lambda: ask(cluster, "next", "-n", own, env=env)["position"], WAIT)
-    release.controller.kill()
-    lease = release.find("ServiceAccount", "controller").name, release.namespace
-    lapsed = {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}}
-    renewed = cluster.get("Lease", *lease)["spec"]
-    cluster.patch("Lease", lapsed, *lease)
+    release.controller.stop()
     assert "it is off or down" in ask(cluster, "train", "-n", own, env=env)["unchecked"][0]
-    cluster.patch("Lease", {"spec": renewed}, *lease)
+    release.start_controller()
+    eventually(lambda: find_board(cluster, own), WAIT)
+    release.controller.kill()
     # Kueue may write nothing on a run of the same shape as one that it has passed over.
     submit(cluster, job("later", gpus=7), own, "carol")
     later = ask(cluster, "later", "-n", own, env=env)
     assert (later["position"], "it is off or down" in later["unchecked"][0]) == (None, True)
     release.upgrade(VALUES | {"controller": {"enabled": False}}, roll=False)
-    eventually(lambda: not (find_board(cluster, own) or cluster.find("Lease", *lease)), WAIT)
+    eventually(lambda: not find_board(cluster, own), WAIT)
     release.upgrade(VALUES, roll=False)
 
 

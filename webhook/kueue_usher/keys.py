@@ -9,7 +9,6 @@ USER_KEY = PREFIX + "user"  # Whose run it is, where a shared service account su
 OWNER_LABEL = PREFIX + "owner"  # On a LocalQueue that we made: which installation did.
 POLICY_VERSION_ANNOTATION = PREFIX + "policy-version"  # On the last good policy: what it is a copy of.
 POLICY_DIGEST_ANNOTATION = PREFIX + "policy-digest"  # On the webhook configuration: what it was made from.
-LEASE_ANNOTATION = PREFIX + "lease"  # On a namespace's places and starts: whose they are.
 RETIRED_ANNOTATION = PREFIX + "retired"  # On a ClusterQueue that only keeps count of its running work.
 ACCELERATOR_TAINT = PREFIX + "accelerator"  # We tolerate it on steered pods. Admins' flavors may have it.
 POOL_TAINT = PREFIX + "pool"  # Tolerated by pods that are kept to a pool, so that their Workload names it.

@@ -3,7 +3,7 @@ The `controller` values as JSON, or nothing if it is off. `helm upgrade --reuse-
 controller brings none of them, so what it needs has a default here too.
 */}}
 {{- define "usher.controller" -}}
-  {{- $defaults := dict "enabled" true "stuckAfter" "10m" "failTimedOutJobs" true "viewerGroups" (list "system:authenticated") "resources" .Values.resources -}}
+  {{- $defaults := dict "enabled" true "stuckAfter" "10m" "failTimedOutJobs" true "resources" .Values.resources -}}
   {{- $controller := .Values.controller | default dict | deepCopy -}}
   {{- range $key, $value := $defaults -}}
     {{- if not (hasKey $controller $key) }}{{ $_ := set $controller $key $value }}{{ end -}}

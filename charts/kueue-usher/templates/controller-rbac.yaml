@@ -73,10 +73,6 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ $policy }}, {{ $policy }}-last-good]
     verbs: [list, watch]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [{{ $name }}]
-    verbs: [create, patch]
   {{- if $controller.failTimedOutJobs }}
   - apiGroups: [""]
     resources: [configmaps]
@@ -89,23 +85,6 @@ rules:
     resources: [deployments]
     verbs: [list]
   {{- end }}
-{{- with $controller.viewerGroups }}
----
-# The Lease tells `why` that the places and starts in its user's namespace are still being kept.
-{{ include "usher.controllerObject" (list $ "rbac.authorization.k8s.io/v1" "Role" (print $name "-lease")) }}
-rules:
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [{{ $name }}]
-    verbs: [get]
----
-{{ include "usher.controllerObject" (list $ "rbac.authorization.k8s.io/v1" "RoleBinding" (print $name "-lease")) }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-lease}
-subjects:
-  {{- range . }}
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote . }}}
-  {{- end }}
-{{- end }}
 {{- if $controller.failTimedOutJobs }}
 ---
 # The controller fails only what passes its time limit after this was created.

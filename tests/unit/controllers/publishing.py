@@ -6,9 +6,7 @@ from datetime import timedelta
 
 from kueue_usher.api.meta import ConfigMap, Meta, Object, convert
 from kueue_usher.api.view import View, elsewhere
-from kueue_usher.cluster.boards import BOARD_NAME
-from kueue_usher.cluster.live import ObjectName
-from kueue_usher.cluster.snapshot import ForbiddenError, Snapshot
+from kueue_usher.cluster.snapshot import BOARD_NAME, ForbiddenError, Snapshot
 from kueue_usher.controllers.publisher import Publisher, _reduce
 from kueue_usher.controllers.suggester import Suggester
 from kueue_usher.controllers.survey import Survey
@@ -23,8 +21,7 @@ class Controller:
     def __init__(self, stored=()):
         self.stored, self.boards, self.writes, self.refusal = stored, {}, [], None
         self.survey, self.suggester = Survey(timedelta(minutes=10)), Suggester(self)
-        self.publisher = Publisher(self, ObjectName("home", "usher"))
-        self.leases, self.renewals = {}, 0
+        self.publisher = Publisher(self, "usher")
 
     def run(self, facts):
         """Return the namespaces in which it wrote."""
@@ -44,9 +41,6 @@ class Controller:
     async def get(self, path, model):
         return Object(Meta("usher", uid="role"))
 
-    async def find(self, path, model):
-        return convert(self.leases[path], model) if path in self.leases else None
-
     async def list(self, path, model, fieldSelector):  # noqa: N803
         return Listing(
             items=[it for it in self.stored if fieldSelector.endswith("=" + it["metadata"]["name"])]
@@ -54,9 +48,7 @@ class Controller:
 
     async def request(self, method, path, body=None, **options):
         *_, namespace, _, name = path.split("/")
-        if name != BOARD_NAME:
-            self.leases[path], self.renewals = body, self.renewals + 1
-            return
+        assert name == BOARD_NAME
         self.writes.append(namespace)
         if not body:
             del self.boards[namespace]

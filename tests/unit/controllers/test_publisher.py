@@ -2,24 +2,19 @@
 
 import asyncio
 import json
-from datetime import UTC, datetime
-from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
-from kueue_usher import keys
 from kueue_usher.answers import board
 from kueue_usher.answers.answers import Answers
-from kueue_usher.answers.board import KEY
+from kueue_usher.answers.board import KEY, RENEW_SECONDS
 from kueue_usher.answers.runs import Run
+from kueue_usher.api.meta import Owner
 from kueue_usher.cli.terminal import make_console
-from kueue_usher.cluster import needs
-from kueue_usher.cluster.boards import LEASE_SECONDS
-from kueue_usher.cluster.lists import Query
 from kueue_usher.cluster.snapshot import Snapshot
 from kueue_usher.commands.why.table import RUNS_COLUMNS, print_answer, print_list
-from kueue_usher.kube.api import LEASES, ApiError
+from kueue_usher.kube.api import ApiError
 from tests.unit.controllers.publishing import Controller
 from tests.unit.controllers.scenes import POLICY, at, build_view, workload
 
@@ -51,14 +46,7 @@ def test_it_writes_only_what_has_changed_and_not_too_often():
     assert controller.run(see(line, 601)) == ["lab"]
     assert controller.run(see([HOLDER], 602)) == ["shop"]
     assert (controller.run(see([HOLDER], 610)), [*controller.boards]) == (["lab"], ["shop"])
-
-
-def test_while_nothing_changes_it_only_renews_one_lease():
-    controller, line = Controller(), [HOLDER, *build_line()]
-    assert [it for it in range(0, 3600, 30) if controller.run(see(line, it))] == [0]
-    assert (len(controller.leases), controller.renewals) == (1, 60)
-    controller.run(see([], 4000))
-    assert controller.renewals == 60
+    assert controller.run(see([HOLDER], 603 + RENEW_SECONDS)) == ["shop"]
 
 
 def test_an_earliest_start_that_moves_with_the_clock_is_seldom_news():
@@ -76,40 +64,17 @@ def test_a_viewer_gets_the_place_and_the_start_and_others_only_as_sums():
     assert [each.name for each in answer.ahead] == ["run-00", "run-02"]
 
 
-def hold_lease(controller, key, age=0):
-    """A reader goes by the real clock."""
-    renewed = datetime.fromtimestamp(datetime.now(UTC).timestamp() - age, UTC)
-    controller.leases[LEASES.path(*key.split("/"))] = {"spec": {"renewTime": renewed.isoformat()}}
-
-
-def change_meta(controller, namespace, **meta):
-    stored = controller.boards[namespace]
-    controller.boards[namespace] = replace(stored, metadata=replace(stored.metadata, **meta))
-
-
 @pytest.mark.parametrize(
-    ("age", "meta", "is_read"),
-    [
-        (LEASE_SECONDS - 30, {}, True),
-        (LEASE_SECONDS + 1, {}, False),
-        (0, {"annotations": {}}, False),
-        (0, {"deletion_timestamp": "2030-01-01T00:00:00Z"}, False),
-    ],
-    ids=["up", "down", "names no Lease", "kept by a finalizer"],
+    ("more", "seconds"),
+    [([], RENEW_SECONDS + 200), ([workload("new")], 200)],
+    ids=["not renewed", "lacks a run"],
 )
-def test_a_viewer_reads_only_what_is_still_being_kept(age, meta, is_read):
-    controller, facts = Controller(), see([HOLDER, *build_line()])
-    controller.run(facts)
-    hold_lease(controller, "home/usher", age)
-    change_meta(controller, "lab", **meta)
-
-    async def list_boards(*args, **query):
-        return [controller.boards["lab"]]
-
-    loader = SimpleNamespace(api=controller, list=list_boards, query=Query(["lab"]))
-    controller.boards = {each.metadata.namespace: each for each in asyncio.run(needs.boards(loader))}
-    answer = ask(controller, facts)
-    assert (answer.position, "off or down" in "".join(answer.unchecked)) == (is_read or None, not is_read)
+def test_a_viewer_sees_that_the_controller_is_down(more, seconds):
+    controller, line = Controller(), [HOLDER, *build_line()]
+    controller.run(see(line))
+    assert ask(controller, see(line, RENEW_SECONDS)).position == 1
+    answer = ask(controller, see(line + more, seconds))
+    assert (answer.position, answer.starts_at, "off or down" in answer.unchecked[0]) == (None, None, True)
 
 
 def test_the_back_of_a_line_that_does_not_fit_is_told_so(monkeypatch):
@@ -156,12 +121,11 @@ def test_one_that_cannot_be_written_is_deleted_and_tried_seldom():
     assert (times, controller.boards) == ([10, 70], {})
 
 
-@pytest.mark.parametrize(("age", "writes"), [(0, []), (LEASE_SECONDS + 1, ["shop"]), (None, ["shop"])])
-def test_a_board_in_anothers_name_is_left_alone_only_while_that_is_up(age, writes):
+def test_a_board_in_anothers_name_is_left_alone_only_while_it_is_renewed():
     controller = Controller()
     controller.run(see([HOLDER]))
-    change_meta(controller, "shop", annotations={keys.LEASE_ANNOTATION: "there/another"})
-    if age is not None:
-        hold_lease(controller, "there/another", age)
-    assert controller.run(see([HOLDER], 60)) == writes
-    assert controller.run(see([], 130)) == writes
+    stored = controller.boards["shop"]
+    meta = replace(stored.metadata, owner_references=(Owner(kind="ClusterRole", name="another"),))
+    controller.boards["shop"] = replace(stored, metadata=meta)
+    assert controller.run(see([HOLDER], 60)) == controller.run(see([], 120)) == []
+    assert controller.run(see([HOLDER], RENEW_SECONDS + 200)) == ["shop"]

@@ -10,7 +10,7 @@ from functools import cache, cached_property, partial
 from msgspec.structs import asdict, replace
 
 from kueue_usher.answers.answer import Party, Prospect, RunAnswer
-from kueue_usher.answers.board import Board
+from kueue_usher.answers.board import RENEW_SECONDS, SLACK_SECONDS, Board
 from kueue_usher.answers.prospects import Prospects
 from kueue_usher.answers.runs import Run, quote_event
 from kueue_usher.answers.suggestions import suggest
@@ -142,15 +142,25 @@ class Answers:
 
     @cached_property
     def _boards(self) -> dict[str, Board]:
-        stored = () if self._facts.can_replay else known(self._facts.boards, ())
-        return {each.metadata.namespace: Board.read(each) for each in stored}
+        """A controller that is down shows by a board's age, or by a run that it lacks."""
+        facts, now = self._facts, self._facts.now.timestamp()
+        stored = () if facts.can_replay else known(facts.boards, ())
+        boards = {each.metadata.namespace: Board.read(each) for each in stored}
+        for each in filter(usage.is_waiting, self._workloads if boards else ()):
+            if (board := boards.get(each.metadata.namespace)) and not each.find_condition("Evicted"):
+                is_missed = board.is_whole and each.metadata.uid not in board.runs
+                if is_missed and rank(each).queued_at < now - SLACK_SECONDS:
+                    del boards[each.metadata.namespace]
+        return {name: it for name, it in boards.items() if it.written > now - RENEW_SECONDS - SLACK_SECONDS}
 
     def _find_published(self, workload: Workload) -> Prospect | None:
         """Unless the Workload shows that it is out of date."""
         board = self._boards.get(workload.metadata.namespace)
         if not (found := board and board.find(workload.metadata.uid)):
             return None
-        return found if (usage.is_waiting if found.cause else usage.holds_quota)(workload) else None
+        is_past = found.starts_at and (self._facts.now - found.starts_at).total_seconds() > SLACK_SECONDS
+        is_true = usage.is_waiting(workload) if found.cause else usage.holds_quota(workload)
+        return found if is_true and not is_past else None
 
     def _explain_silence(self, namespace: str, is_waiting: bool) -> str:
         board = self._boards.get(namespace)
@@ -160,7 +170,7 @@ class Answers:
         elif board and not board.is_whole:
             why = "the controller publishes that only for the first few thousand runs of a namespace"
         else:
-            why = "the controller has not said; if that lasts, it is off or down, or does not serve you here"
+            why = "the controller has not said; if that lasts, it is off or down, or skips this namespace"
         return f"{what}: {why}"
 
     def _list_visible_holders(self, workload: Workload) -> list[Workload]:

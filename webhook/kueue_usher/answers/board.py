@@ -13,6 +13,9 @@ from kueue_usher.api.meta import ConfigMap
 KEY = "runs.json"
 MAX_BYTES = 2**19  # Half of what a ConfigMap holds, and room for some 7,000 runs.
 ROW_BYTES = 75
+# A reader may read only its own namespace, so a board's age is how it learns that the controller has died.
+RENEW_SECONDS = 1800
+SLACK_SECONDS = 120  # A controller that is up is never this far behind.
 DRIFT = 0.01  # A start that moves by a smaller share of the wait is no news.
 LAG = 0.25  # An earliest start moves with the clock, and one that lags by this share is still true.
 

@@ -23,7 +23,6 @@ from kueue_usher.api.quantity import QuantityError
 from kueue_usher.api.view import TABLES, UnknownError, View, elsewhere
 from kueue_usher.api.webhooks import MutatingWebhookConfiguration
 from kueue_usher.api.workloads import PriorityClass, Work, Workload
-from kueue_usher.cluster.boards import BOARD_NAME, is_lease_held
 from kueue_usher.cluster.kueue import (
     KUEUE_KINDS,
     MANAGER_SELECTOR,
@@ -47,6 +46,7 @@ from kueue_usher.cluster.release import (
     read_release,
 )
 from kueue_usher.cluster.snapshot import (
+    BOARD_NAME,
     UNCOUNTABLE,
     Backend,
     ForbiddenError,
@@ -274,12 +274,10 @@ async def timed_jobs(loader: Loader) -> list[Work]:
 
 
 async def boards(loader: Loader) -> list[ConfigMap]:
-    """What a controller that is still up has published, and can still write over."""
+    """What the controller has published, and can still write over."""
     selector = f"metadata.name={BOARD_NAME}"
     found = await loader.list(CONFIG_MAPS, ConfigMap, loader.query.namespaces, fieldSelector=selector)
-    named = [(it, it.metadata.annotations.get(keys.LEASE_ANNOTATION, "")) for it in found]
-    held = {key for key in {key for _, key in named} if await is_lease_held(loader.api, key)}
-    return [each for each, key in named if key in held and not each.metadata.deletion_timestamp]
+    return [each for each in found if not each.metadata.deletion_timestamp]
 
 
 async def pods(loader: Loader) -> list[Pod]:

@@ -28,6 +28,7 @@ from kueue_usher.scheduler.usage import list_lines
 T = TypeVar("T")
 D = TypeVar("D")
 
+BOARD_NAME = "kueue-usher-runs"  # The ConfigMap in which a namespace finds its places and starts.
 MAX_DEADLINE = 2**31  # As for Kueue's limit. A Job's may be more seconds than a date holds.
 UNCOUNTABLE = "it asks for an amount that cannot be read"
 

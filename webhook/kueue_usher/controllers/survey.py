@@ -12,6 +12,7 @@ from typing import NamedTuple, NoReturn
 from msgspec import structs
 
 from kueue_usher.answers.answer import Prospect
+from kueue_usher.answers.board import SLACK_SECONDS
 from kueue_usher.answers.prospects import Prospects
 from kueue_usher.api.events import Event
 from kueue_usher.api.meta import Object, Owner
@@ -86,6 +87,9 @@ class Survey:
         ]
         deadlines = [time for it in self.stalls if (time := it.find_deadline(self._stuck_after))]
         deadlines += [time for each, _ in self.found if (time := find_warning_time(each))]
+        # A reader takes a start that is long past for the sign of a controller that is down.
+        lag = timedelta(seconds=SLACK_SECONDS / 2)
+        deadlines += [it.starts_at + lag for _, it in self.found if it.starts_at]
         deadlines += [it.up_since + RECOVERY for it in self._clocks.values() if it.up_since]
         deadlines += [each.stuck_at for each in outside if each.stuck_at]
         self.expires_at = min((each for each in deadlines if each > now), default=None)

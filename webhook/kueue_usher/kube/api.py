@@ -80,7 +80,6 @@ PODS = Resource("v1", "pods")
 NODES = Resource("v1", "nodes")
 SECRETS = Resource("v1", "secrets")
 EVENTS = Resource("v1", "events")
-LEASES = Resource("coordination.k8s.io/v1", "leases")
 DEPLOYMENTS = Resource("apps/v1", "deployments")
 WEBHOOK_CONFIGURATIONS = Resource("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations")
 

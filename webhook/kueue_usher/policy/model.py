@@ -258,7 +258,6 @@ class Controller(Strict, kw_only=True):
     enabled: bool = True
     stuck_after: Duration = "10m"
     fail_timed_out_jobs: bool = True
-    viewer_groups: list[str] = field(default_factory=lambda: ["system:authenticated"])
     resources: Json = {}  # Only values.yaml has the default.
 
 

@@ -53,7 +53,7 @@ class ControllerProcess(Process):
         self._with_hours = CollectorRegistry()
         self._with_hours.register(self._registry)
         self._with_hours.register(Hours(self._meter))
-        self._publisher = Publisher(api, options.policy._replace(name=options.name))
+        self._publisher = Publisher(api, options.name)
         self._surveyor = Surveyor(
             api, self._caches, options.stuck_after, self._enforcer, self._meter, self._publisher
         )
@@ -61,8 +61,10 @@ class ControllerProcess(Process):
 
     async def _work(self) -> None:
         log.info("the caches are full, with %d unfinished Workloads", len(self._caches.workloads))
-        self._start(self._surveyor.run())
+        surveying = self._start(self._surveyor.run())
         await self._stop.wait()
+        surveying.cancel()
+        await self._publisher.withdraw()
 
     def _find_obstacle(self) -> str:
         return "" if any(self._surveyor.outcomes.values()) else self._find_lack() or "starting"

@@ -149,8 +149,9 @@ class Process(Collector):
             for task in self._tasks:
                 task.cancel()
 
-    def _start(self, part: Coroutine[None, None, None]) -> None:
-        self._tasks.append(self._group.create_task(part))
+    def _start(self, part: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        self._tasks.append(task := self._group.create_task(part))
+        return task
 
     async def _wait_until_able(self) -> None:
         checks = 0
