@@ -9,7 +9,7 @@ from ipaddress import ip_address
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from kueue_usher.api.meta import Object
+from kueue_usher.api.pods import Pod
 from kueue_usher.cluster.live import WatchedCluster
 from kueue_usher.controllers.hours import Meter
 from kueue_usher.kube.api import PODS, Api, ApiError
@@ -48,15 +48,15 @@ class Scrapers:
         """An address that no pod has may be that of a tenant's pod whose status is not written yet."""
         selector = f"status.podIP={address},status.phase=Running"
         try:
-            pods = await self._api.list(
-                PODS.path(), Object, metadata_only=True, fieldSelector=selector, resourceVersion="0"
-            )
+            pods = await self._api.list(PODS.path(), Pod, fieldSelector=selector, resourceVersion="0")
         except ApiError as error:
             log.warning("GPU hours are not shown to %s, whose pod cannot be looked up: %s", address, error)
             return False
-        homes = [self._cluster.view.namespaces.get(each.metadata.namespace) for each in pods.items]
+        # A node's address proves nothing: kube-proxy may masquerade any pod as it.
+        owners = (each for each in pods.items if not each.spec.host_network)
+        homes = [self._cluster.view.namespaces.get(each.metadata.namespace) for each in owners]
         if homes and all(each and not self._cluster.policy.scope(each).selected for each in homes):
             return True
-        fix = "scrape from a pod in a namespace that has not opted in, or set networkPolicy.metricsFrom"
+        fix = "scrape from a pod IP in a namespace that has not opted in, or set networkPolicy.metricsFrom"
         log.warning("GPU hours are not shown to %s; %s", address, fix)
         return False
