@@ -1,11 +1,13 @@
 """`perUser`: which queue a run gets behind the shared name, and that it keeps it."""
 
 import re
+from unittest.mock import AsyncMock
 
 import pytest
 from hypothesis import given, strategies
 
 from kueue_usher import keys
+from kueue_usher.admission.reviewer import Reviewer
 from kueue_usher.api.meta import LABEL_VALUE_PATTERN, Meta, convert
 from kueue_usher.decision import turns
 from kueue_usher.decision.original import remove_additions
@@ -148,3 +150,13 @@ def test_no_run_gets_a_queue_that_would_not_be_made():
     policy = {"localQueues": [{"name": "remote", "clusterQueue": "remote", "perUser": True}]}
     remote = Offline(policy, kueue={"remote": {"workers": [{"name": "east", "kubeconfigSecret": "east"}]}})
     assert remote.create(job(labels=ours(queue="remote"))).labels[QUEUE_LABEL] == "remote"
+
+
+def test_a_queue_is_made_only_for_a_run_that_will_be_stored_and_lacks_it():
+    usher, make = Offline(POLICY, [queues.local_queue(BOBS)]), AsyncMock()
+    usher.reviewer = Reviewer(usher.source, make_queue=make)
+    usher.create(job(), user="bob")
+    usher.create(job(), user="carol", dry_run=True)
+    assert not usher.create(job(labels=ours(priority="none")), user="carol").allowed
+    usher.create(job(), user="alice")
+    assert [each.args[:2] for each in make.await_args_list] == [("team", ALICES)]

@@ -40,6 +40,8 @@ RETRY_SECONDS = 2.0
 MIN_PAUSE = 0.05
 # A user's queue holds the record of their use, so it stays until that has faded.
 MIN_AGE, FADED = timedelta(days=7), 0.01
+# Work that the webhook did not queue can name any. Twice its bound, since its replicas count apart.
+MAX_MADE = 2 * MAX_QUEUES
 _ONCE_EMPTY = "it moves once its work has finished or been deleted"
 
 
@@ -82,7 +84,9 @@ class LocalQueueController:
 
     async def make_personal(self, namespace: str, name: str, deadline: float) -> None:
         """Before its first run is stored, so that the run starts even if no replica outlives the review."""
-        if shared := self._cluster.view.local_queues.get(f"{namespace}/{find_shared(name)}"):
+        queues, prefix = self._cluster.view.local_queues, f"{namespace}/"
+        made = sum(is_personal(key) for key in queues if key.startswith(prefix))
+        if made < MAX_MADE and (shared := queues.get(prefix + find_shared(name))):
             spec = {"clusterQueue": shared.spec.cluster_queue} | self._copy_terms(shared, name)
             with suppress(ApiError, TimeoutError):  # The loop tries again, and logs why it cannot.
                 async with asyncio.timeout(deadline - time.monotonic()):
@@ -188,8 +192,7 @@ class LocalQueueController:
         if view.kueue_version and (per_user or made):
             self._follow_workloads(view.kueue_version)
         named, wanted = set(self._named.get(namespace, ())), {}
-        # Work that has opted out can name any. Twice the webhook's bound, since its replicas count apart.
-        room = 2 * MAX_QUEUES - len(made)
+        room = MAX_MADE - len(made)
         for name in sorted(named | made.keys()):
             shared, queue = view.local_queues.get(f"{namespace}/{find_shared(name)}"), made.get(name)
             if not shared or not (scope.selected or shared.is_ours):
