@@ -107,7 +107,10 @@ def test_a_viewer_is_told_what_an_admin_is_and_no_name_of_another_tenants(cluste
 def test_a_viewer_is_told_what_would_start_a_server_now(cluster, release, team, kind):  # noqa: F811
     rival, own = team(), team()
     submit(cluster, job("holder", count=2, gpus=8), rival, "bob", fits=True)
-    cluster.create(BUILDERS[kind](name="serve", gpus=4), own)
+    server = BUILDERS[kind](name="serve", gpus=4)
+    if kind == "LeaderWorkerSet":  # Its own webhook, which need not run here, would fill this in.
+        server["spec"] |= {"rolloutStrategy": {"type": "RollingUpdate"}, "startupPolicy": "LeaderCreated"}
+    cluster.create(server, own)
     env = sign_in(cluster, own)
     release.start_controller()
     found = eventually(lambda: ask(cluster, "serve", "-n", own, env=env)["suggestions"], WAIT, interval=3)
