@@ -1,6 +1,7 @@
 """Measure kueue-usher against its targets, and print the figures as Markdown.
 
 USHER_TEST_KUEUE with USHER_TEST_UPSTREAM adds Kueue's own webhook to the comparison.
+USHER_TEST_KYVERNO, its binary, with USHER_TEST_KYVERNO_CRDS, a folder, adds Kyverno.
 USHER_TEST_SAMPLES puts recorded objects in place of the generated ones.
 """
 
@@ -8,12 +9,13 @@ import argparse
 import sys
 import time
 
-from bench import cpu, create, launch, machine, scale, soak, sweep, waiting
+from bench import cpu, create, kyverno, launch, machine, scale, soak, sweep, waiting
 from bench.sizes import FULL, QUICK
 
 SECTIONS = {
     "cpu": cpu,
     "create": create,
+    "kyverno": kyverno,
     "launch": launch,
     "sweep": sweep,
     "scale": scale,

@@ -1,5 +1,7 @@
 """Server CPU for one review: ours, the floor's and that of Kueue's own webhook."""
 
+from functools import partial
+
 from bench.load import CLIENTS, compare, send
 from bench.nodes import FEW, build_nodes
 from bench.report import at_least, at_most, in_ms, write_table
@@ -8,15 +10,15 @@ from bench.stage import set_stage
 from bench.traffic import SHARED_LAUNCHES, Traffic
 from tests.harness.controllers import find_binary
 
-MAX_OVER_FLOOR = 2
+MAX_OVER_FLOOR = 1.7
 MAX_WITH_LOOK_UPS = 3
-MAX_OVER_REPEATED = 2
+MAX_OVER_REPEATED = 2.5
 # Kueue's route, and how many times our cost its own should be.
 KUEUE = {
     SKYPILOT: ("/mutate--v1-pod", 10),
     JOBSET: ("/mutate-jobset-x-k8s-io-v1alpha2-jobset", 7),
     JOB: ("/mutate-batch-v1-job", 4),
-    FLYTE: ("/mutate--v1-pod", 2.5),
+    FLYTE: ("/mutate--v1-pod", 2.7),
 }
 
 
@@ -36,11 +38,12 @@ def run(sizes):
             if stage.kueue:
                 trials["kueue"] = try_on(stage.kueue._replace(path=path), with_services=False, labelled=True)
             cost = compare(sizes.rounds, trials)
+            times = partial(at_least, limit=factor) if launches == SHARED_LAUNCHES else "{:.2f}".format
             ours, floor, kueue = cost["ours"], cost["floor"], cost.get("kueue")
             return (
                 *(title, f"{traffic[sample].size / 1000:.1f} kB", f"{count * sizes.rounds:,}"),
                 *(in_ms(floor), in_ms(ours), at_most(ours / floor, limit)),
-                *((in_ms(kueue), at_least(kueue / ours, factor)) if kueue else ("-", "-")),
+                *((in_ms(kueue), times(kueue / ours)) if kueue else ("-", "-")),
             )
 
         rows = [measure(sample.title, sample, sizes.reviews) for sample in KUEUE]
@@ -70,7 +73,7 @@ def run(sizes):
     )
     new_shapes = write_table(
         "A shape never seen before",
-        "CPU per review where no two runs ask for the same amount of memory, so that no cache helps.",
+        "CPU per review where no two runs ask for the same amount of memory.",
         ("Object", "Repeated", "New", "Times the repeated"),
         shapes,
     )

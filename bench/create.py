@@ -16,7 +16,7 @@ from bench.samples import FLYTE, LAUNCH_NODES, SKYPILOT, fill, list_launch_pods,
 from bench.stage import ADMISSION, select_namespace, set_stage
 from bench.traffic import Traffic
 from kueue_usher import keys
-from tests.harness import MUTATING_ADMISSION_POLICY, loopback
+from tests.harness import MUTATING_ADMISSION_POLICY, eventually, loopback
 
 MAX_OVER_FLOOR = 1.15
 MAX_OVER_LATER = 1.5
@@ -34,11 +34,11 @@ def run(sizes):
             FLOOR: stage.make_floor_namespace(),
             OURS: stage.make_namespaces(1)[0],
         }
-        sky = _time_runs(stage, namespaces, SKYPILOT, sizes.created_pods // LAUNCH_NODES)
-        flyte = _time_runs(stage, namespaces, FLYTE, sizes.created_pods)
+        sky = _time_ways(stage, namespaces, SKYPILOT, sizes.created_pods // LAUNCH_NODES)
+        flyte = _time_ways(stage, namespaces, FLYTE, sizes.created_pods)
         (crowded,) = stage.make_namespaces(1)
         stage.create_all((fill(FLYTE.load(), run) for run in number_runs(sizes.other_pods)), crowded)
-        among = _time_runs(stage, namespaces | {OURS: crowded}, SKYPILOT, sizes.created_pods // LAUNCH_NODES)
+        among = _time_ways(stage, namespaces | {OURS: crowded}, SKYPILOT, sizes.created_pods // LAUNCH_NODES)
 
     rows = [_summarise(SKYPILOT.title, sky), _summarise(FLYTE.title, flyte)]
     first_pods = write_table(
@@ -74,33 +74,38 @@ def _summarise(title, times):
     )
 
 
-def _time_runs(stage, namespaces, sample, runs):
-    plane, order = stage.cluster.control_plane, random.Random(0)
-    pods = list_launch_pods(sample.load()) if sample is SKYPILOT else [sample.load()]
-    namespaces = namespaces | {REPLAY: _make_replay_namespace(stage, namespaces[OURS], sample, pods[0])}
+def _list_pods(sample):
+    return list_launch_pods(sample.load()) if sample is SKYPILOT else [sample.load()]
+
+
+def _time_ways(stage, namespaces, sample, runs):
+    replay = _make_replay_namespace(stage, namespaces[OURS], sample, _list_pods(sample)[0])
+    return time_runs(stage, namespaces | {REPLAY: replay}, sample, runs)
+
+
+def time_runs(stage, namespaces, sample, runs, counting=(OURS,)):
+    """`namespaces` has one for each way of admission. Those that are `counting` get a launch's Services."""
+    plane, order, pods = stage.cluster.control_plane, random.Random(0), _list_pods(sample)
     headers = dict(plane.headers) | {"Content-Type": "application/json"}
     tls = ssl.create_default_context(cafile=plane.pki.ca)
-    times = {way: [] for way in WAYS}
+    times = {way: [] for way in namespaces}
     # Not the harness's client, whose own work on JSON would be timed too and would shrink the ratios.
     with closing(http.client.HTTPSConnection(loopback.LOCALHOST, plane.port, timeout=60, context=tls)) as api:
         for run in number_runs(WARM_UP_RUNS + runs):
             if sample is SKYPILOT:
-                stage.create_services(namespaces[OURS], run)
+                for way in counting:
+                    stage.create_services(namespaces[way], run)
                 time.sleep(0.1)  # About as long as SkyPilot takes to go on to its pods.
             for pod in pods:
                 body = json.dumps(fill(pod, run)).encode()
-                for way in order.sample(WAYS, len(WAYS)):
+                for way in order.sample([*namespaces], len(namespaces)):
                     started = time.perf_counter()
                     api.request("POST", f"/api/v1/namespaces/{namespaces[way]}/pods", body, headers)
                     response = api.getresponse()
                     answer = response.read()
                     times[way].append(time.perf_counter() - started)
-                    _check(
-                        way,
-                        response,
-                        json.loads(answer),
-                        is_grouped=sample is SKYPILOT and way in (REPLAY, OURS),
-                    )
+                    is_grouped = sample is SKYPILOT and way in (REPLAY, *counting)
+                    _check(way, response, json.loads(answer), is_grouped)
     return {way: each[WARM_UP_RUNS * len(pods) :] for way, each in times.items()}
 
 
@@ -135,5 +140,5 @@ def _make_policy_namespace(stage):
     stage.cluster.create(
         header | {"kind": "MutatingAdmissionPolicyBinding", "spec": {"policyName": namespace}}
     )
-    stage.wait_for_admission(namespace)
+    eventually(lambda: stage.is_admitting(namespace))
     return namespace

@@ -115,12 +115,12 @@ class Stage:
         } | more
         header = {"apiVersion": f"{ADMISSION}/v1", "kind": "MutatingWebhookConfiguration"}
         self.cluster.create(header | {"metadata": {"name": f"00-{namespace}"}, "webhooks": [webhook]})
-        self.wait_for_admission(namespace, probe)
+        eventually(lambda: self.is_admitting(namespace, probe))
         return namespace
 
-    def wait_for_admission(self, namespace, probe=None):
+    def is_admitting(self, namespace, probe=None):
         pod = probe or manifests.pod(labels={"probe": "true"})
-        eventually(lambda: keys.QUEUE_LABEL in self.cluster.create(pod, namespace, dry_run=True).labels)
+        return keys.QUEUE_LABEL in self.cluster.create(pod, namespace, dry_run=True).labels
 
     def record_review(self, manifest):
         """Return the AdmissionReview that the API server makes of this manifest."""

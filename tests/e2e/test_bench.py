@@ -1,5 +1,6 @@
 """The benchmark runs, and does the work that it says. Its times are not judged here."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -50,6 +51,11 @@ def test_pods_are_created_with_each_kind_of_admission():
     *_, first_pods, all_pods = list_tables("create")
     assert read_column(all_pods, "Pods") == {"SkyPilot pod": "8", "Flyte pod": "8"}
     assert list(read_column(first_pods, "First pod")) == ["0", "10"]
+
+
+@pytest.mark.skipif(not os.environ.get("USHER_TEST_KYVERNO"), reason="needs USHER_TEST_KYVERNO")
+def test_kyverno_is_measured_on_each_object():
+    assert {f"CPU: {title}" for title in OBJECTS} < run_quickly("kyverno").keys()
 
 
 def test_a_launch_over_two_replicas_is_one_group():
