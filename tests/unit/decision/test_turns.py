@@ -70,6 +70,11 @@ def test_a_person_has_the_same_queue_through_a_shared_account(key, where):
     assert Offline(POLICY).create(job(**{where: {key: "alice"}}), user=SHARED).labels[QUEUE_LABEL] == ALICES
 
 
+def test_unqueued_work_cannot_be_put_in_anothers_queue():
+    moved = change(Offline(POLICY), job(), {QUEUE_LABEL: BOBS})
+    assert moved.labels[QUEUE_LABEL] == "main"
+
+
 def test_a_cron_job_cannot_claim_a_name():
     cron = "system:serviceaccount:kube-system:cronjob-controller"
     made = Offline(POLICY).create(job(labels=ours(user="alice")), user=cron)

@@ -46,12 +46,14 @@ def keep_turn(case: Case, resolved: Resolved, old: GenericJob, edit: Edit | None
     new, lacking = case.workload, edit or NO_EDIT
     labels = new.meta.labels | lacking.labels
     before, after = (each.get(keys.QUEUE_LABEL) for each in (old.meta.labels, labels))
-    if not before or not after:
+    if not after:
         return edit
     priority, record, name = labels.get(keys.PRIORITY_LABEL, ""), read_record(old.meta), before
     is_bumped = case.policy.has_per_user and priority != old.meta.labels.get(keys.PRIORITY_LABEL, "")
+    if not before:  # Work that was outside the queues has no user on record.
+        name = find_shared(after)
     # A group's pods are updated one by one, and Kueue starts none while their queues differ.
-    if find_shared(after) != case.queue or (is_bumped and is_waiting(old, new) and read_size(old.meta) < 2):
+    elif find_shared(after) != case.queue or (is_bumped and is_waiting(old, new) and read_size(old.meta) < 2):
         name, _ = _name_queue(case, resolved, find_shared(after), record.user if record else "", priority)
     if name == after:
         return edit
