@@ -140,7 +140,7 @@ def test_a_required_topology_needs_a_domain_that_is_large_enough(demands, expect
 def test_labels_of_single_nodes_make_no_shapes():
     view = build(*(h100(f"n{i}", {"serial": str(i), "zone": f"z{i % 3}"}) for i in range(300)))
     shapes = list_shapes(view, view.flavors["H100"])
-    assert [(each.labels, each.nodes) for each in shapes] == [
+    assert [(each.labels, sum(each.domains.values())) for each in shapes] == [
         ({"gpu": "h100", "zone": f"z{i}"}, 100) for i in range(3)
     ]
     assert judge(view, pods(2, gpu=8, selector={"serial": "7"})) == "GangTooLarge"

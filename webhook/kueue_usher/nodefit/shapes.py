@@ -25,10 +25,6 @@ class NodeShape(NamedTuple):
     free: dict[str, int]  # What the DaemonSets leave of that.
     domains: dict[Domain, int]  # How many nodes there are in each.
 
-    @property
-    def nodes(self) -> int:
-        return sum(self.domains.values())
-
     def measure(self, resource: str) -> int:
         return self.free.get(resource, 0)
 

@@ -132,13 +132,10 @@ def _match_flavors(
 def _count_topology_flavors(view: View, needs: list[Need], charges: list[dict[str, int]]) -> list[int]:
     if not any(charges):
         return [0]
-    sure = [need for need in needs if all(_has_topology(view, name) for name in need.flavors)]
+    on_topology = {name for name, flavor in view.flavors.items() if flavor.spec.topology_name}
+    sure = [need for need in needs if on_topology.issuperset(need.flavors)]
     counts = (sum(not charge.keys().isdisjoint(need.amounts) for need in sure) for charge in charges)
     return [count for count in counts if count]
-
-
-def _has_topology(view: View, name: str) -> bool:
-    return name in view.flavors and bool(view.flavors[name].spec.topology_name)
 
 
 def _has_only_topologies(view: View, groups: tuple[ResourceGroup, ...]) -> bool:
