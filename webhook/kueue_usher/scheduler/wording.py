@@ -48,9 +48,9 @@ class Wording:
     def name_pool(self, flavor: str, resource: str = "") -> str:
         """Return such as "H100 spot". An admin's flavor that stands for no accelerator keeps its name."""
         resources = (resource, *(each.resource for each in self.catalog.entries.values()))
-        if found := next(
-            (it for each in resources if (it := self.identify(flavor, each)).accelerators), None
-        ):
+        if named := [it for each in resources if (it := self.identify(flavor, each)).accelerators]:
+            # Asked of another resource than its own, a flavor goes by its label's value.
+            found = max(named, key=lambda it: it.accelerators[0] in self.catalog.entries)
             return f"{' or '.join(found.accelerators)} {found.pool}".strip()
         ours = re.fullmatch(f"{NAME}-(cpu|tas|remote)(-[0-9a-f]{{8}})?", flavor)
         return _PLAIN[ours[1]] if ours else flavor

@@ -117,6 +117,7 @@ def test_a_flavor_with_no_label_of_its_own_gets_a_warning_where_it_matters():
     assert place(usher, job(labels=ON_H100 | ours(pool="standard"), gpus=1)) == ["h100-standard"]
     result = usher.create(pod(labels=ON_H100 | ours(pool="spot"), gpus=1))
     assert (result.object["spec"]["nodeSelector"], result.reasons) == (H100 | SPOT, ["FlavorNotRuledOut"])
+    assert 'pool "H100 standard"' in result.warnings[0]
     for kueue, reasons in ((KUEUE, []), (LIMITED, ["FlavorNotRuledOut"])):
         assert make_usher([], kueue, accelerators={"GPU": {}}).create(job()).reasons == reasons
 
