@@ -3,6 +3,7 @@
 import pytest
 
 from kueue_usher import keys
+from tests.e2e.scheduling import wait_for_queues
 from tests.e2e.submitting import (
     PRIORITY,
     QUEUE,
@@ -39,6 +40,7 @@ pytestmark = pytest.mark.usefixtures("release")
 
 @pytest.fixture(scope="module")
 def submit(cluster, release):
+    wait_for_queues(cluster)
     namespace = cluster.make_namespace()
     return lambda manifest: cluster.create(manifest, namespace, dry_run=True)
 
