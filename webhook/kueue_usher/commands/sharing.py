@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from kueue_usher.api.kueue import BY_USAGE
+from kueue_usher.api.quantity import IN_BYTES
 from kueue_usher.api.view import View
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.personal import MAX_SHARED_NAME
 from kueue_usher.text import list_names, quote
 
-_IN_BYTES = ("memory", "ephemeral-storage", "hugepages-")
 _MAX_BYTE_WEIGHT = 1e-9  # A gigabyte then counts as much as a device.
 RESTART = "then restart Kueue, which reads this only when it starts"
 
@@ -40,7 +40,7 @@ def list_sharing_mistakes(view: View, policy: CompiledPolicy) -> Iterator[tuple[
     )
     weights = ", ".join(f"{each}: {int(policy.catalog.is_accelerator(each))}" for each in covered)
     given = config.admission_fair_sharing.resource_weights
-    heavy = [it for it in covered if it.startswith(_IN_BYTES) and given.get(it, 1) > _MAX_BYTE_WEIGHT]
+    heavy = [it for it in covered if it.startswith(IN_BYTES) and given.get(it, 1) > _MAX_BYTE_WEIGHT]
     if not config.records_use:
         times = "usageHalfLifeTime: 168h, usageSamplingInterval: 5m"
         gate = "" if config.allows("AdmissionFairSharing") else ", and turn its gate AdmissionFairSharing on"

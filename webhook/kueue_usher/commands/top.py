@@ -21,9 +21,9 @@ from kueue_usher.diagnosis.pools import (
     UNBOUNDED,
     PoolShare,
     PoolUsage,
+    find_homes,
     list_shares,
     measure_pools,
-    place_nodes,
     read_quotas,
 )
 from kueue_usher.documents import InputError
@@ -164,9 +164,7 @@ def sum_by_owner(
     view: View, pools: Sequence[PoolUsage], nodes: Iterable[Node], unqueued: Iterable[Holder]
 ) -> list[UnqueuedUsage]:
     """Whoever holds most comes first."""
-    names = _name(pools)
-    placed = place_nodes(view, names, nodes, is_any=True)
-    homes = {(node.key, pool[1]): names[pool] for pool, own in placed.items() for node in own}
+    homes = find_homes(view, _name(pools), nodes)
     totals: Counter[UnqueuedUsage] = Counter()
     for each in unqueued:
         meta, node = each.pod.metadata, each.pod.spec.node_name

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kueue_usher.cluster.snapshot import Snapshot, known, need
 from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.diagnosis.owners import find_topmost, read_submitter
-from kueue_usher.diagnosis.pools import PoolShare, PoolUsage, place_nodes
+from kueue_usher.diagnosis.pools import PoolShare, PoolUsage, find_homes
 from kueue_usher.scheduler.usage import find_cluster_queue, read_held
 
 FORGET_SECONDS = 3600
@@ -25,8 +25,7 @@ def count_held(
     snapshot: Snapshot, pools: Iterable[PoolUsage], holders: Collection[Holder], shares: Iterable[PoolShare]
 ) -> Counter[Account]:
     names = {(each.flavor, each.resource): each.name for each in pools}
-    placed = place_nodes(snapshot.view, names, known(snapshot.nodes, ()), is_any=True)
-    homes = {(node.key, pool[1]): names[pool] for pool, own in placed.items() for node in own}
+    homes = find_homes(snapshot.view, names, known(snapshot.nodes, ()))
     parents = (each for listed in known(snapshot.parents, {}).values() for each in known(listed, ()))
     users = {each.metadata.uid: read_submitter([each.metadata]).name for each in parents}
     held: Counter[Account] = Counter()

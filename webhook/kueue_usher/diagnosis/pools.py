@@ -4,7 +4,7 @@ A pool here is a ResourceFlavor's supply of one accelerator resource. Amounts ar
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -126,6 +126,14 @@ def measure_pools(
             )
         )
     return measured
+
+
+def find_homes(
+    view: View, names: Mapping[FlavorResource, str], nodes: Iterable[Node]
+) -> dict[tuple[str, str], str]:
+    """Return, by node and resource, the name of the pool that has those devices."""
+    placed = place_nodes(view, names, nodes, is_any=True)
+    return {(node.key, pool[1]): names[pool] for pool, own in placed.items() for node in own}
 
 
 def place_nodes(

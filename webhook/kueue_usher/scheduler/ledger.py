@@ -13,7 +13,7 @@ from kueue_usher.scheduler.quota import FlavorResource, Member, map_queues
 
 # A claim that the status never shows, because the create failed after us, is dropped after this long.
 CLAIM_SECONDS = 10
-AWAIT_SECONDS = 3600  # For a user's queue, which is made only once Kueue has made a Workload.
+AWAIT_SECONDS = 3600  # For a user's queue. If its review cannot make it, that waits for a Workload.
 
 
 class Claim(NamedTuple):
