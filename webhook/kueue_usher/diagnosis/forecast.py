@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from kueue_usher.api.view import View
@@ -66,7 +66,7 @@ class Replay:
 
     def __init__(self, view: View, workloads: Collection[Workload], now: datetime) -> None:
         self._view, self._workloads, self._now = view, workloads, now
-        self._list_runs, self._replay_all = cache(self._list_runs_of), cache(self._replay)
+        self._list_runs, self._resume = cache(self._list_runs_of), cache(Scheduler)
         self._find_blocker, self._fits = cache(self._find_blocker_in), cache(_can_ever_fit)
         self._find_other_order = cache(self._read_order)
         self._obstacles: dict[tuple[str, str], Unknown | None] = {}
@@ -80,7 +80,7 @@ class Replay:
         return forecast._replace(holders=holders, rivals=rivals)
 
     def find_start(self, workload: Workload) -> Forecast:
-        """Without the holders and rivals. One replay serves all the Workloads that exist."""
+        """Without the holders and rivals. One replay, taken as far as asked, serves all that exist."""
         if isinstance(found := self._prepare(workload), Unknown):
             return Forecast(unknown=found)
         runs, target = found
@@ -88,9 +88,9 @@ class Replay:
             return Forecast(unknown=other_order)
         if target.turn == math.inf and self._takes_turns(target.shape.queue):
             return Forecast(unknown=Unknown.FAIR_SHARING)  # It is not in that line yet.
-        newcomer = None if runs.by_key.get(workload.key) is target else target
-        replay = self._replay if newcomer else self._replay_all
-        scheduler, is_complete = replay(runs, newcomer, False)
+        is_new = runs.by_key.get(workload.key) is not target
+        replay = partial(Scheduler, runs, target) if is_new else partial(self._resume, runs)
+        is_complete = (scheduler := replay()).run(MAX_STEPS, awaited=target)
         turn, horizon = scheduler.admissions.get(target), runs.now + HORIZON_SECONDS
         reached = datetime.fromtimestamp(min(turn.time if turn else scheduler.now, horizon), UTC)
         if not turn and not is_complete:
@@ -99,7 +99,8 @@ class Replay:
             if (blocker := self._find_blocker(runs, target.shape.queue)) and blocker < target:
                 return Forecast(unknown=Unknown.BLOCKED)
             # Those that do have a limit still take their time.
-            best = replay(runs, newcomer, True)[0].admissions.get(target)
+            (hopeful := replay(is_hopeful=True)).run(MAX_STEPS, awaited=target)
+            best = hopeful.admissions.get(target)
             is_news = best and runs.now + 60 < best.time < horizon
             earliest = datetime.fromtimestamp(best.time, UTC) if best and is_news else None
             return Forecast(unknown=Unknown.NO_TIME_LIMIT, not_before=earliest)
@@ -137,10 +138,6 @@ class Replay:
 
     def _list_runs_of(self, root: Member) -> Contenders:
         return Contenders(self._view, root, self._workloads, math.floor(self._now.timestamp()))
-
-    def _replay(self, runs: Contenders, target: Contender | None, is_hopeful: bool) -> tuple[Scheduler, bool]:
-        scheduler = Scheduler(runs, target, is_hopeful=is_hopeful)
-        return scheduler, scheduler.run(MAX_STEPS)
 
     def _find_blocker_in(self, runs: Contenders, queue: Member) -> Contender | None:
         line = (it for it in runs.waiting if it.shape.queue is queue and it.shape.is_strict)

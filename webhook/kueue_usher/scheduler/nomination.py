@@ -3,9 +3,9 @@
 These are its classical rules. Fair sharing has others.
 """
 
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum
-from functools import cmp_to_key
 from typing import NamedTuple
 
 from kueue_usher.api.kueue import FlavorFungibility
@@ -154,22 +154,22 @@ def _find_victims(
         attempts = [False, True]
     else:
         attempts = [True, False]
-    candidates = sorted(others + own, key=cmp_to_key(_compare))
+    candidates = _order(others + own)
     for may_borrow in attempts:
         if victims := _try(books, queue, taken, short, candidates, may_borrow):
             return victims
     return []
 
 
-def _compare(one: _Victim, other: _Victim) -> int:
+def _order(candidates: list[_Victim]) -> list[_Victim]:
     """Within a ClusterQueue whose LocalQueues take turns, the one that has used the most loses first."""
-    is_shared = one.hold.run.shape.queue is other.hold.run.shape.queue
-
-    def order(candidate: _Victim) -> tuple[_Ground, float, int, float, str]:
-        hold, run = candidate.hold, candidate.hold.run
-        return candidate.ground, -run.turn if is_shared else 0, run.shape.priority, -hold.since, run.rank.uid
-
-    return -1 if order(one) < order(other) else 1
+    candidates.sort(
+        key=lambda it: (it.ground, it.hold.run.shape.priority, -it.hold.since, it.hold.run.rank.uid)
+    )
+    by_use: dict[Member, deque[_Victim]] = defaultdict(deque)
+    for each in sorted(candidates, key=lambda it: -it.hold.run.turn):
+        by_use[each.hold.run.shape.queue].append(each)
+    return [by_use[each.hold.run.shape.queue].popleft() for each in candidates]
 
 
 def _list_preemptible(

@@ -97,19 +97,20 @@ class Scheduler:
         """The target's."""
         return self.admissions.get(self._target) if self._target else None
 
-    def run(self, max_steps: int, until: float = math.inf) -> bool:
-        """Return False if the work ran out first. Otherwise the target is admitted, or is not by then."""
-        while self._events and self._events[0][0] <= until:
+    def run(self, max_steps: int, until: float = math.inf, awaited: Contender | None = None) -> bool:
+        """Go on until `awaited` or the target is admitted. Return False if the work ran out first."""
+        awaited = awaited or self._target
+        while awaited not in self.admissions and self.books.steps < max_steps:
+            if not self._events or self._events[0][0] > until:
+                return True
             self.now = self._events[0][0]
             while self._events and self._events[0][0] == self.now:
                 self._handle(heappop(self._events)[-1])
             while self.books.steps < max_steps and self._cycle() and not self.admitted:
                 pass
-            if self.admitted or self.books.steps >= max_steps:
-                return bool(self.admitted)
             if self.books.steps > EXACT_STEPS and not self.is_rounding and until > self.now:
                 self._start_rounding()
-        return True
+        return awaited in self.admissions
 
     def _start_rounding(self) -> None:
         self.is_rounding = True

@@ -1,9 +1,11 @@
 """When a Workload starts, and who is in its way. Kueue takes a second to look again at what did not fit."""
 
+import random
+
 import pytest
 from msgspec.structs import replace
 
-from kueue_usher.diagnosis.forecast import Replay, Unknown
+from kueue_usher.diagnosis.forecast import MAX_STEPS, Replay, Unknown
 from kueue_usher.scheduler import replay
 from kueue_usher.scheduler.usage import sum_usage
 from tests.unit.diagnosis.forecast.builders import (
@@ -287,6 +289,18 @@ def test_one_that_does_not_exist_yet_is_last_of_its_priority():
 
 def build_long_line():
     return [*(holds(f"h{n}", 1, 600 + n) for n in range(8)), *(waits(f"w{n}", 1, 600) for n in range(80))]
+
+
+@pytest.mark.parametrize("steps", [MAX_STEPS, 300], ids=["whole", "cut short"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_shared_replay_gives_each_run_the_same_start_whoever_is_asked_about_first(seed, steps, monkeypatch):
+    monkeypatch.setattr("kueue_usher.diagnosis.forecast.MAX_STEPS", steps)
+    monkeypatch.setattr(replay, "EXACT_STEPS", 150)
+    view, workloads = build_view(*EIGHT), build_long_line()
+    shared, asked = Replay(view, workloads, NOW), random.Random(seed).sample(workloads[8:], 20)
+    found = [shared.find_start(each) for each in asked]
+    assert found == [Replay(view, workloads, NOW).find_start(each) for each in asked]
+    assert {each.unknown for each in found} == ({None, Unknown.TOO_FAR} if steps == 300 else {None})
 
 
 def test_a_long_replay_rounds_and_says_so(monkeypatch):
