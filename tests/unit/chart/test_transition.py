@@ -9,7 +9,8 @@ from kueue_usher.api.kueue import ClusterQueue, ResourceFlavor
 from kueue_usher.api.meta import convert
 from kueue_usher.api.view import View
 from kueue_usher.chart.objects import list_charted
-from kueue_usher.chart.transition import HELM_RELEASE_ANNOTATION, check_transition, list_moves
+from kueue_usher.chart.transition import check_transition, list_moves
+from kueue_usher.keys import HELM_RELEASE_ANNOTATION
 from kueue_usher.policy.parse import merge_values, parse_values
 from tests.harness.manifests import GPU
 from tests.unit.chart.changes import CHANGES, HANDOVERS, NAMED, PLACED, PLAIN, build, pool, report_held

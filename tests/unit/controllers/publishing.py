@@ -10,7 +10,6 @@ from kueue_usher.cluster.snapshot import BOARD_NAME, ForbiddenError, Snapshot
 from kueue_usher.controllers.publisher import Publisher, _reduce
 from kueue_usher.controllers.suggester import Suggester
 from kueue_usher.controllers.survey import Survey
-from kueue_usher.kube.api import Listing
 
 NO = ForbiddenError("you may not")
 
@@ -41,10 +40,8 @@ class Controller:
     async def get(self, path, model):
         return Object(Meta("usher", uid="role"))
 
-    async def list(self, path, model, fieldSelector):  # noqa: N803
-        return Listing(
-            items=[it for it in self.stored if fieldSelector.endswith("=" + it["metadata"]["name"])]
-        )
+    async def find_listed(self, path, name, model):
+        return next((each for each in self.stored if each["metadata"]["name"] == name), None)
 
     async def request(self, method, path, body=None, **options):
         *_, namespace, _, name = path.split("/")

@@ -8,7 +8,6 @@ from kueue_usher import keys
 from kueue_usher.api.meta import ConfigMap, Meta, Object, Owner
 from kueue_usher.cluster.policy import PolicyHolder
 from kueue_usher.controllers.lastgood import LastGoodPolicyKeeper
-from kueue_usher.kube.api import Listing
 
 BROKEN = {"policy.yaml": "["}
 
@@ -21,8 +20,8 @@ class Server:
     def __init__(self, live):
         self.live, self.patches = live, []
 
-    async def list(self, path, model, **query):
-        return Listing(items=[Object(Meta("usher", uid="ours"))])
+    async def find_listed(self, path, name, model):
+        return Object(Meta("usher", uid="ours"))
 
     async def find(self, path, model):
         return Object(Meta(resource_version=self.live))

@@ -429,3 +429,20 @@ def test_kueues_message_alone_can_show_a_topology_with_no_nodes(more, is_advised
     workload = run("a", 8, 1, unreserved(NO_DOMAINS + more))
     cause = Causes(cluster(unknown={"ClusterQueue"}), None).find(workload)
     assert ("autoscales: true" in cause.message) == is_advised
+
+
+@pytest.mark.parametrize(
+    ("term", "is_blamed"),
+    [
+        ({}, True),
+        ({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n2"]}]}, True),
+        ({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]}, False),
+    ],
+    ids=["empty", "another node", "this node"],
+)
+def test_an_affinity_is_read_as_the_scheduler_reads_it(term, is_blamed):
+    node = convert({"metadata": {"name": "n1", "labels": {"gpu": "h100", "bought": "reserved"}}}, Node)
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    pending, mine = pod(unschedulable=NO_GPUS, spec={"affinity": {"nodeAffinity": required}}), holder("mine")
+    cause = Causes(cluster(team()), [mine], CATALOG, [node]).find(mine, [pending])
+    assert ("its node affinity" in cause.message) == is_blamed

@@ -15,7 +15,7 @@ from kueue_usher.jobs.groups import place_services
 from kueue_usher.kube.api import PODS, SERVICES, Api
 from kueue_usher.scheduler.usage import find_end
 
-_OWNER_LABELS = {"Job": "batch.kubernetes.io/job-name", "JobSet": keys.JOBSET_PREFIX + "jobset-name"}
+_OWNER_LABELS = {"Job": keys.JOB_NAME_LABEL, "JobSet": keys.JOBSET_NAME_LABEL}
 
 
 async def is_eviction_mistaken(api: Api, workload: Workload) -> bool:
@@ -46,7 +46,7 @@ def is_only_finishing(pods: Sequence[Pod], count: int) -> bool:
 
 
 def _is_working(pod: Pod) -> bool:
-    if any(each.type == "Ready" and each.status == "True" for each in pod.status.conditions):
+    if pod.find_condition("Ready"):
         return True
     unready = [each.state.terminated for each in pod.status.container_statuses if not each.ready]
     return bool(unready) and all(each and each.exit_code == 0 for each in unready)

@@ -22,7 +22,16 @@ from typing import NamedTuple
 from kueue_usher import keys
 from kueue_usher.api.meta import Json, Model, Object, drop_nulls
 from kueue_usher.jobs.groups import Founding
-from kueue_usher.kube.api import PODS, TIMEOUT, Api, ApiError, Resource, read_answer
+from kueue_usher.kube.api import (
+    MERGE_PATCH,
+    PODS,
+    TIMEOUT,
+    Api,
+    ApiError,
+    Resource,
+    ignore_status,
+    read_answer,
+)
 from kueue_usher.kube.throttle import Batches, call_each, call_until
 
 log = logging.getLogger(__name__)
@@ -186,15 +195,10 @@ async def annotate_lease(
 
     async def patch() -> bytes:
         body = {"metadata": {"annotations": annotations}}
-        return await api.request(
-            "PATCH", LEASES.path(home, name), body, content_type="application/merge-patch+json"
-        )
+        return await api.request("PATCH", LEASES.path(home, name), body, content_type=MERGE_PATCH)
 
-    try:
+    with ignore_status(404):
         return await patch()
-    except ApiError as error:
-        if error.status != 404:
-            raise
     metadata: Json = {
         "name": name,
         "labels": {keys.MANAGED_BY_LABEL: "kueue-usher", **labels},
@@ -204,11 +208,8 @@ async def annotate_lease(
         metadata["ownerReferences"] = [
             {"apiVersion": "v1", "kind": "Namespace", "name": meta.name, "uid": meta.uid}
         ]
-    try:
+    with ignore_status(409):
         return await api.request("POST", LEASES.path(home), {"metadata": metadata})
-    except ApiError as error:
-        if error.status != 409:
-            raise
     return await patch()
 
 

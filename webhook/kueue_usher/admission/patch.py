@@ -13,7 +13,17 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.api.meta import Json, Meta, Requirement
-from kueue_usher.api.pods import Container, PodSpec, PreferredTerm, Term, list_lacking, narrow_terms
+from kueue_usher.api.pods import (
+    PREFERRED_PATH,
+    REQUIRED_PATH,
+    TERMS_PATH,
+    Container,
+    PodSpec,
+    PreferredTerm,
+    Term,
+    list_lacking,
+    narrow_terms,
+)
 from kueue_usher.decision.edit import NO_POD_EDIT, OWN_SPEC, Edit, PodEdit, Restored, write_record
 from kueue_usher.decision.result import Decision
 from kueue_usher.jobs.job import GenericJob
@@ -22,8 +32,6 @@ from kueue_usher.jobs.podsets import NO_META, Form, JobPodSet
 from kueue_usher.memo import Memo
 
 _ZERO_REQUEST = {"ephemeral-storage": "0"}  # Not CPU or memory, which a LimitRange may fill in.
-TERMS = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
-_PREFERRED = (*TERMS[:2], "preferredDuringSchedulingIgnoredDuringExecution")
 _Operations = list[Json]
 _Filled = tuple[bool, bool] | None  # Whether there are labels, and annotations. None: no metadata at all.
 _patches = Memo()  # A patch names nothing that differs from run to run, so most have been written before.
@@ -97,7 +105,7 @@ def _write_patch(
             _add_affinity(operations, target.spec_path, target.spec, added)
             if added.note and target.spec.has_room_for_note:
                 spec, note = added.apply(target.spec), [PreferredTerm(1, Term(added.note))]
-                operations.append(set_affinity(target.spec_path, spec, _PREFERRED, note))
+                operations.append(set_affinity(target.spec_path, spec, PREFERRED_PATH, note))
     return msgspec.json.encode(operations)
 
 
@@ -155,23 +163,23 @@ def _add_affinity(operations: _Operations, path: Path, spec: PodSpec, added: Pod
     if not added.replaced_terms or added.replaced_terms != spec.terms:
         _add_exclusions(operations, path, spec, added.excluded)
     elif terms := narrow_terms(added.terms, added.excluded):
-        _add(operations, (*path, *TERMS), terms)
+        _add(operations, (*path, *TERMS_PATH), terms)
     else:
-        operations.append({"op": "remove", "path": _point((*path, *TERMS[:-1]))})
+        operations.append({"op": "remove", "path": _point((*path, *REQUIRED_PATH))})
 
 
 def _add_exclusions(
     operations: _Operations, path: Path, spec: PodSpec, excluded: Sequence[Requirement]
 ) -> None:
     for index, term in enumerate(spec.terms):
-        expressions, lacking = (*path, *TERMS, index, "matchExpressions"), list_lacking(term, excluded)
+        expressions, lacking = (*path, *TERMS_PATH, index, "matchExpressions"), list_lacking(term, excluded)
         if term.match_expressions:
             for each in lacking:
                 _add(operations, (*expressions, "-"), each)
         elif lacking:
             _add(operations, expressions, lacking)
     if excluded and not spec.terms:
-        operations.append(set_affinity(path, spec, TERMS, narrow_terms((), excluded)))
+        operations.append(set_affinity(path, spec, TERMS_PATH, narrow_terms((), excluded)))
 
 
 def set_affinity(path: Path, spec: PodSpec, fields: Sequence[str], value: Any) -> Json:

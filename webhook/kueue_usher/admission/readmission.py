@@ -15,16 +15,17 @@ from msgspec import to_builtins
 
 from kueue_usher import keys
 from kueue_usher.admission.evictions import is_eviction_mistaken
-from kueue_usher.admission.patch import TERMS, set_affinity
+from kueue_usher.admission.patch import set_affinity
 from kueue_usher.admission.review import Request, Response, Status
 from kueue_usher.admission.reviewer import Source
+from kueue_usher.api.kueue import list_flavor_names
 from kueue_usher.api.meta import Json, decode
-from kueue_usher.api.pods import PodSpec, Term
+from kueue_usher.api.pods import TERMS_PATH, PodSpec, Term
 from kueue_usher.api.view import Ref, View
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.kueue import locate_workloads
 from kueue_usher.decision.placement.readmission import correct_flavors
-from kueue_usher.kube.api import Api, ApiError
+from kueue_usher.kube.api import JSON_PATCH, Api, ApiError
 from kueue_usher.scheduler.usage import find_cluster_queue, is_countable, is_waiting, read_requests
 
 log = logging.getLogger(__name__)
@@ -112,9 +113,7 @@ class Readmission:
         return correct_flavors(view, self._source.policy.catalog, view.cluster_queues[queue], workload, given)
 
     def _is_ours(self, view: View, workload: Workload) -> bool:
-        policy, namespace = self._source.policy, view.namespaces.get(workload.metadata.namespace)
-        scope = namespace and policy.scope(namespace)
-        return bool(scope and scope.selected and not policy.is_audited(scope))
+        return self._source.policy.enforces(view, workload.metadata.namespace)
 
     async def _narrow(self, workload: Workload, terms: Sequence[tuple[Term, ...]]) -> None:
         """Kueue reads the affinity from the Workload, and does not compare it with the job's."""
@@ -123,20 +122,13 @@ class Readmission:
         for index, (pod_set, required) in enumerate(zip(workload.spec.pod_sets, terms, strict=True)):
             if required:
                 at, spec = ("spec", "podSets", index, "template", "spec"), pod_set.template.spec or PodSpec()
-                patch.append(set_affinity(at, spec, TERMS, required))
+                patch.append(set_affinity(at, spec, TERMS_PATH, required))
         path = locate_workloads(self._source.view.kueue_version or "").path(meta.namespace, meta.name)
-        await self._api.request("PATCH", path, to_builtins(patch), content_type="application/json-patch+json")
+        await self._api.request("PATCH", path, to_builtins(patch), content_type=JSON_PATCH)
         log.info("ruled out a flavor that Workload %s did not ask for", workload.key)
 
 
 def _list_offers(view: View) -> Offers:
-    return view.derive(
-        "offers",
-        lambda: {
-            (name, flavor.name)
-            for name, queue in view.cluster_queues.items()
-            for group in queue.resource_groups
-            for flavor in group.flavors
-            if flavor.name in view.flavors
-        },
-    )
+    queues = view.cluster_queues.values()
+    offers = ((each.key, name) for each in queues for name in list_flavor_names(each.resource_groups))
+    return view.derive("offers", lambda: {each for each in offers if each[1] in view.flavors})

@@ -24,7 +24,7 @@ from kueue_usher.decision.turns import find_unmade_queue
 from kueue_usher.decision.update import decide_update
 from kueue_usher.decision.updates.running import decide_orphaning
 from kueue_usher.jobs.groups import Founding, GroupFacts, GroupKey, find_group_key
-from kueue_usher.jobs.job import GenericJob, read_workload
+from kueue_usher.jobs.job import GenericJob, read_object, read_workload
 from kueue_usher.jobs.kinds import JOB_SET, KINDS, STATEFUL_SET, UNQUEUEABLE, Kind
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.settings import Choices
@@ -161,7 +161,7 @@ class Reviewer:
             return None
         stored = await self._read(JOB_SET, namespace, owner.name, deadline)
         with suppress(ValueError):
-            return read_workload(JOB_SET, json.encode(stored)) if stored else None
+            return read_object(JOB_SET, stored) if stored else None
         return None
 
     async def _decide(self, case: Case, deadline: float, decide: Decide = _decide_new) -> Decision:

@@ -10,7 +10,7 @@ from functools import cache, cached_property, partial
 from msgspec.structs import asdict, replace
 
 from kueue_usher.answers.answer import Party, Prospect, RunAnswer
-from kueue_usher.answers.board import RENEW_SECONDS, SLACK_SECONDS, Board
+from kueue_usher.answers.board import SLACK_SECONDS, STALE_SECONDS, Board
 from kueue_usher.answers.prospects import Prospects
 from kueue_usher.answers.runs import Run, quote_event
 from kueue_usher.answers.suggestions import suggest
@@ -151,7 +151,7 @@ class Answers:
                 is_missed = board.is_whole and each.metadata.uid not in board.runs
                 if is_missed and rank(each).queued_at < now - SLACK_SECONDS:
                     del boards[each.metadata.namespace]
-        return {name: it for name, it in boards.items() if it.written > now - RENEW_SECONDS - SLACK_SECONDS}
+        return {name: it for name, it in boards.items() if it.written > now - STALE_SECONDS}
 
     def _find_published(self, workload: Workload) -> Prospect | None:
         """Unless the Workload shows that it is out of date."""

@@ -16,6 +16,7 @@ ROW_BYTES = 75
 # A reader may read only its own namespace, so a board's age is how it learns that the controller has died.
 RENEW_SECONDS = 1800
 SLACK_SECONDS = 120  # A controller that is up is never this far behind.
+STALE_SECONDS = RENEW_SECONDS + SLACK_SECONDS
 DRIFT = 0.01  # A start that moves by a smaller share of the wait is no news.
 LAG = 0.25  # An earliest start moves with the clock, and one that lags by this share is still true.
 

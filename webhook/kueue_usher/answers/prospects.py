@@ -8,15 +8,15 @@ from msgspec.structs import replace
 
 from kueue_usher.answers.answer import PoolSupply, Prospect
 from kueue_usher.answers.suggestions import MENDABLE
-from kueue_usher.api.quantity import IN_BYTES, format_quantity
+from kueue_usher.api.quantity import format_quantity, parse_quantity
 from kueue_usher.api.workloads import Workload
+from kueue_usher.chart.objects import spell_unbounded
 from kueue_usher.cluster.snapshot import Snapshot
 from kueue_usher.diagnosis.cause import SHORT_OF_QUOTA, Cause, State
 from kueue_usher.diagnosis.forecast import Forecast, Replay, Unknown
-from kueue_usher.diagnosis.pools import UNBOUNDED
 from kueue_usher.diagnosis.quota import QuotaState
 from kueue_usher.scheduler import usage
-from kueue_usher.scheduler.demand import ONE, Demand
+from kueue_usher.scheduler.demand import Demand
 from kueue_usher.scheduler.quota import map_queues
 from kueue_usher.scheduler.usage import rank, takes_turns
 from kueue_usher.scheduler.wording import Wording
@@ -101,7 +101,7 @@ class Prospects:
         resource = wording.pick_resource(quota.list_lacking(name, needs, quota.measure_free))
         flavors = quota.list_flavors(name, needs, resource)
         is_of_one_type = len({wording.identify(each, resource).accelerators for each in flavors}) == 1
-        unbounded = ONE * UNBOUNDED ** (2 if resource.startswith(IN_BYTES) else 1)
+        unbounded = parse_quantity(spell_unbounded(resource))
         free = tuple(
             PoolSupply(
                 (is_of_one_type and wording.identify(each, resource).pool)

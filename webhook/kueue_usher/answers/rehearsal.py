@@ -1,7 +1,7 @@
-"""The webhook's own `Reviewer` at work on a snapshot, for runs that exist already."""
+"""The webhook's own `Reviewer` at work on a snapshot: what a stored run would get if it came again."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import msgspec
@@ -10,16 +10,21 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.admission.review import GroupKind, Request
 from kueue_usher.admission.reviewer import Reviewer
-from kueue_usher.api.meta import Json, Meta, Object, convert
+from kueue_usher.answers.runs import Run
+from kueue_usher.api import pods, workloads
+from kueue_usher.api.meta import Json, Meta, Object, Owner, convert
 from kueue_usher.api.view import OWNING_POD, Ref, View
+from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.kueue import KUEUE_KINDS
 from kueue_usher.cluster.snapshot import Snapshot, known
 from kueue_usher.decision.case import Case, User
+from kueue_usher.decision.original import recover_original
 from kueue_usher.decision.result import Decision
 from kueue_usher.jobs.groups import GroupFacts, GroupKey, place_services
-from kueue_usher.jobs.job import GenericJob
+from kueue_usher.jobs.job import GenericJob, read_object
 from kueue_usher.jobs.kinds import POD, Kind
 from kueue_usher.policy.compiled import CompiledPolicy
+from kueue_usher.scheduler.demand import Demand
 
 TIMEOUT = 60  # For a review's look-ups.
 
@@ -66,3 +71,55 @@ class Rehearsal(Reviewer):
             self._asked |= {*wanted} - {*failed}
         pods = [*view.owning_pods, *(each.key for each in refs if each.kind == OWNING_POD)]
         return self.view.overlay((OWNING_POD, self._pods[key]) for key in pods if key in self._pods), failed
+
+
+def read_original(facts: Snapshot, run: Run, stored: Json) -> GenericJob | None:
+    """Return None for a kind that the webhook does not know, or an object that it could not read."""
+    if not (kind := facts.kinds.get(Owner(stored["apiVersion"], stored["kind"]).group_kind)):
+        return None
+    try:
+        return read_object(kind, recover_original(kind, stored, run.workload))
+    except (ValueError, RecursionError):
+        return None
+
+
+def choose_user(facts: Snapshot, run: Run) -> User:
+    """The record has no groups, so only the caller's are known."""
+    name, is_declared = run.find_submitter()
+    caller = known(facts.caller, User())
+    return caller if is_declared or name in ("", caller.username) else User(name)
+
+
+def imagine(view: View, meta: Meta, decisions: Sequence[Decision], usual_priority: int) -> Workload | None:
+    """It does not exist yet, and so comes last among those of its priority.
+
+    There is a decision for each shape of pod in a group, and otherwise one.
+    """
+    choices = decisions[0].choices
+    if not choices or not choices.queue or any(each.is_audit or not each.pods for each in decisions):
+        return None
+    demands = (placed.demand for each in decisions for placed in each.pods)
+    priority = view.priority_classes.get(choices.priority.value) if choices.priority else None
+    spec = workloads.WorkloadSpec(
+        choices.queue.value,
+        tuple(_build_pod_set(str(number), each) for number, each in enumerate(demands)),
+        priority.value if priority else usual_priority,
+        maximum_execution_time_seconds=choices.max_run_time.value if choices.max_run_time else None,
+    )
+    return Workload(replace(meta, creation_timestamp=None), spec)
+
+
+def _build_pod_set(name: str, demand: Demand) -> workloads.PodSet:
+    # Kueue counts a LimitRange's defaults and a RuntimeClass's overhead too.
+    charges = Counter(dict((demand.created or demand).requests)) + Counter(dict(demand.devices))
+    requests = pods.Resources({name: f"{amount}m" for name, amount in charges.items()})
+    spec = pods.PodSpec(
+        (pods.Container(requests),),
+        node_selector=dict(demand.node_selector),
+        affinity=pods.require_terms(demand.terms),
+        tolerations=demand.tolerations,
+    )
+    level, slices = demand.topology, demand.slices or ("", 0)
+    is_free = True if level == "" else None
+    topology = workloads.TopologyRequest(demand.within, level or "", is_free, demand.group, *slices)
+    return workloads.PodSet(name, demand.count, demand.min_count, pods.PodTemplate(spec=spec), topology)

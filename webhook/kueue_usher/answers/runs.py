@@ -218,8 +218,8 @@ def _list_given_names(meta: Meta) -> Iterator[tuple[str, str]]:
         yield "group", entries.get(keys.GROUP_LABEL, "")
     yield "skypilot", annotations.get("skypilot-managed-job-name", "")
     # An orphan keeps these.
-    yield "job", labels.get("batch.kubernetes.io/job-name", "")
-    yield "jobset", labels.get(f"{keys.JOBSET_PREFIX}jobset-name", "")
+    yield "job", labels.get(keys.JOB_NAME_LABEL, "")
+    yield "jobset", labels.get(keys.JOBSET_NAME_LABEL, "")
     yield "flyte", labels.get("execution-id", "")
     if run_id := annotations.get("metaflow/run_id"):
         yield "metaflow", run_id

@@ -4,18 +4,17 @@ Each is tried as the user would try it: the changed run goes through the webhook
 limits apply, and then to the back of its line in the replay.
 """
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.answers.answer import Amendment
-from kueue_usher.answers.rehearsal import Rehearsal
+from kueue_usher.answers.rehearsal import Rehearsal, choose_user, imagine, read_original
 from kueue_usher.answers.runs import Run
-from kueue_usher.answers.submission import choose_user, imagine, read_original
 from kueue_usher.api.pods import Container as PodContainer
-from kueue_usher.api.pods import PodSpec, Resources, require_terms
+from kueue_usher.api.pods import PodSpec, Resources, drop_selectors
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot, known
 from kueue_usher.decision.case import User
@@ -212,19 +211,6 @@ def apply_change(catalog: Catalog, jobs: list[GenericJob], change: Amendment) ->
         ]
         changed.append(replace(job, meta=meta, pod_sets=measure(pod_sets)))
     return changed
-
-
-def drop_selectors(spec: PodSpec, unwanted: Container[str]) -> PodSpec:
-    selector = {key: value for key, value in spec.node_selector.items() if key not in unwanted}
-    terms = tuple(
-        replace(each, match_expressions=tuple(it for it in each.match_expressions if it.key not in unwanted))
-        for each in spec.terms
-    )
-    if terms == spec.terms:
-        return replace(spec, node_selector=selector)
-    # A term that asked only for the type now accepts every node, and so does the whole affinity.
-    is_narrow = all(each.match_expressions or each.match_fields for each in terms)
-    return replace(spec, node_selector=selector, affinity=require_terms(terms if is_narrow else ()))
 
 
 def _change_spec(catalog: Catalog, spec: PodSpec, change: Amendment) -> PodSpec:

@@ -3,9 +3,8 @@
 from functools import partial
 
 from kueue_usher import keys
-from kueue_usher.answers.rehearsal import Rehearsal
+from kueue_usher.answers.rehearsal import Rehearsal, choose_user, read_original
 from kueue_usher.answers.runs import Run
-from kueue_usher.answers.submission import choose_user, read_original
 from kueue_usher.api.view import UnknownError
 from kueue_usher.cluster.snapshot import Snapshot, known
 from kueue_usher.decision.result import Decision

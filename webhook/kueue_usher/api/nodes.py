@@ -59,23 +59,19 @@ class Node(Object, frozen=True):
         return not (
             self.spec.unschedulable
             or any(each.type == "Ready" and each.status != "True" for each in self.status.conditions)
-            or any(taint.key.startswith(PASSING_TAINTS) for taint in self._barriers)
+            or any(it.repels and it.key.startswith(PASSING_TAINTS) for it in self.spec.taints)
         )
 
     @property
     def taints(self) -> frozenset[Taint]:
         """The taints that a pod must tolerate once the node is up."""
-        return frozenset(each for each in self._barriers if not each.key.startswith(PASSING_TAINTS))
+        return frozenset(it for it in self.spec.taints if it.repels and not it.key.startswith(PASSING_TAINTS))
 
     @property
     def resources(self) -> list[str]:
         """Those that it has some of, under a name that a pod can request."""
         names = self.status.allocatable
         return [name for name in names if self.count(name) > 0 and re.fullmatch(LABEL_KEY_PATTERN, name)]
-
-    @property
-    def _barriers(self) -> list[Taint]:
-        return [taint for taint in self.spec.taints if taint.effect in ("NoSchedule", "NoExecute")]
 
     def count(self, resource: str) -> int:
         """In thousandths."""

@@ -1,6 +1,6 @@
 """A pod: the parts that decide where it may run and what it costs, and those that tell whether it runs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -8,11 +8,23 @@ from kueue_usher import keys
 from kueue_usher.api.meta import Condition, Meta, Model, Object, Requirement
 from kueue_usher.api.quantity import Quantity, parse_quantity
 
+# From a pod's spec to its node affinity, in JSON.
+REQUIRED_PATH = ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+PREFERRED_PATH = ("affinity", "nodeAffinity", "preferredDuringSchedulingIgnoredDuringExecution")
+TERMS_PATH = (*REQUIRED_PATH, "nodeSelectorTerms")
+
 
 class Taint(Model, frozen=True):
     key: str
     value: str = ""
     effect: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.key}{self.value and '='}{self.value}:{self.effect}"
+
+    @property
+    def repels(self) -> bool:
+        return self.effect in ("NoSchedule", "NoExecute")
 
 
 class Toleration(Model, frozen=True):
@@ -166,6 +178,19 @@ def narrow_terms(terms: Sequence[Term], excluded: Sequence[Requirement]) -> tupl
 
 def require_terms(terms: tuple[Term, ...]) -> Affinity | None:
     return Affinity(NodeAffinity(NodeSelector(terms))) if terms else None
+
+
+def drop_selectors(spec: PodSpec, unwanted: Collection[str]) -> PodSpec:
+    selector = {key: value for key, value in spec.node_selector.items() if key not in unwanted}
+    terms = tuple(
+        replace(each, match_expressions=tuple(it for it in each.match_expressions if it.key not in unwanted))
+        for each in spec.terms
+    )
+    if terms == spec.terms:
+        return replace(spec, node_selector=selector)
+    # A term that asked only for the type now accepts every node, and so does the whole affinity.
+    is_narrow = all(each.match_expressions or each.match_fields for each in terms)
+    return replace(spec, node_selector=selector, affinity=require_terms(terms if is_narrow else ()))
 
 
 class PodTemplate(Model, frozen=True):

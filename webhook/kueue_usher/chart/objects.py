@@ -10,7 +10,7 @@ import msgspec
 from kueue_usher import keys
 from kueue_usher.api.kueue import BY_USAGE
 from kueue_usher.api.meta import Json
-from kueue_usher.api.quantity import Quantity, parse_quantity
+from kueue_usher.api.quantity import IN_BYTES, Quantity, parse_quantity
 from kueue_usher.chart.flavors import (
     NAME,
     ChartFlavor,
@@ -123,7 +123,7 @@ def _allot(
 
 def spell_unbounded(resource: str) -> str:
     """Return the quota that stands for no limit."""
-    return "1E" if resource.startswith(("memory", "ephemeral-storage", "hugepages-")) else "1G"
+    return "1E" if resource.startswith(IN_BYTES) else "1G"
 
 
 def _count(amount: Quantity) -> int:

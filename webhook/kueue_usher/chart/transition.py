@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kueue_usher import keys
 from kueue_usher.api.kueue import ClusterQueue, FlavorSpec, list_flavor_names
 from kueue_usher.api.meta import Json, convert
 from kueue_usher.api.quantity import parse_quantity
@@ -28,7 +29,6 @@ from kueue_usher.chart.objects import list_charted, spell_cohort_field, spell_un
 from kueue_usher.policy.model import Team, Values
 from kueue_usher.text import list_names
 
-HELM_RELEASE_ANNOTATION = "meta.helm.sh/release-name"
 UNLIMITED = parse_quantity(spell_unbounded(""))
 
 QuotaKey = tuple[str, str, str]  # ClusterQueue, flavor and resource.
@@ -160,7 +160,7 @@ def _list_live(view: View, release: str) -> list[ClusterQueue]:
 
 
 def _is_helms(queue: ClusterQueue) -> bool:
-    return HELM_RELEASE_ANNOTATION in queue.metadata.annotations
+    return keys.HELM_RELEASE_ANNOTATION in queue.metadata.annotations
 
 
 def _check_queues(values: Values, queues: list[ClusterQueue]) -> Iterator[Hazard]:

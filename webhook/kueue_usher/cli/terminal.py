@@ -114,12 +114,8 @@ def print_data(data: Any, output: Format) -> None:
     """Print as JSON or YAML."""
     if output is Format.YAML:
         typer.echo(yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=2**30), nl=False)
-        return
-    try:
-        text = msgspec.json.format(json.dumps(data))  # `json` indents thousands of runs slowly.
-    except msgspec.DecodeError:  # A lone surrogate, which `json` keeps as an escape.
-        text = json.dumps(data, indent=2)
-    typer.echo(text)
+    else:
+        typer.echo(json.dumps(data, indent=2))
 
 
 class _Dumper(yaml.SafeDumper):

@@ -4,10 +4,9 @@ from kueue_usher.api.meta import Json
 from kueue_usher.api.view import TABLES
 from kueue_usher.cluster.lists import Loader
 from kueue_usher.jobs.kinds import Kind
-from kueue_usher.kube.api import ApiError, DeniedError, Resource
+from kueue_usher.kube.api import APPLY_PATCH, ApiError, DeniedError, Resource
 
 CREATE_TIMEOUT = 40.0  # The API server gives all webhooks together 34 seconds.
-_APPLY = "application/apply-patch+yaml"
 _HELM_4 = ("helm", "Apply")  # As it signs the fields that it writes.
 
 
@@ -33,7 +32,7 @@ async def try_apply(loader: Loader, made: Json) -> ApiError | None:
         # Helm 4 gives way to whoever has changed a field since. Helm 3 and Argo CD overwrite it.
         writers = {(it.get("manager"), it["operation"]) for it in stored["metadata"].get("managedFields", ())}
         query = {"dryRun": "All", "fieldManager": "helm", "force": str(_HELM_4 not in writers).lower()}
-        await loader.api.request("PATCH", path, made, query=query, content_type=_APPLY)
+        await loader.api.request("PATCH", path, made, query=query, content_type=APPLY_PATCH)
     except ApiError as error:
         if isinstance(error, DeniedError) or error.status in (0, 401, 429):
             raise

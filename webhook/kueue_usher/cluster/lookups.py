@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial, reduce
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from kueue_usher import keys
 from kueue_usher.api.inventory import CLAIM_TEMPLATE, RESOURCE_GROUP, DeviceFacts, ResourceClaimTemplate
@@ -75,7 +75,7 @@ class Lookups:
             home, _, name = ref.key.rpartition("/")
             async with turn, self._confirming:
                 if ref.kind == OWNING_POD:
-                    read[ref] = await self._list_one(PODS.path(home), name, Object, metadata_only=True)
+                    read[ref] = await self._api.find_listed(PODS.path(home), name, Object, metadata_only=True)
                 else:
                     path = locate(ref.kind, view.kueue_version).path(home, name)
                     read[ref] = await self._api.find(path, TABLES[ref.kind].model)
@@ -102,14 +102,9 @@ class Lookups:
 
         async def find() -> Json | None:
             async with self._find_limits(namespace)[1], self._confirming:
-                return await self._list_one(path, name, Json)
+                return await self._api.find_listed(path, name, Json)
 
         return await self._attempt(find, min(deadline, time.monotonic() + CONFIRM_SECONDS))
-
-    async def _list_one(self, path: str, name: str, model: type[T], **options: Any) -> T | None:
-        """Unlike a get, this needs no permission beyond that to list."""
-        listed = await self._api.list(path, model, fieldSelector=f"metadata.name={name}", **options)
-        return next(iter(listed.items), None)
 
     async def _read_groups(
         self, search: Search, groups: list[GroupKey], deadline: float

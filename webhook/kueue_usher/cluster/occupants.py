@@ -14,7 +14,7 @@ from kueue_usher.api.meta import Meta
 from kueue_usher.api.workloads import Work
 from kueue_usher.diagnosis.pools import LIVE_PODS
 from kueue_usher.jobs.kinds import KINDS, Kind
-from kueue_usher.kube.api import Api, ApiError, Resource
+from kueue_usher.kube.api import Api, Resource, ignore_status
 from kueue_usher.text import quote
 
 # Workloads cannot be selected by queue, and each of SkyPilot's is 60 kB.
@@ -71,7 +71,7 @@ async def _search(api: Api, queue: LocalQueue, resource: Resource, **query: str)
 
 async def _list_work(api: Api, queue: LocalQueue, resource: Resource, **query: Any) -> AsyncIterator[Work]:
     """Yield the queue's unfinished objects, reading a page at a time."""
-    try:
+    with ignore_status(404):  # The kind is not installed.
         path = resource.path(queue.metadata.namespace)
         async for page in api.list_pages(path, Work, limit=str(PAGE_SIZE), **query):
             for each in page.items:
@@ -81,6 +81,3 @@ async def _list_work(api: Api, queue: LocalQueue, resource: Resource, **query: A
             # One that has the queue's label and cannot be read may be unfinished.
             for name in page.odd if "labelSelector" in query else ():
                 yield Work(Meta(name.rpartition("/")[2]))
-    except ApiError as error:
-        if error.status != 404:  # The kind is not installed.
-            raise

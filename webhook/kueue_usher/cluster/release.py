@@ -27,7 +27,7 @@ class Release(NamedTuple):
 
     def owns(self, meta: Meta) -> bool:
         """Helm goes by its annotations. Argo CD writes none, and then the chart's labels tell."""
-        if name := meta.annotations.get("meta.helm.sh/release-name"):
+        if name := meta.annotations.get(keys.HELM_RELEASE_ANNOTATION):
             return (name, meta.annotations.get("meta.helm.sh/release-namespace")) == self
         return is_of_release(meta, self.name)
 

@@ -19,7 +19,7 @@ from kueue_usher.admission.reviewer import Reviewer
 from kueue_usher.answers.answers import Answers
 from kueue_usher.answers.rehearsal import build_request
 from kueue_usher.answers.runs import Run
-from kueue_usher.api.meta import Json, convert
+from kueue_usher.api.meta import Json, Owner, convert
 from kueue_usher.api.workloads import Workload
 from kueue_usher.chart.flavors import name_flavor
 from kueue_usher.cluster.files import FileSource
@@ -28,7 +28,7 @@ from kueue_usher.commands.printing import print_row
 from kueue_usher.commands.why.table import print_answer
 from kueue_usher.decision.case import User
 from kueue_usher.documents import Document
-from kueue_usher.jobs.job import GenericJob, read_workload
+from kueue_usher.jobs.job import GenericJob, read_object
 from kueue_usher.jobs.kinds import KINDS
 from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.policy.parse import parse_values
@@ -153,8 +153,7 @@ async def _submit(session: aiohttp.ClientSession, manifest: Json, user: str) -> 
 
 
 def _read_job(manifest: Json) -> GenericJob:
-    kind = KINDS[manifest["apiVersion"].rpartition("/")[0], manifest["kind"]]
-    return read_workload(kind, msgspec.json.encode(manifest))
+    return read_object(KINDS[convert(manifest, Owner).group_kind], manifest)
 
 
 def _build_workload(source: FileSource, objects: list[Json], place: int) -> Workload:

@@ -12,13 +12,12 @@ from msgspec.structs import replace
 from kueue_usher import keys
 from kueue_usher.api.events import WEBHOOK
 from kueue_usher.api.meta import Json, Owner
-from kueue_usher.kube.api import EVENTS, Api, ApiError
+from kueue_usher.kube.api import EVENTS, MERGE_PATCH, Api, ApiError
 from kueue_usher.kube.throttle import Throttle
 from kueue_usher.text import make_printable
 
 log = logging.getLogger(__name__)
 
-MERGE_PATCH = "application/merge-patch+json"
 REPEAT_SECONDS = 300
 MAX_REMEMBERED = 4096
 MAX_NAME = 253

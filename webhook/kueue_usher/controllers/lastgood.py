@@ -10,7 +10,7 @@ import logging
 from kueue_usher import keys
 from kueue_usher.api.meta import ConfigMap, Json, Object
 from kueue_usher.cluster.live import LiveCluster, ObjectName, watch_config_map
-from kueue_usher.kube.api import CONFIG_MAPS, SERVICES, Api, ApiError
+from kueue_usher.kube.api import APPLY_PATCH, CONFIG_MAPS, JSON_PATCH, SERVICES, Api, ApiError
 
 log = logging.getLogger(__name__)
 
@@ -67,9 +67,8 @@ class LastGoodPolicyKeeper:
             await self._write(copy, owner, data, version)
 
     async def _find_owner(self) -> Json:
-        path, selector = SERVICES.path(self._holder.namespace), f"metadata.name={self._service}"
-        for each in (await self._api.list(path, Object, fieldSelector=selector)).items:
-            return {"apiVersion": "v1", "kind": "Service", "name": self._service, "uid": each.metadata.uid}
+        if found := await self._api.find_listed(SERVICES.path(self._holder.namespace), self._service, Object):
+            return {"apiVersion": "v1", "kind": "Service", "name": self._service, "uid": found.metadata.uid}
         raise ApiError(404, f"there is no Service {self._service} to own it")
 
     async def _is_live(self, version: str) -> bool:
@@ -81,7 +80,7 @@ class LastGoodPolicyKeeper:
         """RBAC can limit only an apply to one name. It cannot insist on being first, so it has no data."""
         labels = {keys.MANAGED_BY_LABEL: "kueue-usher"}
         metadata = {"name": self._name, "labels": labels, "ownerReferences": [owner]}
-        await self._patch("apply-patch+yaml", {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+        await self._patch(APPLY_PATCH, {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
 
     async def _write(self, copy: ConfigMap, owner: Json, data: dict[str, str], version: str) -> None:
         """This fails if the copy is no longer the one that was judged."""
@@ -92,10 +91,10 @@ class LastGoodPolicyKeeper:
             "/data": data,
         }
         patch = [{"op": "add", "path": path, "value": value} for path, value in fields.items()]
-        await self._patch("json-patch+json", patch)
+        await self._patch(JSON_PATCH, patch)
 
-    async def _patch(self, patch_type: str, body: object) -> None:
-        query, content_type = {"fieldManager": "kueue-usher"}, f"application/{patch_type}"
+    async def _patch(self, content_type: str, body: object) -> None:
+        query = {"fieldManager": "kueue-usher"}
         await self._api.request("PATCH", self._path, body, query=query, content_type=content_type)
 
 

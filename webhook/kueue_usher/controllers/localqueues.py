@@ -24,7 +24,7 @@ from kueue_usher.cluster.kueue import locate, locate_workloads
 from kueue_usher.cluster.live import LiveCluster
 from kueue_usher.cluster.occupants import Occupant, find_occupant
 from kueue_usher.controllers.events import EventRecorder, Notice
-from kueue_usher.kube.api import CONFIG_MAPS, NAMESPACES, Api, ApiError, Resource
+from kueue_usher.kube.api import CONFIG_MAPS, MERGE_PATCH, NAMESPACES, Api, ApiError, Resource, ignore_status
 from kueue_usher.kube.watch import Watch
 from kueue_usher.policy.compiled import CompiledPolicy, Scope
 from kueue_usher.policy.personal import MAX_QUEUES, find_shared, is_personal
@@ -202,8 +202,8 @@ class LocalQueueController:
                 if (room := room - 1) >= 0:
                     await self._create(namespace, name, {"clusterQueue": target} | terms)
             elif queue and terms != _write_terms(queue.spec.stop_policy, queue.spec.fair_sharing.weight):
-                path, merge = self._resource.path(namespace, name), "application/merge-patch+json"
-                await self._api.request("PATCH", path, {"spec": terms}, content_type=merge)
+                path = self._resource.path(namespace, name)
+                await self._api.request("PATCH", path, {"spec": terms}, content_type=MERGE_PATCH)
             if name in named or (queue and shared.metadata.name in per_user and not _has_faded(view, queue)):
                 wanted[name] = target
         return wanted
@@ -238,12 +238,9 @@ class LocalQueueController:
             "metadata": {"name": name, "labels": self._labels},
             "spec": spec,
         }
-        try:
+        with ignore_status(409):
             await self._api.create(self._resource.path(namespace), queue)
             log.info("made LocalQueue %s/%s for ClusterQueue %s", namespace, name, spec["clusterQueue"])
-        except ApiError as error:
-            if error.status != 409:
-                raise
 
     async def _confirm_move(self, queue: LocalQueue, target: str) -> bool:
         view = self._cluster.view
@@ -268,12 +265,9 @@ class LocalQueueController:
     async def _delete(self, queue: LocalQueue) -> None:
         meta = queue.metadata
         unchanged = {"preconditions": {"uid": meta.uid, "resourceVersion": meta.resource_version}}
-        try:
+        with ignore_status(404, 409):
             await self._api.request("DELETE", self._resource.path(meta.namespace, meta.name), unchanged)
             log.info("removed LocalQueue %s, which the policy no longer calls for as it was", queue.key)
-        except ApiError as error:
-            if error.status not in (404, 409):
-                raise
 
     def _report_blocked(self, queue: LocalQueue, target: str, cause: str) -> None:
         if not target:  # A queue that is merely unwanted harms nobody by staying.
@@ -323,6 +317,5 @@ def can_move_busy(view: View, queue: LocalQueue, target: str) -> bool:
 def _list_terms(queue: ClusterQueue) -> tuple[set[tuple[str, str]], set[str]]:
     """Waiting work was steered for these flavors and resources, and may start wrongly or never on others."""
     flavors = (flavor for group in queue.resource_groups for flavor in group.flavors)
-    return {(flavor.name, it.name) for flavor in flavors for it in flavor.resources}, {
-        *queue.spec.check_names
-    }
+    pairs = {(flavor.name, it.name) for flavor in flavors for it in flavor.resources}
+    return pairs, {*queue.spec.check_names}

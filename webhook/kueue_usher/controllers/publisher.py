@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.answers.answer import Prospect
-from kueue_usher.answers.board import KEY, RENEW_SECONDS, SLACK_SECONDS, Board
+from kueue_usher.answers.board import KEY, RENEW_SECONDS, STALE_SECONDS, Board
 from kueue_usher.api.meta import ConfigMap, Object
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import BOARD_NAME
 from kueue_usher.controllers.announcer import ROUND_SECONDS, WRITERS
-from kueue_usher.kube.api import CONFIG_MAPS, Api, ApiError, Resource
+from kueue_usher.kube.api import APPLY_PATCH, CONFIG_MAPS, Api, ApiError, Resource
 from kueue_usher.kube.throttle import Throttle, call_each
 from kueue_usher.kube.watch import Watch
 
@@ -121,7 +121,7 @@ class Publisher:
         if not board:
             return bool(stored and stored.owner == self._name)
         is_foreign = stored and stored.owner not in ("", self._name)
-        if stored and is_foreign and abs(now - stored.written) < RENEW_SECONDS + SLACK_SECONDS:
+        if stored and is_foreign and abs(now - stored.written) < STALE_SECONDS:
             return False  # Another release keeps it.
         is_intact = stored and stored[:2] == (written.digest, self._name)
         return board is not written.board or not is_intact or now - board.written > RENEW_SECONDS
@@ -145,7 +145,7 @@ class Publisher:
             path,
             {"apiVersion": "v1", "kind": "ConfigMap", "metadata": meta, "data": {KEY: text}},
             query={"fieldManager": "kueue-usher", "force": "true"},
-            content_type="application/apply-patch+yaml",
+            content_type=APPLY_PATCH,
         )
         self._wanted[name] = board
         self._written[name] = _Written(board, hash(text), now + PAUSE_SECONDS + len(text) / BYTES_PER_SECOND)

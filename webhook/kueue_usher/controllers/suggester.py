@@ -88,6 +88,6 @@ class Suggester:
         run, stored = Run.of(workload, pods=members[workload.key]), []
         for kind, namespace, name in run.list_reviewed(self._facts.kinds.values()):
             path = Resource(kind.api_version, kind.resource).path(namespace)
-            listed = await self._api.list(path, Json, fieldSelector=f"metadata.name={name}")
-            stored += [each | {"apiVersion": kind.api_version, "kind": kind.name} for each in listed.items]
+            if found := await self._api.find_listed(path, name, Json):
+                stored.append(found | {"apiVersion": kind.api_version, "kind": kind.name})
         return run._replace(stored=stored)

@@ -77,7 +77,7 @@ class Survey:
         self.stalls = self._time(snapshot.list_stalls(holders), workloads, now)
         stuck = (each for each in self.stalls if each.is_stuck(now, self._stuck_after))
         self.stuck = Counter({each.subject.uid: each.hang for each in stuck if each.hang}.values())
-        served = {name for name, each in view.namespaces.items() if policy.scope(each).selected}
+        served = policy.list_selected(view)
         prospects = Prospects(snapshot, Wording(view, catalog), QuotaState(view, workloads))
         causes = {each.workload: each.cause for each in self.stalls}
         self.found = [

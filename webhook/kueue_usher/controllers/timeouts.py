@@ -10,10 +10,10 @@ from kueue_usher.api.meta import Json, Model, Object
 from kueue_usher.api.workloads import ENDS, WorkSpec
 from kueue_usher.cluster.live import ObjectName
 from kueue_usher.controllers.announcer import ROUND_SECONDS
-from kueue_usher.controllers.events import MERGE_PATCH, format_time
+from kueue_usher.controllers.events import format_time
 from kueue_usher.diagnosis.stalls import Stall
 from kueue_usher.jobs.kinds import KINDS
-from kueue_usher.kube.api import CONFIG_MAPS, Api, ApiError, Resource
+from kueue_usher.kube.api import CONFIG_MAPS, MERGE_PATCH, Api, ApiError, Resource
 
 log = logging.getLogger(__name__)
 

@@ -4,6 +4,7 @@ Each function takes an object that `read_workload` can read, and returns a chang
 """
 
 from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import msgspec
@@ -11,9 +12,9 @@ import msgspec
 from kueue_usher import keys
 from kueue_usher.api import workloads
 from kueue_usher.api.meta import Json, Requirement, convert, drop_nulls
-from kueue_usher.api.pods import Toleration
+from kueue_usher.api.pods import PREFERRED_PATH, REQUIRED_PATH, TERMS_PATH, Toleration
 from kueue_usher.decision.edit import PodEdit, read_record
-from kueue_usher.jobs.job import GenericJob, read_workload
+from kueue_usher.jobs.job import GenericJob, read_object
 from kueue_usher.jobs.kinds import Kind
 from kueue_usher.jobs.layout import Path
 from kueue_usher.jobs.podsets import Form, JobPodSet
@@ -27,8 +28,6 @@ _KUEUE_LABELS = (
     keys.KUEUE_PREFIX + "cluster-queue-name",
 )
 _KUEUE_ANNOTATIONS = (keys.WORKLOAD_ANNOTATION, keys.ROLE_HASH_ANNOTATION)
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _NO_NODE = Requirement(keys.NO_NODE_LABEL, "Exists")
 
 
@@ -127,17 +126,17 @@ def _remove_pod_edit(obj: Json, pod_set: JobPodSet, added: PodEdit) -> None:
         _put(obj, spec, "nodeSelector", _find(obj, (*spec, "nodeSelector")) | added.replaced_selector)
     if added.zero_request:
         _drop_equal(obj, (*spec, "containers", 0, "resources", "requests"), {"ephemeral-storage": "0"})
-    affinity = (*spec, "affinity", "nodeAffinity")
     if pod_set.spec.note:
-        _put(obj, affinity, _PREFERRED, _find(obj, affinity)[_PREFERRED][1:])
+        affinity, preferred = (*spec, *PREFERRED_PATH[:-1]), PREFERRED_PATH[-1]
+        _put(obj, affinity, preferred, _find(obj, affinity)[preferred][1:])
     if added.replaced_terms:
         terms = msgspec.to_builtins(added.replaced_terms)
     elif added.excluded:
-        terms = _remove_exclusions(_find(obj, (*affinity, _REQUIRED)), added.excluded)
+        terms = _remove_exclusions(_find(obj, (*spec, *REQUIRED_PATH)), added.excluded)
     else:
         return
-    _find(obj, spec).setdefault("affinity", {}).setdefault("nodeAffinity", {}).setdefault(_REQUIRED, {})
-    _put(obj, (*affinity, _REQUIRED), "nodeSelectorTerms", [*terms])
+    reduce(lambda parent, field: parent.setdefault(field, {}), REQUIRED_PATH, _find(obj, spec))
+    _put(obj, (*spec, *REQUIRED_PATH), TERMS_PATH[-1], [*terms])
 
 
 def _remove_exclusions(required: Json, excluded: Iterable[Requirement]) -> list[Json]:
@@ -164,7 +163,7 @@ def _drop_runtime_patch(obj: Json, manager: str) -> None:
 
 
 def _copy(kind: Kind, stored: Json) -> tuple[Json, GenericJob]:
-    return drop_nulls(stored), read_workload(kind, msgspec.json.encode(stored))
+    return drop_nulls(stored), read_object(kind, stored)
 
 
 def _locate(pod_set: JobPodSet) -> tuple[Path, Path]:

@@ -14,15 +14,16 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.api.kueue import list_flavor_names
-from kueue_usher.api.nodes import Node, select_nodes
-from kueue_usher.api.pods import Pod, PodSpec, Term, require_terms
+from kueue_usher.api.nodes import NAME_KEY, Node, select_nodes
+from kueue_usher.api.pods import Pod, PodSpec, drop_selectors
 from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Workload
 from kueue_usher.diagnosis.cause import pass_on
 from kueue_usher.diagnosis.holders import Holder
 from kueue_usher.diagnosis.pools import UNBOUNDED
 from kueue_usher.diagnosis.quota import QuotaState
-from kueue_usher.scheduler.needs import may_tolerate
+from kueue_usher.nodefit.shapes import find_unmet, find_untolerated
+from kueue_usher.scheduler.demand import Demand
 from kueue_usher.scheduler.usage import read_held, read_requests
 from kueue_usher.scheduler.wording import Wording
 from kueue_usher.text import count_noun, list_names
@@ -137,7 +138,7 @@ class NodeState:
             if not (pool and each) or accelerators != wording.identify(flavor, resource).accelerators:
                 continue
             there = view.flavors[other].spec
-            moved = _drop_rules(spec, view.flavors[flavor].spec.node_labels.keys() | there.node_labels.keys())
+            moved = drop_selectors(spec, view.flavors[flavor].spec.node_labels | there.node_labels)
             moved = replace(moved, tolerations=spec.tolerations + there.tolerations)
             nodes = select_nodes(self._nodes or (), there.node_labels)
             rooms = (self._measure_free(it, resource) for it in nodes if not self._find_obstacle(it, moved))
@@ -153,14 +154,12 @@ class NodeState:
 
     def _find_obstacle(self, node: Node, spec: PodSpec) -> str:
         """Say what would keep the pod off this node even if it were empty."""
-        if not (
-            spec.node_selector.items() <= node.metadata.labels.items() and _has_affinity(node, spec.terms)
-        ):
+        if find_unmet(Demand.of(spec), node.metadata.labels | {NAME_KEY: node.key}):
             return _RULED_OUT
         if not node.is_up:
             return "cordoned" if node.spec.unschedulable else "not ready"
-        if taints := [it.key for it in node.taints if not any(may_tolerate(t, it) for t in spec.tolerations)]:
-            return f"with the taint {pass_on(min(taints))}, which its pods do not tolerate"
+        if taint := find_untolerated(spec.tolerations, node.taints):
+            return f"with the taint {pass_on(taint.key)}, which its pods do not tolerate"
         for resource, amount in read_requests(spec):
             if "/" in resource and not node.count(resource):
                 return f"with no {pass_on(resource)}, as when the device plugin is down"
@@ -181,24 +180,6 @@ class NodeState:
         unmet = [it for it in rules if not any(it.matches(node.metadata.labels) for node in nodes)]
         named = pass_on(list_names({each.key for each in unmet or rules} or ["metadata.name"]))
         return f"its node affinity on {named} matches none of the pool's nodes"
-
-
-def _has_affinity(node: Node, terms: Sequence[Term]) -> bool:
-    return not terms or any(
-        all(each.matches(node.metadata.labels) for each in term.match_expressions)
-        and all(each.matches({"metadata.name": node.key}) for each in term.match_fields)
-        for term in terms
-    )
-
-
-def _drop_rules(spec: PodSpec, labels: set[str]) -> PodSpec:
-    """Take away what keeps it to one pool."""
-    terms = (
-        replace(term, match_expressions=tuple(it for it in term.match_expressions if it.key not in labels))
-        for term in spec.terms
-    )
-    selector = {key: value for key, value in spec.node_selector.items() if key not in labels}
-    return replace(spec, node_selector=selector, affinity=require_terms(tuple(terms)))
 
 
 def _list_reasons(pod: Pod) -> list[str]:

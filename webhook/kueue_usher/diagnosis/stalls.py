@@ -75,7 +75,7 @@ def list_stalls(
     An Event counts if it is on a pod or on an owner of a Workload. Only opted-in namespaces are reported.
     An object with several Workloads can come several times.
     """
-    opted_in = {name for name, each in view.namespaces.items() if policy.scope(each).selected}
+    opted_in = policy.list_selected(view)
     ours = [each for each in workloads if each.metadata.namespace in opted_in]
     members, strays = match_pods(ours, (each for each in pods if each.metadata.namespace in opted_in))
     causes = Causes(view, workloads, policy.catalog, nodes, holders)

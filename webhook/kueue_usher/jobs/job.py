@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from kueue_usher.api.meta import Meta, Model, Owner, decode
+from kueue_usher.api.meta import Json, Meta, Model, Owner, decode
 from kueue_usher.api.pods import PodSpec, sum_requests
 from kueue_usher.api.trainer import JobStep
 from kueue_usher.jobs.kinds import APP_WRAPPER, JOB, JOB_SET, POD, SERVING_OWNERS, TRAIN_JOB, Kind
@@ -92,6 +92,10 @@ def read_workload(kind: Kind, data: bytes | msgspec.Raw) -> GenericJob:
     return GenericJob(
         kind, meta, spec, pod_sets, kind is POD, owner, serving_owner, detect_submitters(meta), data
     )
+
+
+def read_object(kind: Kind, obj: Json) -> GenericJob:
+    return read_workload(kind, msgspec.json.encode(obj))
 
 
 def measure(pod_sets: list[JobPodSet]) -> list[JobPodSet]:

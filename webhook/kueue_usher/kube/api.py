@@ -3,8 +3,8 @@
 import json
 import logging
 import re
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from email.utils import unquote
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -28,6 +28,8 @@ PAGE_SIZE = 500
 MAX_EVENT_SIZE = 8 * 2**20
 MAX_DEPTH = 100
 MAX_REASON = 200  # It may quote the object.
+MERGE_PATCH, JSON_PATCH = "application/merge-patch+json", "application/json-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
 _JSON = "application/json"
 _METADATA_AS = "application/json;g=meta.k8s.io;v=v1;as="
 _UNREACHABLE = (aiohttp.ClientError, HttpProcessingError, OSError, ProxyConnectionError, ProxyError)
@@ -55,6 +57,15 @@ class ApiError(Exception):
 
 class DeniedError(ApiError):
     """We lack the permission. A quota or an admission policy that refuses a write is a plain ApiError."""
+
+
+@contextmanager
+def ignore_status(*statuses: int) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
 
 
 class Resource(NamedTuple):
@@ -124,12 +135,14 @@ class Api:
 
     async def find(self, path: str, model: type[T], *, timeout: float = TIMEOUT) -> T | None:
         """Like `get`, but None for an object that does not exist."""
-        try:
+        with ignore_status(404):
             return await self.get(path, model, timeout=timeout)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        return None
+
+    async def find_listed(self, path: str, name: str, model: type[T], **options: Any) -> T | None:
+        """Like `find`, in the collection at `path`, for a caller that may only list."""
+        listed = await self.list(path, model, fieldSelector=f"metadata.name={name}", **options)
+        return next(iter(listed.items), None)
 
     async def list(self, path: str, model: type[T], **options: Any) -> Listing[T]:
         """Return the items of all `list_pages` as one listing, and log those that were left out."""

@@ -272,8 +272,7 @@ def _explain_closed(pods: Assigned, shapes: Sequence[NodeShape]) -> str:
     for shape in shapes:
         taint = find_untolerated(tolerations, shape.taints)
         if taint and not find_unmet(pods.demand, shape.labels):
-            name = f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
-            return f"the nodes that the pods select have a taint such as {quote(name)}; add a toleration"
+            return f"the nodes that the pods select have a taint such as {quote(taint)}; add a toleration"
     # What most nodes fail is most likely the mistake.
     unmet = Counter(find_unmet(pods.demand, shape.labels) for shape in shapes)
     return f"no node meets {unmet.most_common(1)[0][0]} and the pods' other selectors; correct or remove it"

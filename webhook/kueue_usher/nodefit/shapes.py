@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from kueue_usher.api.meta import Requirement
 from kueue_usher.api.nodes import NAME_KEY, CensusQuery, Domain, Machine
 from kueue_usher.api.pods import Taint, Term, Toleration, sum_requests
@@ -96,16 +98,12 @@ def _read_term(term: Term) -> list[Requirement]:
 
 
 def _list_daemons(view: View) -> list[Demand]:
-    return [
-        Demand(
-            1,
-            (*sum_requests(spec).items(), ("pods", ONE)),
-            (*spec.node_selector.items(), *([(NAME_KEY, spec.node_name)] if spec.node_name else [])),
-            spec.terms,
-            spec.tolerations,
-        )
-        for _, spec in view.inventory.list_all("DaemonSet")
-    ]
+    specs = (spec for _, spec in view.inventory.list_all("DaemonSet"))
+    pinned = (
+        replace(it, node_selector=it.node_selector | {NAME_KEY: it.node_name}) if it.node_name else it
+        for it in specs
+    )
+    return [Demand.of(each, (sum_requests(each) | {"pods": ONE}).items()) for each in pinned]
 
 
 def _describe(machine: Machine, domains: Mapping[Domain, int], daemons: Sequence[Demand]) -> NodeShape:

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from kueue_usher import keys
 from kueue_usher.api.meta import LabelSelector, Object
+from kueue_usher.api.view import View
 from kueue_usher.memo import Memo
 from kueue_usher.policy.accelerators import Catalog
 from kueue_usher.policy.model import LocalQueueEntry, Match, Rule, Values, expand_policy
@@ -205,6 +206,18 @@ class CompiledPolicy:
                 rules &= ~self._tas_rule
             scope = self._scopes[meta.name] = Scope(namespace, selected, rules, overrides)
         return scope
+
+    def find_scope(self, view: View, name: str) -> Scope | None:
+        """Return None for a namespace that is not known, or has not opted in."""
+        scope = self.scope(namespace) if (namespace := view.namespaces.get(name)) else None
+        return scope if scope and scope.selected else None
+
+    def list_selected(self, view: View) -> set[str]:
+        return {name for name, namespace in view.namespaces.items() if self.scope(namespace).selected}
+
+    def enforces(self, view: View, name: str) -> bool:
+        scope = self.find_scope(view, name)
+        return bool(scope and not self.is_audited(scope))
 
     def resolve_namespace(self, scope: Scope) -> Layer:
         """Return the settings of a namespace as such: rules that ask about a workload play no part."""

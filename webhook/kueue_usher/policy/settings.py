@@ -44,6 +44,9 @@ class Choice(NamedTuple, Generic[T]):
         """Whether the workload or its namespace asked for it."""
         return self.is_own or self.level is Level.NAMESPACE
 
+    def describe(self, setting: str) -> str:
+        return f"{setting} {quote(self.value)} (from {self.describe_source()})"
+
     def describe_source(self) -> str:
         in_policy = self.level in (Level.RULE, Level.ACCELERATOR, Level.DEFAULTS)
         return f"the policy's {self.source}" if in_policy else f"the {self.source}"

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from enum import StrEnum
 from fractions import Fraction
+from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -46,6 +47,11 @@ class Demand(Struct, frozen=True, gc=False):
     devices: tuple[tuple[str, int], ...] = ()  # What Kueue charges for its claims. No node lists these.
     ruled_out: tuple[tuple[str, str], ...] = ()  # The flavors that fail `terms` because of us, and why.
     created: Created | None = None
+
+    @classmethod
+    def of(cls, spec: PodSpec, requests: Iterable[tuple[str, int]] = (), **fields: Any) -> Self:
+        """One pod that may run where this spec may."""
+        return cls(1, (*requests,), (*spec.node_selector.items(),), spec.terms, spec.tolerations, **fields)
 
     def drop_amounts(self) -> "Demand":
         """Return what the runs of a sweep share. What follows from this alone is worth caching."""

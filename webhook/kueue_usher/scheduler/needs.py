@@ -7,13 +7,18 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.api.kueue import ClusterQueue, FlavorSpec, ResourceFlavor, ResourceGroup, Topology
+from kueue_usher.api.kueue import (
+    ClusterQueue,
+    FlavorSpec,
+    ResourceFlavor,
+    ResourceGroup,
+    Topology,
+    list_flavor_names,
+)
 from kueue_usher.api.pods import Taint, Toleration
 from kueue_usher.api.view import View
 from kueue_usher.scheduler.demand import ONE, Demand, charge_pod, list_groups
 from kueue_usher.scheduler.quota import FlavorResource, Member, map_queues
-
-_REPELLING = ("NoSchedule", "NoExecute")
 
 Fits = Callable[[FlavorResource, int], bool]
 Taken = dict[FlavorResource, int]
@@ -106,7 +111,7 @@ def _match_flavors(
     view: View, group: ResourceGroup, members: list[Demand], topology: bool
 ) -> tuple[tuple[str, ...], dict[str, str]]:
     """Return the flavors that match, and why the others do not."""
-    names = [flavor.name for flavor in group.flavors]
+    names = list_flavor_names([group])
     # A plain flavor may still keep the books for what no node supplies, such as credits.
     covered = {*group.covered_resources}
     pods = [(each.drop_amounts(), not covered.isdisjoint(dict(each.requests))) for each in members]
@@ -140,7 +145,7 @@ def _count_topology_flavors(view: View, needs: list[Need], charges: list[dict[st
 
 def _has_only_topologies(view: View, groups: tuple[ResourceGroup, ...]) -> bool:
     """Such a queue places every pod set on a topology, whether it asks or not."""
-    known = [view.flavors[it.name] for group in groups for it in group.flavors if it.name in view.flavors]
+    known = [view.flavors[name] for name in list_flavor_names(groups) if name in view.flavors]
     return bool(known) and all(each.spec.topology_name for each in known)
 
 
@@ -161,11 +166,10 @@ def check_nodes(flavor: FlavorSpec, demand: Demand) -> str | None:
         return f"has {failed[0]}={labels[failed[0]]}, against the node affinity"
     tolerations = demand.tolerations + flavor.tolerations
     for taint in flavor.node_taints:
-        if taint.effect in _REPELLING and not any(may_tolerate(each, taint) for each in tolerations):
+        if taint.repels and not any(may_tolerate(each, taint) for each in tolerations):
             if taint.key == keys.ACCELERATOR_TAINT:  # Ours to tolerate. By hand it would only mislead Kueue.
                 return f"is only for accelerator {taint.value}"
-            value = f"={taint.value}" if taint.value else ""
-            return f"needs a toleration for {taint.key}{value}:{taint.effect}"
+            return f"needs a toleration for {taint}"
     return None
 
 

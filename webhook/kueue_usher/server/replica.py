@@ -118,8 +118,7 @@ class Replica(Process):
 
     def _record_events(self, request: Request, answer: Answer) -> None:
         decision, workload = answer.decision, answer.workload
-        namespace = self._cluster.view.namespaces.get(request.namespace)
-        if not (workload and namespace and self._cluster.policy.scope(namespace).selected):
+        if not (workload and self._cluster.policy.find_scope(self._cluster.view, request.namespace)):
             return
         subject = Owner(workload.kind.api_version, workload.kind.name, workload.name)
         owner, is_audit = workload.owner, decision.is_audit

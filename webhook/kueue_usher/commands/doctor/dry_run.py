@@ -197,9 +197,9 @@ def _list_ready(backend: Backend) -> list[Pod]:
 
 
 def _explain_unready(pod: Pod) -> str:
-    if pod.metadata.deletion_timestamp or pod.has_ended:
+    if pod.is_stopping or pod.has_ended:
         return "a pod was stopped"
-    if any((each.type, each.status) == ("Ready", "True") for each in pod.status.conditions):
+    if pod.find_condition("Ready"):
         return ""
     if pod.unschedulable:
         return f"a pod is Pending: {pod.unschedulable.message}"

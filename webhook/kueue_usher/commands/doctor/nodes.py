@@ -5,7 +5,7 @@ from kueue_usher.api.nodes import select_nodes
 from kueue_usher.api.view import UnknownError, View
 from kueue_usher.cluster.snapshot import need
 from kueue_usher.commands.doctor.facts import Checkup, Findings, fault, warning
-from kueue_usher.commands.doctor.queues import describe_choice, list_named
+from kueue_usher.commands.doctor.queues import list_named
 from kueue_usher.policy.accelerators import Entry
 from kueue_usher.scheduler.checks import is_multikueue
 from kueue_usher.scheduler.claims import GATE, Treatment, find_mapping, find_treatment
@@ -79,7 +79,7 @@ def check_topology(facts: Checkup) -> Findings:
     for choice, subjects in list_named(facts, "topology"):
         if choice.value not in spellings:
             yield fault(
-                f"{describe_choice('topology', choice)} is not a level of any Topology, so it has no effect",
+                f"{choice.describe('topology')} is not a level of any Topology, so it has no effect",
                 f"add it to kueue.topologyLevels{offer_names(offered)}",
                 *subjects,
             )

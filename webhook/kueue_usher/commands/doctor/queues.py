@@ -67,7 +67,7 @@ def _check_annotations(facts: Checkup, scope: Scope) -> Findings:
     yield from (warning(text, fix) for text in scope.overrides.ignored)
     catalog, asked = need(facts.policy).catalog, scope.overrides.layer.get("accelerator")
     if asked and len(catalog.find(asked.value)) != 1:
-        text = f"{describe_choice('accelerator', asked)} does not name one entry of the policy"
+        text = f"{asked.describe('accelerator')} does not name one entry of the policy"
         yield fault(text, f"use one of: {list_names(catalog.entries)}")
 
 
@@ -76,7 +76,7 @@ def check_priorities(facts: Checkup) -> Findings:
     for choice, subjects in list_named(facts, "priority"):
         if choice.value not in classes:
             yield fault(
-                f"{describe_choice('priority', choice)} is not a WorkloadPriorityClass"
+                f"{choice.describe('priority')} is not a WorkloadPriorityClass"
                 + suggest(choice.value, classes),
                 f"add it to kueue.priorityClasses{offer_names(classes)}",
                 *subjects,
@@ -92,10 +92,6 @@ def list_named(facts: Checkup, field: str) -> Iterator[tuple[Choice[Any], tuple[
     for scope in facts.list_opted_in():
         if choice := scope.overrides.layer.get(field):
             yield choice, (f"namespace/{scope.namespace.key}",)
-
-
-def describe_choice(setting: str, choice: Choice[Any]) -> str:
-    return f"{setting} {quote(choice.value)} (from {choice.describe_source()})"
 
 
 def check_local_queues(facts: Checkup) -> Findings:
@@ -119,7 +115,7 @@ def _check_named(facts: Checkup, scope: Scope) -> Findings:
     for choice in (each for each in choices if each.value not in names):
         # The work that a rule or an accelerator is for may never come to this namespace.
         yield (fault if choice in policy.resolve_namespace(scope).values() else warning)(
-            f"{describe_choice('queue', choice)} is not a LocalQueue{suggest(choice.value, names)}",
+            f"{choice.describe('queue')} is not a LocalQueue{suggest(choice.value, names)}",
             "create it in the namespace, or list it in policy.localQueues",
         )
 

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from kueue_usher import keys
@@ -16,7 +15,7 @@ from kueue_usher.decision.case import User
 from kueue_usher.decision.edit import Edit, read_record
 from kueue_usher.decision.original import recover_original
 from kueue_usher.documents import FieldPath
-from kueue_usher.jobs.job import read_workload
+from kueue_usher.jobs.job import read_object
 from kueue_usher.jobs.kinds import JOB, KINDS, POD, UNQUEUEABLE, Kind
 from kueue_usher.jobs.signs import asks_for_review
 from kueue_usher.text import list_names, quote
@@ -123,7 +122,7 @@ def build_service_account(namespace: str, name: str) -> User:
 def resubmit(subject: Subject, workloads: Mapping[str, Workload]) -> Subject:
     """Take a stored object as its owner submitted it. `workloads` are by the UIDs of their owners."""
     try:
-        job = read_workload(subject.kind, msgspec.json.encode(subject.object))
+        job = read_object(subject.kind, subject.object)
     except ValueError:
         return subject  # Its review will say what is wrong.
     if subject.obstacle or not job.meta.uid:

@@ -44,7 +44,7 @@ class Outlook:
         """`opt_in` are patterns. Before the first install, with no namespace opted in, it is all of them."""
         self.present, self.release, self.values = present, release, values
         self.installed, self.policy = known(present.policy, None), CompiledPolicy(values, release.namespace)
-        self.assumes_all = not (opt_in or self.installed or list_selected(present.view, self.policy))
+        self.assumes_all = not (opt_in or self.installed or self.policy.list_selected(present.view))
         self.made = list(list_made(present.view, values, release.name))
         self.moves = list_moves(present.view, values, release.name)
         self.view = present.view.copy()  # With the values installed.
@@ -55,7 +55,7 @@ class Outlook:
         self.pool_names |= name_pools(self.view, self.policy)
 
     def _opt_in(self, patterns: list[str]) -> None:
-        others = self.view.namespaces.keys() - list_selected(self.view, self.policy)
+        others = self.view.namespaces.keys() - self.policy.list_selected(self.view)
         for name in filter(compile_patterns(patterns), others):
             meta = self.view.namespaces[name].metadata
             labels = meta.labels | list_opt_in_labels(self.policy) | {keys.NAMESPACE_NAME_LABEL: name}
@@ -102,10 +102,6 @@ class Outlook:
                 yield QueueChange(name, "retired", quotas)
             elif quotas:
                 yield QueueChange(name, "changed", quotas)
-
-
-def list_selected(view: View, policy: CompiledPolicy) -> set[str]:
-    return {name for name, namespace in view.namespaces.items() if policy.scope(namespace).selected}
 
 
 def name_pools(view: View, policy: CompiledPolicy) -> dict[tuple[str, str], str]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.api.kueue import ClusterQueue, list_flavor_names
-from kueue_usher.api.view import UnknownError, View
+from kueue_usher.api.view import UnknownError
 from kueue_usher.chart.flavors import list_node_flavors, spell_labels
 from kueue_usher.chart.transition import Hazard, check_transition
 from kueue_usher.cluster.dry_runs import try_apply
@@ -22,7 +22,6 @@ from kueue_usher.controllers.localqueues import can_move_busy
 from kueue_usher.diagnosis.forecast import list_stopped
 from kueue_usher.diagnosis.owners import find_topmost
 from kueue_usher.diagnosis.pools import UNBOUNDED, measure_pools
-from kueue_usher.policy.compiled import CompiledPolicy
 from kueue_usher.scheduler.usage import find_cluster_queue
 from kueue_usher.text import count_noun, list_names
 
@@ -240,19 +239,14 @@ def _check_unqueued(outlook: Outlook) -> Iterator[Hazard]:
             pods[pod.metadata.namespace].append(pod.metadata.name)
             devices[pod.metadata.namespace].update(counts)
     for namespace in sorted(pods.keys() & outlook.view.namespaces.keys()):
-        is_covered = _is_enforced(outlook.view, outlook.policy, namespace)
-        if installed and (_is_enforced(present.view, installed, namespace) or not is_covered):
+        is_covered = outlook.policy.enforces(outlook.view, namespace)
+        if installed and (installed.enforces(present.view, namespace) or not is_covered):
             continue
         held = ", ".join(f"{count} {resource}" for resource, count in sorted(devices[namespace].items()))
         text = f"pods in {namespace} hold {held} that no quota counts: {list_names(pods[namespace])}"
         cure = "let them end" if is_covered else "enforce in this namespace too"
         fix = f"{cure}, or lower their pools' quotas by that much"
         yield _warn("Unqueued", f"namespace/{namespace}", text, fix)
-
-
-def _is_enforced(view: View, policy: CompiledPolicy, namespace: str) -> bool:
-    scope = policy.scope(view.namespaces[namespace])
-    return scope.selected and not policy.is_audited(scope)
 
 
 def _list_doubts(outlook: Outlook, unreadable: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -18,14 +17,14 @@ from kueue_usher.api.workloads import Work, Workload
 from kueue_usher.cluster.manifests import Manifest
 from kueue_usher.cluster.snapshot import Snapshot, need
 from kueue_usher.commands.explain.subjects import build_service_account, make_child
-from kueue_usher.commands.plan.outlook import Outlook, list_selected, name_pools
+from kueue_usher.commands.plan.outlook import Outlook, name_pools
 from kueue_usher.decision.case import User
 from kueue_usher.decision.edit import read_record
 from kueue_usher.decision.original import remove_additions, undo_admission
 from kueue_usher.diagnosis.owners import find_pod_owner
 from kueue_usher.documents import Document
 from kueue_usher.jobs.groups import GroupKey, find_group_key, put_head_first
-from kueue_usher.jobs.job import GenericJob, read_workload
+from kueue_usher.jobs.job import GenericJob, read_object
 from kueue_usher.jobs.kinds import JOB, Kind
 from kueue_usher.jobs.signs import asks_for_review, find_skip_reason
 from kueue_usher.policy.compiled import CompiledPolicy
@@ -74,7 +73,7 @@ async def compare_runs(outlook: Outlook) -> tuple[list[Affected], list[str]]:
     present, affected = outlook.present, []
     old = Stage(present, outlook.installed or outlook.policy, present.view)
     new = Stage(present, outlook.policy, outlook.view)
-    namespaces = list_selected(old.view, old.policy) | list_selected(new.view, new.policy)
+    namespaces = old.policy.list_selected(old.view) | new.policy.list_selected(new.view)
     runs, unreadable = _list_runs(present, present.kinds | new.policy.external_kinds, namespaces)
     for run in runs:
         found = []
@@ -118,7 +117,7 @@ class Stage(Rehearsal):
 
     def read(self, submission: Submission, obj: Json) -> Handling:
         """Return what Kueue would make of its object."""
-        job = _read_job(submission.kind, obj)
+        job = read_object(submission.kind, obj)
         labels, annotations = job.merge_metadata()
         name = find_shared(labels.get(keys.QUEUE_LABEL, keys.DEFAULT_QUEUE))
         queue = self.view.local_queues.get(f"{submission.title[0]}/{name}")
@@ -142,8 +141,7 @@ class Stage(Rehearsal):
             return
         for pod_set in job.pod_sets:
             for resource in filter(self.policy.catalog.is_accelerator, pod_set.requests):
-                spec, requests = pod_set.spec, ((resource, pod_set.requests[resource]),)
-                demand = Demand(1, requests, tuple(spec.node_selector.items()), spec.terms, spec.tolerations)
+                demand = Demand.of(pod_set.spec, [(resource, pod_set.requests[resource])])
                 for flavor in list_flavors(self.view, queue, demand):
                     yield self._names.get((flavor.key, resource), flavor.key)
 
@@ -178,20 +176,16 @@ def _resubmit(
         return None if work.spec.is_suspended else Submission(title, JOB, made.user, made.object, made.object)
     kind = kinds[manifest.group, manifest.kind]
     # We give some pods the marks of a child ourselves.
-    if _is_never_sent(present, job := _read_job(kind, stored)) and not read_record(meta):
+    if _is_never_sent(present, job := read_object(kind, stored)) and not read_record(meta):
         return None
     answered = undo_admission(kind, stored, workload)
     original = remove_additions(kind, answered)
-    if _is_never_sent(present, submitted := _read_job(kind, original)):
+    if _is_never_sent(present, submitted := read_object(kind, original)):
         return None
     if job.serving_owner:
         title = meta.namespace, (server := find_pod_owner(meta)).kind, server.name
     group = find_group_key(meta.namespace, submitted)
     return Submission(title, kind, _find_user(job), original, answered, group)
-
-
-def _read_job(kind: Kind, obj: Json) -> GenericJob:
-    return read_workload(kind, msgspec.json.encode(obj))
 
 
 def _is_never_sent(present: Snapshot, job: GenericJob) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kueue_usher.answers.submission import imagine
+from kueue_usher.answers.rehearsal import imagine
 from kueue_usher.api.meta import Meta
 from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.snapshot import Snapshot, known

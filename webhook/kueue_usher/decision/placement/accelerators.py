@@ -255,8 +255,7 @@ def _steer_as_asked(
 ) -> Steering:
     catalog = selection.catalog
     found = catalog.find(asked.value)
-    subject = f"accelerator {quote(asked.value)} (from {asked.describe_source()})"
-    offer = f"on offer: {list_names(catalog.entries)}"
+    subject, offer = asked.describe("accelerator"), f"on offer: {list_names(catalog.entries)}"
     if not found:
         text = f"{subject} is not in the policy{suggest(asked.value, catalog.entries)}; {offer}"
         problem = Problem("AcceleratorUnknown", text)

@@ -72,9 +72,8 @@ def add_topology(
         return result, CLEAN
     offered = {level for flavor in flavors[unplaced[0]] for level in list_levels(view, flavor.spec)}
     text = (
-        f"topology {quote(asked.value)} (from {asked.describe_source()}) is not a level of the flavors "
-        f"that fit these pods{suggest(asked.value, (each.rpartition('/')[2] for each in offered))}; "
-        f"remove it{offer_names(offered)}"
+        f"{asked.describe('topology')} is not a level of the flavors that fit these pods"
+        f"{suggest(asked.value, (it.rpartition('/')[2] for it in offered))}; remove it{offer_names(offered)}"
     )
     return result, report("TopologyUnavailable", text)
 

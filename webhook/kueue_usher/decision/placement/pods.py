@@ -88,6 +88,4 @@ def _read_topology(annotations: dict[str, str]) -> dict[str, Any]:
 
 def _build_demand(spec: PodSpec, edit: PodEdit, is_pod: bool) -> Demand:
     spec = edit.apply(spec)
-    requests, selector = tuple(sum_requests(spec).items()), tuple(spec.node_selector.items())
-    limit_only = () if is_pod else list_limit_only(spec)
-    return Demand(1, requests, selector, spec.terms, spec.tolerations, limit_only=limit_only)
+    return Demand.of(spec, sum_requests(spec).items(), limit_only=() if is_pod else list_limit_only(spec))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.api.kueue import ClusterQueue, LocalQueue, LocalQueueSpec
+from kueue_usher.api.kueue import ClusterQueue, LocalQueue, LocalQueueSpec, list_flavor_names
 from kueue_usher.api.meta import Meta
 from kueue_usher.api.view import Ref, View
 from kueue_usher.decision.case import Case
@@ -136,13 +136,11 @@ def find_room(case: Case, queue: ClusterQueue, pods: Sequence[Placed]) -> Claim 
 def _doubt_supply(view: View, target: str, queue: ClusterQueue | None, *, is_refused: bool) -> Report:
     """Name what may have been made, or raised, a moment ago."""
     doubts = [Ref("ClusterQueue", target)] if is_refused or not queue else []
-    for group in queue.resource_groups if queue else ():
-        for quota in group.flavors:
-            flavor = view.flavors.get(quota.name)
-            if not flavor:
-                doubts.append(Ref("ResourceFlavor", quota.name))
-            elif flavor.spec.topology_name and flavor.spec.topology_name not in view.topologies:
-                doubts.append(Ref("Topology", flavor.spec.topology_name))
+    for name in list_flavor_names(queue.resource_groups) if queue else ():
+        if not (flavor := view.flavors.get(name)):
+            doubts.append(Ref("ResourceFlavor", name))
+        elif flavor.spec.topology_name and flavor.spec.topology_name not in view.topologies:
+            doubts.append(Ref("Topology", flavor.spec.topology_name))
     return Report(doubts=tuple(doubts))
 
 
@@ -153,8 +151,7 @@ def report_missing_queue(case: Case, resolved: Resolved, queue: Choice[str]) -> 
     }
     names.update(case.policy.list_local_queues(resolved.scope).keys() - {queue.value})
     text = (
-        f"queue {quote(queue.value)} (from {queue.describe_source()}) is not a LocalQueue in namespace "
-        f"{quote(case.namespace)}{suggest(queue.value, names)}; "
-        f"create it{offer_names(names)}"
+        f"{queue.describe('queue')} is not a LocalQueue in namespace {quote(case.namespace)}"
+        f"{suggest(queue.value, names)}; create it{offer_names(names)}"
     )
     return case.confirm_absence(Ref("LocalQueue", prefix + queue.value), report("QueueMissing", text))

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from kueue_usher import keys
-from kueue_usher.api.kueue import ClusterQueue, FlavorSpec
+from kueue_usher.api.kueue import ClusterQueue, FlavorSpec, list_flavor_names
 from kueue_usher.api.pods import PodSpec, write_note
 from kueue_usher.api.view import View
 from kueue_usher.decision.case import Case
@@ -55,10 +55,9 @@ def spare_lists(case: Case, queue: ClusterQueue | None, edit: Edit) -> tuple[Edi
 
 def _list_flavors(view: View, queue: ClusterQueue | None, spec: PodSpec) -> list[FlavorSpec]:
     """Return those with nodes of their own that the pods could get."""
-    demand = Demand(1, (), tuple(spec.node_selector.items()), spec.terms, spec.tolerations)
-    names = (it.name for group in queue.resource_groups for it in group.flavors) if queue else view.flavors
+    names = list_flavor_names(queue.resource_groups) if queue else view.flavors
     specs = (view.flavors[name].spec for name in names if name in view.flavors)
-    return [each for each in specs if each.node_labels and not check_nodes(each, demand)]
+    return [each for each in specs if each.node_labels and not check_nodes(each, Demand.of(spec))]
 
 
 def _move_to_note(spec: PodSpec, edit: PodEdit, flavors: list[FlavorSpec]) -> PodEdit:

@@ -149,9 +149,7 @@ class Resolved(NamedTuple):
 
 def resolve(case: Case) -> Resolved | Decision:
     """For a workload that the policy does not cover, return the decision to leave it alone."""
-    namespace = case.view.namespaces.get(case.namespace)
-    scope = namespace and case.policy.scope(namespace)
-    if not scope or not scope.selected:
+    if not (scope := case.policy.find_scope(case.view, case.namespace)):
         return Decision(doubt(Ref("Namespace", case.namespace)), untouched="its namespace has not opted in")
     kind = case.workload.kind
     if (kind if kind.framework else POD).name not in case.policy.kinds:

@@ -158,7 +158,7 @@ def check_class(case: Case, priority: Choice[str] | None) -> Report:
     if "WorkloadPriorityClass" in view.unknown:
         return leave_unchecked(f"whether priority {quote(name)} exists: no classes were given")
     text = (
-        f"priority {quote(name)} (from {priority.describe_source()}) is not a WorkloadPriorityClass"
+        f"{priority.describe('priority')} is not a WorkloadPriorityClass"
         f"{suggest(name, classes)}; create it{offer_names(classes)}"
     )
     ref = Ref("WorkloadPriorityClass", name)
@@ -216,9 +216,9 @@ def check_intent(draft: Draft) -> Report:
         is_meant = priority.source in draft.case.policy.rules.priority_class_sources
         if not is_meant and _names_priority_class(workload):
             text = (
-                f"Kueue goes by priority {quote(priority.value)} (from {priority.describe_source()}), not by "
-                f"the pods' priorityClassName {quote(name)}; set {keys.PREFIX}priority, or ask an admin "
-                "for a rule that matches priorityClassNames"
+                f"Kueue goes by {priority.describe('priority')}, not by the pods' priorityClassName "
+                f"{quote(name)}; set {keys.PREFIX}priority, or ask an admin for a rule that matches "
+                "priorityClassNames"
             )
             found += warn("PriorityOverridden", text)
     if workload.spec.suspend and not choices.enabled.is_own:
