@@ -72,7 +72,9 @@ def test_a_preempted_step_fails_unless_it_is_retried(argo):
     once = submit(argo, step(argo, "sleep inf", gpus=4), name="once")
     script = '[ "{{retries}}" = 1 ] || sleep inf'
     retried = submit(argo, step(argo, script, gpus=4, retryStrategy=RETRIES), name="retried")
-    argo.wait_for_pods("Running", 2)
+    # Argo makes a pod again if it goes before Argo has seen it run.
+    for each in (once, retried):
+        eventually(lambda it=each: list_attempts(argo, it) == [("Running", "")], SLOW, interval=1)
 
     with argo.rival("high"):
         _, (attempt,) = wait_for_end(argo, once)
@@ -89,7 +91,8 @@ def test_each_attempt_ends_at_the_time_limit(argo):
     _, attempts = wait_for_end(argo, workflow)
 
     assert [phase in ("Error", "Failed") for phase, _ in attempts] == [True, True]
-    assert "time limit of 30s" in argo.wait_for_event("TimeLimitExceeded")
+    # Only its Workload says how long the limit was, and that may be gone before the controller looks.
+    assert "stopped at its time limit" in argo.wait_for_event("TimeLimitExceeded")
 
 
 def test_a_patient_controller_outlasts_an_outage(spare_team):

@@ -230,9 +230,10 @@ def test_a_task_fails_at_its_time_limit(flyte, team):
 def test_a_flyte_2_parent_outlasts_the_default_time_limit_and_a_full_quota(team):
     team.cluster.patch("Namespace", {"metadata": {"annotations": ours(max_run_time="2s")}}, team.namespace)
     with run_flyte(Executor, team) as flyte, team.rival():
-        assert flyte.wait_for_end(flyte.submit(team, "sleep 10", gpus=0, is_root=True)) == (True, "")
-
-    assert keys.QUEUE_LABEL not in team.list_pods()[0].labels
+        run = flyte.submit(team, "sleep 10", gpus=0, is_root=True)
+        (parent,) = team.wait_for_pods("Running")
+        assert keys.QUEUE_LABEL not in parent.labels
+        assert flyte.wait_for_end(run) == (True, "")
 
 
 @pytest.mark.parametrize(
