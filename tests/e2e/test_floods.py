@@ -26,6 +26,8 @@ def release(cluster):
     return Release(cluster, VALUES | {"webhook": webhook}, replicas=2)
 
 
+# The API server gives a TLS handshake 10 s whatever the timeout, and a thousand come at once.
+@pytest.mark.alone
 def test_a_sweep_is_queued_whole_and_so_is_a_neighbours(cluster, release):
     sweep = Sweep(cluster, {cluster.make_namespace(): LAUNCHES, cluster.make_namespace(): 10})
     earlier = len(release.read_requests())
