@@ -46,7 +46,10 @@ class Webhook(Offline):
         if self.is_failing:
             raise ApiError(500, "etcd is away")
         merged = self.annotations | body["metadata"]["annotations"]
-        self.annotations = {key: value for key, value in merged.items() if value is not None}
+        merged = {key: value for key, value in merged.items() if value is not None}
+        if sum(len(key + value) for key, value in merged.items()) > 256 * 1024:
+            raise ApiError(422, "metadata.annotations: Too long")
+        self.annotations = merged
         lease = convert(
             {"metadata": {"name": path.rpartition("/")[2], "annotations": self.annotations}}, Object
         )
@@ -164,3 +167,14 @@ async def test_a_pod_can_be_deleted_when_its_time_cannot_be_noted(usher, caplog)
     usher.is_failing = True
     await usher.stop(usher.create(task()), after=600)
     assert "may get a new time limit" in caplog.text
+
+
+async def test_a_sweep_that_is_stopped_leaves_room_for_later_runs(usher):
+    sweep = [(f"{number:063}", 3000) for number in range(4000)]
+    for notes in (sweep[:100], sweep[100:]):
+        await usher.remainders._write(NAMESPACE, notes, time.monotonic() + 60)
+        usher.now += 1
+    await usher.stop(usher.create(task()), after=600)
+    assert usher.read_limit(task()) == 3000
+    assert keys.PREFIX + sweep[-1][0] in usher.annotations
+    assert keys.PREFIX + sweep[0][0] not in usher.annotations

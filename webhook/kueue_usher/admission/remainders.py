@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # Far longer than a submitter waits between tries. Not for good: a new SkyPilot controller reuses jobs' names.
 KEEP_SECONDS = 3600
+MAX_RUNS = 2000  # For one namespace. They take up to three quarters of what an object's annotations may.
 
 
 class Remainders:
@@ -65,11 +66,14 @@ class Remainders:
 
     async def _write(self, namespace: str, notes: list[tuple[str, int]], deadline: float) -> dict[Any, None]:
         now, known = int(time.time()), self._view.remainders.get(namespace, {})
-        least = {run: each.seconds for run, each in known.items() if each.expires > now}
-        annotations: dict[str, str | None] = {keys.PREFIX + run: None for run in known.keys() - least}
+        live = {run: each for run, each in known.items() if each.expires > now}
         for run, seconds in notes:  # A group's pods start apart, and an earlier pod may be deleted late.
-            least[run] = min(seconds, least.get(run, seconds))
-            annotations[keys.PREFIX + run] = f"{least[run]} {now + KEEP_SECONDS}"
+            least = min(seconds, live.pop(run).seconds) if run in live else seconds
+            live[run] = Remainder(least, now + KEEP_SECONDS)
+        kept = dict(sorted(live.items(), key=lambda it: it[1].expires)[-MAX_RUNS:])
+        annotations: dict[str, str | None] = {keys.PREFIX + run: None for run in known.keys() - kept}
+        for run in kept.keys() & dict(notes):
+            annotations[keys.PREFIX + run] = f"{kept[run].seconds} {kept[run].expires}"
         name, labels = f"{self._release}.{namespace}.remainders", {keys.OWNER_LABEL: self._release}
         owner = self._view.namespaces.get(namespace)
         try:
