@@ -92,7 +92,8 @@ def test_each_attempt_ends_at_the_time_limit(argo):
 
     assert [phase in ("Error", "Failed") for phase, _ in attempts] == [True, True]
     # Only its Workload says how long the limit was, and that may be gone before the controller looks.
-    assert "stopped at its time limit" in argo.wait_for_event("TimeLimitExceeded")
+    told = argo.wait_for_event("TimeLimitExceeded").replace(" of 30s", "")
+    assert "stopped at its time limit, and will not start again" in told
 
 
 def test_a_patient_controller_outlasts_an_outage(spare_team):
