@@ -6,7 +6,7 @@ from kueue_usher.api.kueue import BY_USAGE, KueueConfig
 from kueue_usher.api.meta import Meta, Owner, convert
 from kueue_usher.api.workloads import Work, WorkSpec
 from kueue_usher.cluster.snapshot import Snapshot
-from kueue_usher.controllers.announcer import EventQueue
+from kueue_usher.controllers.announcer import REFRESH_SECONDS, EventQueue
 from kueue_usher.controllers.events import Notice
 from kueue_usher.controllers.notices import compare_messages, word_slip
 from kueue_usher.diagnosis.stalls import Hang
@@ -78,6 +78,35 @@ def test_a_line_that_moves_up_by_one_costs_a_write_for_each_doubling_of_its_leng
     assert len(writes[0]) == 299
     places = sorted(int(each.subject.name[4:]) - 1 for each in writes[1])
     assert places == [1, 2, 3, 4, 8, 16, 32, 64, 128, 256]
+
+
+def tell_behind(hours):
+    line = [workload(f"run-{n:02}", 16, **limit(hours)) for n in range(40)]
+    return tell([admit("holder", 0, 16, **limit(1)), *line])["run-39", "WaitingForQuota"]
+
+
+def test_a_rough_start_that_slips_waits_for_its_events_renewal(monkeypatch):
+    monkeypatch.setattr("kueue_usher.scheduler.replay.EXACT_STEPS", 0)
+    queue, now, (early, late) = EventQueue(), at(0).timestamp(), map(tell_behind, (1, 2))
+    assert "UTC; the line is long, so this is rough. For more" in early.message
+    queue.note_told(early, now)
+    queue.post([late], now)
+    assert queue.list_due(now + REFRESH_SECONDS - 1) == []
+    assert queue.list_due(now + REFRESH_SECONDS) == [late]
+    writes = queue.list_writes(late, now + REFRESH_SECONDS)
+    assert [each.reason for each, _ in writes] == ["StartDelayed", "WaitingForQuota"]
+
+
+def test_how_far_the_replay_reaches_is_news_only_beside_an_exact_start(monkeypatch):
+    exact = tell_behind(1).message
+    monkeypatch.setattr("kueue_usher.scheduler.replay.EXACT_STEPS", 0)
+    rough, slipped = tell_behind(1).message, tell_behind(2).message
+    monkeypatch.setattr("kueue_usher.diagnosis.forecast.MAX_STEPS", 100)
+    beyond = tell_behind(1).message
+    assert "too many runs go before it" in beyond
+    pairs = [(rough, beyond), (beyond, rough), (exact, rough), (exact, slipped), (exact, beyond)]
+    news = [compare_messages(*each, at(0).timestamp()) for each in pairs]
+    assert news == ["same", "same", "same", "changed", "changed"]
 
 
 @pytest.mark.parametrize(("times", "end"), [(1, " For more, run: x"), (5000, "")])

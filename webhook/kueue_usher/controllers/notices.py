@@ -14,7 +14,7 @@ from kueue_usher.api.events import BORROWING, ENDING, SLIPPED
 from kueue_usher.api.meta import Owner
 from kueue_usher.api.workloads import Workload
 from kueue_usher.controllers.events import Notice
-from kueue_usher.diagnosis.forecast import Unknown
+from kueue_usher.diagnosis.forecast import ROUGH, Unknown
 from kueue_usher.diagnosis.owners import find_topmost
 from kueue_usher.diagnosis.stalls import Hang, Stall
 from kueue_usher.jobs.kinds import KINDS, UNQUEUEABLE
@@ -79,8 +79,8 @@ def _word_place(prospect: Prospect) -> str:
         return ""
     start = f"its start is unknown, because {prospect.start_unknown}"
     start = f"should start about {prospect.starts_at:{_TIME}}" if prospect.starts_at else start
-    passed = _OVERTAKEN if prospect.overtaken_by else ""
-    return f" It is {make_ordinal(prospect.position)} in line, and {start}.{passed}"
+    rough, passed = ROUGH * (ROUGH in prospect.assumes), _OVERTAKEN if prospect.overtaken_by else ""
+    return f" It is {make_ordinal(prospect.position)} in line, and {start}{rough}.{passed}"
 
 
 class _Told(NamedTuple):
@@ -116,7 +116,9 @@ def compare_messages(old: str, new: str, now: float) -> Literal["same", "moved",
     if old == new:
         return "same"
     before, after = _Told.read(old), _Told.read(new)
-    if before.rest != after.rest or _is_far(before.start, after.start, now):
+    # Any change in a cohort shuffles its rough starts, and moves the replay's end. Those wait for a renewal.
+    is_rough = all(ROUGH in each or Unknown.TOO_FAR in each for each in (old, new))
+    if before.rest != after.rest or (_is_far(before.start, after.start, now) and not is_rough):
         return "changed"
     return "same" if (before.stretch, _OVERTAKEN in old) == (after.stretch, _OVERTAKEN in new) else "moved"
 

@@ -24,6 +24,7 @@ MAX_STEPS = 200_000
 HORIZON_SECONDS = 365 * 86400  # Limits that stand for "none" can add up to more than a date holds.
 # The gates that change who goes first, as the replay takes them to be set.
 _GATES = {"PrioritySortingWithinCohort": True, "PriorityBoost": False, "ConcurrentAdmission": False}
+ROUGH = "; the line is long, so this is rough"
 # The advice to an admin whose runs have no time limits.
 LIMIT_RULE = "{match: {kinds: [Job, JobSet, PyTorchJob, RayJob, TrainJob]}, maxRunTime: 7d}"
 LIMIT_CAUTION = "In `defaults` it would also stop notebooks, SkyPilot clusters and RayClusters"
@@ -194,9 +195,8 @@ def _find_further_condition(run: Contender) -> Unknown | None:
 def _state_assumptions(turn: Turn, run: Contender, now: float) -> str:
     if turn.time == now:
         return "if nothing more urgent arrives"
-    if run.turn < math.inf:
-        return "if the runs take their full time and the order, which follows recent use, stays as it is"
     # Under Kueue's default order whatever fits goes first, however urgent the run that does not.
-    later = "nothing more urgent" if run.shape.is_strict else "nothing smaller or more urgent"
-    rough = "; the line is long, so this is rough" * turn.is_rough
-    return f"if the runs take their full time and {later} arrives{rough}"
+    order = "nothing more urgent arrives" if run.shape.is_strict else "nothing smaller or more urgent arrives"
+    if run.turn < math.inf:
+        order = "the order, which follows recent use, stays as it is"
+    return f"if the runs take their full time and {order}{ROUGH * turn.is_rough}"
