@@ -19,7 +19,7 @@ _BLANKS = {"run": RUN, "uid": "0zuid0", "owner": "0zowner0", "namespace": "0znam
 
 class Traffic:
     def __init__(self, stage, sample, namespaces, *, new_shapes=False):
-        """With `new_shapes`, no two runs ask for the same amount of memory."""
+        """With `new_shapes`, no two runs ask for the same amount of memory, from 1 to 128 GB."""
         self._stage, self._is_launch = stage, sample is SKYPILOT
         self._random = random.Random(sample.title)
         self._namespaces = itertools.cycle(self._random.sample(namespaces, len(namespaces)))
@@ -49,7 +49,7 @@ class Traffic:
     def _describe_run(self, run):
         return {
             b"run": run.encode(),
-            b"memory": 16 * 10**9 + int(run, 16),
+            b"memory": self._random.randint(1, 128) * 10**9 + int(run, 16),
             b"owner": self._make_uid(),
             b"namespace": next(self._namespaces).encode(),
             b"user": b"user-%d@example.com" % self._random.randrange(USERS),

@@ -188,6 +188,17 @@ def test_packing_agrees_with_trying_every_placement():
     assert min(seen[True], seen[False]) > 100
 
 
+def test_requests_are_judged_to_the_millicore_although_larger_ones_are_tried_first():
+    view, dice, seen = build(*TWO), random.Random(0), Counter()
+    for _ in range(400):
+        count = dice.randint(1, 8)
+        most = 96_000 // -(-count // 2)
+        asked = most + dice.choice([0, 1, dice.randint(-most // 2, most // 2)])
+        assert assess(view, pods(count, cpu=f"{asked}m")).holds is (asked <= most), (count, asked)
+        seen[asked <= most] += 1
+    assert min(seen[True], seen[False]) > 100
+
+
 def test_a_search_that_is_cut_short_proves_nothing():
     # Each node takes one pod of 4 and two of 3, which first fit does not find.
     sets = {0: Pods(100, (4,)), 1: Pods(200, (3,))}

@@ -23,7 +23,7 @@ from kueue_usher.nodefit.shapes import (
     list_requirements,
     require_labels,
 )
-from kueue_usher.scheduler.demand import ONE, Demand, Reason
+from kueue_usher.scheduler.demand import ONE, OVERCOMMITTABLE, Demand, Reason
 from kueue_usher.text import quote
 
 Vector = tuple[int, ...]  # Of the same resources throughout, in the same order.
@@ -185,6 +185,10 @@ def assess(view: View, assigned: Sequence[Assigned]) -> Fit:
         for demand, flavor, declared in assigned
         if demand.count > 0
     ]
+    # Nodes that hold larger pods hold these too, and the runs of a sweep share the larger size.
+    larger = [Assigned(_enlarge(demand), flavor, declared) for demand, flavor, declared in wanted]
+    if view.derive(("capacity.fit", larger), lambda: _assess(view, larger)).holds:
+        return _HOLDS
     return view.derive(("capacity.fit", wanted), lambda: _assess(view, wanted))
 
 
@@ -192,6 +196,15 @@ def has_nodes(view: View, flavor: FlavorSpec) -> bool:
     return view.derive(
         ("capacity.any", flavor), lambda: bool(_pick(view, flavor, count_shapes(view, _select(view, flavor))))
     )
+
+
+def _enlarge(demand: Demand) -> Demand:
+    """Round CPU, memory and storage up to three binary digits, which adds less than a quarter."""
+    requests = []
+    for name, amount in demand.requests:
+        step = 1 << max(amount.bit_length() - 3, 0) if name in OVERCOMMITTABLE else 1
+        requests.append((name, amount + -amount % step))
+    return replace(demand, requests=tuple(requests))
 
 
 def _assess(view: View, assigned: Sequence[Assigned]) -> Fit:
