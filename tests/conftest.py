@@ -1,6 +1,7 @@
 """Markers, the Hypothesis profile, and the fixtures that every layer of tests may use."""
 
 import fcntl
+import gc
 import json
 import os
 from pathlib import Path
@@ -23,11 +24,15 @@ HypothesisProvider._local_constants = Constants()
 
 # Helm and the control plane are Go programs, which do less work if they may use more memory.
 os.environ.setdefault("GOGC", "300")
+# So does Python, which would otherwise spend a tenth of its time walking the thousands of collected tests.
+gc.set_threshold(50_000)
 
 E2E = Path(__file__).parent / "e2e"
 # Modules are handed to the processes in order, so the slow ones go first and none is left running alone.
+# Those with a test that is `alone` lead, so that it has no long test to wait for.
 FIRST = (
     "test_forecast_differential.py",
+    "test_floods.py",
     "test_placement_differential.py",
     "test_faults.py",
     "test_capacity_differential.py",
@@ -39,7 +44,6 @@ FIRST = (
     "test_upgrade.py",
     "test_local_queues.py",
     "test_day_two.py",
-    "test_floods.py",
 )
 
 # Marker -> the variables without which its tests are skipped.

@@ -1,12 +1,13 @@
 """`helm template`, and the example values."""
 
 import json
-import subprocess
 
 import yaml
 
 from kueue_usher.api.webhooks import SIDE_ENTRIES
 from tests.harness import CHART
+from tests.harness.crds import parse_documents
+from tests.harness.process import run
 
 EXAMPLES = {
     path.stem: yaml.safe_load(path.read_text())
@@ -25,12 +26,12 @@ class RenderError(Exception):
 class Rendered:
     def __init__(self, helm, values=None, *flags):
         command = [helm, "template", "usher", CHART, "-n", "usher-system", "--values=-", *flags]
-        result = subprocess.run(command, input=json.dumps(values or {}), capture_output=True, text=True)
+        # Helm ends too soon for its garbage to be worth collecting.
+        result = run(command, env={"GOGC": "off"}, input=json.dumps(values or {}), check=False)
         if result.returncode:
             raise RenderError(result.stderr)
         self.text = result.stdout
-        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        self.objects = sorted(filter(None, yaml.load_all(self.text, loader)), key=lambda each: each["kind"])
+        self.objects = sorted(parse_documents(self.text), key=lambda each: each["kind"])
 
     def list(self, kind):
         """Return the objects of a kind by name."""

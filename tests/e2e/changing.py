@@ -1,10 +1,9 @@
 """A release as Argo CD makes it, and work that runs through a change of values."""
 
-from contextlib import suppress
-from subprocess import CompletedProcess
+from functools import partial
 
 from kueue_usher.documents import read_documents
-from tests.harness import NotFoundError, Release, crds, eventually
+from tests.harness import ApiError, Release, crds, eventually
 from tests.harness.manifests import GPU, job, ours
 
 
@@ -15,25 +14,32 @@ class AppliedRelease(Release):
 
     def render(self, values):
         command = ("template", self.name, self._chart, "--values=-", "-n", self.namespace)
+        command += (f"--api-versions=kueue.x-k8s.io/{crds.KUEUE_VERSION}",)
         documents = read_documents(self.cluster.helm(*command, input=values).stdout, "chart")
         return sorted((each.value for each in documents), key=read_wave)
 
-    def apply(self, objects, *flags, check=True):
-        listed = {"apiVersion": "v1", "kind": "List", "items": objects}
-        command = ("apply", "--server-side", "--validate=false", "-f-", *flags)
-        return self.cluster.kubectl(*command, input=listed, check=check)
+    def list_refusals(self, objects):
+        """Apply each object as a dry run. Return the API server's message for each that it refuses."""
+        apply = partial(self.cluster.apply, dry_run=True, manager="kubectl", force=False)
+        return [refusal for each in objects if (refusal := read_refusal(apply, each))]
 
     def _helm(self, verb, *_, input=None):
-        if verb == "uninstall":
-            for each in self._objects:
-                if each["kind"] not in crds.KUEUE_KINDS:
-                    with suppress(NotFoundError):
-                        self.cluster.delete(each)
-        else:
-            self.cluster.ensure_namespace(self.namespace)
-            self._objects = self.render(input)
-            self.apply(self._objects)
-        return CompletedProcess(verb, 0, "")
+        self.cluster.ensure_namespace(self.namespace)
+        self._objects = self.render(input)
+        listed = {"apiVersion": "v1", "kind": "List", "items": self._objects}
+        return self.cluster.kubectl("apply", "--server-side", "--validate=false", "-f-", input=listed)
+
+    def _list_objects(self):
+        return self._objects
+
+
+def read_refusal(request, *args, **options):
+    """Return the API server's message if it refuses the request, or None."""
+    try:
+        request(*args, **options)
+    except ApiError as error:
+        return error.message
+    return None
 
 
 def read_wave(manifest):

@@ -81,7 +81,7 @@ def install(cluster):
 
         def install(values=None, **options):
             release = Release(cluster, values, **options)
-            stack.callback(release.uninstall)
+            stack.callback(release.discard)
             return release
 
         yield install

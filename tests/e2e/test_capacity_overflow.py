@@ -17,8 +17,9 @@ LOCAL, REMOTE = ("main", None), ("remote", keys.MULTIKUEUE_CONTROLLER)
 
 
 @pytest.fixture(scope="module")
-def cluster(make_cluster):
-    return make_cluster(real=False)
+def cluster(cluster, make_cluster):
+    """The tests write each queue's status, which the real Kueue would overwrite."""
+    return make_cluster(real=False) if cluster.has_upstream else cluster
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,10 @@ import pytest
 
 from kueue_usher import keys
 from kueue_usher.policy.parse import merge_values
-from tests.e2e.changing import AppliedRelease, finish, read_admitted, submit, wait_for_admitted
+from tests.e2e.changing import AppliedRelease, finish, read_admitted, read_refusal, submit, wait_for_admitted
 from tests.e2e.scheduling import add_gpu_nodes, wait_for_nodes, wait_for_queues, wait_for_refusal
 from tests.harness import CHART, ProcessError, Release, consistently, eventually
+from tests.harness.kueue import IS_OLDEST
 from tests.harness.manifests import GPU
 from tests.unit.chart.changes import (
     CHANGES,
@@ -19,11 +20,16 @@ from tests.unit.chart.changes import (
     KEPT,
     PLAIN,
     TOPOLOGY,
+    Change,
     build,
     pool,
     report_held,
     share_out,
 )
+
+if IS_OLDEST:  # Its API calls the field `cohort`.
+    renamed = json.loads(json.dumps(CHANGES).replace("cohortName", "cohort"))
+    CHANGES = {name: Change(*fields) for name, fields in renamed.items()}
 
 EITHER_WAY = pytest.mark.parametrize("make", [Release, AppliedRelease], ids=["helm", "applied"])
 L4 = {"policy": {"accelerators": {"L4": {"nodeLabels": {"gpu": "l4"}, "quota": 4}}}}
@@ -86,16 +92,8 @@ def read_shares(cluster):
 def wait_for_guard(cluster):
     """The API server takes a moment to load it."""
     layout = {"metadata": {"annotations": {f"{keys.PREFIX}queues": "nobody"}}}
-    command = (
-        "patch",
-        "clusterqueue",
-        "vision",
-        "--type=merge",
-        "--dry-run=server",
-        "-p",
-        json.dumps(layout),
-    )
-    eventually(lambda: "denied request" in cluster.kubectl(*command, check=False).stderr)
+    patch = partial(cluster.patch, "ClusterQueue", layout, "vision", dry_run=True)
+    eventually(lambda: "denied request" in (read_refusal(patch) or ""))
 
 
 @contextmanager
@@ -116,14 +114,14 @@ def refusing(cluster, name):
     }
     head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "refusing"}}
     made = [cluster.create(head | {"kind": kind, "spec": spec}) for kind, spec in specs.items()]
-    touch = partial(cluster.kubectl, "label", "clusterqueue", name, "a=b", "--dry-run=server", check=False)
+    touch = partial(cluster.patch, "ClusterQueue", {"metadata": {"labels": {"a": "b"}}}, name, dry_run=True)
     try:
-        eventually(lambda: touch().returncode)
+        eventually(lambda: read_refusal(touch))
         yield
     finally:
         for each in made:
             cluster.delete(each)
-        eventually(lambda: not touch().returncode)
+        eventually(lambda: not read_refusal(touch))
 
 
 def list_unsafe(cluster, values):
@@ -154,14 +152,13 @@ class TestTheGuard:
         def check(objects, advice):
             # Each must be refused by itself, since an apply goes on after a refusal.
             judged = [each for each in objects if f"{keys.PREFIX}flavors" in str(each["metadata"])]
-            result = release.apply(judged or objects, "--dry-run=server", check=False)
+            refusals = release.list_refusals(judged or objects)
+            said = "\n".join(refusals)
             # In a dry run no queue loses its quota, so a safe change may hold back one that gains.
-            waiting = 0 if advice else result.stderr.count(UNRELEASED)
-            assert bool(result.returncode) == bool(advice or waiting), result.stderr
-            assert result.stderr.count("denied request") == len(judged) * bool(advice) + waiting, (
-                result.stderr
-            )
-            assert advice in result.stderr
+            waiting = 0 if advice else said.count(UNRELEASED)
+            assert len(refusals) == said.count("denied request") == len(judged) * bool(advice) + waiting, said
+            assert bool(refusals) == bool(advice or waiting), said
+            assert advice in said
             return True
 
         # An unsafe one comes first, to see that the API server has loaded the policy.
@@ -181,7 +178,7 @@ class TestTheGuard:
         for name, handover in HANDOVERS.items():
             if handover.before == before:
                 queues = [each for each in release.render(handover.after) if each["kind"] == "ClusterQueue"]
-                refusals = release.apply(queues, "--dry-run=server", check=False).stderr
+                refusals = "\n".join(release.list_refusals(queues))
                 held_back = re.findall(rf'"(\w+)" is (?:invalid|forbidden).*{UNRELEASED}', refusals)
                 assert (tuple(held_back), refusals.count("denied")) == (handover.held_back, len(held_back)), (
                     name

@@ -37,8 +37,9 @@ VALUES = {
 
 
 @pytest.fixture(scope="module")
-def cluster(make_cluster):
-    return make_cluster(kueue_config=CONFIG)
+def cluster(cluster):
+    cluster.kueue.configure(CONFIG)
+    return cluster
 
 
 @pytest.fixture

@@ -139,7 +139,7 @@ class TestOneInstallation:
     def release(cluster, proxy):
         release = Release(cluster, VALUES, replicas=2, server=proxy.url)
         yield release
-        release.uninstall()
+        release.discard()
 
     def test_a_rolling_restart_fails_no_create(self, release, under_load):
         with under_load("Rolling restart") as trial:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import ApiError, consistently, eventually
+from tests.harness import ApiError, consistently, crds, eventually, manifests, queues
 
 QUEUED = {"kueue.x-k8s.io/queue-name": "main"}
 CONTAINER = {"name": "main", "image": "example", "resources": {"requests": {"cpu": "1"}}}
@@ -65,6 +65,15 @@ def test_removing_a_namespace_does_not_wait_for_finalizers(cluster, namespace):
     cluster.remove_namespace(namespace)
     assert cluster.find(pod) is None
     assert cluster.find("Namespace", namespace) is None
+
+
+def test_removing_a_namespace_leaves_no_work_in_it(cluster, namespace):
+    work = [manifests.BUILDERS[kind]() for kind in ("Job", "JobSet", "RayJob", "Deployment", "StatefulSet")]
+    for each in (*work, *manifests.sky_services("sky", 1), queues.local_queue()):
+        cluster.create(each, namespace)
+    eventually(lambda: cluster.list("Event", namespace))
+    cluster.remove_namespace(namespace)
+    assert [kind for kind in crds.CONTENT_KINDS if cluster.list(kind, namespace)] == []
 
 
 @pytest.mark.real_kueue

@@ -14,8 +14,8 @@ REMOTE = ("remote", keys.MULTIKUEUE_CONTROLLER)
 
 
 @pytest.fixture(scope="module")
-def cluster(make_cluster):
-    return make_cluster(controllers=False)
+def cluster(cluster, make_cluster):
+    return make_cluster(controllers=False) if cluster.has_upstream else cluster
 
 
 def read_route(created):
@@ -28,7 +28,7 @@ class TestManager:
     def release(cluster):
         release = Release(cluster, MANAGER)
         yield release
-        release.uninstall()
+        release.discard()
 
     @pytest.mark.parametrize(
         ("manifest", "route"),

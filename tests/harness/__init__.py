@@ -51,7 +51,8 @@ Release(cluster, values, replicas=1, helm=4, wait=True, env=, command=, server=)
     upgrade(values, *helm_flags)  returns once the new policy is in force
     rollback()                    likewise. With `roll=False`, either leaves the replicas as they are
     wait_for_policy()             does the same after a direct edit of the ConfigMap
-    uninstall(purge=True), roll(), add_replica(...), replicas, replica (the only one), address, notes
+    uninstall(purge=True)         runs Helm. `discard()` has the same effect for less, and the fixtures use it
+    roll(), add_replica(...), replicas, replica (the only one), address, notes
     path, post(review, path=, replica=)   the secret path, and a call that bypasses the API server
     patch_entries(field, value=None)      sets or removes a field of every entry's clientConfig
     start_controller(server=)     runs the controller, which otherwise does not, as the Replica `.controller`

@@ -4,9 +4,10 @@ import secrets
 import shutil
 import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from tests.harness import crds
+from tests.harness import crds, etcd
 from tests.harness.admin import USHER, Admin
 from tests.harness.client import TESTERS_GROUP, NotFoundError
 from tests.harness.control_plane import ControlPlane
@@ -15,6 +16,7 @@ from tests.harness.kubelet import Kubelet
 from tests.harness.kueue import Kueue
 from tests.harness.process import read_tail
 from tests.harness.tools import Tools
+from tests.harness.waiting import eventually
 
 MANAGED_LABEL = "kueue-usher.io/managed"
 
@@ -100,6 +102,11 @@ class Cluster(Admin):
     def __exit__(self, *_):
         self.stop()
 
+    @property
+    def has_upstream(self):
+        """Whether the real Kueue, JobSet or LWS runs here."""
+        return bool(self.kueue.controller or self.controllers)
+
     def can_check(self, *projects):
         """Return whether these real controllers run. If not, a skip is reported beside the test's result."""
         started = self.controllers | {"kueue": self.kueue.controller}
@@ -127,14 +134,14 @@ class Cluster(Admin):
             self.namespaces.remove(name)
         with suppress(NotFoundError):
             self.delete("Namespace", name)
-            self.purge(crds.CONTENT_KINDS, name)
+            self._empty(name)
             released = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}, "spec": {}}
             self.replace(released, subresource="finalize")
 
     def reset(self):
         """Remove the releases, the namespaces from `make_namespace`, the nodes and Kueue's objects."""
         for release in list(self.releases):
-            release.uninstall()
+            release.discard(purge=False)
         for name in list(self.namespaces):
             self.remove_namespace(name)
         for secret in self.list("Secret", "kueue-system", labels=WORKER_LABEL):
@@ -158,6 +165,13 @@ class Cluster(Admin):
             log.stem: read_tail(log, 25 if log.stem.startswith("replica") else 4)
             for log in sorted(self.folder.glob("*.log"))
         }
+
+    def _empty(self, namespace):
+        for each in self.list("Service", namespace):  # Only the API server can free a Service's address.
+            self.delete(each, missing_ok=True)
+        kinds = [kind for kind in crds.CONTENT_KINDS if (None, kind) in self._resources]
+        erase = partial(etcd.erase, self.control_plane.etcd_url, [*map(self.find_resource, kinds)], namespace)
+        eventually(lambda: not erase(), 120, interval=0.02, message=f"{namespace} is not empty")
 
     def _restore_kueue(self):
         version, config = self._initial_kueue

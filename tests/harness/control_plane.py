@@ -57,7 +57,7 @@ class ControlPlane:
         self.audit_log = folder / "audit.jsonl"
         self.audit_log.touch()
         self.processes = {}
-        self._etcd_url = f"http://{LOCALHOST}:{loopback.pick_port()}"
+        self.etcd_url = f"http://{LOCALHOST}:{loopback.pick_port()}"
         self._service_range = loopback.pick_service_range()
         # The real users, since the chart's matchConditions and the policy's trustedUsers name them.
         self._component_tokens = {
@@ -102,8 +102,8 @@ class ControlPlane:
         self._start(
             self._tools.etcd,
             f"--data-dir={self._folder / 'etcd'}",
-            f"--listen-client-urls={self._etcd_url}",
-            f"--advertise-client-urls={self._etcd_url}",
+            f"--listen-client-urls={self.etcd_url}",
+            f"--advertise-client-urls={self.etcd_url}",
             f"--listen-peer-urls={peer}",
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
@@ -113,7 +113,7 @@ class ControlPlane:
     def start_apiserver(self):
         process = self._start(
             self._tools.kube_apiserver,
-            f"--etcd-servers={self._etcd_url}",
+            f"--etcd-servers={self.etcd_url}",
             f"--secure-port={self.port}",
             f"--tls-cert-file={self.pki.cert}",
             f"--tls-private-key-file={self.pki.key}",

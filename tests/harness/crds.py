@@ -89,7 +89,11 @@ def find_upstream(project, *, oldest=False):
 
 
 def read_documents(path):
-    return list(yaml.load_all(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+    return parse_documents(path.read_bytes())
+
+
+def parse_documents(text):
+    return list(filter(None, yaml.load_all(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))))
 
 
 def _read_kueue_version():

@@ -1,10 +1,11 @@
 """The product under test: the chart installed by Helm, and its Deployment run as local processes."""
 
 import base64
+import gzip
 import http.client
 import json
 import ssl
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from tests.harness import crds, loopback
@@ -56,7 +57,7 @@ class Release:
             if wait:
                 self.wait_ready()
         except BaseException:
-            self.uninstall()
+            self.discard()
             raise
 
     @property
@@ -189,14 +190,37 @@ class Release:
 
     def uninstall(self, *, purge=True):
         """`helm uninstall`. With `purge`, also remove the Kueue objects that the chart made and keeps."""
+        self._remove(lambda: self._helm("uninstall", self.name, "--ignore-not-found"), purge)
+
+    def discard(self, *, purge=True):
+        """Clean up as `uninstall` would, at a fraction of Helm's cost."""
+        self._remove(self._delete_objects, purge)
+
+    def _remove(self, delete, purge):
         self.stop()
         if self in self.cluster.releases:
             self.cluster.releases.remove(self)
-            self._helm("uninstall", self.name, "--ignore-not-found")
+            delete()
             pods = f"app.kubernetes.io/instance={self.name}"
             self.cluster.purge(["ReplicaSet", "Pod"], self.namespace, labels=pods)
             if purge:
                 self.cluster.purge(crds.KUEUE_KINDS, labels=self._selector)
+
+    def _delete_objects(self):
+        # The API server takes a moment to forget a webhook or a policy, so those go first.
+        for each in sorted(self._list_objects(), key=lambda it: not it["apiVersion"].startswith("admission")):
+            if each["kind"] not in crds.KUEUE_KINDS:
+                with suppress(LookupError):  # The object is gone, or its CRD is.
+                    self.cluster.delete(each)
+
+    def _list_objects(self):
+        """Return the objects of the last revision, and the Secrets in which Helm keeps the revisions."""
+        revisions = self.cluster.list("Secret", self.namespace, labels=f"owner=helm,name={self.name}")
+        if not revisions:
+            return []
+        last = max(revisions, key=lambda each: int(each.labels["version"]))
+        packed = base64.b64decode(base64.b64decode(last["data"]["release"]))
+        return [*crds.parse_documents(json.loads(gzip.decompress(packed))["manifest"]), *revisions]
 
     def _running(self):
         return [replica for replica in self.replicas if replica.is_running]
