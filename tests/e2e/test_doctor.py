@@ -70,9 +70,7 @@ class Doctor:
             if not self._cluster.kueue.controller:  # Only its CRDs are there, which is worth a warning.
                 assert results.pop("kueue")["status"] == "warning"
             if LACKED_KINDS:  # Their CRDs are here, and this Kueue cannot queue them.
-                findings = results.pop("integrations")["findings"]
-                assert findings
-                for each in findings:
+                for each in results.pop("integrations")["findings"]:
                     assert f"is off for {', '.join(LACKED_KINDS)}, which" in each["message"]
             if is_audited:
                 (finding,) = results.pop("audit")["findings"]
@@ -148,7 +146,9 @@ class TestOneRelease:
         assert results["dry-run"]["detail"] == f'a Pod in namespace {namespace} got queue "main"'
         assert cluster.list("Pod", namespace) == cluster.list("Event", namespace) == []
         lines = doctor.run().stdout.splitlines()
-        assert len(lines) <= (24 if cluster.kueue.controller else 25)  # Its absence is a warning.
+        # A Kueue that is absent, or lacks a kind, is a warning.
+        assert len(lines) <= 24 + (not cluster.kueue.controller) + bool(LACKED_KINDS)
+        assert any("is off for" in each for each in lines) == bool(LACKED_KINDS)
         assert lines[-1].startswith("0 faults")
 
     def test_the_probe_passes_the_restricted_pod_security_standard(self, doctor, make_namespace):

@@ -14,6 +14,7 @@ from tests.e2e.submitting import (
     wait_for_admission,
 )
 from tests.harness import ApiError, eventually
+from tests.harness.kueue import LACKED_KINDS
 from tests.harness.manifests import BUILDERS, job, jobset, lws, ours, owned_by, pod, template
 
 VALUES = build_values(
@@ -22,6 +23,7 @@ VALUES = build_values(
     defaults={"queue": "main", "priority": "normal"},
     rules=[{"match": {"kinds": ["Deployment", "StatefulSet"], "labels": {"app": "ruled"}}, "enabled": True}],
 )
+QUEUED = [kind for kind in BUILDERS if kind not in LACKED_KINDS]
 PARENTS = {
     "batch/v1": ["Job"],
     "apps/v1": ["DaemonSet"],
@@ -60,7 +62,7 @@ def serving(kind, labels):
     return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "web"}, "spec": spec}
 
 
-@pytest.mark.parametrize("kind", BUILDERS)
+@pytest.mark.parametrize("kind", QUEUED)
 def test_every_kind_is_labelled_and_its_accelerator_pods_are_steered(submit, kind):
     made = submit(BUILDERS[kind](labels=ours(accelerator="T4"), gpus=1))
     assert (made.labels[QUEUE], made.labels[PRIORITY]) == ("main", "normal")
@@ -69,7 +71,7 @@ def test_every_kind_is_labelled_and_its_accelerator_pods_are_steered(submit, kin
     assert str(made["spec"]).count("{'example.com/gpu': 't4'}") == len(steered) > 0
 
 
-@pytest.mark.parametrize("kind", [each for each in BUILDERS if each != "Pod"])
+@pytest.mark.parametrize("kind", [each for each in QUEUED if each != "Pod"])
 def test_a_queue_label_left_on_a_template_is_lifted_to_the_object(submit, kind):
     assert submit(BUILDERS[kind](pod_labels={QUEUE: "other"})).labels[QUEUE] == "other"
 

@@ -10,7 +10,7 @@ from kueue_usher.api.meta import convert
 from kueue_usher.api.pods import PodSpec, sum_requests
 from tests.e2e.submitting import build_values, refuse, wait_for_admission
 from tests.harness import ApiError, build_crd, eventually
-from tests.harness.kueue import FRAMEWORKS
+from tests.harness.kueue import FRAMEWORKS, IS_OLDEST
 from tests.harness.manifests import BUILDERS, ours, runtime, template, train_job
 from tests.harness.specimens import RECORDING, RUNTIMES, SPECIMENS, list_our_pod_sets
 
@@ -18,6 +18,7 @@ NOTEBOOK = {"apiVersion": "example.com/v1", "kind": "Notebook", "resource": "not
 VALUES = build_values() | {"webhook": {"externalKinds": [NOTEBOOK | {"podTemplate": "template"}]}}
 VALUES["policy"]["accelerators"]["H100"] = {"nodeLabels": {"example.com/gpu": "h100"}, "quota": 1000}
 CONFIG = {"featureGates": {"ElasticJobsViaWorkloadSlices": True}}
+NEW_KINDS = pytest.mark.skipif(IS_OLDEST, reason="Kueue 0.14 lacks two kinds, and Trainer 2.2's fields")
 
 pytestmark = pytest.mark.usefixtures("release")
 
@@ -41,6 +42,7 @@ def create_once_known(cluster, manifest, namespace):
     return cluster.create(manifest, namespace)
 
 
+@NEW_KINDS
 @pytest.mark.real_kueue
 @pytest.mark.real_lws
 def test_our_pod_sets_are_those_of_kueues_workload(cluster, namespace):
@@ -61,7 +63,14 @@ def test_our_pod_sets_are_those_of_kueues_workload(cluster, namespace):
     cluster.kueue.configure()
 
 
-@pytest.mark.parametrize("kind", ["TrainJob", "AppWrapper", "SparkApplication", "RayService", "StatefulSet"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "AppWrapper",
+        "StatefulSet",
+        *(pytest.param(each, marks=NEW_KINDS) for each in ("TrainJob", "SparkApplication", "RayService")),
+    ],
+)
 def test_it_is_admitted_on_its_accelerator_and_may_be_applied_again(cluster, namespace, kind):
     own = runtime(kind="TrainingRuntime", tolerations=[{"key": "team", "operator": "Exists"}])
     cluster.create(own, namespace)

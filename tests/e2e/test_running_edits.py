@@ -9,6 +9,7 @@ from kueue_usher import keys
 from tests.e2e.scheduling import wait_for_nodes, wait_for_queues, wait_until_idle
 from tests.e2e.submitting import list_warnings, refuse, wait_for_admission
 from tests.harness import ApiError, consistently, eventually
+from tests.harness.kueue import IS_OLDEST
 from tests.harness.manifests import GPU, job, jobset, lws, ours, pod, server, template
 from tests.unit.decision.pools import KUEUE, POLICY, POOLS, RESERVED, SPOT
 
@@ -167,6 +168,8 @@ EDITS = {
     "orphan-jobset": Edit([jobset()], 4, ORPHAN, "Background", Run.is_past_quota),
     "orphan-lws": Edit([lws(annotations=HELD)], 0, ORPHAN, "Background", Run.is_past_quota),
 }
+if IS_OLDEST:  # Kueue 0.14 ignores `HELD`, and runs beside Kubernetes 1.30, which cannot resize a pod.
+    EDITS = {name: it for name, it in EDITS.items() if it.send is not RESIZE and name != "orphan-lws"}
 
 
 def start_runs(cluster, make_namespace, edits):
@@ -187,6 +190,7 @@ def start_runs(cluster, make_namespace, edits):
 
 
 @real
+@pytest.mark.skipif(IS_OLDEST, reason="With Kueue 0.14, scaling and orphaning do not end in the same way")
 def test_each_edit_is_warned_of_and_does_its_harm_even_while_we_are_down(cluster, install, make_namespace):
     release = install(LENIENT)
     with cluster.kubelet.running():
@@ -290,6 +294,7 @@ def test_a_run_that_is_readmitted_in_another_pool_starts_there(
 
 
 @real
+@pytest.mark.skipif(IS_OLDEST, reason="Kueue 0.14 does not wait for ready pods by default")
 def test_a_run_is_not_evicted_because_part_of_it_has_succeeded(cluster, install, make_namespace, request):
     cluster.kueue.configure({"waitForPodsReady": {"timeout": "20s", "recoveryTimeout": "2s"}})
     request.addfinalizer(cluster.kueue.configure)

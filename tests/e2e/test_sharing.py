@@ -15,6 +15,7 @@ from kueue_usher.policy.personal import name_personal
 from tests.docs.pages import find_block
 from tests.e2e.scheduling import wait_for_queues
 from tests.harness import ApiError, eventually
+from tests.harness.kueue import IS_OLDEST
 from tests.harness.manifests import job, jobset, lws, ours, pod, server, sky_pod, sky_services
 
 pytestmark = pytest.mark.real_kueue
@@ -69,6 +70,7 @@ class Lab:
         return self.started[-1]
 
 
+@pytest.mark.skipif(IS_OLDEST, reason="Kueue 0.14 rounds recent use down, so turns need a later one")
 def test_turns_outlast_a_hold_a_change_of_values_and_the_webhook(cluster, install, namespace):
     release, lab = install(LAB), Lab(cluster, namespace)
     assert "admissionFairSharing" not in cluster.usher("doctor", check=False).stdout

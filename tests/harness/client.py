@@ -142,7 +142,8 @@ class Client:
         found = self.request(
             "GET", resource.build_path(namespace), labelSelector=labels, fieldSelector=fields
         )
-        return [Object(item, apiVersion=resource.api_version, kind=resource.kind) for item in found["items"]]
+        items = found.get("items", ())  # Kubernetes 1.30 leaves it out of some empty lists.
+        return [Object(item, apiVersion=resource.api_version, kind=resource.kind) for item in items]
 
     def delete(self, target, name=None, namespace=None, *, grace=None, missing_ok=False):
         """Dependents go in the background, as with kubectl."""
