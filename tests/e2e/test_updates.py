@@ -83,7 +83,14 @@ def build_all(cluster, kinds):
 
 
 def send(cluster, namespace, manifests, *command):
-    cluster.kubectl(*command, "-n", namespace, "-f", "-", input=as_list(manifests))
+    """`kubectl replace` reads and then writes, and must be run again if a controller writes between."""
+
+    def attempt():
+        done = cluster.kubectl(*command, "-n", namespace, "-f", "-", input=as_list(manifests), check=False)
+        return "the object has been modified" not in done.stderr and done
+
+    done = eventually(attempt)
+    assert not done.returncode, done.stderr
 
 
 def as_list(manifests):
