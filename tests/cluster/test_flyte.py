@@ -242,7 +242,7 @@ def test_a_flyte_2_parent_outlasts_the_default_time_limit_and_a_full_quota(team)
         (Propeller, {}, False),
         (Propeller, PATIENT, True),
         (Executor, {}, False),
-        (Executor, {"maxSystemFailures": 1000}, True),
+        (Executor, {"maxSystemFailures": 100000}, True),
     ],
     ids=["flyte1", "flyte1-patient", "flyte2", "flyte2-patient"],
 )
