@@ -138,7 +138,9 @@ class Flow(ExitStack):
             is_all = len(pods) == self.size and all(
                 self._execute(each, "ls", "/tmp/working") for each in pods
             )
-            return is_all and pods
+            # Argo makes a pod again if it goes before Argo has seen it run.
+            is_seen = self.shape != "argo" or "start Running" in self.read_output()
+            return is_all and is_seen and pods
 
         return eventually(find, SLOW, interval=3, message="the step does not run")
 
