@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import yaml
 
 from tests.cluster.operators import Operator, find_program
-from tests.harness import ApiError, eventually, images, manifests
+from tests.harness import eventually, images, manifests, read_refusal
 from tests.harness.controllers import encode_file
 from tests.harness.loopback import pick_port
 from tests.harness.manifests import GPU
@@ -76,16 +76,9 @@ class Trainer(Runner):
         runtime = manifests.runtime(f"torch-{seconds}", "TrainingRuntime", cpu="10m", gpus=gpus, **pods)
         self.cluster.apply(self.cluster.runnable(runtime, f"sleep {seconds}"), namespace)
         job = manifests.train_job(labels=labels, on=runtime, nodes=2)
-        eventually(lambda: self._is_runtime_known(job, namespace))
+        # Kueue's webhook refuses a TrainJob until its cache has the runtime.
+        eventually(lambda: "not found" not in read_refusal(self.cluster.create, job, namespace, dry_run=True))
         return job
-
-    def _is_runtime_known(self, job, namespace):
-        """Kueue's webhook refuses a TrainJob until its cache has the runtime."""
-        try:
-            self.cluster.create(job, namespace, dry_run=True)
-        except ApiError as error:
-            return "not found" not in error.message
-        return True
 
 
 class TrainingOperator(Runner):

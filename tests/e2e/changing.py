@@ -3,7 +3,7 @@
 from functools import partial
 
 from kueue_usher.documents import read_documents
-from tests.harness import ApiError, Release, crds, eventually
+from tests.harness import Release, crds, eventually, read_refusal
 from tests.harness.manifests import GPU, job, ours
 
 
@@ -31,15 +31,6 @@ class AppliedRelease(Release):
 
     def _list_objects(self):
         return self._objects
-
-
-def read_refusal(request, *args, **options):
-    """Return the API server's message if it refuses the request, or None."""
-    try:
-        request(*args, **options)
-    except ApiError as error:
-        return error.message
-    return None
 
 
 def read_wave(manifest):

@@ -9,9 +9,9 @@ import pytest
 
 from kueue_usher import keys
 from kueue_usher.policy.parse import merge_values
-from tests.e2e.changing import AppliedRelease, finish, read_admitted, read_refusal, submit, wait_for_admitted
+from tests.e2e.changing import AppliedRelease, finish, read_admitted, submit, wait_for_admitted
 from tests.e2e.scheduling import add_gpu_nodes, wait_for_nodes, wait_for_queues, wait_for_refusal
-from tests.harness import CHART, ProcessError, Release, consistently, eventually
+from tests.harness import CHART, ProcessError, Release, consistently, eventually, read_refusal
 from tests.harness.kueue import IS_OLDEST
 from tests.harness.manifests import GPU
 from tests.unit.chart.changes import (
@@ -93,7 +93,7 @@ def wait_for_guard(cluster):
     """The API server takes a moment to load it."""
     layout = {"metadata": {"annotations": {f"{keys.PREFIX}queues": "nobody"}}}
     patch = partial(cluster.patch, "ClusterQueue", layout, "vision", dry_run=True)
-    eventually(lambda: "denied request" in (read_refusal(patch) or ""))
+    eventually(lambda: "denied request" in read_refusal(patch))
 
 
 @contextmanager

@@ -67,7 +67,7 @@ recording.py keeps the real Kueue's verdicts on generated cases, for a unit test
 eventually(check, timeout=30) returns the first truthy `check()`; consistently(check, duration=2).
 """
 
-from tests.harness.client import ApiError, NotFoundError
+from tests.harness.client import ApiError, NotFoundError, read_refusal
 from tests.harness.cluster import Cluster
 from tests.harness.control_plane import MUTATING_ADMISSION_POLICY
 from tests.harness.crds import build_crd
@@ -88,4 +88,5 @@ __all__ = [
     "build_crd",
     "consistently",
     "eventually",
+    "read_refusal",
 ]

@@ -34,6 +34,15 @@ class NotFoundError(ApiError, LookupError):
     """A LookupError too, so that `eventually` waits for an object to appear."""
 
 
+def read_refusal(request, *args, **options):
+    """Return the API server's message if it refuses the request, or an empty one."""
+    try:
+        request(*args, **options)
+    except ApiError as error:
+        return error.message
+    return ""
+
+
 class Object(dict):
     """An object as the API server returned it, with the `warnings` of that response."""
 
