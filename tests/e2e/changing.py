@@ -11,6 +11,7 @@ class AppliedRelease(Release):
     """`helm template`, where `lookup` sees nothing, and then an apply, wave by wave."""
 
     _objects = ()
+    uninstall = Release.discard  # Helm has no record of it.
 
     def render(self, values):
         command = ("template", self.name, self._chart, "--values=-", "-n", self.namespace)
