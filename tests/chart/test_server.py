@@ -165,6 +165,10 @@ def test_the_pods_settings_are_passed_on(render):
     assert spec["template"]["metadata"]["labels"] == spec["selector"]["matchLabels"] | {"team": "a"}
 
 
+def test_a_replica_is_available_only_once_kube_proxy_can_have_heard_of_it(render):
+    assert render().find("Deployment")["spec"]["minReadySeconds"] == 5
+
+
 def list_pods(rendered):
     return [rendered.find("Deployment", each)["spec"]["template"]["spec"] for each in (None, "controller")]
 

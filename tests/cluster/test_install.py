@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import shlex
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -37,7 +38,7 @@ def build_queues():
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _installed(cluster):
+def installed_at(cluster):
     cluster.make_namespace(RESEARCH)
     queues = [cluster.apply(each, RESEARCH) for each in build_queues()]
     typed = re.search(r"## Install\n.*?```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
@@ -48,7 +49,7 @@ def _installed(cluster):
     path = os.pathsep.join([str(cluster.tools.helm.parent), str(cluster.tools.kubectl.parent), os.defpath])
     env = {"PATH": path, "KUBECONFIG": cluster.kubeconfig, "HOME": cluster.folder}
     run(["sh", "-ec", f"cd {shlex.quote(str(ROOT))}\n{typed}"], env=env, timeout=SLOW + 60)
-    yield
+    yield datetime.now(UTC)
     cluster.helm("uninstall", "usher", "--namespace", SYSTEM)
     cluster.remove_namespace(RESEARCH)
     for each in (*queues[:2], cluster.get("Namespace", SYSTEM)):
@@ -62,6 +63,15 @@ def test_the_charts_pods_are_ready_and_the_replicas_are_on_different_nodes(clust
     assert [each["status"]["containerStatuses"][0]["restartCount"] for each in pods] == [0] * 3
     replicas = cluster.list("Pod", SYSTEM, labels="app.kubernetes.io/name=kueue-usher")
     assert len({each["spec"]["nodeName"] for each in replicas}) == 2
+
+
+def test_the_install_leaves_kube_proxy_time_to_hear_of_the_replicas(cluster, installed_at):
+    """Otherwise the next test's pod is refused, but only when kube-proxy happens to be behind."""
+    replicas = cluster.list("Pod", SYSTEM, labels="app.kubernetes.io/name=kueue-usher")
+    conditions = (each for replica in replicas for each in replica["status"]["conditions"])
+    ready_at = max(each["lastTransitionTime"] for each in conditions if each["type"] == "Ready")
+
+    assert installed_at - datetime.fromisoformat(ready_at) >= timedelta(seconds=5)
 
 
 def test_a_pod_is_labelled_and_completes(cluster):

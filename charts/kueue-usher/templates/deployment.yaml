@@ -54,6 +54,8 @@ container:
 {{ include "usher.object" (list . "apps/v1" "Deployment" (include "usher.fullname" .)) }}
 spec:
   replicas: {{ int .Values.replicaCount }}
+  # The Service routes to a replica only once kube-proxy has heard that it is ready. What waits for us waits for that too.
+  minReadySeconds: 5
   strategy:
     rollingUpdate:
       {{- if .Values.hostNetwork }}
