@@ -77,7 +77,7 @@ def test_turns_outlast_a_hold_a_change_of_values_and_the_webhook(cluster, instal
 
     # A dry run makes no queue. A first run starts, and its manifest can be applied again.
     lab.login("nobody").create(job(), namespace, dry_run=True)
-    manifest, alices = job(labels={QUEUE_LABEL: "main"}), name_personal("main", "alice", "normal")
+    manifest, alices = job(labels={QUEUE_LABEL: "main"}), name_personal(namespace, "main", "alice", "normal")
     made = lab.login("alice").apply(manifest, namespace)
     eventually(lambda: not cluster.get(made)["spec"]["suspend"], 60)
     assert lab.login("bob").apply(manifest, namespace).labels[QUEUE_LABEL] == alices
@@ -100,10 +100,10 @@ def test_turns_outlast_a_hold_a_change_of_values_and_the_webhook(cluster, instal
     high = eventually(lambda: lab.list_queues()[bumped.labels[QUEUE_LABEL]]["status"] and bumped, 60)
     assert lab.list_queues()[high.labels[QUEUE_LABEL]]["spec"]["fairSharing"] == {"weight": "1e6"}
 
-    for policy in ("Hold", "None"):
+    for policy, line in (("Hold", 0), ("None", 3)):
         cluster.patch("LocalQueue", {"spec": {"stopPolicy": policy}}, "main", namespace)
         eventually(lambda it=policy: lab.list_queues()[alices]["spec"]["stopPolicy"] == it, 60)
-    lab.wait_for_line(3)
+        lab.wait_for_line(line)
     assert lab.free_slot() == "alice-c"
     assert lab.free_slot() in ("bob-half", "carol-half")
     lab.wait_for_starts(4)
@@ -118,12 +118,37 @@ def test_turns_outlast_a_hold_a_change_of_values_and_the_webhook(cluster, instal
     assert lab.started[-1] == "alice-b"
 
 
+@pytest.mark.skipif(IS_OLDEST, reason="Kueue 0.14 rounds recent use down, so turns need a later one")
+def test_the_lender_takes_back_the_run_that_is_called_borrowed(cluster, install, make_namespace):
+    install(LAB)
+    lab, other = Lab(cluster, make_namespace()), Lab(cluster, make_namespace())
+    ended = lab.submit("alice", "ended", gpus=16)
+    lab.wait_for_starts(1)
+    cluster.kubelet.set_phase(ended, "Succeeded")
+
+    # Her first queue has used the most, though its run is the smallest and the oldest.
+    lab.submit("alice", "small", gpus=4)
+    lab.wait_for_starts(2)
+    lab.submit("bob", "urgent", ours(priority="high"), gpus=6)
+    lab.wait_for_starts(3)
+    other.submit("alice", "elsewhere", gpus=6)
+    other.wait_for_starts(1)
+    listed = json.loads(cluster.usher("runs", "-A", "-o", "json").stdout)
+    assert [each["name"] for each in listed if each["borrowed"]] == ["alice-small"]
+
+    lab.submit("carol", "try", ours(queue="debug"), gpus=2)
+    lab.wait_for_starts(4)
+    pods = cluster.list("Pod", labels=QUEUE_LABEL)
+    left = {each.name for each in pods if "deletionTimestamp" not in each["metadata"]}
+    assert left == {"alice-ended", "bob-urgent", "alice-elsewhere", "carol-try"}
+
+
 def test_a_first_run_starts_though_the_webhook_ends_with_its_review(cluster, install, namespace):
     release, lab = install(LAB), Lab(cluster, namespace)
     lab.submit("alice", "first")
     release.replica.kill()
     lab.wait_for_starts(1)
-    assert name_personal("main", "alice", "normal") in lab.list_queues()
+    assert name_personal(namespace, "main", "alice", "normal") in lab.list_queues()
 
 
 @pytest.mark.real_jobset
@@ -142,7 +167,7 @@ def test_other_kinds_start_from_their_own_queues(cluster, install, namespace):
         found = (each for each in cluster.list("Workload", namespace) if each.has_condition("Admitted"))
         return sorted(each["spec"]["queueName"] for each in found)
 
-    wanted = sorted(name_personal("main", each, "normal") for each in ("alice", "bob", "", ""))
+    wanted = sorted(name_personal(namespace, "main", each, "normal") for each in ("alice", "bob", "", ""))
     eventually(lambda: list_admitted() == wanted, 120)
     for each in manifests:
         before = cluster.get(each["kind"], each["metadata"]["name"], namespace)

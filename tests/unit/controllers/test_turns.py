@@ -23,7 +23,9 @@ CLASSES = {"low": 10, "normal": 100, "usual": 100, "high": 101, "top": 10**9}
 
 def test_a_weight_goes_by_the_rank_of_the_priority():
     view = View(priority_classes={name: PriorityClass(Meta(name), value) for name, value in CLASSES.items()})
-    weights = [choose_weight(view, name_personal("main", "alice", each), "normal") for each in ("", *CLASSES)]
+    weights = [
+        choose_weight(view, name_personal("lab", "main", "alice", each), "normal") for each in ("", *CLASSES)
+    ]
     assert weights == ["1e-9", "1e-6", "1", "1", "1e6", "1e12"]
 
 
@@ -47,5 +49,7 @@ def test_a_review_tries_to_make_a_queue_within_the_same_bound(present, tries):
     api, view = Mock(create=AsyncMock(side_effect=ApiError(0, "away"))), build_view()
     view.local_queues |= {f"lab/main--{n:012}": view.local_queues["lab/main"] for n in range(present)}
     controller = LocalQueueController(api, Mock(view=view, policy=POLICY), Mock())
-    asyncio.run(controller.make_personal("lab", name_personal("main", "alice", ""), time.monotonic() + 5))
+    asyncio.run(
+        controller.make_personal("lab", name_personal("lab", "main", "alice", ""), time.monotonic() + 5)
+    )
     assert api.create.await_count == tries

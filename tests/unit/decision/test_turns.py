@@ -23,7 +23,7 @@ from tests.harness.offline import Offline, namespace
 SHARED = "system:serviceaccount:team:launcher"
 DEFAULTS = {"queue": "main", "priority": "normal", "allowedQueues": ["other"]}
 POLICY = {"defaults": DEFAULTS, "localQueues": [{"name": "main", "clusterQueue": "shared", "perUser": True}]}
-ALICES, BOBS = (name_personal("main", each, "normal") for each in ("alice", "bob"))
+ALICES, BOBS = (name_personal("team", "main", each, "normal") for each in ("alice", "bob"))
 NAMINGS = {
     "none": {},
     "ours": ours(queue="main"),
@@ -43,7 +43,7 @@ def change(usher, stored, labels, *, waiting=True):
 @given(strategies.integers(1, MAX_SHARED_NAME), strategies.text(), strategies.sampled_from(["", "a.b--c"]))
 def test_any_user_has_a_valid_name_that_leads_back(length, user, priority):
     shared = "a--b"[:length].rstrip("-").ljust(length, "q")
-    name = name_personal(shared, user, priority)
+    name = name_personal("team", shared, user, priority)
     assert len(name) <= 63
     assert all(re.fullmatch(each, name) for each in (NAME_PATTERN, LABEL_VALUE_PATTERN))
     assert (find_shared(name), find_shared(shared)) == (shared, shared)
@@ -78,14 +78,18 @@ def test_unqueued_work_cannot_be_put_in_anothers_queue():
 def test_a_cron_job_cannot_claim_a_name():
     cron = "system:serviceaccount:kube-system:cronjob-controller"
     made = Offline(POLICY).create(job(labels=ours(user="alice")), user=cron)
-    assert made.labels[QUEUE_LABEL] == name_personal("main", cron, "normal")
+    assert made.labels[QUEUE_LABEL] == name_personal("team", "main", cron, "normal")
 
 
 @pytest.mark.parametrize("kind", BUILDERS)
 def test_every_kind_takes_turns(kind):
     made = Offline(POLICY).create(BUILDERS[kind](labels=ours(queue="main")), user="alice")
     owner = "" if made.answer.workload.is_serving else "alice"
-    assert made.labels[QUEUE_LABEL] == name_personal("main", owner, "normal")
+    assert made.labels[QUEUE_LABEL] == name_personal("team", "main", owner, "normal")
+
+
+def test_a_persons_queues_in_two_namespaces_have_two_names():
+    assert name_personal("another", "main", "alice", "normal") != ALICES
 
 
 def test_servers_share_one_turn():
@@ -109,7 +113,7 @@ def test_a_waiting_run_follows_its_priority_and_stays_its_submitters(labels):
     usher = Offline(POLICY)
     stored = usher.create(job(), user="alice").object
     bumped = change(usher, stored, labels)
-    wanted = {QUEUE_LABEL: name_personal("main", "alice", "high"), PRIORITY_LABEL: "high"}
+    wanted = {QUEUE_LABEL: name_personal("team", "main", "alice", "high"), PRIORITY_LABEL: "high"}
     assert (bumped.labels.items() >= wanted.items(), bumped.warnings) == (True, [])
     assert bumped.record["labels"][QUEUE_LABEL] == wanted[QUEUE_LABEL]
     assert change(usher, stored, labels, waiting=False).labels[QUEUE_LABEL] == ALICES

@@ -82,7 +82,7 @@ class Prospects:
 
     @cached_property
     def _borrowers(self) -> set[str]:
-        found = self._quota.list_borrowers(self._holders) if self._facts.can_replay else ()
+        found = self._quota.list_borrowers(self._facts.timed.values()) if self._facts.can_replay else ()
         return {each.key for each in found}
 
     def _name_pools(self, workload: Workload) -> tuple[str, ...]:

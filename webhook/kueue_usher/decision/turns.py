@@ -77,7 +77,8 @@ def _name_queue(case: Case, resolved: Resolved, shared: str, user: str, priority
     if not local or is_audit or (target and is_multikueue(view, target)):
         return shared, CLEAN
     # A server's pods are made by a controller, so servers take one turn together.
-    name = name_personal(shared, "" if case.is_server(choices.allow_opt_out) else user, priority)
+    owner = "" if case.is_server(choices.allow_opt_out) else user
+    name = name_personal(case.namespace, shared, owner, priority)
     prefix = f"{case.namespace}/"
     if prefix + name not in view.local_queues:
         known = (*view.local_queues, *case.ledger.list_awaited(case.now))

@@ -11,7 +11,7 @@ from kueue_usher.api.view import View
 from kueue_usher.api.workloads import Workload
 from kueue_usher.diagnosis.messages import find_told_cause, guess_cause
 from kueue_usher.scheduler import usage
-from kueue_usher.scheduler.books import Contender, Contenders, Shape
+from kueue_usher.scheduler.books import Contender, Contenders, Shape, returns_to_line
 from kueue_usher.scheduler.demand import count_spare
 from kueue_usher.scheduler.needs import may_be_assigned
 from kueue_usher.scheduler.quota import Member, map_queues
@@ -38,6 +38,7 @@ class Unknown(StrEnum):
     NO_TIME_LIMIT = "a run in its way has no time limit"
     BLOCKED = "a run that goes before it can never start"
     FAIR_SHARING = "its queue uses fair sharing"
+    VICTIM_RETURNS = "a run that it preempts has less recent use, and so starts again before it"
     ADMISSION_CHECK = "it must also pass an admission check"
     TOPOLOGY = "it also needs room within one topology domain"
     NODES = "the nodes have no room for it"
@@ -109,6 +110,8 @@ class Replay:
             return Forecast(unknown=Unknown.TOO_LATE)
         if further := _find_further_condition(target) or self._find_told_obstacle(workload):
             return Forecast(unknown=further, not_before=reached)
+        if not is_new and any(_returns_before(hold.run, target) for hold in turn.victims):
+            return Forecast(unknown=Unknown.VICTIM_RETURNS, not_before=reached)
         victims = tuple(hold.run.workload for hold in turn.victims)
         return Forecast(reached, assumes=_state_assumptions(turn, target, runs.now), victims=victims)
 
@@ -184,6 +187,12 @@ def list_stopped(view: View, workloads: Collection[Workload], now: datetime) -> 
 def _can_ever_fit(runs: Contenders, shape: Shape) -> bool:
     needs = runs.list_smaller_needs(shape, count_spare(shape.demands))
     return not needs.uncovered and may_be_assigned(needs.parts, shape.queue.can_ever_take)
+
+
+def _returns_before(victim: Contender, run: Contender) -> bool:
+    """Kueue keeps no quota for a preemptor, and where queues take turns it is not even first in line."""
+    is_ahead = victim.shape.queue is run.shape.queue and victim.turn < run.turn
+    return is_ahead and returns_to_line(victim.workload)
 
 
 def _find_further_condition(run: Contender) -> Unknown | None:

@@ -42,9 +42,9 @@ class QuotaState:
         """What would be free if no neighbour had borrowed the queue's own quota."""
         return max(self._books.measure_own_room(self._members[queue], pair), self.measure_free(queue, pair))
 
-    def list_borrowers(self, holders: Collection[Workload]) -> Iterator[Workload]:
+    def list_borrowers(self, workloads: Collection[Workload]) -> Iterator[Workload]:
         """Yield those that Kueue would stop to give other queues their quota back, in its order."""
-        view, books, turns = self._view, self._books.copy(), number_turns(self._view, holders)
+        view, books, turns = self._view, self._books.copy(), number_turns(self._view, workloads)
 
         @cache
         def can_be_reclaimed(root: Member, pair: FlavorResource) -> bool:
@@ -56,7 +56,7 @@ class QuotaState:
             since = read_since(each, "QuotaReserved")
             return -turns.get(each.key, 0), each.spec.priority, -since, each.metadata.uid
 
-        for each in sorted(holders, key=order):
+        for each in sorted(filter(read_held, workloads), key=order):
             queue = self._members.get(find_cluster_queue(view, each))
             if queue and view.cluster_queues[queue.name].is_active:  # Kueue preempts nothing in any other.
                 over = (it for it in read_held(each) if books.measure_own_room(queue, it) < 0)

@@ -14,12 +14,14 @@ _PERSONAL = re.compile(r"(.{1,253}?)(?:--(?:[a-z0-9]+-)*[0-9a-f]{12})+")
 
 
 @lru_cache(maxsize=4096)
-def name_personal(shared: str, user: str, priority: str) -> str:
+def name_personal(namespace: str, shared: str, user: str, priority: str) -> str:
+    """It differs by namespace: in preemption, Kueue does not compare the use of queues of one name."""
     words = "-".join(
         re.findall("[a-z0-9]+", f"{user.rpartition(':')[2].partition('@')[0]} {priority}".lower())
     )
     readable = words[: max(MAX_SHARED_NAME - len(shared) - 1, 0)].rstrip("-")
-    return f"{shared}--{readable}{'-' if readable else ''}{_digest(user)[:8]}{_digest(priority)[:4]}"
+    ending = _digest(f"{namespace}/{user}")[:8] + _digest(priority)[:4]
+    return f"{shared}--{readable}{'-' if readable else ''}{ending}"
 
 
 def find_shared(name: str) -> str:

@@ -146,7 +146,9 @@ class Contenders:
         seconds = usage.read_time_allowed(workload)
         # Its time runs only once the checks have passed, and nothing says when they will.
         is_open = seconds is None or cluster_queue.spec.check_names
-        turn = self.turns.get(workload.key, math.inf)
+        # A run that is imagined in another queue keeps its key, but not its turn.
+        turns = self.turns if usage.takes_turns(self.view, cluster_queue) else {}
+        turn = turns.get(workload.key, math.inf)
         return Contender(workload, shape, rank(workload), math.inf if is_open else seconds or 0, turn)
 
     def list_smaller_needs(self, shape: Shape, cut: int) -> Needs:

@@ -9,13 +9,23 @@ from kueue_usher.api.view import NOT_READ
 from kueue_usher.commands.why.table import list_rows
 from kueue_usher.diagnosis.causes import Causes
 from kueue_usher.diagnosis.forecast import Replay, Unknown
+from kueue_usher.diagnosis.quota import QuotaState
 from kueue_usher.policy.personal import name_personal
 from kueue_usher.scheduler.usage import list_lines
-from tests.unit.diagnosis.forecast.builders import NOW, at, build_view, holds, names, seconds, waits
+from tests.unit.diagnosis.forecast.builders import (
+    NOW,
+    at,
+    build_view,
+    condition,
+    holds,
+    names,
+    seconds,
+    waits,
+)
 from tests.unit.scheduler.builders import GPU, flavor, group, queue
 
-ALICE, BOB, CAROL = (name_personal("team", each, "") for each in ("alice", "bob", "carol"))
-URGENT = name_personal("team", "alice", "high")
+ALICE, BOB, CAROL = (name_personal("lab", "team", each, "") for each in ("alice", "bob", "carol"))
+URGENT = name_personal("lab", "team", "alice", "high")
 WORKLOADS = [
     holds("running", 8, 100),
     *(waits(f"alice-{n}", 8, 100, to=ALICE) for n in (1, 2)),
@@ -25,9 +35,9 @@ WORKLOADS = [
 ]
 
 
-def build(half_life="168h", **spec):
+def build(half_life="168h", others=(), **spec):
     team = queue(group(H100={"gpu": 8}), name="team", admissionScope={"admissionMode": BY_USAGE}, **spec)
-    view = build_view(flavor("H100"), team)
+    view = build_view(flavor("H100"), team, *others)
     view.kueue_config = convert({"admissionFairSharing": {"usageHalfLifeTime": half_life}}, KueueConfig)
     for name, used, weight in ((ALICE, "5", "1"), (BOB, "0", "1"), (CAROL, "1m", "1"), (URGENT, "5", "1e6")):
         past = {"consumedResources": {GPU: used}, "lastUpdate": at(0)}
@@ -85,8 +95,33 @@ def test_whoever_has_used_the_most_is_preempted_first(half_life, victim):
     assert (forecast.starts_at, names(forecast.victims)) == (NOW, victim)
 
 
+@pytest.mark.parametrize(("owner", "unknown"), [("Job", Unknown.VICTIM_RETURNS), ("Pod", None)])
+def test_a_start_is_unknown_if_the_victim_would_return_ahead_of_it(owner, unknown):
+    view = build(preemption={"withinClusterQueue": "LowerPriority"})
+    runs = (
+        holds("bobs", 8, 100, owner=owner, spec={"queueName": BOB}),
+        waits("bumped", 8, to=ALICE, priority=10),
+    )
+    assert Replay(view, runs, NOW).find_start(runs[-1]).unknown == unknown
+
+
+def test_a_run_that_is_imagined_in_another_queue_leaves_its_turn_behind():
+    view = build(others=[queue(group(H100={"gpu": 4}), name="lane", queueingStrategy="StrictFIFO")])
+    runs = [*WORKLOADS, holds("small", 2, 100, to="lane"), waits("head", 4, 100, to="lane")]
+    assert not Replay(view, runs, NOW).starts_now(waits("alice-1", 2, to="lane"))
+
+
+def test_a_run_that_has_just_ended_counts_towards_who_is_on_borrowed_quota():
+    terms = {"cohortName": "all", "preemption": {"reclaimWithinCohort": "Any"}}
+    view = build(others=[queue(group(H100={"gpu": 2}), name="lender", **terms)], **terms)
+    runs = [holds("bobs", 4, spec={"queueName": BOB}), holds("carols", 6, spec={"queueName": CAROL})]
+    ended = holds("ended", 8, spec={"queueName": BOB}, conditions=[condition("Finished")])
+    found = (QuotaState(view, runs).list_borrowers(each) for each in (runs, [*runs, ended]))
+    assert [names(each) for each in found] == ["carols", "bobs"]
+
+
 def test_a_first_run_is_not_called_hopeless_while_its_queue_is_made():
-    first = waits("first", 8, to=name_personal("team", "dan", ""))
+    first = waits("first", 8, to=name_personal("lab", "team", "dan", ""))
     cause = Causes(build(), [first]).find(first)
     assert (cause.reason, cause.is_hopeless) == ("QueueMissing", False)
 
