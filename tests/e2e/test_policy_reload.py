@@ -1,11 +1,12 @@
 """The policy changes under a running server."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.e2e.submitting import PRIORITY, QUEUE, build_values, is_untouched, list_warnings
-from tests.harness import ApiError, eventually, queues
+from tests.harness import ApiError, consistently, eventually, queues
 from tests.harness.manifests import job
 from tests.harness.process import run
 
@@ -34,6 +35,21 @@ def test_an_upgrade_applies_with_no_restart(release, submit):
     assert submit().labels[PRIORITY] == "high"
     release.upgrade(VALUES)
     assert (submit().labels[PRIORITY], release.replica.pid) == ("normal", pid)
+
+
+def test_a_create_amid_an_upgrade_waits_for_the_class_that_helm_writes_last(cluster, release, submit):
+    policy = VALUES["policy"] | {"defaults": {"queue": "main", "priority": "new"}}
+    chart = {"kueue": VALUES["kueue"] | {"priorityClasses": {"new": 1}}}
+    data = {"policy.yaml": json.dumps(policy), "chart.yaml": json.dumps(chart)}
+    cluster.patch(release.find_policy(), {"data": data})
+    release.wait_for_policy()
+
+    with ThreadPoolExecutor() as pool:
+        submitted = pool.submit(submit)
+        consistently(lambda: not submitted.done(), 0.5, message="it was answered without the class")
+        cluster.create(queues.priority_class("new"))
+
+    assert submitted.result().labels[PRIORITY] == "new"
 
 
 @pytest.mark.parametrize(

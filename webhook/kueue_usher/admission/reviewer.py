@@ -73,6 +73,10 @@ def _decide_new(case: Case) -> Decision:
     return record_submitter(case, decide_create(case))
 
 
+def _has_time_to_retry(deadline: float) -> bool:
+    return time.monotonic() + LAST_TRY_SECONDS <= deadline
+
+
 class Reviewer:
     def __init__(
         self,
@@ -83,6 +87,7 @@ class Reviewer:
         agree: Agree | None = None,
         read: Read | None = None,
         make_queue: MakeQueue | None = None,
+        is_policy_ahead: Callable[[], bool] = lambda: False,
     ) -> None:
         self._source = source
         self._fail_open = fail_open
@@ -90,6 +95,7 @@ class Reviewer:
         self._agree = agree
         self._read = read
         self._make_queue = make_queue
+        self._is_policy_ahead = is_policy_ahead
         self._ledger = Ledger()
 
     async def review(self, request: Request, patience: float = 8) -> Answer:
@@ -121,7 +127,11 @@ class Reviewer:
         policy, view, user = self._source.policy, self._source.view, request.user_info
         case = Case(workload, request.namespace, user, policy, view, self._ledger, self._clock(), key, group)
         decide = partial(decide_update, old=old) if old else decide_orphaning if is_delete else _decide_new
-        decision = await self._decide(replace(case, parent=parent) if parent else case, deadline, decide)
+        case = replace(case, parent=parent) if parent else case
+        decision = await self._decide(case, deadline, decide)
+        while self._is_worth_waiting(decision, deadline):
+            await asyncio.sleep(RETRY_SECONDS)
+            decision = await self._decide(self._refresh(case), deadline, decide)
         if key and decision.founding and not request.dry_run:
             decision = await self._found_group(case, key, decision, deadline)
         if decision.report.reaches(Severity.FAILURE) and not decision.is_audit:
@@ -185,6 +195,11 @@ class Reviewer:
                 text = f"cannot read namespace {quote(namespace)} now; try again"
                 return Decision(report("Unavailable", text, Severity.FAILURE))
 
+    def _is_worth_waiting(self, decision: Decision, deadline: float) -> bool:
+        """Amid an upgrade, the queue, quota or class that a run lacks may be the next thing written."""
+        lacks_something = decision.report.doubts and decision.list_objections() and not decision.is_audit
+        return bool(lacks_something) and self._is_policy_ahead() and _has_time_to_retry(deadline)
+
     def _refresh(self, case: Case, **facts: object) -> Case:
         """The policy may have changed while these facts were read."""
         return replace(case, policy=self._source.policy, now=self._clock(), **facts)
@@ -194,7 +209,7 @@ class Reviewer:
         while self._agree and decision.founding and (decision.is_audit or not decision.list_objections()):
             if is_agreed := await self._agree(decision.founding, deadline):
                 break
-            if is_agreed is None or time.monotonic() + LAST_TRY_SECONDS > deadline:
+            if is_agreed is None or not _has_time_to_retry(deadline):
                 found = _report_disagreement(key, is_known=is_agreed is not None)
                 return replace(decision, report=decision.report + found)
             await asyncio.sleep(RETRY_SECONDS)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 
 from kueue_usher.api.meta import ConfigMap
@@ -12,6 +13,7 @@ from kueue_usher.policy.parse import parse_config_map
 log = logging.getLogger(__name__)
 
 CHART_SELECTOR = "app.kubernetes.io/name=kueue-usher"
+UPGRADE_SECONDS = 10  # Helm writes the policy first, and then the Kueue objects that it calls for.
 
 
 class PolicyHolder:
@@ -25,6 +27,11 @@ class PolicyHolder:
         self.namespace = namespace
         self.name = name
         self._on_change = on_change
+        self._caught_up_at = 0.0
+
+    def is_ahead(self) -> bool:
+        """Whether the Kueue objects that the policy calls for may still be on their way."""
+        return time.monotonic() < self._caught_up_at
 
     def load(self, old: ConfigMap | None, new: ConfigMap | None) -> None:
         self.changed.set()
@@ -32,7 +39,9 @@ class PolicyHolder:
             if new is None:
                 raise InputError(self.name, "the ConfigMap was deleted; run helm upgrade to restore it")
             if not (old and self.is_valid and old.data == new.data):
-                self.current = CompiledPolicy(parse_config_map(new.data), self.namespace)
+                was, self.current = self.current, CompiledPolicy(parse_config_map(new.data), self.namespace)
+                if was and _list_supply(was) != _list_supply(self.current):
+                    self._caught_up_at = time.monotonic() + UPGRADE_SECONDS
         except Exception as error:  # Even a bug: every replica reads this, and all would crash at once.
             self.is_valid = False
             self.errors += 1
@@ -59,3 +68,8 @@ class PolicyHolder:
             resource_version,
         )
         self._on_change()
+
+
+def _list_supply(policy: CompiledPolicy) -> tuple[object, ...]:
+    """The values of which the chart makes Kueue's objects."""
+    return policy.values.kueue, policy.values.tas, policy.values.policy.accelerators

@@ -72,6 +72,7 @@ class Replica(Process):
                 agree=leases.agree,
                 read=cluster.lookups.read_job,
                 make_queue=self._local_queues.make_personal,
+                is_policy_ahead=cluster.holder.is_ahead,
             ),
             metrics,
             self._keeper.paths,
