@@ -92,11 +92,6 @@ FAULTS = {
     "no such queue": ("local-queues", 'did you mean "main"', {"objects": [namespace(queue="mian")]}),
     "no remote queue": ("local-queues", '"far"', {"policy": {"defaults": {"remoteQueue": "far"}}}),
     "queue not made": ("local-queues", "have not made it", {"policy": SPARE}),
-    "queue moving": (
-        "local-queues",
-        "waiting to move",
-        {"policy": MAIN, "objects": [local_queue("main", "spare", {keys.OWNER_LABEL: "x"}), SPARE_QUEUE]},
-    ),
     "queue blocked": (
         "local-queues",
         'waiting to move while Job "train" names it',
@@ -195,6 +190,11 @@ WARNINGS = {
         "integrations",
         "external kind Notebook",
         {"values": {"webhook": {"externalKinds": [NOTEBOOK]}}, "served_kinds": frozenset({"Notebook"})},
+    ),
+    "queue moving": (
+        "local-queues",
+        "waiting to move",
+        {"policy": MAIN, "objects": [local_queue("main", "spare", {keys.OWNER_LABEL: "x"}), SPARE_QUEUE]},
     ),
     "queue stopped": ("local-queues", "stopped", {"objects": [local_queue(stopPolicy="Hold")]}),
     "default queue meant": (

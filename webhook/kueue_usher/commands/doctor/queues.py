@@ -10,6 +10,7 @@ from kueue_usher.api.view import UnknownError
 from kueue_usher.cluster.snapshot import need
 from kueue_usher.commands.doctor.facts import (
     Checkup,
+    Diagnosis,
     Findings,
     fault,
     in_each_namespace,
@@ -134,22 +135,22 @@ def _check_kept(facts: Checkup, scope: Scope) -> Findings:
                 f"where the policy says {quote(target)}"
             )
             if queue.is_ours:
-                cause, fix = _explain_stay(facts, queue, target)
-                yield fault(f"{stray}, and is waiting to move{cause}", fix)
+                yield _explain_stay(facts, queue, target, f"{stray}, and is waiting to move")
             else:
                 fix = "kueue-usher did not make it and leaves it alone: delete it once it is empty"
                 yield warning(stray, fix)
 
 
-def _explain_stay(facts: Checkup, queue: LocalQueue, target: str) -> tuple[str, str]:
+def _explain_stay(facts: Checkup, queue: LocalQueue, target: str, text: str) -> Diagnosis:
     fix = "it moves once it is empty: let its workloads finish, or delete them"
     blocker = None if isinstance(facts.blockers, UnknownError) else facts.blockers.get(queue.key, "")
     cause = f" while {blocker}" if blocker else ""
     if queue.spec.is_stopped:
-        return cause, f"clear its stopPolicy, which starts its work; {fix}"
+        return fault(text + cause, f"clear its stopPolicy, which starts its work; {fix}")
     if blocker == "" or can_move_busy(facts.view, queue, target):
-        return "", f"no work is in its way, so it moves within seconds; if not, see why: {facts.logs_command}"
-    return cause, fix
+        fix = f"no work is in its way, so it moves within seconds; if not, see why: {facts.logs_command}"
+        return warning(text, fix)
+    return fault(text + cause, fix)
 
 
 @in_each_namespace
