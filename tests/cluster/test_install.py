@@ -75,6 +75,8 @@ def test_the_install_leaves_kube_proxy_time_to_hear_of_the_replicas(cluster, ins
 
 
 def test_a_pod_is_labelled_and_completes(cluster):
+    # The namespace's annotation takes a moment to reach the replicas. A refusal is not waited out.
+    eventually(lambda: keys.PRIORITY_LABEL in cluster.create(pod(), RESEARCH, dry_run=True).labels)
     made = cluster.create(cluster.runnable(pod(cpu="10m"), "echo done"), RESEARCH)
 
     assert (made.labels[keys.QUEUE_LABEL], made.labels[keys.PRIORITY_LABEL]) == ("main", "low")
@@ -85,12 +87,17 @@ def test_a_pod_is_labelled_and_completes(cluster):
 @pytest.mark.parametrize(("namespace", "sees_hours"), [("default", True), (RESEARCH, False)])
 def test_only_a_pod_that_is_no_tenants_can_scrape_the_gpu_hours(cluster, namespace, sees_hours):
     service = cluster.get("Service", "usher-kueue-usher-controller", SYSTEM)
-    # It first waits for the kubelet to report its address.
-    script = f"sleep 10; wget -qO- http://{service['spec']['clusterIP']}:8080/metrics"
-    made = cluster.create(cluster.runnable(pod("scraper", cpu="10m"), script), namespace)
+    made = cluster.create(cluster.runnable(pod("scraper", cpu="10m")), namespace)
+    # The controller knows a scraper by its pod's status, and remembers its first verdict.
+    eventually(lambda: cluster.get(made)["status"]["phase"] == "Running", SLOW, interval=0.5)
 
-    eventually(lambda: cluster.get(made)["status"]["phase"] == "Succeeded", SLOW, interval=0.5)
-    scraped = cluster.read_logs(made)
+    def scrape():
+        wget = ("wget", "-qO-", f"http://{service['spec']['clusterIP']}:8080/metrics")
+        result = cluster.kubectl("exec", made.name, "--namespace", namespace, "--", *wget, check=False)
+        assert not result.returncode, result.stderr
+        return result.stdout
+
+    scraped = eventually(scrape, SLOW, interval=0.5)  # No install waits for a route to the controller.
     cluster.delete(made)
     assert "usher_controller_ready 1" in scraped
     assert ("usher_device_seconds" in scraped) == sees_hours
