@@ -298,7 +298,7 @@ def test_without_the_other_workloads_the_queues_status_counts():
     view = cluster(team(8))
     reserve(view, "team", 4, "f-reserved")
     assert Causes(view, None).find(run("a")).reason == "WaitingForQuota"
-    set_status(view, "team", conditions=[condition("Active", "FlavorNotFound", status="False")])
+    set_status(view, "team", conditions=[condition("Active", "AdmissionCheckNotFound", status="False")])
     assert Causes(view, None).find(run("a")).reason == "QueueInactive"
 
 

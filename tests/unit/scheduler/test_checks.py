@@ -75,6 +75,13 @@ def test_a_change_of_status_shows_although_the_answer_was_cached():
     assert check(view, pods(gpu=1)).message.endswith(r"its check\nis missing")
 
 
+@pytest.mark.parametrize("reason", ["FlavorNotFound", "TopologyNotFound"])
+def test_kueues_report_of_something_missing_is_outdated_once_that_exists(reason):
+    view = make_view(queue(QUOTA))
+    set_status(view, "team", conditions=[INACTIVE[0] | {"reason": reason}])
+    assert judge(view, pods(gpu=1)) == "starts"
+
+
 @pytest.mark.parametrize(("unknown", "expected"), [((), "QueueInactive?"), (["ResourceFlavor"], "starts")])
 def test_a_missing_flavor_could_suit_any_pod(unknown, expected):
     view = make_view(queue(QUOTA), unknown=frozenset(unknown))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from kueue_usher.api import kueue
 from kueue_usher.api.inventory import STOCKS, DeviceFacts, Inventory
 from kueue_usher.api.kueue import KueueConfig
-from kueue_usher.api.meta import Meta, Object
+from kueue_usher.api.meta import Condition, Meta, Object
 from kueue_usher.api.trainer import TrainingRuntime
 from kueue_usher.api.webhooks import MutatingWebhookConfiguration
 from kueue_usher.api.workloads import PriorityClass
@@ -114,6 +114,15 @@ class View:
     def list_owners(self) -> list[kueue.ClusterQueue | kueue.Cohort]:
         """Return all that can have quota."""
         return [*self.cluster_queues.values(), *self.cohorts.values()]
+
+    def find_inactivity(self, queue: kueue.ClusterQueue) -> Condition | None:
+        """Helm writes a queue before its flavors and their topology, and Kueue's report lags by a second."""
+        condition = queue.status.inactive
+        if not condition or condition.reason not in ("FlavorNotFound", "TopologyNotFound"):
+            return condition
+        flavors = map(self.flavors.get, kueue.list_flavor_names(queue.resource_groups))
+        is_whole = all(each and each.spec.topology_name in ("", *self.topologies) for each in flavors)
+        return None if is_whole else condition
 
     def derive(self, key: object, compute: Callable[[], T]) -> T:
         """Compute once what follows from the configuration and the specs of the cluster-wide Kueue objects.

@@ -65,7 +65,7 @@ def check_queue(
     )
     if finding and finding.certain:
         return finding
-    return _check_state(local_queue, queue) or finding
+    return _check_state(view, local_queue, queue) or finding
 
 
 def is_multikueue(view: View, cluster_queue: ClusterQueue) -> bool:
@@ -149,7 +149,7 @@ def _check_flavors_exist(view: View, name: str, queue: ClusterQueue) -> Finding 
     return None
 
 
-def _check_state(local_queue: LocalQueue, queue: ClusterQueue) -> Finding | None:
+def _check_state(view: View, local_queue: LocalQueue, queue: ClusterQueue) -> Finding | None:
     name = local_queue.metadata.name
     if queue.is_retired:
         return Finding(
@@ -166,7 +166,7 @@ def _check_state(local_queue: LocalQueue, queue: ClusterQueue) -> Finding | None
                 f"on {kind} {quote(each.metadata.name)}",
                 certain=False,
             )
-    if condition := queue.status.inactive:
+    if condition := view.find_inactivity(queue):
         return _report_inactive(
             name, queue, make_printable(condition.message or condition.reason)[:MAX_CAUSE]
         )

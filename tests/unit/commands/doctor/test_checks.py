@@ -14,7 +14,8 @@ from kueue_usher.commands.doctor.checks import CHECKS, run_check, run_checks
 from kueue_usher.commands.doctor.dry_run import choose_namespace
 from kueue_usher.policy.parse import digest_config_map
 from kueue_usher_certs.issue import issue_ca
-from tests.harness.manifests import GKE
+from tests.harness import queues
+from tests.harness.manifests import GKE, GPU
 from tests.unit.commands.doctor.builders import (
     CA,
     NOW,
@@ -47,6 +48,11 @@ INACTIVE = {"status": {"conditions": [{"type": "Active", "status": "False", "mes
 POOLS = [{"name": "own"}, {"name": "spot", "nodeLabels": {"pool": "spot"}}]
 TAS = {"tas": {"levels": [RACK], "accelerator": "gpu=yes"}}
 DENIAL = 'admission webhook "create.kueue-usher.io" denied the request: kueue-usher: no cpu here'
+
+
+def lacking(kind):
+    report = {"type": "Active", "status": "False", "reason": f"{kind}NotFound", "message": f"no {kind}"}
+    return {"status": {"conditions": [report]}}
 
 
 def made_from(data):
@@ -110,6 +116,11 @@ FAULTS = {
     "no ClusterQueue": ("cluster-queues", "does not exist", {"objects": [local_queue(target="shard")]}),
     "no selector": ("cluster-queues", "not admit", {"objects": [cluster_queue(namespaceSelector=None)]}),
     "inactive": ("cluster-queues", "no flavor x", {"objects": [cluster_queue() | INACTIVE]}),
+    "flavor missing": (
+        "cluster-queues",
+        "no Flavor",
+        {"objects": [queues.cluster_queue(flavors={"h100": {GPU: 8}, "gone": {GPU: 0}}) | lacking("Flavor")]},
+    ),
     "rule's priority": ("priorities", "rule 1", {"policy": {"rules": [{"priority": "high"}]}}),
     "namespace's priority": ("priorities", "annotation", {"objects": [namespace(priority="low")]}),
     "no node": ("accelerator-nodes", f"{GKE}=h100", {"nodes": [node({GKE: "l4"})]}),
@@ -246,6 +257,7 @@ HEALTHY = {
     "switched off": {"objects": [namespace("other", enabled="false")]},
     "rule for another namespace": {"policy": {"rules": [{"match": {"namespaces": "x"}, "queue": "absent"}]}},
     "audit makes no queue": {"policy": MAIN, "objects": [namespace("other", mode="audit")]},
+    "flavor came after its queue": {"objects": [cluster_queue() | lacking("Flavor")]},
     "unused ClusterQueue": {"objects": [SPARE_QUEUE | INACTIVE]},
     "retired queue drains": {"objects": [OLD_QUEUE], "workloads": [holder("a", namespace="old")]},
     "remote accelerator": {"nodes": [], "policy": {"accelerators": {"H100": {"placement": "remote"}}}},
@@ -282,6 +294,13 @@ def test_one_cause_gives_one_finding_with_a_fix(severity, check, words, changes)
 @pytest.mark.parametrize("changes", HEALTHY.values(), ids=HEALTHY)
 def test_there_is_no_false_alarm(changes):
     assert [each for each in run_checks(build_facts(**changes)) if each.status != "ok"] == []
+
+
+def test_a_queue_whose_topology_is_missing_is_a_fault():
+    facts = build_facts(objects=[cluster_queue() | lacking("Topology")])
+    assert run_check("cluster-queues", facts).status == "ok"
+    facts.view.topologies.clear()
+    assert run_check("cluster-queues", facts).status == "fault"
 
 
 def test_every_check_has_a_planted_fault():

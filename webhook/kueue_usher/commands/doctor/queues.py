@@ -175,7 +175,7 @@ def check_cluster_queues(facts: Checkup) -> Findings:
             yield from _check_retired(facts, name)
         elif name in used and queue.spec.is_stopped:
             yield warning("a ClusterQueue is stopped, so its work waits", "clear its stopPolicy", subject)
-        elif name in used and (condition := queue.status.inactive):
+        elif name in used and (condition := facts.view.find_inactivity(queue)):
             text = f"Kueue says that a ClusterQueue is inactive: {condition.message or condition.reason}"
             yield fault(text, "create or repair what it names, or remove that from the ClusterQueue", subject)
 
