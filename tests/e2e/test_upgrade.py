@@ -11,7 +11,7 @@ from kueue_usher.policy.parse import merge_values
 from tests.e2e.pod_groups import H100, PATIENCE, Sky, read_group
 from tests.e2e.scheduling import LEVELS, add_gpu_nodes, wait_for_nodes, wait_for_queues
 from tests.e2e.submitting import QUEUE, build_values
-from tests.harness import CHART, Release, consistently, eventually
+from tests.harness import CHART, ProcessError, Release, consistently, eventually
 from tests.harness.admin import USHER
 from tests.harness.manifests import GKE, GPU, job, ours
 
@@ -160,6 +160,27 @@ def test_an_upgrade_and_a_rollback_disturb_nothing(
         lambda: not [each for each in cluster.list("ConfigMap", release.namespace) if "usher" in each.name],
         PATIENCE,
     )
+
+
+@pytest.mark.parametrize("has_failed", [False, True], ids=["at-once", "second-try"])
+def test_a_rollback_gets_past_the_entries_that_cainjector_has_applied(cluster, install, released, has_failed):
+    release = install(VALUES, replicas=0, chart=released.chart)
+    release.upgrade(VALUES, chart=CHART, roll=False)
+    release.patch_entries("service/path", "/mutate/secret")
+    ours = release.find("MutatingWebhookConfiguration")
+    entries = [{"name": each["name"], "clientConfig": {"caBundle": "AAAA"}} for each in ours["webhooks"]]
+    injected = ours | {"metadata": {"name": ours.name}, "webhooks": entries}
+    cluster.kubectl("apply", "--server-side", "--field-manager=cainjector", "-f", "-", input=injected)
+    if has_failed:
+        with pytest.raises(ProcessError, match="sideEffects: Required value"):
+            release.rollback("1", "--force-conflicts", roll=False)
+
+    release.rollback("1", "--server-side=false", roll=False)
+
+    left = release.find("MutatingWebhookConfiguration")["webhooks"]
+    # After a failure Helm has forgotten the newer entries. Those fail open, or match only a replica's probe.
+    assert [each["clientConfig"]["service"]["path"] for each in left[:2]] == ["/mutate"] * 2
+    assert len(left) == (5 if has_failed else 2)
 
 
 def test_what_the_first_release_stored_still_opens(
