@@ -119,6 +119,16 @@ def test_a_waiting_run_follows_its_priority_and_stays_its_submitters(labels):
     assert change(usher, stored, labels, waiting=False).labels[QUEUE_LABEL] == ALICES
 
 
+def test_a_group_which_cannot_change_its_turn_keeps_its_priority_too():
+    usher = Offline(POLICY)
+    stored = usher.create(pod("head", ours(group="run", group_size="2")), user="alice").object
+    stored = merge_values(stored, {"spec": {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}})
+    bumped = usher.update(stored, merge_values(stored, {"metadata": {"labels": ours(priority="high")}}))
+    assert (bumped.labels[QUEUE_LABEL], bumped.labels[PRIORITY_LABEL]) == (ALICES, "normal")
+    assert bumped.reasons == ["KeyIgnored"]
+    assert "cannot change its turn" in bumped.warnings[0]
+
+
 @pytest.mark.parametrize("key", [QUEUE_LABEL, *ours(queue="")])
 def test_a_move_leads_only_to_its_submitters_queue(key):
     usher = Offline(POLICY)

@@ -16,7 +16,7 @@ from kueue_usher.decision.settings.limits import check_overrides
 from kueue_usher.decision.settings.resolve import OwnOverrides, Resolved, resolve
 from kueue_usher.decision.validation.checks import check_class
 from kueue_usher.jobs.job import GenericJob
-from kueue_usher.policy.personal import find_shared
+from kueue_usher.policy.personal import find_shared, is_personal
 from kueue_usher.policy.settings import Choice, Choices, Layer, Level
 from kueue_usher.text import quote
 
@@ -100,6 +100,9 @@ def _find_obstacle(case: Case, resolved: Resolved, old: GenericJob, field: str, 
         return f"Kueue has taken the priority from the pods' priorityClassName, and keeps to that; {again}"
     if field == "priority" and old.kind.name == "StatefulSet":
         return f"Kueue reads a StatefulSet's priority only once; {again}"
+    # It would keep its turn, so a run that it preempts could restart ahead of it, again and again.
+    if field == "priority" and read_size(old.meta) > 1 and is_personal(old.meta.labels[keys.QUEUE_LABEL]):
+        return "a pod group cannot change its turn in the queue; create the group again"
     return ""
 
 
