@@ -127,11 +127,7 @@ class Reviewer:
         policy, view, user = self._source.policy, self._source.view, request.user_info
         case = Case(workload, request.namespace, user, policy, view, self._ledger, self._clock(), key, group)
         decide = partial(decide_update, old=old) if old else decide_orphaning if is_delete else _decide_new
-        case = replace(case, parent=parent) if parent else case
-        decision = await self._decide(case, deadline, decide)
-        while self._is_worth_waiting(decision, deadline):
-            await asyncio.sleep(RETRY_SECONDS)
-            decision = await self._decide(self._refresh(case), deadline, decide)
+        decision = await self._decide(replace(case, parent=parent) if parent else case, deadline, decide)
         if key and decision.founding and not request.dry_run:
             decision = await self._found_group(case, key, decision, deadline)
         if decision.report.reaches(Severity.FAILURE) and not decision.is_audit:
@@ -181,7 +177,14 @@ class Reviewer:
         while True:
             decision = decide(case)
             if settled.issuperset(decision.report.doubts):
-                return decision
+                if not self._is_worth_waiting(decision, deadline):
+                    return decision
+                # For the watches to bring it. Reading again would use up the namespace's look-ups.
+                await asyncio.sleep(RETRY_SECONDS)
+                if case.view is not source.view:  # No watch clears what an overlay has derived.
+                    case.view.derived.clear()
+                case = self._refresh(case)
+                continue
             doubts = [each for each in dict.fromkeys(decision.report.doubts) if each not in settled]
             if key and key in doubts:
                 settled.add(key)
@@ -197,8 +200,11 @@ class Reviewer:
 
     def _is_worth_waiting(self, decision: Decision, deadline: float) -> bool:
         """Amid an upgrade, the queue, quota or class that a run lacks may be the next thing written."""
-        lacks_something = decision.report.doubts and decision.list_objections() and not decision.is_audit
-        return bool(lacks_something) and self._is_policy_ahead() and _has_time_to_retry(deadline)
+        found = decision.report
+        if not found.reaches(Severity.PROBLEM) or found.reaches(Severity.REFUSAL) or decision.is_audit:
+            return False
+        lacks_object = any(isinstance(each, Ref) for each in found.doubts)
+        return lacks_object and self._is_policy_ahead() and _has_time_to_retry(deadline)
 
     def _refresh(self, case: Case, **facts: object) -> Case:
         """The policy may have changed while these facts were read."""
