@@ -37,6 +37,12 @@ def test_a_burst_gets_only_the_free_quota(ledger, view):
     assert submit(ledger, view, 20) == 5
 
 
+def test_a_queue_whose_flavor_has_just_come_has_room(ledger, view):
+    lagging = {"type": "Active", "status": "False", "reason": "FlavorNotFound"}
+    set_status(view, "team", conditions=[lagging])
+    assert find(ledger, view, pods(gpu=8))
+
+
 def test_looking_takes_nothing(ledger, view):
     assert all(find(ledger, view, pods(gpu=8)) for _ in range(3))
 

@@ -183,10 +183,6 @@ class ClusterQueue(Object, frozen=True):
         }
 
     @property
-    def is_active(self) -> bool:
-        return not (self.spec.is_stopped or self.status.inactive)
-
-    @property
     def is_retired(self) -> bool:
         """Whether the chart has taken its quota away and stopped it for good."""
         return keys.RETIRED_ANNOTATION in self.metadata.annotations

@@ -116,13 +116,16 @@ class View:
         return [*self.cluster_queues.values(), *self.cohorts.values()]
 
     def find_inactivity(self, queue: kueue.ClusterQueue) -> Condition | None:
-        """Helm writes a queue before its flavors and their topology, and Kueue's report lags by a second."""
+        """Return Kueue's report that it is inactive, unless what it misses has come. The report lags."""
         condition = queue.status.inactive
         if not condition or condition.reason not in ("FlavorNotFound", "TopologyNotFound"):
             return condition
         flavors = map(self.flavors.get, kueue.list_flavor_names(queue.resource_groups))
         is_whole = all(each and each.spec.topology_name in ("", *self.topologies) for each in flavors)
         return None if is_whole else condition
+
+    def is_active(self, queue: kueue.ClusterQueue) -> bool:
+        return not (queue.spec.is_stopped or self.find_inactivity(queue))
 
     def derive(self, key: object, compute: Callable[[], T]) -> T:
         """Compute once what follows from the configuration and the specs of the cluster-wide Kueue objects.

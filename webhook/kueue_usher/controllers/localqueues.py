@@ -309,7 +309,7 @@ def can_move_busy(view: View, queue: LocalQueue, target: str) -> bool:
     if not old or old.is_retired:
         return True  # It would never empty.
     namespace = view.namespaces.get(queue.metadata.namespace)
-    if not (namespace and new and new.is_active and (selector := new.spec.namespace_selector)):
+    if not (namespace and new and view.is_active(new) and (selector := new.spec.namespace_selector)):
         return False
     return selector.matches(namespace.metadata.labels) and _list_terms(old) == _list_terms(new)
 

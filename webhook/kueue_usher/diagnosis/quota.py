@@ -58,7 +58,7 @@ class QuotaState:
 
         for each in sorted(filter(read_held, workloads), key=order):
             queue = self._members.get(find_cluster_queue(view, each))
-            if queue and view.cluster_queues[queue.name].is_active:  # Kueue preempts nothing in any other.
+            if queue and view.is_active(view.cluster_queues[queue.name]):  # Kueue preempts in no other.
                 over = (it for it in read_held(each) if books.measure_own_room(queue, it) < 0)
                 if any(can_be_reclaimed(queue.root, pair) for pair in over):
                     books.charge(queue, read_held(each), -1)

@@ -141,8 +141,8 @@ class Contenders:
         cluster_queue = self.view.cluster_queues[queue.name]
         if not (shape := self._shapes.get(key)):
             needs = list_needs(self.view, cluster_queue, demands)
-            shape = Shape(queue, cluster_queue.spec, key[1], demands, needs, cluster_queue.is_active)
-            self._shapes[key] = shape
+            is_active = self.view.is_active(cluster_queue)
+            shape = self._shapes[key] = Shape(queue, cluster_queue.spec, key[1], demands, needs, is_active)
         seconds = usage.read_time_allowed(workload)
         # Its time runs only once the checks have passed, and nothing says when they will.
         is_open = seconds is None or cluster_queue.spec.check_names
@@ -162,7 +162,7 @@ class Contenders:
         """Whether Kueue would try this Workload in this queue at all."""
         cluster_queue = self.view.cluster_queues[queue.name]
         selector = cluster_queue.spec.namespace_selector
-        if not cluster_queue.is_active or selector is None or usage.is_inadmissible(workload):
+        if not self.view.is_active(cluster_queue) or selector is None or usage.is_inadmissible(workload):
             return False
         namespace = self.view.namespaces.get(workload.metadata.namespace)
         return namespace is None or selector.matches(namespace.metadata.labels)

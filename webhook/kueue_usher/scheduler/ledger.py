@@ -63,7 +63,7 @@ class Ledger:
         """Return what the workload would take if Kueue could admit it now, without preempting."""
         spec, status = cluster_queue.spec, cluster_queue.status
         is_blocked = spec.queueing_strategy == "StrictFIFO" and status.pending_workloads > 0
-        if spec.is_stopped or status.inactive or is_blocked:
+        if is_blocked or not view.is_active(cluster_queue):
             return None
         self._expire(now)
         member = self._catch_up(view, cluster_queue.metadata.name)
