@@ -54,7 +54,7 @@ container:
 {{ include "usher.object" (list . "apps/v1" "Deployment" (include "usher.fullname" .)) }}
 spec:
   replicas: {{ int .Values.replicaCount }}
-  # The Service routes to a replica only once kube-proxy has heard that it is ready. What waits for us waits for that too.
+  # The Service routes to a replica only once kube-proxy has heard that it is ready, so the rollout waits for that.
   minReadySeconds: 5
   strategy:
     rollingUpdate:

@@ -1,6 +1,6 @@
 """The names of the LocalQueues that stand behind one with `perUser`, such as `main--alice-high-2bd806c96ef7`.
 
-There is one for each user and priority class. Its name alone says which queue and which class it is for.
+There is one for each namespace, user and priority class. Its name says which queue and class it is for.
 """
 
 import re
