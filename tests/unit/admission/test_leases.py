@@ -9,13 +9,14 @@ from types import SimpleNamespace
 import pytest
 
 from kueue_usher.admission.leases import NOTE_SECONDS, REUSE_SECONDS, GroupLeases
+from kueue_usher.api.meta import Meta
 from kueue_usher.jobs.groups import Founding
 from kueue_usher.kube.api import ApiError
 
 
 class Leases:
     def __init__(self):
-        self.annotations, self.writes, self.refusal = {}, 0, None
+        self.annotations, self.owners, self.writes, self.refusal = {}, [], 0, None
         self.random = random.Random(0)
         self.now = 1_800_000_000
 
@@ -27,6 +28,7 @@ class Leases:
             if (path := f"{path}/{body['metadata']['name']}") in self.annotations:
                 raise ApiError(409, "it exists")
             self.annotations[path] = {}
+            self.owners += body["metadata"]["ownerReferences"]
         if path not in self.annotations:
             raise ApiError(404, "it is absent")
         merged = self.annotations[path] | body["metadata"]["annotations"]
@@ -35,6 +37,9 @@ class Leases:
         answer = json.dumps({"metadata": {"annotations": self.annotations[path]}}).encode()
         await self._lag()
         return answer
+
+    async def find(self, path, model):
+        return model(Meta(uid=f"uid of {path}"))
 
     def start_replica(self):
         replica = GroupLeases(self, "usher-system", "usher", {})
@@ -75,6 +80,13 @@ async def test_however_replicas_race_exactly_one_set_of_terms_is_agreed_to(lease
 
     agreed = {each for each, is_agreed in zip(pods, answers, strict=True) if is_agreed}
     assert sorted(group for group, _ in agreed) == ["a", "b"]
+
+
+async def test_a_lease_goes_with_a_namespace_that_the_cache_has_yet_to_show(leases):
+    assert await leases.start_replica()("old")
+    assert [(each["name"], each["uid"]) for each in leases.owners] == [
+        ("team", "uid of /api/v1/namespaces/team")
+    ]
 
 
 async def test_a_pod_that_has_to_wait_holds_up_nobody(leases):

@@ -24,6 +24,7 @@ from kueue_usher.api.meta import Json, Model, Object, drop_nulls
 from kueue_usher.jobs.groups import Founding
 from kueue_usher.kube.api import (
     MERGE_PATCH,
+    NAMESPACES,
     PODS,
     TIMEOUT,
     Api,
@@ -175,8 +176,8 @@ class GroupLeases:
         """Merge these into the namespace's Lease, and return all the notes that it then has."""
         if namespace not in self._seen:
             self._seen = {key: seen for key, seen in self._seen.items() if key in self._namespaces}
-        name, owner = f"{self._release}.{namespace}", self._namespaces.get(namespace)
-        answer = await annotate_lease(self._api, self._home, name, owner, annotations)
+        name = f"{self._release}.{namespace}"
+        answer = await annotate_lease(self._api, self._home, name, namespace, annotations)
         stored = read_answer(answer, Object).metadata.annotations
         written = {key: notes for key, notes in stored.items() if key.startswith(_PREFIX)}
         self._seen[namespace] = {key: notes.count("=") for key, notes in written.items()}
@@ -187,7 +188,7 @@ async def annotate_lease(
     api: Api,
     home: str,
     name: str,
-    owner: Object | None,
+    owner: str,
     annotations: Mapping[str, str | None],
     labels: Mapping[str, str] = {},
 ) -> bytes:
@@ -204,9 +205,10 @@ async def annotate_lease(
         "labels": {keys.MANAGED_BY_LABEL: "kueue-usher", **labels},
         "annotations": drop_nulls(annotations),
     }
-    if meta := owner and owner.metadata:
+    # Not from the cache, which may lack a new one. The Lease would then stay for ever.
+    if namespace := await api.find(NAMESPACES.path(name=owner), Object):
         metadata["ownerReferences"] = [
-            {"apiVersion": "v1", "kind": "Namespace", "name": meta.name, "uid": meta.uid}
+            {"apiVersion": "v1", "kind": "Namespace", "name": owner, "uid": namespace.metadata.uid}
         ]
     with ignore_status(409):
         return await api.request("POST", LEASES.path(home), {"metadata": metadata})

@@ -75,10 +75,9 @@ class Remainders:
         for run in kept.keys() & dict(notes):
             annotations[keys.PREFIX + run] = f"{kept[run].seconds} {kept[run].expires}"
         name, labels = f"{self._release}.{namespace}.remainders", {keys.OWNER_LABEL: self._release}
-        owner = self._view.namespaces.get(namespace)
         try:
             await call_until(
-                deadline, lambda: annotate_lease(self._api, self._home, name, owner, annotations, labels)
+                deadline, lambda: annotate_lease(self._api, self._home, name, namespace, annotations, labels)
             )
         except (ApiError, TimeoutError) as error:
             log.warning("a stopped run in namespace %s may get a new time limit: %r", namespace, error)
