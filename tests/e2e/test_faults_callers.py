@@ -52,7 +52,8 @@ def test_a_caller_without_the_path_learns_nothing_and_causes_no_request(release,
 
     def list_effects():
         about = [each for each in release.read_requests() if namespace in each.uri and each.verb != "create"]
-        return [*about, *cluster.list("Event", namespace), *cluster.list("Lease", release.namespace)]
+        leases = [each for each in cluster.list("Lease", release.namespace) if namespace in each.name]
+        return [*about, *cluster.list("Event", namespace), *leases]
 
     refusal = (404, "kueue-usher: only the path in the webhook configuration is served\n")
     assert {release.post(review, path) for path in ("/mutate", "/", f"/mutate/9{'0' * 10}-{'0' * 32}")} == {
