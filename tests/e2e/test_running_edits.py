@@ -147,7 +147,7 @@ EDITS = {
         2,
         patch({"spec": {"replicas": 4}}, subresource="scale"),
         "for good",
-        Run.has_lost_its_pods,
+        lambda run: run.has_lost_its_pods() or run.is_past_quota(),  # Two of Kueue's controllers race.
     ),
     "lws-limits": Edit(
         [with_limits_only(lws())],
@@ -216,7 +216,8 @@ def test_with_no_opting_out_nothing_passes_quota_even_while_we_are_down(cluster,
     with cluster.kubelet.running():
         runs = start_runs(cluster, make_namespace, EDITS)
     refused = {name: edit for name, edit in EDITS.items() if edit.harm is Run.is_past_quota}
-    for name, edit in refused.items():
+    # A Scale has no labels to filter by, so failing closed would hold up every StatefulSet.
+    for name, edit in (refused | {"scale": EDITS["scale"]}).items():
         assert "allowOptOut: false" in refuse(edit.send, runs[name], dry_run=False).message, name
     release.replica.kill()
     for name, edit in EDITS.items():

@@ -66,7 +66,6 @@ DISRUPTIVE = {
     **{f"a {it}'s workers": (edit(it, workers=3), "number of pods") for it in ("MPIJob", "RayCluster")},
     **{f"a {it}'s image": (edit(it, image="new"), "image") for it in ("PyTorchJob", "RayService")},
     "fewer replicas": (edit("StatefulSet", replicas=1), "to 0 and then to 1"),
-    "more replicas": (edit("StatefulSet", replicas=3), "for good"),
     "replicas from none": (edit("StatefulSet", {"replicas": 0}, replicas=3), "replicas than it first had"),
     "an LWS's surge": (edit("LeaderWorkerSet", rolling("LWS", **SURGE), image="new"), "maxSurge: 0"),
     "a Deployment's default surge": (
@@ -86,6 +85,7 @@ UNCOUNTED = {
     ),
     "a JobSet's Job": (edit("Job", OF_JOBSET, count=8), "more cpu"),
     "an LWS's limits": (edit("LeaderWorkerSet", {"gpus": 1}, gpus=8), "more nvidia.com/gpu"),
+    "more replicas": (edit("StatefulSet", replicas=3), "past its quota"),
     "an idle StatefulSet's limits": (edit("StatefulSet", {"replicas": 0}, cpu="2"), "more cpu"),
     "a start out of turn": (edit("Job", {"spec": {"suspend": True}}, spec={}), "keep suspend: true"),
     "a lost gate": (edit("Pod", {"labels": GROUPED, "schedulingGates": GATED}, schedulingGates=[]), "gate"),
@@ -148,14 +148,14 @@ def reading(usher, stored):
 
 @pytest.mark.parametrize(
     ("stored", "reasons"),
-    [(build("StatefulSet"), ["RunDisrupted"]), (BUILDERS["StatefulSet"](), []), (None, ["Unavailable"])],
+    [(build("StatefulSet"), ["NotAllowed"]), (BUILDERS["StatefulSet"](), []), (None, ["Unavailable"])],
 )
 def test_a_scale_is_judged_as_an_update_of_its_statefulset(stored, reasons):
     old, new = ({"apiVersion": "autoscaling/v1", "kind": "Scale", "spec": {"replicas": n}} for n in (2, 3))
     review = build_review(new, old)
     review["request"]["subResource"] = "scale"
     result = reading(Offline(STRICT), stored)._review(review)
-    assert (result.allowed, result.reasons, result.patch) == (True, reasons, [])
+    assert (result.allowed, result.reasons, result.patch) == (reasons != ["NotAllowed"], reasons, [])
 
 
 @pytest.mark.parametrize(

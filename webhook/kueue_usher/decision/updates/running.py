@@ -103,17 +103,19 @@ def _check_compared(old: GenericJob, new: GenericJob) -> Report:
 def _check_growth(choices: Choices, old: GenericJob, new: GenericJob) -> Report:
     kind, had, has = new.kind.name, old.pod_count, new.pod_count
     again = f"create {'the run' if new.is_pod or new.owner else f'this {kind}'} again with the new size"
-    is_scaled = new.kind is STATEFUL_SET  # Its Workload's count is the one thing that Kueue does compare.
+    is_scaled = new.kind is STATEFUL_SET  # Kueue compares its count with its Workload's, but not reliably.
     if more := _sum_requests(new, per_pod=is_scaled) - _sum_requests(old, per_pod=is_scaled):
         what = f"this update gives the {kind} more {list_names(more)} than Kueue counts for it"
         return _report_overrun(choices, what, again)
     if not is_scaled or has in (0, had) or (had, has) == (0, 1):
         return CLEAN
-    if has > had:
-        text = f"Kueue stops a {kind} for good once it has more replicas than it first had; for more, {again}"
-    else:
+    if has < had:
         text = f"Kueue takes a shrunken {kind} for unready, and evicts it; scale it to 0 and then to {has}"
-    return warn("RunDisrupted", text)
+        return warn("RunDisrupted", text)
+    what = f"with more replicas than it first had, a {kind} runs past its quota, or Kueue stops it for good"
+    if not had:  # It may only be going back to its first size.
+        return warn("RunDisrupted", f"{what}; for more, {again}")
+    return _report_overrun(choices, what, again)
 
 
 def _sum_requests(job: GenericJob, *, per_pod: bool) -> Counter[str]:
