@@ -69,9 +69,13 @@ class HandedCluster(Admin):
     def product(self):
         return self.load(os.environ.get("USHER_TEST_IMAGE") or images.build_product())
 
+    def list_real_nodes(self):
+        """Another test may have added one that has no kubelet."""
+        return [each for each in self.list("Node") if each["status"]["nodeInfo"]["kubeletVersion"]]
+
     def load(self, image):
         """Put an image from `images` on every node, and return its name. Its tag makes no pod pull it."""
-        held = [each["status"].get("images", []) for each in self.list("Node")]
+        held = [each["status"].get("images", []) for each in self.list_real_nodes()]
         if not all(any(image in each.get("names", []) for each in node) for node in held):
             run([*os.environ["USHER_TEST_LOAD_IMAGE"].split(), images.find_archive(image)], timeout=900)
         return image

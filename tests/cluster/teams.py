@@ -23,7 +23,7 @@ VALUES = {"policy": POLICY, "kueue": {"clusterQueues": dict.fromkeys(QUEUES, _QU
 
 def offer_gpus(cluster):
     """Give every node enough H100s for all the teams. No container can tell that there are none."""
-    for node in cluster.list("Node"):
+    for node in cluster.list_real_nodes():
         cluster.patch(node, {"metadata": {"labels": {GKE: "nvidia-h100-80gb"}}})
         cluster.set_status(node, {"capacity": {GPU: str(QUOTA * len(QUEUES) // 2)}})
 

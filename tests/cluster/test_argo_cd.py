@@ -113,7 +113,7 @@ def argo(cluster, release):
 def synced(cluster, argo):
     """The chart, installed by Argo CD. Yields the Installation and the Application."""
     release = Installation(cluster, "synced")
-    for node, labels in zip(cluster.list("Node")[-2:], POOLS.values(), strict=True):
+    for node, labels in zip(cluster.list_real_nodes()[-2:], POOLS.values(), strict=True):
         cluster.patch(node, {"metadata": {"labels": A100 | labels}})
         argo.callback(cluster.patch, node, {"metadata": {"labels": dict.fromkeys(A100 | labels)}})
     cluster.ensure_namespace(release.namespace)
