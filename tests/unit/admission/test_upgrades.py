@@ -47,12 +47,14 @@ def test_a_lenient_policy_waits_too_or_the_run_would_lose_its_class(pause):
     assert usher.create(job(labels=ours(priority="low"))).labels[PRIORITY_LABEL] == "low"
 
 
-def test_quota_that_comes_late_is_seen_beside_an_object_that_was_read(pause):
+@pytest.mark.parametrize("is_queue_read", [False, True], ids=["another object", "the ClusterQueue too"])
+def test_quota_that_comes_late_is_seen_whatever_was_read_before(pause, is_queue_read):
     usher = build_usher(is_ahead=lambda: pause.await_count < 3)
     view = usher.source.view
     (name,) = {each.spec.cluster_queue for each in view.local_queues.values()}
-    late, read = view.cluster_queues[name], [("LocalQueue", view.local_queues["team/main"])]
+    late, read = view.cluster_queues[name], [("LocalQueue", view.local_queues.pop("team/main"))]
     view.cluster_queues[name] = replace(late, spec=replace(late.spec, resource_groups=()))
+    read += [("ClusterQueue", view.cluster_queues[name])] * is_queue_read
     usher.source.confirm = AsyncMock(return_value=(view.overlay(read), []))
     pause.side_effect = lambda seconds: view.cluster_queues.update({name: late})
 

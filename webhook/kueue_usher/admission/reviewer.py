@@ -181,9 +181,7 @@ class Reviewer:
                     return decision
                 # For the watches to bring it. Reading again would use up the namespace's look-ups.
                 await asyncio.sleep(RETRY_SECONDS)
-                if case.view is not source.view:  # No watch clears what an overlay has derived.
-                    case.view.derived.clear()
-                case = self._refresh(case)
+                case = self._refresh(case, view=case.view.defer_to(source.view))
                 continue
             doubts = [each for each in dict.fromkeys(decision.report.doubts) if each not in settled]
             if key and key in doubts:

@@ -150,3 +150,12 @@ class View:
                 view.derived = Memo()
                 setattr(view, TABLES[kind].attribute, ChainMap({obj.key: obj}, view.table(kind)))
         return view
+
+    def defer_to(self, live: Self) -> Self:
+        """Return a view in which what was laid over `live` counts only while that lacks it."""
+        tables: Any = {
+            table.attribute: ChainMap(live.table(kind), self.table(kind))
+            for kind, table in TABLES.items()
+            if self.table(kind) is not live.table(kind)
+        }
+        return replace(self, derived=Memo(), **tables) if tables else self
