@@ -105,6 +105,13 @@ def test_a_start_is_unknown_if_the_victim_would_return_ahead_of_it(owner, unknow
     assert Replay(view, runs, NOW).find_start(runs[-1]).unknown == unknown
 
 
+def test_a_victim_of_the_same_user_returns_behind_it():
+    view = build(preemption={"withinClusterQueue": "LowerPriority"})
+    runs = [holds(f"low-{n}", 4, 100, owner="Job", spec={"queueName": ALICE}) for n in (1, 2)]
+    runs += [waits(f"high-{n}", 4, 100, to=ALICE, priority=10) for n in (1, 2)]
+    assert Replay(view, runs, NOW).find_start(runs[-1]).starts_at == NOW
+
+
 def test_a_run_that_is_imagined_in_another_queue_leaves_its_turn_behind():
     view = build(others=[queue(group(H100={"gpu": 4}), name="lane", queueingStrategy="StrictFIFO")])
     runs = [*WORKLOADS, holds("small", 2, 100, to="lane"), waits("head", 4, 100, to="lane")]
