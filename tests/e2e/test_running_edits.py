@@ -230,6 +230,34 @@ def test_with_no_opting_out_nothing_passes_quota_even_while_we_are_down(cluster,
         cluster.delete(each.obj)
 
 
+@real
+@pytest.mark.skipif(IS_OLDEST, reason="Kueue 0.14 keeps no Workload for a StatefulSet without replicas")
+def test_a_statefulset_grows_only_to_what_its_workload_counts(cluster, install, make_namespace):
+    install(STRICT)
+    autoscaler = cluster.as_user("system:serviceaccount:kube-system:horizontal-pod-autoscaler")
+
+    def scale(count, client=cluster):
+        return client.patch(run.obj, {"spec": {"replicas": count}}, subresource="scale")
+
+    def settle(count):
+        eventually(lambda: len(list_running(cluster, run.obj.namespace)) == count, 90)
+        consistently(lambda: not run.is_past_quota())
+
+    with cluster.kubelet.running():
+        edits = {"it": Edit([server("StatefulSet", replicas=3)], 3, None, "", None)}
+        (run,) = start_runs(cluster, make_namespace, edits).values()
+        assert "allowOptOut: false" in refuse(scale, 4, autoscaler).message
+        assert "shrunken" in list_warnings(scale(2, autoscaler))[0]
+        settle(2)
+        assert list_warnings(scale(3, autoscaler)) == []
+        settle(3)
+        scale(0)
+        eventually(lambda: not cluster.list("Pod", run.obj.namespace))
+        assert "allowOptOut: false" in refuse(scale, 4).message
+        assert list_warnings(scale(2)) == []
+        settle(2)
+
+
 def test_what_people_do_to_unfinished_work_reaches_us(cluster, install, make_namespace):
     install(LENIENT)
     namespace = make_namespace()

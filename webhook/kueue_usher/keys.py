@@ -53,6 +53,7 @@ TOPOLOGY_ANNOTATIONS = (
 SLICE_SIZE_ANNOTATION = KUEUE_PREFIX + "podset-slice-size"
 WORKLOAD_ANNOTATION = KUEUE_PREFIX + "workload"  # On the pod templates of an admitted object.
 SLICE_ANNOTATION = KUEUE_PREFIX + "workload-slice-name"  # Alike on an elastic run's Workloads and pods.
+JOB_UID_LABEL = KUEUE_PREFIX + "job-uid"  # On a Workload.
 PODSET_LABEL = KUEUE_PREFIX + "podset"  # On the pod templates of an admitted object.
 ADMISSION_GATE = KUEUE_PREFIX + "admission"
 MULTIKUEUE_CONTROLLER = KUEUE_PREFIX + "multikueue"

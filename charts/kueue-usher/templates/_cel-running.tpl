@@ -50,12 +50,15 @@ forbidden, the one that fails closed also gets what could take work past its quo
   && oldObject.metadata.?ownerReferences != object.?metadata.?ownerReferences
 {{- end -}}
 
-{{/* A Scale has none of its StatefulSet's labels. Ray's autoscaler changes the replicas of an elastic cluster. */}}
+{{/*
+A Scale has none of its StatefulSet's labels, and an autoscaler's does the same harm as a person's. Ray's autoscaler
+changes the replicas of an elastic cluster.
+*/}}
 {{- define "usher.cel.mayDisrupt" -}}
-{{ include "usher.cel.isPerson" . }} && (
+(
   request.kind.kind == 'Scale' ? [[oldObject, object].map(each, each.?spec.?replicas.orValue(0))]
     .exists(sides, sides[1] != 0 && sides[1] != sides[0] && sides != [0, 1])
-  : {{ include "usher.cel.isUnfinishedWork" . | indent 2 | trim }} && (
+  : {{ include "usher.cel.isPerson" . }} && {{ include "usher.cel.isUnfinishedWork" . | indent 2 | trim }} && (
     request.operation == 'DELETE' ? {{ include "usher.cel.orphansPods" . | indent 4 | trim }}
     : request.kind.kind == 'Pod' ? {{ include "usher.cel.podWasDetached" . | indent 4 | trim }}
       || ['containers', 'initContainers', 'resources'].exists(field, oldObject.spec[?field] != object.?spec[?field])

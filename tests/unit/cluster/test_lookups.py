@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from kueue_usher import keys
-from kueue_usher.api.meta import Object
+from kueue_usher.api.meta import Meta, Object
 from kueue_usher.api.view import Ref, View
 from kueue_usher.cluster import lookups
 from kueue_usher.cluster.lookups import Lookups
@@ -102,6 +102,21 @@ async def test_reads_that_hang_for_one_namespace_leave_room_for_another(fake):
         await until(lambda: len(fake.requests) >= lookups.AT_ONCE)
         assert await reader.confirm(view, [Ref("LocalQueue", "quiet/new")], within(30), "quiet") == (view, [])
         assert len(fake.requests) == lookups.AT_ONCE + 1
+
+
+@pytest.mark.parametrize(
+    ("answer", "count"),
+    [
+        (lambda: listing({"metadata": {"name": "it"}, "spec": {"podSets": [{"count": 3}]}}), 3),
+        (listing, 0),
+        (lambda: refuse(500), 0),
+    ],
+    ids=["found", "absent", "an error"],
+)
+async def test_a_jobs_workload_is_found_by_its_uid(fake, answer, count):
+    fake.answer = lambda request: answer()
+    assert await Lookups(fake.api).count_pods(Meta(namespace="team", uid="1"), "v1beta2", within()) == count
+    assert fake.requests[0].query["labelSelector"] == "kueue.x-k8s.io/job-uid=1"
 
 
 def serve_launches(fake, count, *, created, pods=()):

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from kueue_usher import keys
 from kueue_usher.admission.review import Answer, GroupKind, Request, answer_decision, answer_failure
-from kueue_usher.api.meta import Json, decode
+from kueue_usher.api.meta import Json, Meta, decode
 from kueue_usher.api.view import Ref, View
 from kueue_usher.decision.case import Case
 from kueue_usher.decision.create import decide_create
@@ -62,6 +62,8 @@ log = logging.getLogger(__name__)
 Agree = Callable[[Founding, float], Awaitable[bool | None]]
 # Given a kind, a namespace, a name and a deadline, returns that object if it can be read.
 Read = Callable[[Kind, str, str, float], Awaitable[Json | None]]
+# Given a job and a deadline, returns how many pods its Workload counts, or 0 if that is not known.
+Count = Callable[[Meta, float], Awaitable[int]]
 # Given a namespace, a name and a deadline, tries to make that user's queue.
 MakeQueue = Callable[[str, str, float], Awaitable[None]]
 Decide = Callable[[Case], Decision]
@@ -86,6 +88,7 @@ class Reviewer:
         clock: Callable[[], float] = time.time,
         agree: Agree | None = None,
         read: Read | None = None,
+        count: Count | None = None,
         make_queue: MakeQueue | None = None,
         is_policy_ahead: Callable[[], bool] = lambda: False,
     ) -> None:
@@ -94,6 +97,7 @@ class Reviewer:
         self._clock = clock
         self._agree = agree
         self._read = read
+        self._count = count
         self._make_queue = make_queue
         self._is_policy_ahead = is_policy_ahead
         self._ledger = Ledger()
@@ -107,7 +111,7 @@ class Reviewer:
             text = f"internal error; ask an admin to search the webhook's log for {quote(request.uid)}"
             return answer_failure(request, None, text, fail_open=self._fail_open)
 
-    async def _review(self, request: Request, deadline: float) -> Answer:
+    async def _review(self, request: Request, deadline: float, *, is_scale: bool = False) -> Answer:
         if request.sub_resource == "scale":
             return await self._review_scale(request, deadline)
         named = (request.kind.group, request.kind.kind)
@@ -124,10 +128,13 @@ class Reviewer:
         key = None if old or is_delete else find_group_key(request.namespace, workload)
         group = await self._source.recall_group(key, workload.meta.name, deadline) if key else None
         parent = await self._read_parent(request.namespace, old, workload, deadline) if old else None
+        counted = await self._count_replicas(old, workload, deadline) if old else 0
         policy, view, user = self._source.policy, self._source.view, request.user_info
         case = Case(workload, request.namespace, user, policy, view, self._ledger, self._clock(), key, group)
+        if old:
+            case = replace(case, parent=parent, counted=counted, is_scale=is_scale)
         decide = partial(decide_update, old=old) if old else decide_orphaning if is_delete else _decide_new
-        decision = await self._decide(replace(case, parent=parent) if parent else case, deadline, decide)
+        decision = await self._decide(case, deadline, decide)
         if key and decision.founding and not request.dry_run:
             decision = await self._found_group(case, key, decision, deadline)
         if decision.report.reaches(Severity.FAILURE) and not decision.is_audit:
@@ -157,7 +164,12 @@ class Reviewer:
         old, new = (Raw(json.encode(stored | {"spec": each})) for each in specs)
         kind = GroupKind(STATEFUL_SET.name, STATEFUL_SET.group)
         update = replace(request, kind=kind, sub_resource="", old_object=old, object=new)
-        return await self._review(update, deadline)
+        return await self._review(update, deadline, is_scale=True)
+
+    async def _count_replicas(self, old: GenericJob, new: GenericJob, deadline: float) -> int:
+        is_scaled = new.kind is STATEFUL_SET and new.pod_count not in (0, old.pod_count)
+        is_queued = keys.QUEUE_LABEL in old.meta.labels
+        return await self._count(old.meta, deadline) if self._count and is_scaled and is_queued else 0
 
     async def _read_parent(
         self, namespace: str, old: GenericJob, new: GenericJob, deadline: float

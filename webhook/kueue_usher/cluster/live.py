@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from kueue_usher import keys
 from kueue_usher.api.inventory import STOCKS
 from kueue_usher.api.kueue import ManagerPod
-from kueue_usher.api.meta import ConfigMap, Object
+from kueue_usher.api.meta import ConfigMap, Meta, Object
 from kueue_usher.api.nodes import Node
 from kueue_usher.api.view import TABLES, Ref, UnknownError, View
 from kueue_usher.api.webhooks import MutatingWebhookConfiguration
@@ -236,3 +236,7 @@ class LiveCluster(WatchedCluster):
                     await self._installed.wait()
             view.kueue_version, view.kueue_versions = self.view.kueue_version, self.view.kueue_versions
         return await self.lookups.confirm(view, refs, deadline, namespace)
+
+    async def count_pods(self, job: Meta, deadline: float) -> int:
+        version = self.view.kueue_version
+        return await self.lookups.count_pods(job, version, deadline) if version else 0

@@ -11,10 +11,11 @@ from typing import TypeVar
 
 from kueue_usher import keys
 from kueue_usher.api.inventory import CLAIM_TEMPLATE, RESOURCE_GROUP, DeviceFacts, ResourceClaimTemplate
-from kueue_usher.api.meta import Json, Object
+from kueue_usher.api.meta import Json, Meta, Object
 from kueue_usher.api.view import OWNING_POD, TABLES, Ref, View
+from kueue_usher.api.workloads import Workload
 from kueue_usher.cluster.groups import Search, read_groups
-from kueue_usher.cluster.kueue import locate
+from kueue_usher.cluster.kueue import locate, locate_workloads
 from kueue_usher.jobs.groups import GroupFacts, GroupKey
 from kueue_usher.jobs.kinds import Kind
 from kueue_usher.kube.api import PODS, Api, ApiError, DeniedError, Resource
@@ -99,12 +100,23 @@ class Lookups:
     async def read_job(self, kind: Kind, namespace: str, name: str, deadline: float) -> Json | None:
         """None if it does not exist or cannot be read."""
         path = Resource(kind.api_version, kind.resource).path(namespace)
+        return await self._read_in_turn(namespace, lambda: self._api.find_listed(path, name, Json), deadline)
 
-        async def find() -> Json | None:
+    async def count_pods(self, job: Meta, kueue_version: str, deadline: float) -> int:
+        """Return how many its Workload counts: 0 if it has none, or that cannot be read."""
+        path = locate_workloads(kueue_version).path(job.namespace)
+        read = partial(self._api.list, path, Workload, labelSelector=f"{keys.JOB_UID_LABEL}={job.uid}")
+        listed = await self._read_in_turn(job.namespace, read, deadline)
+        return sum(each.count for each in listed.items[0].spec.pod_sets) if listed and listed.items else 0
+
+    async def _read_in_turn(
+        self, namespace: str, read: Callable[[], Awaitable[T]], deadline: float
+    ) -> T | None:
+        async def take_turn() -> T:
             async with self._find_limits(namespace)[1], self._confirming:
-                return await self._api.find_listed(path, name, Json)
+                return await read()
 
-        return await self._attempt(find, min(deadline, time.monotonic() + CONFIRM_SECONDS))
+        return await self._attempt(take_turn, min(deadline, time.monotonic() + CONFIRM_SECONDS))
 
     async def _read_groups(
         self, search: Search, groups: list[GroupKey], deadline: float

@@ -35,6 +35,8 @@ class Case(msgspec.Struct, frozen=True, gc=False):
     group: GroupFacts | None = None  # None with a key: it has not been looked up, or could not be.
     unread: frozenset[Ref] = frozenset()  # Doubts that a look-up failed to settle.
     parent: GenericJob | None = None  # The JobSet that resumes this Job.
+    counted: int = 0  # The replicas in the Workload of a StatefulSet that is scaled. 0: not known.
+    is_scale: bool = False  # It came by the scale subresource, which Kueue's webhook never sees.
     queue: str = ""  # The LocalQueue that it is in or was routed to, where its settings may name another.
 
     @property

@@ -71,6 +71,7 @@ class Replica(Process):
                 fail_open=options.fail_open,
                 agree=leases.agree,
                 read=cluster.lookups.read_job,
+                count=cluster.count_pods,
                 make_queue=self._local_queues.make_personal,
                 is_policy_ahead=cluster.holder.is_ahead,
             ),

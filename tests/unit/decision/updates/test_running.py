@@ -2,6 +2,7 @@
 
 import copy
 import json
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -138,22 +139,34 @@ def test_a_waiting_job_that_outgrows_its_queue_is_told():
     assert (result.allowed, result.reasons) == (True, ["ExceedsQuota"])
 
 
-def reading(usher, stored):
-    async def read(*_):
-        return stored
-
-    usher.reviewer = Reviewer(usher.source, read=read)
+def reading(usher, stored, counted=0):
+    read, count = AsyncMock(return_value=stored), AsyncMock(return_value=counted)
+    usher.reviewer = Reviewer(usher.source, read=read, count=count)
     return usher
+
+
+@pytest.mark.parametrize(
+    ("had", "has", "reasons"),
+    [
+        *((had, has, []) for had, has in [(2, 4), (2, 3), (0, 4), (0, 2), (6, 4), (6, 0)]),
+        *((had, 5, ["NotAllowed"]) for had in (0, 2, 4)),
+        (4, 2, ["RunDisrupted"]),
+    ],
+)
+def test_a_statefulset_may_have_the_replicas_that_its_workload_counts(had, has, reasons):
+    usher = reading(Offline(STRICT), None, counted=4)
+    assert usher.update(*edit("StatefulSet", {"replicas": had}, replicas=has)).reasons == reasons
 
 
 @pytest.mark.parametrize(
     ("stored", "reasons"),
     [(build("StatefulSet"), ["NotAllowed"]), (BUILDERS["StatefulSet"](), []), (None, ["Unavailable"])],
 )
-def test_a_scale_is_judged_as_an_update_of_its_statefulset(stored, reasons):
+@pytest.mark.parametrize("user", ["alice", "system:serviceaccount:kube-system:horizontal-pod-autoscaler"])
+def test_a_scale_is_judged_as_an_update_of_its_statefulset(stored, reasons, user):
     old, new = ({"apiVersion": "autoscaling/v1", "kind": "Scale", "spec": {"replicas": n}} for n in (2, 3))
     review = build_review(new, old)
-    review["request"]["subResource"] = "scale"
+    review["request"] |= {"subResource": "scale", "userInfo": {"username": user}}
     result = reading(Offline(STRICT), stored)._review(review)
     assert (result.allowed, result.reasons, result.patch) == (reasons != ["NotAllowed"], reasons, [])
 

@@ -46,7 +46,8 @@ def decide_orphaning(case: Case) -> Decision:
 
 
 def check_running(case: Case, choices: Choices, old: GenericJob) -> Report:
-    if case.policy.is_controller(case.user.username) or not _is_queued(case, old):
+    # An autoscaler knows nothing of quota.
+    if (case.policy.is_controller(case.user.username) and not case.is_scale) or not _is_queued(case, old):
         return CLEAN
     new, is_compared = case.workload, _is_compared(case, old)
     if (is_compared or new.is_pod) and old.is_suspended and not new.is_suspended:
@@ -57,9 +58,12 @@ def check_running(case: Case, choices: Choices, old: GenericJob) -> Report:
     if is_compared:
         return found + _check_compared(old, new)
     # A Deployment's new pods are queued for what they ask, and Kueue follows the size of a RayJob's cluster.
-    if new.kind.name not in ("Deployment", "RayCluster"):
-        found += _check_growth(choices, old, new)
-    return found
+    if new.kind.name in ("Deployment", "RayCluster"):
+        return found
+    grown = _check_growth(choices, old, new)
+    if new.kind is STATEFUL_SET and not grown.problems:
+        return found + _check_replicas(choices, old.pod_count, new.pod_count, case.counted)
+    return found + grown
 
 
 def _is_queued(case: Case, job: GenericJob) -> bool:
@@ -101,19 +105,25 @@ def _check_compared(old: GenericJob, new: GenericJob) -> Report:
 
 
 def _check_growth(choices: Choices, old: GenericJob, new: GenericJob) -> Report:
-    kind, had, has = new.kind.name, old.pod_count, new.pod_count
-    again = f"create {'the run' if new.is_pod or new.owner else f'this {kind}'} again with the new size"
-    is_scaled = new.kind is STATEFUL_SET  # Kueue compares its count with its Workload's, but not reliably.
-    if more := _sum_requests(new, per_pod=is_scaled) - _sum_requests(old, per_pod=is_scaled):
-        what = f"this update gives the {kind} more {list_names(more)} than Kueue counts for it"
-        return _report_overrun(choices, what, again)
-    if not is_scaled or has in (0, had) or (had, has) == (0, 1):
+    kind, per_pod = new.kind.name, new.kind is STATEFUL_SET
+    if not (more := _sum_requests(new, per_pod=per_pod) - _sum_requests(old, per_pod=per_pod)):
         return CLEAN
+    what = f"this update gives the {kind} more {list_names(more)} than Kueue counts for it"
+    again = f"create {'the run' if new.is_pod or new.owner else f'this {kind}'} again with the new size"
+    return _report_overrun(choices, what, again)
+
+
+def _check_replicas(choices: Choices, had: int, has: int, counted: int) -> Report:
+    """A StatefulSet's Workload keeps its first count, even at 0. Kueue compares the two, but not reliably."""
+    if has in (0, had, counted) or had < has <= max(counted, 1):
+        return CLEAN
+    kind = STATEFUL_SET.name
     if has < had:
         text = f"Kueue takes a shrunken {kind} for unready, and evicts it; scale it to 0 and then to {has}"
         return warn("RunDisrupted", text)
     what = f"with more replicas than it first had, a {kind} runs past its quota, or Kueue stops it for good"
-    if not had:  # It may only be going back to its first size.
+    again = f"create this {kind} again with the new size"
+    if not (had or counted):  # It may only be going back to its first size.
         return warn("RunDisrupted", f"{what}; for more, {again}")
     return _report_overrun(choices, what, again)
 
