@@ -18,7 +18,8 @@ from tests.harness.process import run
 ARGO, VERSION = "argocd", "argoproj.io/v1alpha1"
 TOLERATION = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
 A100 = {"example.com/gpu": "a100"}
-POOLS = {"reserved": {"example.com/reservation": "r1"}, "spot": {"example.com/spot": "true"}}
+# Labels of its own: another module may take those that it uses off the nodes between two tests of this one.
+POOLS = {name: {f"example.com/synced-{name}": "true"} for name in ("reserved", "spot")}
 VALUES = {
     "policy": {
         "defaults": {"queue": "main"},
