@@ -30,7 +30,7 @@ async def is_eviction_mistaken(api: Api, workload: Workload) -> bool:
     else:
         query = {"labelSelector": f"{keys.GROUP_LABEL}={meta.name}"}
     pods = await api.list(PODS.path(meta.namespace), Pod, metadata_only=False, timeout=3, **query)
-    count = sum(each.count for each in workload.spec.pod_sets)
+    count = workload.pod_count
     if pods.items and (launch := pods.items[0].metadata.labels.get(keys.SKYPILOT_CLUSTER_LABEL)):
         # A worker that is lost keeps its Service. One that SkyPilot takes away does not.
         selector = f"{keys.SKYPILOT_CLUSTER_LABEL}={launch}"

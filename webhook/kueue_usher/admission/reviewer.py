@@ -127,12 +127,12 @@ class Reviewer:
 
         key = None if old or is_delete else find_group_key(request.namespace, workload)
         group = await self._source.recall_group(key, workload.meta.name, deadline) if key else None
-        parent = await self._read_parent(request.namespace, old, workload, deadline) if old else None
-        counted = await self._count_replicas(old, workload, deadline) if old else 0
         policy, view, user = self._source.policy, self._source.view, request.user_info
         case = Case(workload, request.namespace, user, policy, view, self._ledger, self._clock(), key, group)
         if old:
-            case = replace(case, parent=parent, counted=counted, is_scale=is_scale)
+            parent = await self._read_parent(request.namespace, old, workload, deadline)
+            counted = await self._count_replicas(old, workload, deadline)
+            case = self._refresh(case, parent=parent, counted=counted, is_scale=is_scale)
         decide = partial(decide_update, old=old) if old else decide_orphaning if is_delete else _decide_new
         decision = await self._decide(case, deadline, decide)
         if key and decision.founding and not request.dry_run:

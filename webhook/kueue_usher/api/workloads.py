@@ -138,6 +138,15 @@ class Workload(Object, frozen=True):
     spec: WorkloadSpec = WorkloadSpec()
     status: WorkloadStatus = WorkloadStatus()
 
+    @property
+    def pod_count(self) -> int:
+        return sum(each.count for each in self.spec.pod_sets)
+
+    @property
+    def queue_key(self) -> str:
+        """The `key` of its LocalQueue."""
+        return f"{self.metadata.namespace}/{self.spec.queue_name}"
+
     def find_condition(self, name: str, status: str = "True") -> TimedCondition | None:
         for each in self.status.conditions:
             if each.type == name and each.status == status:

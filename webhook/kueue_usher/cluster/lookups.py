@@ -107,7 +107,7 @@ class Lookups:
         path = locate_workloads(kueue_version).path(job.namespace)
         read = partial(self._api.list, path, Workload, labelSelector=f"{keys.JOB_UID_LABEL}={job.uid}")
         listed = await self._read_in_turn(job.namespace, read, deadline)
-        return sum(each.count for each in listed.items[0].spec.pod_sets) if listed and listed.items else 0
+        return listed.items[0].pod_count if listed and listed.items else 0
 
     async def _read_in_turn(
         self, namespace: str, read: Callable[[], Awaitable[T]], deadline: float

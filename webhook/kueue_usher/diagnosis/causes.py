@@ -86,7 +86,7 @@ class Causes:
             return find_orphans_cause(pods or ()) or find_end_cause(has_failed, said, pods or (), events)
         if stop := messages.find_stop_cause(workload):
             return stop
-        if workload.spec.pod_sets and not any(each.count for each in workload.spec.pod_sets):
+        if workload.spec.pod_sets and not workload.pod_count:
             return CANCELLED
         eviction = messages.find_eviction_cause(workload)
         if workload.status.admission:

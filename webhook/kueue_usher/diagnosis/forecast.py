@@ -191,9 +191,9 @@ def _can_ever_fit(runs: Contenders, shape: Shape) -> bool:
 
 def _returns_before(victim: Contender, run: Contender) -> bool:
     """Kueue keeps no quota for a preemptor, and where queues take turns it is not even first in line."""
-    lines = {(each.workload.metadata.namespace, each.workload.spec.queue_name) for each in (victim, run)}
-    is_ahead = len(lines) > 1 and victim.shape.queue is run.shape.queue and victim.turn < run.turn
-    return is_ahead and returns_to_line(victim.workload)
+    is_ahead = victim.shape.queue is run.shape.queue and victim.turn < run.turn
+    is_rival = victim.workload.queue_key != run.workload.queue_key
+    return is_ahead and is_rival and returns_to_line(victim.workload)
 
 
 def _find_further_condition(run: Contender) -> Unknown | None:

@@ -58,7 +58,7 @@ def is_inadmissible(workload: Workload) -> bool:
 
 
 def find_local_queue(view: View, workload: Workload) -> LocalQueue | None:
-    return view.local_queues.get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
+    return view.local_queues.get(workload.queue_key)
 
 
 def find_cluster_queue(view: View, workload: Workload) -> str:

@@ -207,7 +207,7 @@ def _check_targets(facts: Checkup, scope: Scope) -> Findings:
 def _check_retired(facts: Checkup, name: str) -> Findings:
     """Kueue's finalizer keeps a ClusterQueue for any admitted Workload, even one that will never end."""
     for each in filter(holds_quota, need(facts.workloads)):
-        if find_cluster_queue(facts.view, each) == name and not any(it.count for it in each.spec.pod_sets):
+        if find_cluster_queue(facts.view, each) == name and not each.pod_count:
             yield warning(
                 f"retired ClusterQueue {quote(name)} cannot be deleted while it holds "
                 "a run that has no pods, such as a cancelled Metaflow step",
